@@ -1,0 +1,188 @@
+#include "core/json.hpp"
+
+#include "core/fail.hpp"
+#include "core/file.hpp"
+#include "core/text.hpp"
+
+namespace tftune {
+namespace {
+
+/// The library's own callback parser takes time quadratic in the length of an array of objects.
+class DocumentBuilder final : public nlohmann::json_sax<Json> {
+ public:
+  DocumentBuilder(Json& root, const JsonVisitor& visit) : root_(root), visit_(visit) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
+  bool string(string_t& value) override { return add(std::move(value)); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_array(size_t /*size*/) override { return open(Json::array()); }
+
+  bool start_object(size_t /*size*/) override {
+    open(Json::object());
+    keys_.emplace_back();
+    return true;
+  }
+  bool key(string_t& name) override {
+    keys_.back() = name;
+    return true;
+  }
+  bool end_object() override {
+    keys_.pop_back();
+    if (visit_) visit_(keys_, *open_.back());
+    return end_array();
+  }
+  bool end_array() override {
+    open_.pop_back();
+    return true;
+  }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
+    // Between the library's error code and its echo of the input, which may be huge or binary.
+    std::string_view message = error.what();
+    message.remove_prefix(message.find("] ") + 2);
+    reject("not valid JSON in UTF-8: {}", message.substr(0, std::min<size_t>(message.find("; last read"), 200)));
+  }
+
+ private:
+  Json& place(Json value) {
+    if (open_.empty()) return root_ = std::move(value);
+    if (open_.back()->is_array()) return open_.back()->emplace_back(std::move(value));
+    const auto [member, added] = open_.back()->get_ref<Json::object_t&>().try_emplace(keys_.back(), std::move(value));
+    if (!added) reject("the key '{}' appears twice in one object", keys_.back());
+    return member->second;
+  }
+  bool add(Json value) {
+    place(std::move(value));
+    return true;
+  }
+  bool open(Json container) {
+    if (open_.size() >= max_json_depth) reject("JSON is nested deeper than the limit of {} levels", max_json_depth);
+    open_.push_back(&place(std::move(container)));
+    return true;
+  }
+
+  Json& root_;
+  const JsonVisitor& visit_;
+  std::vector<Json*> open_;
+  std::vector<std::string> keys_;
+};
+
+const Json& member_at(const Json& object, const std::string& key, bool (Json::*is_type)() const noexcept,
+                      const char* expected) {
+  const auto member = object.find(key);
+  if (member == object.end()) reject("'{}' is missing", key);
+  if (!((*member).*is_type)()) reject("'{}' must be {}; got {}", key, expected, dump(*member).substr(0, 60));
+  return *member;
+}
+
+int64_t integer_from(const Json& value, const std::string& key, int64_t low, int64_t high) {
+  const bool fits = value.is_number_integer() && (!value.is_number_unsigned() || value.get<uint64_t>() <= INT64_MAX);
+  if (!fits || value.get<int64_t>() < low || value.get<int64_t>() > high) {
+    const std::string range = high < INT64_MAX  ? fmt::format(" from {} to {}", low, high)
+                              : low > INT64_MIN ? fmt::format(" of at least {}", low)
+                                                : "";
+    reject("'{}' must be a whole number{}; got {}", key, range, dump(value).substr(0, 60));
+  }
+  return value.get<int64_t>();
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, const JsonVisitor& visit) {
+  Json root;
+  DocumentBuilder builder(root, visit);
+  Json::sax_parse(text, &builder);
+  return root;
+}
+
+Json read_json(const std::filesystem::path& file, int64_t limit_bytes) {
+  const std::string text = read_file(file, limit_bytes);
+  return in_context(file.string(), [&] { return parse_json(text); });
+}
+
+std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+
+const Json& object_at(const Json& object, const std::string& key) {
+  return member_at(object, key, &Json::is_object, "an object");
+}
+
+const Json& array_at(const Json& object, const std::string& key) {
+  return member_at(object, key, &Json::is_array, "a list");
+}
+
+const std::string& text_at(const Json& object, const std::string& key) {
+  return member_at(object, key, &Json::is_string, "text").get_ref<const std::string&>();
+}
+
+double number_at(const Json& object, const std::string& key) {
+  return member_at(object, key, &Json::is_number, "a number").get<double>();
+}
+
+int64_t integer_at(const Json& object, const std::string& key, int64_t low, int64_t high) {
+  return integer_from(member_at(object, key, &Json::is_number, "a whole number"), key, low, high);
+}
+
+Json shape_json(const Shape& shape) {
+  Json json = Json::object();
+  for (const auto& [name, extents] : shape) json[name] = extents.size() == 1 ? Json(extents[0]) : Json(extents);
+  return json;
+}
+
+Json config_json(const Config& config) {
+  Json json = Json::object();
+  for (const auto& [name, value] : config) json[name] = std::visit([](const auto& held) { return Json(held); }, value);
+  return json;
+}
+
+Json problem_json(const Problem& problem) {
+  return {{"op", problem.op},
+          {"device", problem.device},
+          {"dtype", problem.dtype},
+          {"shape", shape_json(problem.shape)},
+          {"attributes", problem.attributes},
+          {"threads", problem.threads},
+          {"cache", to_string(problem.cache)}};
+}
+
+Shape shape_from(const Json& json) {
+  Shape shape;
+  for (const auto& [name, value] : json.items()) {
+    for (const Json& extent : value.is_array() ? value : Json::array({value})) {
+      shape[name].push_back(integer_from(extent, name, 1, INT64_MAX));
+    }
+  }
+  return shape;
+}
+
+Config config_from(const Json& json) {
+  Config config;
+  for (const auto& [name, value] : json.items()) {
+    if (value.is_string()) {
+      config[name] = value.get<std::string>();
+    } else {
+      config[name] = integer_from(value, name, INT64_MIN, INT64_MAX);
+    }
+  }
+  return config;
+}
+
+Problem problem_from(const Json& json) {
+  Problem problem{.op = text_at(json, "op"),
+                  .dtype = text_at(json, "dtype"),
+                  .shape = shape_from(object_at(json, "shape")),
+                  .threads = static_cast<int>(integer_at(json, "threads", 1, INT32_MAX))};
+  if (json.contains("device")) problem.device = text_at(json, "device");
+  const Json& attributes = object_at(json, "attributes");
+  for (const auto& attribute : attributes.items()) {
+    problem.attributes[attribute.key()] = text_at(attributes, attribute.key());
+  }
+  const std::string& cache = text_at(json, "cache");
+  if (cache != "hot" && cache != "cold") reject("'cache' must be \"hot\" or \"cold\"; got \"{}\"", cache);
+  problem.cache = cache == "hot" ? CacheState::hot : CacheState::cold;
+  return problem;
+}
+
+}  // namespace tftune

@@ -1,0 +1,50 @@
+// Aligned memory for packed operands, optimizer state and scratch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <memory>
+#include <span>
+
+namespace tftune {
+
+constexpr int64_t cache_line_bytes = 64;
+
+/// Uninitialised memory, aligned to a cache line. Large blocks ask for huge pages, which spares the TLB and makes
+/// a block's place in a physically indexed cache predictable.
+class Buffer {
+ public:
+  Buffer() = default;
+  /// Throws ErrorKind::out_of_memory.
+  explicit Buffer(int64_t bytes);
+
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(data_.get());
+  }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  struct Free {
+    void operator()(void* memory) const { std::free(memory); }
+  };
+  std::unique_ptr<void, Free> data_;
+  int64_t bytes_ = 0;
+};
+
+/// Each thread of a team zeroes its share, so that on a NUMA machine the pages lie where they will be used.
+void zero(const Buffer& buffer, int threads);
+
+inline bool overlap(std::span<const std::byte> one, std::span<const std::byte> other) {
+  const std::less<> before;
+  return !one.empty() && !other.empty() && before(one.data(), other.data() + other.size()) &&
+         before(other.data(), one.data() + one.size());
+}
+
+/// The calling thread's scratch, valid until its next call of this function. It only ever grows, so steady state
+/// allocates nothing. Call it before a parallel region and share out the parts: no exception may leave a region.
+std::byte* thread_scratch(int64_t bytes);
+
+}  // namespace tftune

@@ -1,0 +1,30 @@
+#include "core/threads.hpp"
+
+#include <pthread.h>
+
+#include <vector>
+
+namespace tftune {
+namespace {
+
+std::atomic<bool> forked{false};
+
+// Registered at load time: the host may use OpenMP and fork before it first calls the library.
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+}  // namespace
+
+bool in_forked_child() { return forked.load(std::memory_order_relaxed); }
+
+WorkQueue::WorkQueue(int threads, int64_t count) {
+  thread_local std::vector<Share> storage;
+  if (std::ssize(storage) < threads) storage = std::vector<Share>(threads);
+  shares_ = std::span(storage).first(threads);
+  for (int thread = 0; thread < threads; ++thread) {
+    const Range range = even_part(count, threads, thread);
+    shares_[thread].next.store(range.begin, std::memory_order_relaxed);
+    shares_[thread].end = range.end;
+  }
+}
+
+}  // namespace tftune

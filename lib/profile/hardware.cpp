@@ -1,0 +1,54 @@
+#include "profile/hardware.hpp"
+
+#include <fmt/format.h>
+
+#include <tuple>
+
+#include "core/text.hpp"
+#include "machine/cpu.hpp"
+#include "machine/isa.hpp"
+
+namespace tftune {
+
+Hardware hardware_of(const CpuInfo& cpu) {
+  return {.kind = "cpu",
+          .name = cpu.model,
+          .architecture = cpu.architecture,
+          .microarchitecture = cpu.microarchitecture,
+          .isa = to_string(kernel_isa(cpu)),
+          .l1_bytes = cache_bytes(cpu, 1),
+          .l2_bytes = cache_bytes(cpu, 2),
+          .l3_bytes = cache_bytes(cpu, 3),
+          .physical_cores = cpu.physical_cores,
+          .logical_cpus = cpu.logical_cpus};
+}
+
+Hardware hardware_of(const GpuInfo& gpu) {
+  return {.kind = "gpu", .name = gpu.name, .vendor_id = gpu.vendor_id, .device_id = gpu.device_id};
+}
+
+Match match(const Hardware& stored, const Hardware& present) {
+  if (stored.kind != present.kind) return Match::none;
+  if (stored.kind == "gpu") {
+    return stored.vendor_id == present.vendor_id && stored.device_id == present.device_id ? Match::exact : Match::none;
+  }
+  if (stored == present) return Match::exact;
+  const auto core = [](const Hardware& cpu) {
+    return std::tie(cpu.architecture, cpu.microarchitecture, cpu.isa, cpu.l1_bytes, cpu.l2_bytes);
+  };
+  return !stored.microarchitecture.empty() && core(stored) == core(present) ? Match::similar : Match::none;
+}
+
+std::string to_string(const Hardware& hardware) {
+  if (hardware.kind == "gpu") {
+    return fmt::format("{} (GPU {:04x}:{:04x})", hardware.name, hardware.vendor_id, hardware.device_id);
+  }
+  return fmt::format("{} ({}, {}, {} cores, L1 {}, L2 {})", hardware.name, hardware.microarchitecture, hardware.isa,
+                     hardware.physical_cores, format_bytes(hardware.l1_bytes), format_bytes(hardware.l2_bytes));
+}
+
+std::string to_string(Match match) {
+  return match == Match::exact ? "exact" : match == Match::similar ? "similar" : "none";
+}
+
+}  // namespace tftune

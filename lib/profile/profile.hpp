@@ -1,0 +1,64 @@
+// A profile in memory: for each device, the config chosen for each problem and the evidence for it.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "core/arithmetic.hpp"
+#include "profile/hardware.hpp"
+#include "tftune/problem.hpp"
+
+namespace tftune {
+
+constexpr int profile_format = 1;
+constexpr int64_t max_profile_bytes = 256 * mebi;
+
+/// Tuned time over default time, with its 95% interval.
+struct Ratio {
+  double estimate = 1;
+  double low = 1;
+  double high = 1;
+};
+
+struct Evidence {
+  double tuned_ns = 0;
+  double default_ns = 0;
+  Ratio ratio{};
+  Shape slice{};  ///< The smaller shape that was timed in the problem's place, if any; the times are the slice's.
+};
+
+struct Entry {
+  Problem problem{};  ///< Its device is the section's, whatever this field says.
+  Config config{};
+  int revision = 0;
+  std::string driver{};  ///< GPU entries only.
+  Evidence evidence{};
+};
+
+struct Section {
+  Hardware hardware{};
+  std::vector<Entry> entries{};
+};
+
+struct Profile {
+  std::vector<Section> sections{};
+};
+
+/// Says which sections to keep; the others are checked and dropped as they are read.
+using SectionFilter = std::function<bool(const Hardware&)>;
+
+/// Loads completely or throws. Entries and devices of kinds that a later release added are passed over.
+Profile parse_profile(std::string_view text, const SectionFilter& keep = {});
+Profile read_profile(const std::filesystem::path& file, const SectionFilter& keep = {});
+
+/// $XDG_CONFIG_HOME/tftune/profile.json; empty if the environment names no home.
+std::filesystem::path user_profile_path();
+
+/// The file that TFTUNE_PROFILE names; empty if none.
+std::filesystem::path environment_profile_path();
+
+/// The profiles that were installed with the library.
+std::vector<std::filesystem::path> installed_profile_paths();
+
+}  // namespace tftune

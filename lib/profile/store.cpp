@@ -1,0 +1,148 @@
+#include "profile/store.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/fail.hpp"
+#include "core/file.hpp"
+#include "core/text.hpp"
+#include "profile/format.hpp"
+
+namespace tftune {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A rename would replace a symbolic link, so the file behind it is the one to write.
+fs::path real_target(const fs::path& file) {
+  std::error_code no_link;
+  fs::path target = file;
+  for (int hops = 0; hops < 40 && fs::is_symlink(target, no_link); ++hops) {
+    target = target.parent_path() / fs::read_symlink(target, no_link);
+  }
+  return fs::absolute(target);
+}
+
+/// An exclusive lock on a file beside the profile, which goes away with the lock.
+class WriteLock {
+ public:
+  explicit WriteLock(const fs::path& profile) : file_(hidden_beside(profile, "lock")) {
+    // The holder removes the file before it lets go, so whoever waited on that file must start again.
+    for (struct stat locked{}, named{};;) {
+      descriptor_ = Descriptor(open(file_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+      if (!descriptor_.valid()) fail_on_file("write", profile);
+      if (flock(descriptor_.get(), LOCK_EX) != 0) {
+        if (errno == EINTR) continue;
+        fail_on_file("lock", profile);
+      }
+      fstat(descriptor_.get(), &locked);
+      if (stat(file_.c_str(), &named) == 0 && named.st_ino == locked.st_ino) return;
+    }
+  }
+  ~WriteLock() { unlink(file_.c_str()); }
+
+ private:
+  fs::path file_;
+  Descriptor descriptor_;
+};
+
+/// The profile's text, checked; empty if there is none yet.
+std::string present_text(const fs::path& file) {
+  std::error_code missing;
+  if (!fs::exists(file, missing)) return "";
+  if (!fs::is_regular_file(file)) reject("cannot write {}: it is not a regular file", file.string());
+  if (access(file.c_str(), W_OK) != 0) fail_on_file("write", file);
+  std::string text = read_file(file, max_profile_bytes);
+  if (text.empty()) return text;
+  in_context(file.string() + " is left as it is", [&] { parse_profile(text, [](const Hardware&) { return false; }); });
+  return text;
+}
+
+Json& section_for(Json& devices, const Hardware& hardware) {
+  for (Json& section : devices) {
+    const Json& stored = section["hardware"];
+    if (stored["kind"] == hardware.kind && match(hardware_from(stored), hardware) == Match::exact) return section;
+  }
+  return devices.emplace_back(Json{{"hardware", hardware_json(hardware)}, {"entries", Json::array()}});
+}
+
+/// Sorts by op, then by the rest of the problem, with numbers in numeric order.
+Json entry_key(const Json& entry) {
+  const Json& problem = entry["problem"];
+  Json key = Json::array();
+  for (const char* field : {"op", "dtype", "attributes", "shape", "threads", "cache"}) {
+    key.push_back(problem.value(field, Json()));
+  }
+  return key;
+}
+
+void merge_entries(Json& entries, const std::vector<Entry>& additions) {
+  std::multimap<Json, Json> sorted;
+  for (Json& entry : entries) {
+    Json key = entry_key(entry);
+    sorted.emplace(std::move(key), std::move(entry));
+  }
+  for (const Entry& addition : additions) {
+    const Json entry = entry_json(addition);
+    Json key = entry_key(entry);
+    const auto same = sorted.lower_bound(key);
+    if (same != sorted.end() && same->first == key) {
+      same->second.update(entry);
+    } else {
+      sorted.emplace(std::move(key), entry);
+    }
+  }
+  entries.clear();
+  for (auto& [key, entry] : sorted) entries.push_back(std::move(entry));
+}
+
+void replace_file(const fs::path& file, std::string_view text) {
+  const fs::path aside = hidden_beside(file, "new");
+  unlink(aside.c_str());
+  const Descriptor output(open(aside.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (struct stat old{}; output.valid() && stat(file.c_str(), &old) == 0) {
+    fchmod(output.get(), old.st_mode & 0777);
+    // Only root can give a file away. For anyone else it is right that this fails.
+    [[maybe_unused]] const int refused = fchown(output.get(), old.st_uid, old.st_gid);
+  }
+  if (!output.valid() || !write_all(output, text) || fsync(output.get()) != 0 ||
+      rename(aside.c_str(), file.c_str()) != 0) {
+    const int cause = errno;
+    unlink(aside.c_str());
+    errno = cause;
+    fail_on_file("write", file);
+  }
+  const Descriptor folder(open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.valid()) fsync(folder.get());
+}
+
+}  // namespace
+
+void check_storable(const fs::path& file) {
+  const fs::path target = real_target(file);
+  present_text(target);
+  const WriteLock proves_the_folder_writable(target);
+}
+
+void store(const fs::path& file, const Profile& additions) {
+  const fs::path target = real_target(file);
+  const WriteLock lock(target);
+  std::string text = present_text(target);
+  Json document = text.empty() ? Json{{"format", profile_format}, {"devices", Json::array()}} : parse_json(text);
+  Json& devices = document["devices"];
+  for (const Section& section : additions.sections) {
+    merge_entries(section_for(devices, section.hardware)["entries"], section.entries);
+  }
+  std::ranges::stable_sort(devices.get_ref<Json::array_t&>(), [](const Json& one, const Json& other) {
+    return dump(one["hardware"]) < dump(other["hardware"]);
+  });
+  text = dump(document, 2) + "\n";
+  if (std::ssize(text) > max_profile_bytes) {
+    reject("{} is left as it is: it would grow past the limit of {}", file.string(), format_bytes(max_profile_bytes));
+  }
+  replace_file(target, text);
+}
+
+}  // namespace tftune

@@ -1,0 +1,16 @@
+// Adds entries to a profile file without losing what it holds, whatever other writers and crashes do.
+#pragma once
+
+#include "profile/profile.hpp"
+
+namespace tftune {
+
+/// Throws if store() would be refused: the place is not writable, or holds a file that is not a profile.
+void check_storable(const std::filesystem::path& file);
+
+/// Under a lock: reads the file again, replaces or adds the entries, writes aside, syncs and renames. Fields, ops and
+/// devices that this release does not know are kept. A file that is not a profile is left as it is; an empty one counts
+/// as new.
+void store(const std::filesystem::path& file, const Profile& additions);
+
+}  // namespace tftune
