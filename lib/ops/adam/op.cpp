@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <bit>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "machine/cpu.hpp"
+#include "ops/adam/schedule.hpp"
+
+namespace tftune {
+namespace {
+
+class AdamOp final : public Op {
+ public:
+  AdamOp()
+      : Op({.name = "adam",
+            .summary = "One fused step of Adam or AdamW",
+            .devices = {"cpu"},
+            .dtypes = {"f32"},
+            .dimensions = {{"n", "parameters, over all tensors"}, {"tensors", "tensors in the list", 1}},
+            .attributes = {{"state",
+                            "who holds m and v: the caller (AdamPlan) or the library (AdamOptimizer)",
+                            {"caller", "owned"}}},
+            .knobs = {{"block", "elements that a thread takes at a time; a multiple of 16"},
+                      {"prefetch", "cache lines to prefetch ahead; 0 leaves it to the hardware"},
+                      {"unroll", "cache lines an iteration: 1, 2 or 4"},
+                      {"threads", "threads to use"},
+                      {"layout", "owned state only: m and v separate, or interleaved a cache line at a time"}}}) {}
+
+  Config default_config(const Machine& machine, const Problem& problem) const override {
+    const int64_t n = dimension(problem, "n");
+    // The divider bounds a cached step at about a cycle an element.
+    const int threads = threads_for(machine.cpu, problem.threads, 0.4 * n);
+    // Eight blocks a thread even out their speeds, and taking one costs as much as a few dozen elements.
+    const int64_t block = std::clamp<int64_t>(std::bit_floor<uint64_t>(n / (8 * threads)), 2 * kibi, 64 * kibi);
+    const bool in_l2 = problem.cache == CacheState::hot && 16 * n <= threads * core_cache_bytes(machine.cpu, 2);
+    Config config{{"block", block}, {"prefetch", in_l2 ? 0 : 16}, {"unroll", 2}, {"threads", threads}};
+    if (problem.attributes.at("state") == "owned") config["layout"] = "separate";
+    return config;
+  }
+
+  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
+    const auto config_at = [&](int64_t n) { return choose({.shape = {{"n", {n}}}, .threads = threads}); };
+    int64_t from = kibi;
+    while (from < gibi && int_knob(config_at(from), "threads") == 1) from *= 2;
+    return {fmt::format("at 16Mi elements: {}", to_string(config_at(16 * mebi))),
+            from < gibi ? fmt::format("threads pay from {} elements", format_count(from)) : "threads never pay"};
+  }
+
+ private:
+  void normalize(Problem& problem) const override {
+    const int64_t tensors = dimension(problem, "tensors");
+    if (tensors > dimension(problem, "n")) {
+      reject("adam: {} tensors cannot share n={} elements", tensors, dimension(problem, "n"));
+    }
+    if (tensors > 1) problem.attributes["state"] = "owned";  // Only the optimizer takes a list.
+  }
+
+  std::optional<std::string> check_knobs(const Machine& /*machine*/, const Problem& /*problem*/,
+                                         const Config& config) const override {
+    if (auto reason = outside_range(config, "block", adam_line, gibi, adam_line)) return reason;
+    if (auto reason = outside_range(config, "prefetch", 0, 1024)) return reason;
+    if (auto reason = not_among(config, "unroll", {1, 2, 4})) return reason;
+    return config.contains("layout") ? not_among(config, "layout", {"separate", "interleaved"}) : std::nullopt;
+  }
+};
+
+}  // namespace
+
+const Op& adam_op() {
+  static const AdamOp op;
+  return op;
+}
+
+}  // namespace tftune

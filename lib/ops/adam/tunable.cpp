@@ -1,0 +1,232 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "core/memory.hpp"
+#include "machine/cpu.hpp"
+#include "ops/adam/schedule.hpp"
+#include "tune/limit.hpp"
+#include "tune/tunable.hpp"
+
+namespace tftune {
+namespace {
+
+/// `tensors` sizes of at least 1 that sum to n, in the proportions of `parts`.
+std::vector<int64_t> tensor_sizes(const Problem& problem, std::span<const int64_t> parts) {
+  const int64_t n = dimension(problem, "n");
+  const int64_t tensors = dimension(problem, "tensors");
+  const double whole = std::accumulate(parts.begin(), parts.end(), 0.0);
+  if (std::ssize(parts) == tensors && whole == static_cast<double>(n)) return {parts.begin(), parts.end()};
+  std::vector<int64_t> sizes(tensors);
+  for (int64_t tensor = 0; tensor < tensors; ++tensor) {
+    sizes[tensor] = std::ssize(parts) == tensors ? 1 + static_cast<int64_t>(parts[tensor] / whole * (n - tensors))
+                                                 : even_part(n, tensors, tensor).size();
+  }
+  *std::ranges::max_element(sizes) += n - std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
+  return sizes;
+}
+
+class AdamTrial final : public Trial {
+ public:
+  AdamTrial(Context context, const Problem& problem, std::span<const int64_t> parts)
+      : context_(std::move(context)), problem_(problem), sizes_(tensor_sizes(problem, parts)) {
+    for (const int64_t size : sizes_) starts_.push_back(starts_.back() + round_up(size, adam_line));
+    // Parameters, gradients, then the moments. The gap keeps equal indices out of one cache set, as a heap would.
+    array_floats_ = starts_.back() + 21 * adam_line;
+    copies_ = rotation_copies(context_.cpu(), problem, 16.0 * array_floats_);
+    memory_ = Buffer(copies_ * 16 * array_floats_);
+    for (int64_t copy = 0; copy < copies_; ++copy) reset(copy);
+  }
+
+  Timer prepare(const Config& config) override {
+    const auto schedule = std::make_shared<AdamSchedule>(make_schedule(config));
+    return wall_timer([this, schedule] { step(*schedule, settings, turn_++ % copies_); });
+  }
+
+  std::optional<std::string> check(const Config& config) override {
+    const AdamSchedule schedule = make_schedule(config);
+    for (const bool decoupled : {false, true}) {
+      AdamSettings checked = settings;
+      checked.decoupled_decay = decoupled;
+      // The update is in place, so the old values are the poison: a skipped element keeps its own.
+      reset(0);
+      step(schedule, checked, 0);
+      for (size_t tensor = 0; tensor < sizes_.size(); ++tensor) {
+        for (const int64_t index :
+             sample_indices(sizes_[tensor], std::max<int64_t>(64, 16 * kibi / std::ssize(sizes_)))) {
+          if (auto fault = check_element(checked, tasks_[tensor], index, schedule.moment_offset(index))) {
+            return fmt::format("element {} of tensor {}: {}", index, tensor, *fault);
+          }
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::vector<Timer> bandwidth_probes() override {
+    return update_probes(context_, problem_.threads, starts_.back(), [this] {
+      const int64_t copy = turn_++ % copies_;
+      return UpdateStreams{array(copy, 1), {array(copy, 0), array(copy, 2), array(copy, 3)}};
+    });
+  }
+
+ private:
+  /// A step large enough that no wrong element hides in rounding.
+  static constexpr AdamSettings settings{.learning_rate = 0.01, .weight_decay = 0.1, .decoupled_decay = true};
+  static constexpr int64_t step_number = 1000;
+
+  float* array(int64_t copy, int64_t which) const { return memory_.as<float>() + (4 * copy + which) * array_floats_; }
+
+  /// Gradients are positive, so m is too, and the state is valid whichever layout reads it next.
+  static float initial(int64_t which, int64_t index) { return random_value(index, which, which == 0 ? -1 : 0.1F, 1); }
+
+  void reset(int64_t copy) {
+    for (uint32_t which = 0; which < 4; ++which) {
+      fill_random({array(copy, which), static_cast<size_t>(array_floats_)}, which, which == 0 ? -1 : 0.1F, 1,
+                  problem_.threads);
+    }
+  }
+
+  bool owned() const { return problem_.attributes.at("state") == "owned"; }
+
+  AdamSchedule make_schedule(const Config& config) const {
+    return {context_, sizes_, owned(), plan_options(problem_, config)};
+  }
+
+  void step(const AdamSchedule& schedule, const AdamSettings& used, int64_t copy) {
+    const AdamCoefficients coefficients = adam_coefficients(used, step_number);
+    for (size_t tensor = 0; tensor < sizes_.size(); ++tensor) {
+      const auto [m, v] =
+          owned() ? schedule.moments(array(copy, 2), tensor) : std::pair(array(copy, 2), array(copy, 3));
+      tasks_[tensor] = {array(copy, 0) + starts_[tensor], array(copy, 1) + starts_[tensor], m, v, coefficients};
+    }
+    schedule.run(tasks_);
+  }
+
+  /// Kingma and Ba's update, as they wrote it, in double precision.
+  std::optional<std::string> check_element(const AdamSettings& used, const AdamTask& task, int64_t index,
+                                           int64_t offset) const {
+    const auto before = [&](const float* element) {
+      const int64_t place = element - memory_.as<float>();
+      return static_cast<double>(initial(place / array_floats_, place % array_floats_));
+    };
+    double p = before(task.parameters + index);
+    const double g = task.gradients[index] + (used.decoupled_decay ? 0 : used.weight_decay * p);
+    const double m = used.beta1 * before(task.m + offset) + (1 - used.beta1) * g;
+    const double v = used.beta2 * before(task.v + offset) + (1 - used.beta2) * g * g;
+    if (used.decoupled_decay) p -= used.learning_rate * used.weight_decay * p;
+    p -= used.learning_rate * (m / (1 - std::pow(used.beta1, step_number))) /
+         (std::sqrt(v / (1 - std::pow(used.beta2, step_number))) + used.epsilon);
+    for (const auto& [name, got, expected] : {std::tuple("the parameter", task.parameters[index], p),
+                                              std::tuple("m", task.m[offset], m), std::tuple("v", task.v[offset], v)}) {
+      // Every value is below 2 and takes a handful of roundings.
+      if (!(std::abs(got - expected) <= 8 * 0x1p-24)) return fmt::format("{} is {}, not {}", name, got, expected);
+    }
+    return std::nullopt;
+  }
+
+  Context context_;
+  Problem problem_;
+  std::vector<int64_t> sizes_;
+  std::vector<int64_t> starts_{0};
+  std::vector<AdamTask> tasks_ = std::vector<AdamTask>(sizes_.size());
+  int64_t array_floats_;
+  int64_t copies_;
+  int64_t turn_ = 0;
+  Buffer memory_;
+};
+
+class AdamTunable final : public Tunable {
+ public:
+  const Op& op() const override { return adam_op(); }
+
+  /// From half of L1 to twice what all caches hold, at 16 bytes an element.
+  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base, Suite suite) const override {
+    const int64_t in_dram = std::max<int64_t>(16 * mebi, total_cache_bytes(machine.cpu) / 8);
+    std::vector<Problem> problems;
+    for (int64_t n = suite == Suite::bench ? kibi : 4 * kibi; n < 4 * in_dram;
+         n *= suite == Suite::bench || n >= 256 * kibi ? 4 : 8) {
+      problems.push_back(base);
+      problems.back().shape = {{"n", {n}}};
+    }
+    if (suite == Suite::tune && !base.attributes.contains("state")) {
+      for (const int64_t n : {mebi, in_dram}) {
+        problems.push_back(base);
+        problems.back().shape = {{"n", {n}}, {"tensors", {64}}};
+      }
+    }
+    return problems;
+  }
+
+  std::vector<Problem> test_problems(const std::string& /*device*/) const override {
+    std::vector<Problem> problems;
+    for (const int64_t n : {1, 15, 16, 17, 63, 65, 1000, 9001}) {
+      for (const char* state : {"caller", "owned"}) {
+        problems.push_back({.shape = {{"n", {n}}}, .attributes = {{"state", state}}});
+      }
+    }
+    problems.push_back({.shape = {{"n", {7}}, {"tensors", {7}}}});
+    problems.push_back({.shape = {{"n", {20011}}, {"tensors", {37}}}});
+    return problems;
+  }
+
+  std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
+    Knob block{"block", {}};
+    // One thread runs the whole list as one block.
+    for (int64_t size = 512; problem.threads > 1 && size <= std::min(mebi, dimension(problem, "n") / 2); size *= 2) {
+      block.values.emplace_back(size);
+    }
+    std::vector<Knob> knobs{
+        block, {"prefetch", {0, 4, 8, 16, 32, 64}}, {"unroll", {1, 2, 4}}, threads_knob(machine, problem)};
+    if (problem.attributes.at("state") == "owned") knobs.push_back({"layout", {"separate", "interleaved"}});
+    return knobs;
+  }
+
+  /// The usual rule: the smaller of a preset and the largest power of two whose three arrays fit L2; four lines of
+  /// prefetch; interleaved moments; no blocks under 4096 elements.
+  std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override {
+    const int64_t fits_l2 = std::clamp<int64_t>(std::bit_floor<uint64_t>(cache_bytes(machine.cpu, 2) / 12), 64, 16384);
+    std::vector<Config> rules;
+    for (const int64_t preset : {1024, 512, 2048, 8192}) {
+      rules.push_back({{"block", dimension(problem, "n") < 4096 ? 4096 : std::min(preset, fits_l2)}, {"prefetch", 4}});
+      if (problem.attributes.at("state") == "owned") rules.back()["layout"] = "interleaved";
+    }
+    return rules;
+  }
+
+  /// Four arrays read and three written.
+  Work work(const Problem& problem) const override {
+    return {.bytes = 28.0 * dimension(problem, "n"), .flops = 12.0 * dimension(problem, "n")};
+  }
+
+  double footprint_bytes(const Machine& machine, const Problem& problem) const override {
+    const double tensors = dimension(problem, "tensors");
+    const double bytes = 16 * (dimension(problem, "n") + adam_line * tensors);
+    return bytes * rotation_copies(machine.cpu, problem, bytes) + 128 * tensors;
+  }
+
+  Problem slice(const Problem& problem, double fraction) const override {
+    Problem part = problem;
+    part.shape["n"] = {
+        std::max(dimension(problem, "tensors"), static_cast<int64_t>(dimension(problem, "n") * fraction))};
+    part.cache = CacheState::cold;  // The whole is far past any cache, and the slice must not slip into one.
+    return part;
+  }
+
+  std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
+                              std::span<const int64_t> parts) const override {
+    return std::make_unique<AdamTrial>(context, problem, parts);
+  }
+};
+
+}  // namespace
+
+const Tunable& adam_tunable() {
+  static const AdamTunable tunable;
+  return tunable;
+}
+
+}  // namespace tftune

@@ -1,0 +1,20 @@
+#include <array>
+
+#include "core/op.hpp"
+
+namespace tftune {
+
+#define TFTUNE_OP(name) const Op& name##_op();
+#include "ops/ops.def"
+#undef TFTUNE_OP
+
+std::span<const Op* const> all_ops() {
+  static const std::array ops{
+#define TFTUNE_OP(name) &name##_op(),
+#include "ops/ops.def"
+#undef TFTUNE_OP
+  };
+  return ops;
+}
+
+}  // namespace tftune
