@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <bit>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "machine/cpu.hpp"
+#include "ops/binary/problem.hpp"
+#include "vulkan/strategy.hpp"
+
+namespace tftune {
+namespace {
+
+std::vector<KnobSpec> binary_knobs() {
+  std::vector<KnobSpec> knobs = vulkan::elementwise_knobs();
+  knobs.insert(knobs.end(), {{"block", "CPU: elements that a thread takes at a time"},
+                             {"tile_rows", "CPU, with a transposed input: a block's lines along that input"},
+                             {"threads", "CPU: threads to use"}});
+  return knobs;
+}
+
+class BinaryOp final : public Op {
+ public:
+  BinaryOp()
+      : Op({.name = "binary",
+            .summary = "An elementwise function of two tensors, with broadcasting and strides",
+            .devices = {"gpu", "cpu"},
+            .dtypes = {"f32", "f64", "i32", "i64", "u32", "u64"},
+            .dimensions = {{"dims", "the output's extents; n=N is the same as dims=N", {}, max_tensor_rank}},
+            .attributes = {{"fn", "the function", binary_function_names()},
+                           {"a", "how the first input lies against the output", pattern_names()},
+                           {"b", "how the second input lies against the output", pattern_names()}},
+            .knobs = binary_knobs()}) {}
+
+  Config default_config(const Machine& machine, const Problem& problem) const override {
+    const BinaryDescription description = binary_description(problem);
+    const Walk walk = BinaryShape(description).walk;
+    const int bytes = size_of(description.dtype);
+    if (on_gpu(problem)) return vulkan::default_elementwise_config(gpu_of(machine, problem), walk, bytes);
+
+    // Nanoseconds an element, when cached: powers and integer quotients take scalar instructions.
+    const bool integer_division = description.function == BinaryFunction::div && problem.dtype[0] != 'f';
+    const double cost = description.function == BinaryFunction::pow ? 8
+                        : integer_division                          ? 2
+                        : walk.cross_axis()                         ? 0.5
+                                                                    : 0.03 * bytes;
+    // An input that has to be gathered stays in L1 until it is used.
+    Config config{{"block", 16 * kibi / bytes},
+                  {"threads", threads_for(machine.cpu, problem.threads, cost * walk.elements())}};
+    if (walk.cross_axis()) {
+      config["block"] = 64 * kibi / bytes;
+      config["tile_rows"] = 64;
+    }
+    return config;
+  }
+
+  std::vector<std::string> describe(const Machine& machine, int threads, const Chooser& choose) const override {
+    const auto threads_at = [&](int64_t n) {
+      return int_knob(choose({.shape = {{"n", {n}}}, .threads = threads}), "threads");
+    };
+    int64_t from = kibi;
+    while (from < gibi && threads_at(from) == 1) from *= 2;
+    std::vector<std::string> lines{from < gibi ? fmt::format("threads pay from {} elements", format_count(from))
+                                               : "threads never pay"};
+    for (const GpuInfo& gpu : machine.gpus) {
+      if (!gpu.unusable.empty()) continue;
+      for (const char* pattern : {"contiguous", "transposed"}) {
+        const Problem problem{.device = fmt::format("gpu:{}", gpu.index),
+                              .shape = {{"dims", {8 * kibi, 8 * kibi}}},
+                              .attributes = {{"b", pattern}}};
+        lines.push_back(
+            fmt::format("{} at 64Mi elements, {}: {}", problem.device, pattern, to_string(choose(problem))));
+      }
+    }
+    return lines;
+  }
+
+ private:
+  void respell(Problem& problem) const override {
+    if (problem.shape.contains("n") && !problem.shape.contains("dims")) {
+      problem.shape["dims"] = problem.shape.extract("n").mapped();
+    }
+  }
+
+  /// The key that a plan for these layouts asks for.
+  void normalize(Problem& problem) const override {
+    const Problem key = BinaryShape(binary_description(problem)).problem;
+    problem.shape = key.shape;
+    problem.attributes = key.attributes;
+  }
+
+  std::optional<std::string> check_knobs(const Machine& machine, const Problem& problem,
+                                         const Config& config) const override {
+    if (on_gpu(problem)) {
+      const BinaryDescription description = binary_description(problem);
+      return vulkan::check_elementwise_knobs(gpu_of(machine, problem), BinaryShape(description).walk,
+                                             size_of(description.dtype), config);
+    }
+    if (auto reason = outside_range(config, "block", 16, 256 * kibi, 16)) return reason;
+    return config.contains("tile_rows") ? outside_range(config, "tile_rows", 1, 1024) : std::nullopt;
+  }
+};
+
+}  // namespace
+
+const Op& binary_op() {
+  static const BinaryOp op;
+  return op;
+}
+
+}  // namespace tftune

@@ -1,0 +1,29 @@
+// Between a caller's layouts and the profile's key. Any strides reduce to a few extents and a pattern for each input,
+// and each key stands for one set of layouts, on which it is tuned.
+#pragma once
+
+#include "core/op.hpp"
+#include "core/walk.hpp"
+#include "tftune/binary.hpp"
+
+namespace tftune {
+
+const Op& binary_op();
+
+/// In the order of their enums.
+std::vector<std::string> binary_function_names();
+std::vector<std::string> pattern_names();
+
+/// A description that has been checked.
+struct BinaryShape {
+  explicit BinaryShape(const BinaryDescription& description);
+
+  std::vector<int64_t> out_shape;
+  Walk walk;
+  Problem problem;  ///< On the CPU, until the caller says otherwise.
+};
+
+/// The layouts that a problem's dims and attributes stand for, each with its strides. Throws for too few dims.
+BinaryDescription binary_description(const Problem& problem);
+
+}  // namespace tftune

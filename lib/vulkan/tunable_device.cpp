@@ -1,0 +1,185 @@
+#include "vulkan/tunable_device.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "vulkan/recorder.hpp"
+#include "vulkan/strategy.hpp"
+
+namespace tftune::vulkan {
+namespace {
+
+/// Vulkan does not tell a cache's size. The largest, AMD's, has 256 MiB; an H100's has 50 MB.
+constexpr double past_any_cache_bytes = 512 * mebi;
+
+/// Keeps the shaders' 32-bit indices in range.
+constexpr int64_t trial_piece_bytes = gibi;
+
+/// A longer copy is no faster, so the time of this one is scaled.
+constexpr int64_t max_probe_bytes = gibi;
+
+constexpr uint32_t helper_workgroup = 128;
+
+}  // namespace
+
+int64_t gpu_rotation_copies(const Problem& problem, double bytes) {
+  if (problem.cache == CacheState::hot) return 1;
+  return static_cast<int64_t>(std::ceil(past_any_cache_bytes / std::max<double>(bytes, 64 * kibi)));
+}
+
+double gpu_footprint_bytes(const Problem& problem, double bytes) {
+  const double all = bytes * gpu_rotation_copies(problem, bytes);
+  return all + std::min<double>(all, 2 * max_probe_bytes);
+}
+
+TrialDevice::TrialDevice(const Context& context, const Problem& problem)
+    : gpu_(context, problem.device), commands_(gpu_) {}
+
+void TrialDevice::run(const std::function<void(GpuCommands&)>& record) {
+  commands_.reset();
+  record(commands_);
+  commands_.run();
+}
+
+Timer TrialDevice::timer(double bytes, std::function<void(GpuCommands&)> record) {
+  // Drivers reset a device after about two seconds in one submission; a slow one moves this in a tenth of that.
+  const int64_t most = std::clamp<double>(4 * gibi / bytes, 1, 1024);
+  return [this, most, record = std::move(record)](int64_t calls) {
+    double nanoseconds = 0;
+    for (; calls > 0; calls -= most) {
+      commands_.reset();
+      for (int64_t call = 0; call < std::min(calls, most); ++call) {
+        if (call > 0) commands_.recorder().barrier();
+        record(commands_);
+      }
+      const double wall = wall_timer([&] { commands_.run(); })(1);
+      nanoseconds += commands_.device_nanoseconds().value_or(wall);
+    }
+    return nanoseconds;
+  };
+}
+
+void TrialDevice::fill_random(const GpuBuffer& buffer, uint32_t seed, RandomBits bits) {
+  struct Arguments {
+    uint64_t to;
+    RandomBits bits;
+    uint32_t pairs;
+    uint32_t seed;
+  };
+  const VkPipeline pipeline = gpu_.device().pipeline("trial_fill", {helper_workgroup});
+  run([&](GpuCommands& commands) {
+    commands.recorder().declare(gpu_.device(), std::array{Use{buffer, true}});
+    for (int64_t done = 0; done < buffer.bytes(); done += trial_piece_bytes, seed += 1000) {
+      const auto pairs = static_cast<uint32_t>(std::min(trial_piece_bytes, buffer.bytes() - done) / 8);
+      commands.recorder().dispatch(pipeline, Arguments{address_of(buffer) + done, bits, pairs, seed},
+                                   divide_up(pairs, helper_workgroup));
+    }
+  });
+}
+
+std::vector<int64_t> TrialDevice::find_poison(const GpuBuffer& buffer, int element_bytes, int64_t elements) {
+  struct Arguments {
+    uint64_t from;
+    uint64_t found;
+    uint32_t elements;
+    uint32_t poison;
+  };
+  const VkPipeline pipeline =
+      gpu_.device().pipeline("trial_find", {helper_workgroup, 1, static_cast<uint32_t>(element_bytes)});
+  if (found_.bytes() == 0) found_ = GpuBuffer(gpu_, 8);
+  const int64_t piece = trial_piece_bytes / element_bytes;
+  for (int64_t done = 0; done < elements; done += piece) {
+    const auto count = static_cast<uint32_t>(std::min(piece, elements - done));
+    run([&](GpuCommands& commands) {
+      commands.fill(found_, UINT32_MAX);
+      commands.recorder().declare(gpu_.device(), std::array{Use{buffer}, Use{found_, true}});
+      const Arguments arguments{address_of(buffer) + done * element_bytes, address_of(found_), count, poison_word};
+      commands.recorder().dispatch(pipeline, arguments,
+                                   divide_up(int64_t{count} * element_bytes, 8 * helper_workgroup));
+    });
+    std::array<uint32_t, 2> ends{};
+    found_.download(ends);
+    if (ends[0] != UINT32_MAX) return {done + ends[0], done + ~ends[1]};
+  }
+  return {};
+}
+
+std::vector<uint64_t> TrialDevice::sample(const GpuBuffer& buffer, int element_bytes,
+                                          std::span<const int64_t> indices) {
+  std::vector<uint64_t> values(indices.size());
+  if (indices.empty()) return values;
+  const VulkanBuffer from = export_buffer(buffer);
+  std::vector<VkBufferCopy> regions;
+  uint64_t packed = 0;
+  for (const int64_t index : indices) {
+    const uint64_t offset = from.offset + index * element_bytes;
+    if (regions.empty() || regions.back().srcOffset + regions.back().size != offset)
+      regions.push_back({offset, packed, 0});
+    regions.back().size += element_bytes;
+    packed += element_bytes;
+  }
+  gpu_.device().with_staging(packed, [&](const Memory& staging, CommandList& list) {
+    list.copy(from.buffer, staging.range.buffer, regions);
+    list.submit();
+    list.wait();
+    for (size_t place = 0; place < values.size(); ++place) {
+      std::memcpy(&values[place], staging.mapped + place * element_bytes, element_bytes);
+    }
+  });
+  return values;
+}
+
+std::vector<Timer> TrialDevice::copy_probes(const Problem& problem, double bytes, double working_set) {
+  const int64_t largest = std::min(max_probe_bytes, round_down(gpu_.info().max_allocation_bytes, 256));
+  const int64_t size = std::min<double>(padded_bytes(std::ceil(working_set / 2)), largest);
+  const int64_t copies = std::min(gpu_rotation_copies(problem, working_set), largest / size);
+  const GpuBuffer sources(gpu_, size * copies);
+  const GpuBuffer targets(gpu_, size * copies);
+  fill_random(sources, 0, {});
+  // An op that reads and writes one array moves more than its working set, and so does the copy: it goes round again.
+  const int64_t moved = size < largest ? round_up(std::ceil(bytes / 2), 16) : size;
+  const double scale = size < largest ? 1 : bytes / 2 / size;
+
+  using Copy = std::function<void(Recorder&, const GpuBuffer& from, const GpuBuffer& to, int64_t length)>;
+  const auto probe = [&](const Copy& copy) -> Timer {
+    const Timer unscaled = timer(bytes, [=, this, turn = int64_t{0}](GpuCommands& commands) mutable {
+      const int64_t offset = turn++ % copies * size;
+      const std::array uses{Use{sources.slice(offset, size)}, Use{targets.slice(offset, size), true}};
+      commands.recorder().declare(gpu_.device(), uses);
+      copy(commands.recorder(), uses[0].buffer, uses[1].buffer, moved);
+    });
+    return [=](int64_t calls) { return scale * unscaled(calls); };
+  };
+
+  std::vector<Timer> probes;
+  for (const auto& [wanted, items] : {std::pair(256U, 1U), std::pair(128U, 4U)}) {
+    struct Arguments {
+      uint64_t from;
+      uint64_t to;
+      uint32_t packs;
+      uint32_t unused = 0;
+    };
+    const auto workgroup = static_cast<uint32_t>(workgroup_up_to(gpu_.info(), wanted));
+    const VkPipeline pipeline = gpu_.device().pipeline("trial_copy", {workgroup, items});
+    probes.push_back(probe([=, chunk = workgroup * items](auto& recorder, auto& from, auto& to, int64_t length) {
+      for (; length > 0; length -= size) {
+        const auto packs = static_cast<uint32_t>(std::min(length, size) / 16);
+        recorder.dispatch(pipeline, Arguments{address_of(from), address_of(to), packs}, divide_up(packs, chunk));
+      }
+    }));
+  }
+  probes.push_back(probe([=](Recorder& recorder, const GpuBuffer& from, const GpuBuffer& to, int64_t length) {
+    const VulkanBuffer source = export_buffer(from);
+    const VulkanBuffer target = export_buffer(to);
+    for (; length > 0; length -= size) {
+      const VkBufferCopy region{static_cast<uint64_t>(source.offset), static_cast<uint64_t>(target.offset),
+                                static_cast<uint64_t>(std::min(length, size))};
+      recorder.list().copy(source.buffer, target.buffer, {&region, 1});
+      if (length > size) recorder.barrier();
+    }
+  }));
+  return probes;
+}
+
+}  // namespace tftune::vulkan

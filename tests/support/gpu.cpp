@@ -1,0 +1,54 @@
+#include "support/gpu.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "vulkan/device.hpp"
+
+namespace tftune::test {
+namespace {
+
+std::mutex validation_mutex;
+std::vector<std::string> validation_messages;
+
+void note_validation_message(const char* message) {
+  const std::scoped_lock lock(validation_mutex);
+  validation_messages.emplace_back(message);
+}
+
+Gpu open_test_gpu() {
+  const Context context({.use_profile = false});
+  if (const char* device = std::getenv("TFTUNE_TEST_DEVICE")) return Gpu(context, device);
+  vulkan::enable_validation(note_validation_message);
+  const auto software = std::ranges::find(context.gpus(), true, &GpuInfo::software);
+  REQUIRE_MESSAGE(software != context.gpus().end(), "no lavapipe: scripts/install-packages test");
+  return Gpu(context, "gpu:" + std::to_string(software->index));
+}
+
+}  // namespace
+
+const Gpu& test_gpu() {
+  // Never destroyed: the driver's and the layer's own statics may go first at exit.
+  static const Gpu* const gpu = new Gpu(open_test_gpu());
+  return *gpu;
+}
+
+std::string test_gpu_name() { return "gpu:" + std::to_string(test_gpu().info().index); }
+
+std::vector<std::string> take_validation_messages() {
+  const std::scoped_lock lock(validation_mutex);
+  return std::exchange(validation_messages, {});
+}
+
+Validated::~Validated() {
+  for (const std::string& message : take_validation_messages()) FAIL_CHECK(message);
+}
+
+void run_on_gpu(const std::function<void(GpuCommands&)>& record, const Gpu& gpu) {
+  GpuCommands commands(gpu);
+  record(commands);
+  commands.run();
+}
+
+}  // namespace tftune::test
