@@ -1,0 +1,44 @@
+// Times the config that the library would run, beside the default and the hardware's limit, all in the same rounds.
+#pragma once
+
+#include "profile/profile.hpp"
+#include "tune/job.hpp"
+#include "tune/search.hpp"
+#include "tune/worker_pool.hpp"
+
+namespace tftune {
+
+struct Ranked {
+  Config config;
+  double median_ns;
+  double relative_time;  ///< To the chosen config, from paired rounds.
+};
+
+struct Benchmark {
+  Choice choice;
+  Problem timed;  ///< The choice's problem, or the slice of it that was timed.
+  Config defaults;
+  Work work;
+  double median_ns = 0;
+  double lower_quartile_ns = 0;
+  double upper_quartile_ns = 0;
+  double default_median_ns = 0;
+  Ratio ratio_to_default{};
+  double bandwidth_limit_ns = 0;  ///< Moving the problem's bytes and no more.
+  double compute_limit_ns = 0;    ///< Its flops at the FMA peak; 0 if that does not apply.
+  double fraction_of_limit = 0;   ///< The larger limit over the time.
+  size_t samples = 0;
+  std::vector<Ranked> sweep{};  ///< Fastest first.
+  std::vector<Failure> failures{};
+};
+
+/// Takes about `seconds`, or longer where calls are slow. Throws CandidateFailure if the chosen config or the default
+/// is wrong.
+Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job, const Problem& timed,
+                    const Choice& choice, double seconds);
+
+/// Ranks the chosen config, the default, the seeds and every config one knob away, in shared rounds. It follows
+/// benchmark(), whose problem the workers still have open.
+void add_sweep(WorkerPool& workers, const Machine& machine, const Job& job, double seconds, Benchmark& result);
+
+}  // namespace tftune

@@ -1,0 +1,94 @@
+#include "tune/journal.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "profile/format.hpp"
+
+namespace tftune {
+
+Journal::Journal(const std::filesystem::path& profile, std::string_view identity)
+    : file_(hidden_beside(profile, fmt::format("{:016x}.journal", std::hash<std::string_view>()(identity)))),
+      output_(open(file_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666)) {
+  if (!output_.valid()) fail_on_file("write", file_);
+  if (flock(output_.get(), LOCK_EX | LOCK_NB) != 0) {
+    output_ = Descriptor();
+    return;
+  }
+  replay(read_file(file_, gibi));
+  // Ends a line that a crash may have torn, and marks whatever was running then as having been cut off.
+  write_all(output_, "\n" + dump({{"run", true}}) + "\n");
+}
+
+void Journal::replay(std::string_view text) {
+  std::optional<std::pair<size_t, Config>> running;
+  const auto end_run = [&] {
+    if (!running) return;
+    SearchState& search = records_[running->first].search;
+    search.tried.insert(running->second);
+    search.failures.push_back({running->second, "an earlier run died while timing it"});
+    running.reset();
+  };
+  for (const std::string& line : split(text, '\n')) {
+    try {
+      const Json event = parse_json(line);
+      if (event.contains("run")) {
+        end_run();
+        continue;
+      }
+      const size_t job = integer_at(event, "job");
+      Record& record = records_[job];
+      running.reset();
+      if (event.contains("start")) running = {job, config_from(object_at(event, "start"))};
+      if (event.contains("result")) record.result = entry_from(object_at(event, "result"));
+      if (event.contains("failed")) {
+        record.search.failures.push_back({config_from(object_at(event, "failed")), text_at(event, "reason")});
+        record.search.tried.insert(record.search.failures.back().config);
+      }
+      if (event.contains("best")) {
+        for (const Json& config : array_at(event, "settled")) record.search.tried.insert(config_from(config));
+        record.search.best = config_from(object_at(event, "best"));
+      }
+    } catch (const Error&) {
+      continue;  // A torn line loses only its own event.
+    }
+  }
+  end_run();
+  for (const auto& [job, record] : records_) failures_written_[job] = record.search.failures.size();
+}
+
+Journal::Record Journal::recall(size_t job) const { return records_.contains(job) ? records_.at(job) : Record{}; }
+
+/// A journal that cannot be written costs only the chance to resume, so the run goes on without.
+void Journal::append(size_t job, Json event) {
+  event["job"] = job;
+  if (output_.valid()) write_all(output_, dump(event) + "\n");
+}
+
+void Journal::starting(size_t job, const Config& config) { append(job, {{"start", config_json(config)}}); }
+
+void Journal::survived(size_t job) { append(job, Json::object()); }
+
+void Journal::raced(size_t job, const std::vector<Config>& settled, const SearchState& state) {
+  for (size_t& written = failures_written_[job]; written < state.failures.size(); ++written) {
+    append(job, {{"failed", config_json(state.failures[written].config)}, {"reason", state.failures[written].reason}});
+  }
+  Json configs = Json::array();
+  for (const Config& config : settled) configs.push_back(config_json(config));
+  append(job, {{"settled", configs}, {"best", config_json(state.best)}});
+}
+
+void Journal::finished(size_t job, const Entry& entry) {
+  append(job, {{"result", entry_json(entry)}});
+  if (output_.valid()) fdatasync(output_.get());
+}
+
+void Journal::remove() {
+  if (output_.valid()) unlink(file_.c_str());
+  output_ = Descriptor();
+}
+
+}  // namespace tftune

@@ -1,0 +1,58 @@
+// A child process that answers lines with lines, over a socket on its standard input.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <optional>
+#include <vector>
+
+#include "core/file.hpp"
+
+namespace tftune {
+
+/// Seconds on the steady clock.
+double steady_seconds();
+
+/// Splits what arrives on a descriptor into lines.
+class LineReader {
+ public:
+  /// A complete line, if one has arrived.
+  std::optional<std::string> take();
+
+  /// Waits for more bytes. False at the end of the input.
+  bool fill(int descriptor);
+
+ private:
+  std::string pending_;
+};
+
+/// False if the other end has gone.
+bool send_line(int socket, const std::string& line);
+
+class ChildProcess {
+ public:
+  /// The child gets a process group of its own, so that Ctrl-C reaches only the parent.
+  explicit ChildProcess(const std::vector<std::string>& command);
+  ~ChildProcess();
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+
+  /// Nothing if the child died, `deadline` passed or `interrupted` was set first; end() then tells which.
+  std::optional<std::string> ask(const std::string& request, double deadline, const std::atomic<bool>* interrupted);
+
+  /// A stopped child cannot spin on a core that a sample needs.
+  void pause() const;
+  void resume() const;
+
+  /// Kills the child if it lives. Says how it died if it did so by itself; else the result is empty.
+  std::string end();
+
+ private:
+  pid_t pid_ = -1;
+  Descriptor socket_;
+  LineReader replies_;
+  bool hung_up_ = false;
+};
+
+}  // namespace tftune

@@ -1,0 +1,36 @@
+// Robust summaries of timings. Ratios are handled as logarithms, so that twice and half are equally far from one.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "profile/profile.hpp"
+
+namespace tftune {
+
+/// Interpolates between neighbours. `values` is not empty.
+double quantile(std::vector<double> values, double fraction);
+inline double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
+
+/// Times of several sides, taken in rounds. A block is the rounds of one process and one allocation.
+class PairedSamples {
+ public:
+  void start_block() { blocks_.emplace_back(); }
+
+  /// One time for each side.
+  void add_round(std::vector<double> times) { blocks_.back().push_back(std::move(times)); }
+
+  /// Blocks with at least one round.
+  size_t blocks() const;
+
+  std::vector<double> times(size_t side) const;
+
+  /// One side's time over the other's. Rounds within a block share its luck with pages and cores, so each block
+  /// counts once, by its median, and the interval is Student's over the blocks. It needs at least two of them.
+  Ratio ratio(size_t side, size_t reference) const;
+
+ private:
+  std::vector<std::vector<std::vector<double>>> blocks_;
+};
+
+}  // namespace tftune

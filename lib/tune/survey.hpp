@@ -1,0 +1,22 @@
+// The machine's measured limits: FMA peak, read bandwidth of each cache and of memory, and each GPU's copy bandwidth.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tftune/context.hpp"
+
+namespace tftune {
+
+struct Reading {
+  std::string name;
+  std::string device;
+  int threads;
+  double value;
+  std::string unit;
+};
+
+/// On one thread and on the whole budget. Takes a few seconds.
+std::vector<Reading> survey(const Context& context);
+
+}  // namespace tftune

@@ -1,0 +1,118 @@
+#include "tune/worker.hpp"
+
+#include <omp.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "core/fail.hpp"
+#include "core/json.hpp"
+#include "tune/limit.hpp"
+#include "tune/process.hpp"
+
+namespace tftune {
+namespace {
+
+/// A timer that learns how many calls fill a sample.
+class Stopwatch {
+ public:
+  explicit Stopwatch(Timer timer) : timer_(std::move(timer)) {}
+
+  double sample(double seconds) {
+    // The untimed call wakes the threads and leaves the caches as this config leaves them, not as the last one did.
+    const double first_ns = timer_(1);
+    if (call_ns_ == 0) {
+      call_ns_ = first_ns;
+      if (first_ns < seconds * 1e9 / 4) call_ns_ = time_calls(seconds / 4);
+    }
+    return call_ns_ = time_calls(seconds);
+  }
+
+ private:
+  double time_calls(double seconds) const {
+    const auto calls = static_cast<int64_t>(std::max(seconds * 1e9 / std::max(call_ns_, 10.0), 1.0));
+    return std::max(timer_(calls), 1.0) / calls;
+  }
+
+  Timer timer_;
+  double call_ns_ = 0;
+};
+
+class Worker {
+ public:
+  explicit Worker(std::span<const Tunable* const> tunables) : tunables_(tunables) {}
+
+  Json answer(const Json& request) {
+    if (request.contains("sample")) {
+      return {{"ns", sample(config_from(request["sample"]), number_at(request, "seconds"))}};
+    }
+    if (request.contains("probe")) {
+      return {{"ns", probes_.at(request["probe"].get<int>()).sample(number_at(request, "seconds"))}};
+    }
+    if (request.contains("check")) {
+      const auto fault = trial_->check(config_from(request["check"]));
+      return fault ? Json{{"fault", *fault}} : Json::object();
+    }
+    candidates_.clear();
+    probes_.clear();
+    trial_.reset();
+    return request.contains("open") ? open(problem_from(request["open"]), request["parts"]) : Json::object();
+  }
+
+ private:
+  Json open(const Problem& problem, const std::vector<int64_t>& parts) {
+    const auto tunable =
+        std::ranges::find(tunables_, problem.op, [](const Tunable* one) { return one->op().spec().name; });
+    if (tunable == tunables_.end()) reject("the worker has no op '{}'", problem.op);
+    trial_ = (*tunable)->open(context_, problem, parts);
+    for (Timer& probe : trial_->bandwidth_probes()) probes_.emplace(probes_.size(), std::move(probe));
+    const size_t bandwidth_probes = probes_.size();
+    probes_.emplace(fma_probe_index, fma_probe(context_, problem.threads, (*tunable)->work(problem).flops));
+    return {{"probes", bandwidth_probes}};
+  }
+
+  double sample(const Config& config, double seconds) {
+    auto candidate = candidates_.find(config);
+    if (candidate == candidates_.end()) {
+      // A search never returns to most configs, and a prepared one may hold pipelines.
+      if (candidates_.size() >= 256) candidates_.clear();
+      candidate = candidates_.emplace(config, trial_->prepare(config)).first;
+    }
+    // The last team would otherwise spin, waiting for work, on cores that share this one's power and caches.
+    if (config.contains("threads") && int_knob(config, "threads") == 1) omp_pause_resource_all(omp_pause_soft);
+    return candidate->second.sample(seconds);
+  }
+
+  std::span<const Tunable* const> tunables_;
+  Context context_{{.use_profile = false}};
+  std::unique_ptr<Trial> trial_;
+  std::map<Config, Stopwatch> candidates_;
+  std::map<int, Stopwatch> probes_;
+};
+
+}  // namespace
+
+void serve_worker(std::span<const Tunable* const> tunables) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGTTOU, SIG_IGN);  // Its process group is in the terminal's background.
+  unsetenv("TFTUNE_RECORD");      // A trial's calls are not an application's.
+  Worker worker(tunables);
+  LineReader requests;
+  while (requests.fill(STDIN_FILENO)) {
+    while (const auto request = requests.take()) {
+      Json reply;
+      try {
+        reply = worker.answer(parse_json(*request));
+      } catch (const Error& error) {
+        reply = {{"error", error.what()}, {"kind", error.kind()}};
+      } catch (const std::bad_alloc&) {
+        reply = {{"error", "out of memory"}, {"kind", ErrorKind::out_of_memory}};
+      }
+      send_line(STDIN_FILENO, dump(reply));
+    }
+  }
+}
+
+}  // namespace tftune

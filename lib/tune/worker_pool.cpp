@@ -1,0 +1,81 @@
+#include "tune/worker_pool.hpp"
+
+#include "core/fail.hpp"
+
+namespace tftune {
+namespace {
+
+/// Filling tens of gigabytes on one thread takes minutes.
+constexpr double open_patience_seconds = 900;
+
+}  // namespace
+
+void WorkerPool::open(const Problem& problem, const std::vector<int64_t>& parts, double expected_call_seconds) {
+  open_request_ = {{"open", problem_json(problem)}, {"parts", parts}};
+  opened_ = false;
+  longest_request_seconds_ = expected_call_seconds;
+  ready();
+}
+
+void WorkerPool::ready() {
+  if (opened_) return;
+  if (!workers_[current_]) workers_[current_] = std::make_unique<ChildProcess>(options_.command);
+  bandwidth_probes_ = ask(open_request_, open_patience_seconds)["probes"];
+  opened_ = true;
+}
+
+Json WorkerPool::ask(const Json& request, double patience_seconds) {
+  std::unique_ptr<ChildProcess>& worker = workers_[current_];
+  const auto line = worker->ask(dump(request), std::min(stop_at_, now() + patience_seconds), options_.interrupted);
+  Json reply = line ? parse_json(*line) : Json();
+  if (line && !reply.contains("error")) return reply;
+
+  // After any failure the worker's state, its GPU's above all, is in doubt.
+  const std::string death = worker->end();
+  worker.reset();
+  opened_ = false;
+  if (line) throw Error(reply["kind"].get<ErrorKind>(), reply["error"]);
+  if (options_.interrupted != nullptr && *options_.interrupted) throw Stopped(true);
+  if (!death.empty()) fail(ErrorKind::system, "the worker crashed ({})", death);
+  if (now() >= stop_at_) throw Stopped(false);
+  fail(ErrorKind::system, "the worker hung for {:.3g} s", patience_seconds);
+}
+
+Json WorkerPool::ask_about(const Config& config, const Json& request) {
+  ready();
+  try {
+    const double start = now();
+    Json reply = ask(request, options_.patience_seconds + 50 * longest_request_seconds_);
+    if (request.contains("sample")) longest_request_seconds_ = std::max(longest_request_seconds_, now() - start);
+    return reply;
+  } catch (const Error& error) {
+    throw CandidateFailure(config, error.what());
+  }
+}
+
+double WorkerPool::sample(const Config& config, double seconds) {
+  return ask_about(config, {{"sample", config_json(config)}, {"seconds", seconds}})["ns"];
+}
+
+void WorkerPool::check(const Config& config) {
+  const Json reply = ask_about(config, {{"check", config_json(config)}});
+  if (reply.contains("fault")) throw CandidateFailure(config, "wrong result: " + text_at(reply, "fault"));
+}
+
+double WorkerPool::probe(int index) {
+  ready();
+  return ask({{"probe", index}, {"seconds", usual_sample_seconds}}, open_patience_seconds)["ns"];
+}
+
+void WorkerPool::refresh() {
+  if (workers_[current_]) {
+    ask({{"close", true}}, open_patience_seconds);
+    workers_[current_]->pause();
+  }
+  current_ = (current_ + 1) % workers_.size();
+  if (workers_[current_]) workers_[current_]->resume();
+  opened_ = false;
+  ready();
+}
+
+}  // namespace tftune

@@ -1,0 +1,60 @@
+// The Sampler that real runs use: a few workers, of which one at a time has the problem open and the rest are stopped.
+#pragma once
+
+#include <array>
+#include <limits>
+#include <memory>
+
+#include "core/json.hpp"
+#include "tune/process.hpp"
+#include "tune/sampler.hpp"
+
+namespace tftune {
+
+struct WorkerOptions {
+  std::vector<std::string> command;  ///< Starts a process that calls serve_worker.
+  /// Set by a signal handler. The request in flight then ends with Stopped.
+  const std::atomic<bool>* interrupted = nullptr;
+  /// A config is taken to hang after this long plus 50 times the longest request so far. It covers compiling a shader.
+  double patience_seconds = 5;
+};
+
+class WorkerPool final : public Sampler {
+ public:
+  explicit WorkerPool(WorkerOptions options) : options_(std::move(options)) {}
+
+  /// Requests still unanswered at this time on the steady clock end with Stopped.
+  void stop_at(double deadline) { stop_at_ = deadline; }
+
+  /// `expected_call_seconds` lengthens the patience for a problem that is known to be slow. Throws Error if the
+  /// buffers cannot be made.
+  void open(const Problem& problem, const std::vector<int64_t>& parts, double expected_call_seconds);
+
+  double sample(const Config& config, double seconds) override;
+  void check(const Config& config) override;
+  void refresh() override;
+  double now() override { return steady_seconds(); }
+
+  int bandwidth_probes() const { return bandwidth_probes_; }
+
+  /// As sample(), for a bandwidth probe or fma_probe_index.
+  double probe(int index);
+
+ private:
+  /// Starts the current worker and opens the problem in it, as far as that is still to do.
+  void ready();
+  Json ask(const Json& request, double patience_seconds);
+  Json ask_about(const Config& config, const Json& request);
+
+  WorkerOptions options_;
+  double stop_at_ = std::numeric_limits<double>::infinity();
+  /// Kept from problem to problem, since starting a GPU's driver takes half a second.
+  std::array<std::unique_ptr<ChildProcess>, 4> workers_;
+  size_t current_ = 0;
+  Json open_request_;
+  bool opened_ = false;
+  int bandwidth_probes_ = 0;
+  double longest_request_seconds_ = 0;
+};
+
+}  // namespace tftune
