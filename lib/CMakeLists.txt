@@ -3,7 +3,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/ops.def)
 file(STRINGS ops/ops.def op_patterns REGEX "^TFTUNE_OP")
 list(TRANSFORM op_patterns REPLACE "TFTUNE_OP\\((.*)\\)" "ops/\\1/*.cpp")
 file(GLOB runtime_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     machine/*.cpp core/*.cpp profile/*.cpp vulkan/*.cpp ops/*.cpp ${op_patterns} tune/*.cpp)
+     machine/*.cpp core/*.cpp profile/*.cpp vulkan/*.cpp ops/*.cpp ${op_patterns} tune/*.cpp tune/model/*.cpp)
 set(tuner_pattern "^tune/|/tunable[^/]*$")
 set(tune_sources ${runtime_sources})
 list(FILTER tune_sources INCLUDE REGEX ${tuner_pattern})

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/recording.hpp"
 #include "core/state.hpp"
 #include "core/text.hpp"
 #include "machine/cpu.hpp"
@@ -37,6 +38,7 @@ Context::State::State(const ContextOptions& options)
       on_warning_(options.on_warning) {
   if (options.machine && !options.machine->gpus.empty()) full_machine_ = {cpu_machine.cpu, options.machine->gpus};
   if (options.use_profile) load_profile(options);
+  if (const std::string fault = recording_fault(); !fault.empty()) warn(fault);
 }
 
 void Context::State::load_profile(const ContextOptions& options) {

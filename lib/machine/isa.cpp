@@ -35,6 +35,10 @@ bool cpuid_bit(unsigned leaf, unsigned subleaf, int index, int bit) {
 
 std::string to_string(Isa isa) { return std::array{"portable", "neon", "avx2", "avx512"}.at(static_cast<size_t>(isa)); }
 
+bool is_isa(std::string_view name) {
+  return std::ranges::any_of(every_isa, [&](Isa isa) { return to_string(isa) == name; });
+}
+
 Isa parse_isa(std::string_view name) {
   for (const Isa isa : every_isa) {
     if (to_string(isa) == lower_case(trim(name))) return isa;

@@ -12,6 +12,7 @@ namespace tftune {
 enum class Isa { portable, neon, avx2, avx512 };
 
 std::string to_string(Isa isa);
+bool is_isa(std::string_view name);
 Isa parse_isa(std::string_view name);
 
 /// The extensions that both this CPU and its operating system support.

@@ -50,6 +50,7 @@ AdamSchedule::AdamSchedule(const Context& context, std::span<const int64_t> size
       {.shape = {{"n", {std::max<int64_t>(total, 1)}}, {"tensors", {std::max<int64_t>(tensors, 1)}}},
        .attributes = {{"state", owned ? "owned" : "caller"}}},
       options);
+  calls_ = CallCounter(choice_.problem);
   const Config& config = choice_.config;
   block_ = int_knob(config, "block");
   prefetch_lines_ = int_knob(config, "prefetch");
@@ -79,6 +80,7 @@ void AdamSchedule::run_range(std::span<const AdamTask> tasks, int64_t begin, int
 }
 
 void AdamSchedule::run(std::span<const AdamTask> tasks) const {
+  calls_.count();
   const int64_t blocks = divide_up(starts_.back(), block_);
   const int threads = static_cast<int>(std::clamp<int64_t>(blocks, 1, threads_));
   if (threads == 1) {

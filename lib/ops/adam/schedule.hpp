@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/op.hpp"
+#include "core/recording.hpp"
 #include "ops/adam/kernels.hpp"
 #include "tftune/adam.hpp"
 
@@ -51,6 +52,7 @@ class AdamSchedule {
   void run_range(std::span<const AdamTask> tasks, int64_t begin, int64_t end) const;
 
   Choice choice_;
+  CallCounter calls_;
   std::vector<int64_t> sizes_;
   /// Where each tensor starts, and the last one ends, when all lie end to end in whole lines.
   std::vector<int64_t> starts_{0};

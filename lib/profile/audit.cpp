@@ -1,0 +1,78 @@
+#include "profile/audit.hpp"
+
+#include <algorithm>
+
+#include "machine/cpu.hpp"
+#include "machine/isa.hpp"
+#include "profile/lookup.hpp"
+#include "tftune/error.hpp"
+
+namespace tftune {
+namespace {
+
+/// `machine` is null where the config cannot be judged.
+EntryAudit audit_entry(const Entry& entry, const Machine* machine, const std::string& device,
+                       const std::string& driver) {
+  const Op* op = find_op(entry.problem.op);
+  EntryAudit result{.entry = &entry, .unknown_op = op == nullptr};
+  if (op == nullptr) return result;
+  result.stale = why_stale(entry, *op, driver);
+  try {
+    Problem problem = entry.problem;
+    problem.device = device;
+    result.problem = problem = op->canonical(problem);
+    if (machine == nullptr) return result;
+    const Config config = adapt(entry, problem, op->default_config(*machine, problem));
+    result.fault = op->why_illegal(*machine, problem, config).value_or("");
+  } catch (const Error& error) {
+    result.fault = error.what();
+  }
+  return result;
+}
+
+}  // namespace
+
+Machine machine_of(const Hardware& cpu) {
+  const auto count = [](int64_t value) { return static_cast<int>(std::min(value, mebi)); };
+  const auto bytes = [](int64_t value) { return std::min(value, 64 * gibi); };
+  Machine machine{.cpu = {.architecture = cpu.architecture,
+                          .model = cpu.name,
+                          .microarchitecture = cpu.microarchitecture,
+                          .isa = required_extensions(parse_isa(cpu.isa)),
+                          .physical_cores = count(cpu.physical_cores),
+                          .logical_cpus = count(cpu.logical_cpus),
+                          .usable_threads = count(cpu.logical_cpus),
+                          .caches = {{.level = 1, .size_bytes = bytes(cpu.l1_bytes)},
+                                     {.level = 2, .size_bytes = bytes(cpu.l2_bytes)}}}};
+  if (cpu.l3_bytes > 0)
+    machine.cpu.caches.push_back(
+        {.level = 3, .size_bytes = bytes(cpu.l3_bytes), .shared_by_cpus = count(cpu.logical_cpus)});
+  complete(machine.cpu);
+  return machine;
+}
+
+std::vector<SectionAudit> audit(const Profile& profile, const Machine& machine) {
+  std::vector<SectionAudit> audits;
+  for (const Section& section : profile.sections) {
+    SectionAudit& result = audits.emplace_back(SectionAudit{&section});
+    const Hardware& hardware = section.hardware;
+    const auto gpu = std::ranges::find_if(
+        machine.gpus, [&](const GpuInfo& one) { return match(hardware, hardware_of(one)) != Match::none; });
+    const bool gpu_present = gpu != machine.gpus.end();
+    result.match = gpu_present ? Match::exact : match(hardware, hardware_of(machine.cpu));
+    std::optional<Machine> judge;
+    if (result.match != Match::none) {
+      judge = machine;
+    } else if (hardware.kind == "cpu" && is_isa(hardware.isa)) {
+      judge = machine_of(hardware);
+    }
+    const std::string device = gpu_present ? "gpu:" + std::to_string(gpu->index) : hardware.kind;
+    for (const Entry& entry : section.entries) {
+      result.entries.push_back(
+          audit_entry(entry, judge ? &*judge : nullptr, device, gpu_present ? gpu->driver : entry.driver));
+    }
+  }
+  return audits;
+}
+
+}  // namespace tftune

@@ -1,0 +1,30 @@
+// How each part of a profile stands with a machine: what matches, what is stale and what could not run.
+#pragma once
+
+#include "core/op.hpp"
+#include "profile/profile.hpp"
+
+namespace tftune {
+
+struct EntryAudit {
+  const Entry* entry;
+  std::optional<Problem> problem{};  ///< With its device, if the problem is one that this release can pose.
+  std::string fault{};               ///< Why it can never serve.
+  std::string stale{};
+  bool unknown_op = false;
+};
+
+struct SectionAudit {
+  const Section* section;
+  Match match = Match::none;
+  std::vector<EntryAudit> entries{};
+};
+
+/// A CPU's entries are judged on the hardware that they name, so a fault shows on any machine. A GPU's configs can be
+/// judged only where that GPU is present.
+std::vector<SectionAudit> audit(const Profile& profile, const Machine& machine);
+
+/// As much of a machine as a CPU section records.
+Machine machine_of(const Hardware& cpu);
+
+}  // namespace tftune

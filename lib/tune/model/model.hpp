@@ -1,0 +1,35 @@
+// What tuning needs to know of a neural network: the shapes of its linear layers and the sizes of its tensors.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace tftune {
+
+/// No real model comes near this; a file that claims more is refused before anything is allocated for it.
+constexpr int64_t max_model_tensors = 1'000'000;
+
+/// `count` layers that compute Y[M,n] = X[M,k] times W[n,k] transposed.
+struct Linear {
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t count = 1;
+  bool one_bit = false;  ///< Stored as Q1_0.
+  bool head = false;     ///< The output layer, which inference runs on a sequence's last position only.
+};
+
+struct Model {
+  std::vector<Linear> linears;
+  std::vector<int64_t> tensors;  ///< Every trainable tensor's size; empty for a quantised model.
+  std::vector<std::string> notes;
+};
+
+/// Takes a config.json, a .safetensors file, a sharded model's index, a .gguf file, or a folder that holds one of
+/// these. Reads headers only.
+Model read_model(const std::filesystem::path& path);
+
+/// Derives the layers from a Hugging Face config.json. Refuses an architecture that it does not know.
+Model read_model_config(const std::filesystem::path& file);
+
+}  // namespace tftune
