@@ -30,6 +30,16 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.4)
 
 add_subdirectory(lib)
 add_subdirectory(shaders)
+add_subdirectory(app)
+
+file(GLOB examples CONFIGURE_DEPENDS examples/*.cpp)
+foreach(source IN LISTS examples)
+  get_filename_component(name ${source} NAME_WE)
+  string(REPLACE "_" "-" name "example-${name}")
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE tftune::runtime)
+endforeach()
+
 if(TFTUNE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,108 @@
+#include <fmt/format.h>
+
+#include "arguments.hpp"
+#include "commands/commands.hpp"
+#include "core/fail.hpp"
+#include "core/state.hpp"
+#include "render/benchmarks.hpp"
+#include "render/terminal.hpp"
+
+namespace tftune::app {
+namespace {
+
+struct BenchArguments {
+  Selectors selectors;
+  std::string profile;
+  std::string config;
+  bool sweep = false;
+  bool json = false;
+};
+
+/// A model's or a recording's problem that is slower than this is timed on a slice. A typed shape never is.
+constexpr double longest_whole_call_seconds = 0.25;
+
+/// With several ops, each takes the knobs that it has.
+Config overrides_for(const Job& job, const Machine& machine, const Config& typed, bool only_op) {
+  const Config defaults = job.tunable->op().default_config(machine, job.problem);
+  Config config = typed;
+  if (!only_op) std::erase_if(config, [&](const auto& knob) { return !defaults.contains(knob.first); });
+  return config;
+}
+
+std::vector<Choice> choose_configs(const Context& context, const Workload& workload, const Config& typed) {
+  const bool only_op =
+      std::ranges::count(workload.jobs, workload.jobs.front().tunable, &Job::tunable) == std::ssize(workload.jobs);
+  std::vector<Choice> choices;
+  Config unused = typed;
+  for (const Job& job : workload.jobs) {
+    const Config config = overrides_for(job, context.state().machine_for(job.problem), typed, only_op);
+    for (const auto& knob : config) unused.erase(knob.first);
+    choices.push_back(context.state().choose(job.tunable->op(), job.problem, plan_options(job.problem, config)));
+  }
+  if (!unused.empty()) reject("no selected op has a knob '{}'; `tftune ops` lists them", unused.begin()->first);
+  return choices;
+}
+
+Exit bench(const BenchArguments& arguments) {
+  const Selection selection = arguments.selectors.parse();
+  const Config typed = arguments.config.empty() ? Config{} : parse_config(arguments.config);
+  // The library would carry on with defaults, but whoever names a profile here wants its numbers.
+  if (!arguments.profile.empty()) read_profile(arguments.profile, [](const Hardware&) { return false; });
+  const Context context({.profile = arguments.profile, .on_warning = warn});
+  const Workload workload = select_workload(context, selection, Suite::bench);
+  const std::vector<Choice> choices = choose_configs(context, workload, typed);
+  for (const std::string& note : workload.notes) warn(note);
+
+  WorkerPool workers(start_measuring());
+  const double seconds = std::clamp(3.0 / static_cast<double>(choices.size()), 0.3, 1.5);
+  std::vector<Benchmark> results;
+  Exit exit = Exit::success;
+  StatusLine status;
+  for (size_t index = 0; index < choices.size() && exit != Exit::interrupted; ++index) {
+    const Job& job = workload.jobs[index];
+    const Machine& machine = context.state().machine_for(job.problem);
+    status.show(fmt::format("[{}/{}] {}", index + 1, choices.size(), short_name(job.problem)), "");
+    try {
+      const Problem timed = workload.weighted ? timed_problem(machine, job, longest_whole_call_seconds,
+                                                              memory_allowance(machine, job.problem) / 2)
+                                              : job.problem;
+      results.push_back(benchmark(workers, machine, job, timed, choices[index], seconds));
+      if (arguments.sweep) add_sweep(workers, machine, job, 2 * seconds, results.back());
+    } catch (const CandidateFailure& failure) {
+      warn(fmt::format("{} with {}: {}", to_string(job.problem), to_string(failure.config), failure.what()));
+      exit = std::max(exit, Exit::failed_check);
+    } catch (const Error& error) {
+      warn(fmt::format("{}: {}", to_string(job.problem), error.what()));
+      exit = Exit::machine_failed;
+    } catch (const Stopped&) {
+      exit = Exit::interrupted;
+    }
+  }
+  status.clear();
+  if (arguments.json) {
+    print_json(benchmarks_json(context, results));
+  } else if (!results.empty()) {
+    print(benchmarks_text(context, results));
+  }
+  return exit;
+}
+
+}  // namespace
+
+void add_bench(CLI::App& app, Commands& commands) {
+  const auto arguments = std::make_shared<BenchArguments>();
+  CLI::App* parser =
+      app.add_subcommand("bench", "Time what the library would run, beside the default and the hardware's limit");
+  arguments->selectors.add_to(*parser);
+  parser->add_option("--profile", arguments->profile, "Default: the one that the library would find")
+      ->type_name("FILE")
+      ->check(not_empty());
+  parser->add_option("--config", arguments->config, "Knobs that replace the looked-up ones")
+      ->type_name("K=V,...")
+      ->check(not_empty());
+  parser->add_flag("--sweep", arguments->sweep, "Also rank the configs around the chosen one");
+  parser->add_flag("--json", arguments->json, "Print JSON");
+  commands.push_back({parser, [arguments] { return bench(*arguments); }});
+}
+
+}  // namespace tftune::app

@@ -1,0 +1,37 @@
+// Each subcommand declares its options and says what to run once they are parsed.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+
+#include "tune/worker_pool.hpp"
+
+namespace tftune::app {
+
+/// The process's exit codes. Scripts rely on them.
+enum class Exit {
+  success = 0,
+  failed_check = 1,
+  bad_input = 2,
+  inconclusive = 3,
+  machine_failed = 4,
+  interrupted = 130
+};
+
+struct Command {
+  const CLI::App* parser;
+  std::function<Exit()> run;
+};
+
+using Commands = std::vector<Command>;
+
+void add_detect(CLI::App& app, Commands& commands);
+void add_ops(CLI::App& app, Commands& commands);
+void add_bench(CLI::App& app, Commands& commands);
+void add_tune(CLI::App& app, Commands& commands);
+void add_profile(CLI::App& app, Commands& commands);
+
+/// Workers that are this executable again. From this call on, SIGINT and SIGTERM stop the measuring, not the process.
+WorkerOptions start_measuring();
+
+}  // namespace tftune::app

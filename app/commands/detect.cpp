@@ -1,0 +1,151 @@
+#include <fmt/format.h>
+
+#include "arguments.hpp"
+#include "commands/commands.hpp"
+#include "core/text.hpp"
+#include "machine/cpu.hpp"
+#include "machine/isa.hpp"
+#include "profile/lookup.hpp"
+#include "render/terminal.hpp"
+#include "tftune/error.hpp"
+#include "tune/survey.hpp"
+
+namespace tftune::app {
+namespace {
+
+struct DetectArguments {
+  std::string topology;
+  std::string isa;
+  bool measure = false;
+  bool json = false;
+};
+
+Json cpu_json(const CpuInfo& cpu) {
+  Json json{{"architecture", cpu.architecture},
+            {"model", cpu.model},
+            {"microarchitecture", cpu.microarchitecture},
+            {"isa", cpu.isa},
+            {"kernel_isa", to_string(kernel_isa(cpu))},
+            {"packages", cpu.packages},
+            {"numa_nodes", cpu.numa_nodes},
+            {"physical_cores", cpu.physical_cores},
+            {"logical_cpus", cpu.logical_cpus},
+            {"usable_threads", cpu.usable_threads},
+            {"quota_cpus", cpu.quota_cpus},
+            {"memory_bytes", cpu.memory_bytes}};
+  for (const CoreKind& kind : cpu.core_kinds) {
+    json["core_kinds"].push_back({{"physical_cores", kind.physical_cores}, {"logical_cpus", kind.logical_cpus}});
+  }
+  for (const CacheInfo& cache : cpu.caches) {
+    json["caches"].push_back({{"level", cache.level},
+                              {"size_bytes", cache.size_bytes},
+                              {"line_bytes", cache.line_bytes},
+                              {"count", cache.count},
+                              {"shared_by_cpus", cache.shared_by_cpus},
+                              {"assumed", cache.assumed}});
+  }
+  return json;
+}
+
+Json gpu_json(const GpuInfo& gpu) {
+  return {{"index", gpu.index},
+          {"name", gpu.name},
+          {"type", gpu.type},
+          {"software", gpu.software},
+          {"vendor_id", gpu.vendor_id},
+          {"device_id", gpu.device_id},
+          {"driver", gpu.driver},
+          {"api_version", gpu.api_version},
+          {"unusable", gpu.unusable},
+          {"memory_bytes", gpu.memory_bytes},
+          {"max_allocation_bytes", gpu.max_allocation_bytes},
+          {"subgroup_size", gpu.subgroup_size},
+          {"max_workgroup_threads", gpu.max_workgroup_threads},
+          {"max_workgroups", gpu.max_workgroups},
+          {"shared_memory_bytes", gpu.shared_memory_bytes},
+          {"compute_units", gpu.compute_units},
+          {"float64", gpu.float64},
+          {"int64", gpu.int64},
+          {"matrix_units", gpu.matrix_units}};
+}
+
+/// The default config of every standard CPU problem.
+Json defaults_json(const Machine& machine) {
+  Json defaults = Json::array();
+  for (const Tunable* tunable : all_tunables()) {
+    const Op& op = tunable->op();
+    if (std::ranges::count(op.spec().devices, "cpu") == 0) continue;
+    const Problem base{.dtype = op.spec().dtypes.front(), .threads = machine.cpu.usable_threads};
+    for (const Problem& standard : tunable->standard_problems(machine, base, Suite::tune)) {
+      const Problem problem = op.canonical(standard);
+      defaults.push_back(problem_json(problem));
+      defaults.back()["config"] = config_json(op.default_config(machine, problem));
+    }
+  }
+  return defaults;
+}
+
+Json survey_json(const std::vector<Reading>& readings) {
+  Json json = Json::array();
+  for (const Reading& reading : readings) {
+    json.push_back({{"name", reading.name},
+                    {"device", reading.device},
+                    {"threads", reading.threads},
+                    {"value", reading.value},
+                    {"unit", reading.unit}});
+  }
+  return json;
+}
+
+std::string survey_text(const std::vector<Reading>& readings) {
+  Table table({"Measured", "on", ">", ""});
+  for (const Reading& reading : readings) {
+    table.add({reading.name, place_of({.device = reading.device, .threads = reading.threads}),
+               fmt::format("{:.0f}", reading.value), reading.unit});
+  }
+  return "\n" + table.text();
+}
+
+Exit detect(const DetectArguments& arguments) {
+  Machine machine{.cpu = arguments.topology.empty() ? detect_cpu() : read_topology(arguments.topology)};
+  if (!arguments.isa.empty()) machine.cpu.isa = required_extensions(parse_isa(arguments.isa));
+  std::string no_gpu = arguments.topology.empty() ? "Vulkan reports no device" : "a topology file lists none";
+  try {
+    if (arguments.topology.empty()) machine.gpus = detect_gpus();
+  } catch (const Error& error) {
+    no_gpu = error.what();
+  }
+  const auto readings = arguments.measure ? survey(Context({.use_profile = false})) : std::vector<Reading>{};
+  if (arguments.json) {
+    Json json{{"cpu", cpu_json(machine.cpu)}, {"gpus", Json::array()}, {"defaults", defaults_json(machine)}};
+    for (const GpuInfo& gpu : machine.gpus) json["gpus"].push_back(gpu_json(gpu));
+    if (machine.gpus.empty()) json["no_gpu_reason"] = no_gpu;
+    if (arguments.measure) json["measured"] = survey_json(readings);
+    print_json(json);
+    return Exit::success;
+  }
+  print(describe(machine.cpu));
+  for (const GpuInfo& gpu : machine.gpus) print(describe(gpu));
+  if (machine.gpus.empty()) print(fmt::format("GPU       none: {}\n", no_gpu));
+  print("\nDefaults\n" + describe_thresholds(machine, {}, machine.cpu.usable_threads));
+  if (arguments.measure) print(survey_text(readings));
+  return Exit::success;
+}
+
+}  // namespace
+
+void add_detect(CLI::App& app, Commands& commands) {
+  const auto arguments = std::make_shared<DetectArguments>();
+  CLI::App* parser = app.add_subcommand("detect", "Describe this machine and the defaults that follow from it");
+  auto* topology =
+      parser->add_option("--topology", arguments->topology, "Describe the machine of this hwloc XML file instead")
+          ->type_name("FILE.xml")
+          ->check(not_empty());
+  parser->add_option("--isa", arguments->isa, "The kernels to assume for that machine: portable, neon, avx2 or avx512")
+      ->needs(topology);
+  parser->add_flag("--measure", arguments->measure, "Also measure bandwidth and the FMA peak")->excludes(topology);
+  parser->add_flag("--json", arguments->json, "Print JSON");
+  commands.push_back({parser, [arguments] { return detect(*arguments); }});
+}
+
+}  // namespace tftune::app

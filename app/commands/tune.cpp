@@ -1,0 +1,91 @@
+#include <fmt/format.h>
+
+#include "arguments.hpp"
+#include "commands/commands.hpp"
+#include "core/fail.hpp"
+#include "core/state.hpp"
+#include "render/outcomes.hpp"
+#include "render/terminal.hpp"
+
+namespace tftune::app {
+namespace {
+
+struct TuneArguments {
+  Selectors selectors;
+  std::string budget = "60s";
+  std::string output;
+  bool dry_run = false;
+  bool json = false;
+};
+
+std::filesystem::path user_profile_to_write() {
+  std::filesystem::path file = user_profile_path();
+  if (file.empty()) reject("neither XDG_CONFIG_HOME nor HOME is set; name the profile with -o");
+  std::error_code refused;
+  std::filesystem::create_directories(file.parent_path(), refused);
+  if (refused) reject("cannot make {}: {}; name the profile with -o", file.parent_path().string(), refused.message());
+  if (!environment_profile_path().empty())
+    warn("TFTUNE_PROFILE is set, so programs will read that file and not the one written here");
+  return file;
+}
+
+Exit exit_of(const TuneResult& result) {
+  if (result.interrupted) return Exit::interrupted;
+  if (std::ranges::count(result.outcomes, Status::failed, &Outcome::status) > 0) return Exit::machine_failed;
+  return std::ranges::any_of(result.outcomes, &Outcome::has_entry) ? Exit::success : Exit::inconclusive;
+}
+
+Exit tune_command(const TuneArguments& arguments) {
+  TuneOptions options{.budget_seconds = parse_seconds(arguments.budget)};
+  const Context context({.use_profile = false});
+  const Workload workload = select_workload(context, arguments.selectors.parse(), Suite::tune);
+  const bool any_gpu = std::ranges::any_of(workload.jobs, on_gpu, &Job::problem);
+  const Machine& machine = any_gpu ? context.state().machine_with_gpus() : context.state().cpu_machine;
+  for (const std::string& note : workload.notes) warn(note);
+  if (arguments.dry_run) {
+    arguments.json ? print_json(plan_json(machine, workload, options.budget_seconds))
+                   : print(plan_text(machine, workload, options.budget_seconds));
+    return Exit::success;
+  }
+
+  StatusLine status;
+  options.profile = arguments.output.empty() ? user_profile_to_write() : std::filesystem::path(arguments.output);
+  options.workers = start_measuring();
+  options.on_progress = [&](const Progress& progress) {
+    const std::string tried = progress.tried > 0 ? fmt::format(", {} configs tried", progress.tried) : "";
+    status.show(fmt::format("[{}/{}] {} on {}", progress.finished_jobs + 1, workload.jobs.size(),
+                            short_name(progress.job.problem), place_of(progress.job.problem)),
+                fmt::format("{:.0f} s left{}", std::max(progress.seconds_left, 0.0), tried));
+  };
+  const TuneResult result = tune(machine, workload.jobs, options);
+  status.clear();
+  for (const Outcome& outcome : result.outcomes) {
+    for (const Failure& failure : outcome.failures) {
+      warn(fmt::format("{}: skipped {}: {}", short_name(outcome.job.problem), to_string(failure.config),
+                       failure.reason));
+    }
+    if (outcome.status == Status::failed) warn(fmt::format("{}: {}", short_name(outcome.job.problem), outcome.error));
+  }
+  arguments.json ? print_json(outcomes_json(workload, result, options.profile))
+                 : print(outcomes_text(context, workload, result, options.profile));
+  return exit_of(result);
+}
+
+}  // namespace
+
+void add_tune(CLI::App& app, Commands& commands) {
+  const auto arguments = std::make_shared<TuneArguments>();
+  CLI::App* parser = app.add_subcommand("tune", "Search for faster configs, and add them to a profile");
+  arguments->selectors.add_to(*parser);
+  parser->add_option("--budget", arguments->budget, "How long to take in all; default: 60s")->type_name("TIME");
+  parser
+      ->add_option("-o,--output", arguments->output,
+                   "Default: ~/.config/tftune/profile.json, which the library finds by itself")
+      ->type_name("FILE")
+      ->check(not_empty());
+  parser->add_flag("--dry-run", arguments->dry_run, "List the problems and stop");
+  parser->add_flag("--json", arguments->json, "Print JSON");
+  commands.push_back({parser, [arguments] { return tune_command(*arguments); }});
+}
+
+}  // namespace tftune::app

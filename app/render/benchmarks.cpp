@@ -1,0 +1,121 @@
+#include "render/benchmarks.hpp"
+
+#include <fmt/format.h>
+
+#include "core/state.hpp"
+#include "core/text.hpp"
+#include "profile/format.hpp"
+#include "profile/lookup.hpp"
+#include "render/terminal.hpp"
+
+namespace tftune::app {
+namespace {
+
+bool compute_bound(const Benchmark& result) { return result.compute_limit_ns > result.bandwidth_limit_ns; }
+
+std::string format_rate(const Benchmark& result) {
+  const bool flops = compute_bound(result) || result.work.bytes < result.work.flops / 8;
+  const double rate = (flops ? result.work.flops : result.work.bytes) / result.median_ns;
+  return fmt::format("{:.{}f} {}", rate, rate < 100 ? 1 : 0, flops ? "GFLOP/s" : "GB/s");
+}
+
+std::string sweep_text(const Benchmark& result) {
+  constexpr double bar_width = 30;
+  Table table({">speed", "", ">time", "differs in"});
+  for (const Ranked& ranked : result.sweep) {
+    const auto bar =
+        static_cast<size_t>(std::lround(bar_width * result.sweep.front().relative_time / ranked.relative_time));
+    const bool chosen = ranked.config == result.choice.config;
+    const std::string changes = chosen ? "(chosen)" : to_string(changed_knobs(ranked.config, result.choice.config));
+    table.add({fmt::format("{:.2f}x", 1 / ranked.relative_time), std::string(std::max<size_t>(bar, 1), '#'),
+               format_duration(result.median_ns * ranked.relative_time),
+               changes + (ranked.config == result.defaults ? " (default)" : "")});
+  }
+  for (const Failure& failure : result.failures) {
+    table.add(
+        {"failed", "", "", to_string(changed_knobs(failure.config, result.choice.config)) + ": " + failure.reason});
+  }
+  return fmt::format("\n{} on {}, against {}\n{}", short_name(result.timed), place_of(result.timed),
+                     to_string(result.choice.config), table.text());
+}
+
+}  // namespace
+
+std::string gpu_legend(const Context& context, const std::vector<Problem>& problems) {
+  std::set<std::string> lines;
+  for (const Problem& problem : problems) {
+    if (!on_gpu(problem)) continue;
+    const GpuInfo& gpu = gpu_of(context.state().machine_with_gpus(), problem);
+    lines.insert(fmt::format(
+        "{} is {}{}\n", problem.device, gpu.name,
+        gpu.software ? ", a software device: its times say nothing of a GPU's" : ", timed by its own timestamps"));
+  }
+  return fmt::format("{}", fmt::join(lines, ""));
+}
+
+std::string benchmarks_text(const Context& context, const std::vector<Benchmark>& results) {
+  Table table({"problem", "on", ">time", ">spread", ">rate", ">of limit", "", ">default", "speed-up (95%)", "source",
+               "config"});
+  std::vector<Problem> problems;
+  std::string details;
+  for (const Benchmark& result : results) {
+    const bool is_default = result.choice.config == result.defaults;
+    problems.push_back(result.timed);
+    table.add({short_name(result.timed), place_of(result.timed), format_duration(result.median_ns),
+               fmt::format("{:.1f}%", 100 * (result.upper_quartile_ns - result.lower_quartile_ns) / result.median_ns),
+               format_rate(result), fmt::format("{:.0f}%", 100 * result.fraction_of_limit),
+               compute_bound(result) ? "FMA" : "bandwidth", format_duration(result.default_median_ns),
+               is_default ? "-" : format_speedup(result.ratio_to_default), to_string(result.choice.source),
+               to_string(result.choice.config)});
+    if (result.timed.shape != result.choice.problem.shape) {
+      details +=
+          fmt::format("{} is a slice of {}\n", short_name(result.timed), format_shape(result.choice.problem.shape));
+    }
+  }
+  details += gpu_legend(context, problems);
+  for (const Benchmark& result : results) details += result.sweep.empty() ? "" : sweep_text(result);
+  return table.text() + details;
+}
+
+Json failures_json(const std::vector<Failure>& failures) {
+  Json json = Json::array();
+  for (const Failure& failure : failures)
+    json.push_back({{"config", config_json(failure.config)}, {"reason", failure.reason}});
+  return json;
+}
+
+Json benchmarks_json(const Context& context, const std::vector<Benchmark>& results) {
+  Json list = Json::array();
+  for (const Benchmark& result : results) {
+    const Machine& machine = context.state().machine_for(result.timed);
+    Json json = problem_json(result.timed);
+    json.update({{"hardware", hardware_json(hardware_of(machine, result.timed))},
+                 {"software", on_gpu(result.timed) && gpu_of(machine, result.timed).software},
+                 {"config", config_json(result.choice.config)},
+                 {"default_config", config_json(result.defaults)},
+                 {"source", to_string(result.choice.source)},
+                 {"samples", result.samples},
+                 {"median_ns", result.median_ns},
+                 {"lower_quartile_ns", result.lower_quartile_ns},
+                 {"upper_quartile_ns", result.upper_quartile_ns},
+                 {"default_median_ns", result.default_median_ns},
+                 {"ratio", result.ratio_to_default.estimate},
+                 {"ratio_low", result.ratio_to_default.low},
+                 {"ratio_high", result.ratio_to_default.high},
+                 {"bytes", result.work.bytes},
+                 {"flops", result.work.flops},
+                 {"bandwidth_limit_ns", result.bandwidth_limit_ns},
+                 {"compute_limit_ns", result.compute_limit_ns},
+                 {"fraction_of_limit", result.fraction_of_limit}});
+    if (result.timed.shape != result.choice.problem.shape) json["slice_of"] = shape_json(result.choice.problem.shape);
+    for (const Ranked& ranked : result.sweep) {
+      json["sweep"].push_back(
+          {{"config", config_json(ranked.config)}, {"median_ns", ranked.median_ns}, {"ratio", ranked.relative_time}});
+    }
+    if (!result.failures.empty()) json["failures"] = failures_json(result.failures);
+    list.push_back(std::move(json));
+  }
+  return {{"format", 1}, {"results", list}};
+}
+
+}  // namespace tftune::app

@@ -1,0 +1,17 @@
+// The output of `tftune bench`.
+#pragma once
+
+#include "core/json.hpp"
+#include "tune/benchmark.hpp"
+
+namespace tftune::app {
+
+std::string benchmarks_text(const Context& context, const std::vector<Benchmark>& results);
+Json benchmarks_json(const Context& context, const std::vector<Benchmark>& results);
+
+Json failures_json(const std::vector<Failure>& failures);
+
+/// A line for each GPU that the problems ran on, which says so if it is a software device.
+std::string gpu_legend(const Context& context, const std::vector<Problem>& problems);
+
+}  // namespace tftune::app

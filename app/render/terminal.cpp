@@ -1,0 +1,122 @@
+#include "render/terminal.hpp"
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/op.hpp"
+#include "core/text.hpp"
+
+namespace tftune::app {
+namespace {
+
+void put(std::FILE* stream, std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return (letter < ' ' && letter != '\n') || letter == 0x7f; }, '?');
+  std::fwrite(text.data(), 1, text.size(), stream);
+}
+
+/// 0 unless standard error is a terminal.
+size_t terminal_width() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+}
+
+void erase_status() {
+  if (terminal_width() > 0) std::fputs("\r\x1b[K", stderr);
+}
+
+}  // namespace
+
+void print(std::string_view text) { put(stdout, std::string(text)); }
+
+void warn(std::string_view message) {
+  std::fflush(stdout);
+  erase_status();
+  put(stderr, fmt::format("tftune: {}\n", message));
+}
+
+void print_json(const Json& json) { print(dump(json, 2) + "\n"); }
+
+Table::Table(std::vector<std::string> headings) {
+  for (std::string& heading : headings) {
+    right_.push_back(heading.starts_with('>'));
+    if (right_.back()) heading.erase(0, 1);
+  }
+  add(std::move(headings));
+}
+
+std::string Table::text() const {
+  std::vector<size_t> widths(right_.size());
+  for (const auto& row : rows_) {
+    for (size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  std::string text;
+  for (const auto& row : rows_) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      if (widths[column] == 0) continue;
+      line += right_[column] ? fmt::format("{:>{}}  ", row[column], widths[column])
+                             : fmt::format("{:<{}}  ", row[column], widths[column]);
+    }
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
+void StatusLine::show(const std::string& subject, const std::string& detail) {
+  const std::string line = detail.empty() ? subject : subject + ": " + detail;
+  if (const size_t width = terminal_width(); width > 0) {
+    erase_status();
+    put(stderr, line.substr(0, width - 1));
+  } else if (subject != subject_) {
+    put(stderr, line + "\n");
+  }
+  subject_ = subject;
+}
+
+void StatusLine::clear() {
+  if (!subject_.empty()) erase_status();
+  subject_.clear();
+}
+
+std::string format_speedup(const Ratio& ratio) {
+  return fmt::format("{:.2f}x ({:.2f}-{:.2f})", 1 / ratio.estimate, 1 / ratio.high, 1 / ratio.low);
+}
+
+std::string short_name(const Problem& problem) {
+  const Op* op = find_op(problem.op);
+  Problem shown = problem;
+  if (op != nullptr) {
+    for (const DimensionSpec& spec : op->spec().dimensions) {
+      std::erase_if(shown.shape, [&](const auto& named) {
+        return spec.fallback && named == Shape::value_type(spec.name, {*spec.fallback});
+      });
+    }
+    for (const AttributeSpec& spec : op->spec().attributes) {
+      std::erase_if(shown.attributes, [&](const auto& named) {
+        return !spec.values.empty() && named.first == spec.name && named.second == spec.values.front();
+      });
+    }
+  }
+  std::string name = problem.op;
+  if (op == nullptr || problem.dtype != op->spec().dtypes.front()) name += " " + problem.dtype;
+  name += " " + format_shape(shown.shape);
+  for (const auto& [attribute, value] : shown.attributes) name += fmt::format(" {}={}", attribute, value);
+  return problem.cache == CacheState::cold ? name + " cold" : name;
+}
+
+std::string place_of(const Problem& problem) {
+  return on_gpu(problem) ? problem.device : fmt::format("cpu x{}", problem.threads);
+}
+
+Config changed_knobs(const Config& config, const Config& base) {
+  Config changed;
+  std::ranges::set_difference(config, base, std::inserter(changed, changed.end()), std::less<>());
+  return changed;
+}
+
+}  // namespace tftune::app
