@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/memory.hpp"
+#include "core/recording.hpp"
 #include "core/state.hpp"
 #include "core/threads.hpp"
 #include "ops/binary/kernels.hpp"
@@ -109,6 +110,7 @@ struct BinaryPlan::Impl {
 
   BinaryShape shape;
   Choice choice;
+  CallCounter calls{choice.problem};
   Walk walk;  ///< With at least two axes.
   int bytes;
   BinaryKernel kernel;
@@ -130,6 +132,7 @@ void BinaryPlan::run(HostInput a, HostInput b, HostOutput out) const {
   };
   check_operands("binary", plan.walk, plan.bytes,
                  std::array{memory("out", out.bytes), memory("a", a.bytes), memory("b", b.bytes)});
+  plan.calls.count();
   // Only operand 0 is written.
   const std::array operands{out.bytes.data(), const_cast<std::byte*>(a.bytes.data()),
                             const_cast<std::byte*>(b.bytes.data())};

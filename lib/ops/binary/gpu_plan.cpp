@@ -1,3 +1,4 @@
+#include "core/recording.hpp"
 #include "ops/binary/problem.hpp"
 #include "vulkan/elementwise.hpp"
 
@@ -6,6 +7,7 @@ namespace tftune {
 struct GpuBinaryPlan::Impl {
   std::vector<int64_t> shape;
   Choice choice;
+  CallCounter calls{choice.problem};
   vulkan::ElementwiseKernel kernel;
 
   Impl(const Gpu& gpu, const BinaryDescription& description, const PlanOptions& options, const BinaryShape& checked)
@@ -22,6 +24,7 @@ GpuBinaryPlan::GpuBinaryPlan(const Gpu& gpu, const BinaryDescription& descriptio
 
 void GpuBinaryPlan::record(GpuCommands& commands, const GpuBuffer& a, const GpuBuffer& b, const GpuBuffer& out) const {
   impl_->kernel.record(commands, std::array{&out, &a, &b}, std::array{"out", "a", "b"});
+  impl_->calls.count();
 }
 
 const std::vector<int64_t>& GpuBinaryPlan::shape() const { return impl_->shape; }
