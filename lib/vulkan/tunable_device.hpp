@@ -24,6 +24,11 @@ constexpr uint32_t poison_word = UINT32_MAX;
 /// Rounds up to the size that trials give an array: whole 256-byte blocks, as an allocator would.
 constexpr int64_t padded_bytes(int64_t bytes) { return round_up(bytes, 256); }
 
+/// False for the CPU and for a software device, whose standard problems are smaller.
+inline bool on_hardware_gpu(const Machine& machine, const Problem& problem) {
+  return on_gpu(problem) && (problem.device == "gpu" || !gpu_of(machine, problem).software);
+}
+
 /// How many copies of `bytes` a trial rotates through: one when hot, else enough to pass any GPU's cache.
 int64_t gpu_rotation_copies(const Problem& problem, double bytes);
 

@@ -43,11 +43,12 @@ std::vector<Config> elementwise_seeds(const Walk& walk, std::span<const int64_t>
           launch_config("adaptive", 256, 2)};
 }
 
-std::vector<int64_t> sliced_dims(std::vector<int64_t> dims, double fraction) {
-  int64_t& longest = *std::ranges::max_element(dims);
+Problem sliced_problem(Problem problem, double fraction) {
+  int64_t& longest = *std::ranges::max_element(problem.shape.at("dims"));
   // What is left over from whole tiles decides whether accesses are wide, so it stays.
   longest = std::min(longest, round_up(std::max<int64_t>(1, longest * fraction), 64) + longest % 64);
-  return dims;
+  problem.cache = CacheState::cold;  // The whole is far past any cache, and the slice must not slip into one.
+  return problem;
 }
 
 }  // namespace tftune::vulkan

@@ -11,7 +11,7 @@ std::vector<Knob> elementwise_space(const Walk& walk);
 /// The rule of thumb, then a good point for each strategy. `shape` is the output's, before any axes merge.
 std::vector<Config> elementwise_seeds(const Walk& walk, std::span<const int64_t> shape, int element_bytes);
 
-/// `dims` with about this fraction of its elements, taken from the longest axis.
-std::vector<int64_t> sliced_dims(std::vector<int64_t> dims, double fraction);
+/// Tunable::slice for a problem with `dims`, whose longest axis is cut.
+Problem sliced_problem(Problem problem, double fraction);
 
 }  // namespace tftune::vulkan

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "tftune/context.hpp"
+#include "tftune/gpu.hpp"
 
 namespace tftune {
 
@@ -62,6 +63,30 @@ class AdamOptimizer {
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;
+};
+
+/// Four arrays of floats, of one size. The moments start as zeros: see GpuCommands::fill.
+struct GpuAdamTensor {
+  GpuBuffer parameters{};
+  GpuBuffer gradients{};
+  GpuBuffer m{};
+  GpuBuffer v{};
+};
+
+/// Steps a whole list of tensors on a GPU in one dispatch. Immutable and safe to share between threads.
+class GpuAdamPlan {
+ public:
+  /// Keeps the buffers. Only gradients may overlap each other.
+  GpuAdamPlan(const Gpu& gpu, std::span<const GpuAdamTensor> tensors, const PlanOptions& options = {});
+
+  /// `step` counts from 1. It and the settings are part of what is recorded, so each step is recorded anew.
+  void record(GpuCommands& commands, const AdamSettings& settings, int64_t step) const;
+
+  const Choice& choice() const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
 };
 
 }  // namespace tftune

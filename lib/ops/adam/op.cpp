@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "machine/cpu.hpp"
 #include "ops/adam/schedule.hpp"
+#include "vulkan/strategy.hpp"
 
 namespace tftune {
 namespace {
@@ -15,19 +16,22 @@ class AdamOp final : public Op {
   AdamOp()
       : Op({.name = "adam",
             .summary = "One fused step of Adam or AdamW",
-            .devices = {"cpu"},
+            .devices = {"cpu", "gpu"},
             .dtypes = {"f32"},
             .dimensions = {{"n", "parameters, over all tensors"}, {"tensors", "tensors in the list", 1}},
             .attributes = {{"state",
-                            "who holds m and v: the caller (AdamPlan) or the library (AdamOptimizer)",
+                            "who holds m and v: the caller (AdamPlan, GpuAdamPlan) or the library (AdamOptimizer)",
                             {"caller", "owned"}}},
             .knobs = {{"block", "elements that a thread takes at a time; a multiple of 16"},
                       {"prefetch", "cache lines to prefetch ahead; 0 leaves it to the hardware"},
                       {"unroll", "cache lines an iteration: 1, 2 or 4"},
                       {"threads", "threads to use"},
-                      {"layout", "owned state only: m and v separate, or interleaved a cache line at a time"}}}) {}
+                      {"layout", "owned state only: m and v separate, or interleaved a cache line at a time"},
+                      {"workgroup", "GPU, in place of the above: threads in a workgroup"},
+                      {"items", "GPU: 16-byte accesses that a thread makes to each array"}}}) {}
 
   Config default_config(const Machine& machine, const Problem& problem) const override {
+    if (on_gpu(problem)) return {{"workgroup", vulkan::workgroup_up_to(gpu_of(machine, problem), 256)}, {"items", 1}};
     const int64_t n = dimension(problem, "n");
     // The divider bounds a cached step at about a cycle an element.
     const int threads = threads_for(machine.cpu, problem.threads, 0.4 * n);
@@ -54,10 +58,12 @@ class AdamOp final : public Op {
       reject("adam: {} tensors cannot share n={} elements", tensors, dimension(problem, "n"));
     }
     if (tensors > 1) problem.attributes["state"] = "owned";  // Only the optimizer takes a list.
+    if (on_gpu(problem)) problem.attributes["state"] = "caller";
   }
 
-  std::optional<std::string> check_knobs(const Machine& /*machine*/, const Problem& /*problem*/,
+  std::optional<std::string> check_knobs(const Machine& machine, const Problem& problem,
                                          const Config& config) const override {
+    if (on_gpu(problem)) return vulkan::check_workgroup_knobs(gpu_of(machine, problem), config, 8);
     if (auto reason = outside_range(config, "block", adam_line, gibi, adam_line)) return reason;
     if (auto reason = outside_range(config, "prefetch", 0, 1024)) return reason;
     if (auto reason = not_among(config, "unroll", {1, 2, 4})) return reason;

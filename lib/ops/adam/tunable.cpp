@@ -8,8 +8,9 @@
 #include "core/memory.hpp"
 #include "machine/cpu.hpp"
 #include "ops/adam/schedule.hpp"
+#include "ops/adam/tunable_shared.hpp"
 #include "tune/limit.hpp"
-#include "tune/tunable.hpp"
+#include "vulkan/tunable_device.hpp"
 
 namespace tftune {
 namespace {
@@ -43,13 +44,13 @@ class AdamTrial final : public Trial {
 
   Timer prepare(const Config& config) override {
     const auto schedule = std::make_shared<AdamSchedule>(make_schedule(config));
-    return wall_timer([this, schedule] { step(*schedule, settings, turn_++ % copies_); });
+    return wall_timer([this, schedule] { step(*schedule, trial_adam_settings, turn_++ % copies_); });
   }
 
   std::optional<std::string> check(const Config& config) override {
     const AdamSchedule schedule = make_schedule(config);
     for (const bool decoupled : {false, true}) {
-      AdamSettings checked = settings;
+      AdamSettings checked = trial_adam_settings;
       checked.decoupled_decay = decoupled;
       // The update is in place, so the old values are the poison: a skipped element keeps its own.
       reset(0);
@@ -74,10 +75,6 @@ class AdamTrial final : public Trial {
   }
 
  private:
-  /// A step large enough that no wrong element hides in rounding.
-  static constexpr AdamSettings settings{.learning_rate = 0.01, .weight_decay = 0.1, .decoupled_decay = true};
-  static constexpr int64_t step_number = 1000;
-
   float* array(int64_t copy, int64_t which) const { return memory_.as<float>() + (4 * copy + which) * array_floats_; }
 
   /// Gradients are positive, so m is too, and the state is valid whichever layout reads it next.
@@ -97,7 +94,7 @@ class AdamTrial final : public Trial {
   }
 
   void step(const AdamSchedule& schedule, const AdamSettings& used, int64_t copy) {
-    const AdamCoefficients coefficients = adam_coefficients(used, step_number);
+    const AdamCoefficients coefficients = adam_coefficients(used, trial_adam_step);
     for (size_t tensor = 0; tensor < sizes_.size(); ++tensor) {
       const auto [m, v] =
           owned() ? schedule.moments(array(copy, 2), tensor) : std::pair(array(copy, 2), array(copy, 3));
@@ -106,26 +103,15 @@ class AdamTrial final : public Trial {
     schedule.run(tasks_);
   }
 
-  /// Kingma and Ba's update, as they wrote it, in double precision.
   std::optional<std::string> check_element(const AdamSettings& used, const AdamTask& task, int64_t index,
                                            int64_t offset) const {
     const auto before = [&](const float* element) {
       const int64_t place = element - memory_.as<float>();
-      return static_cast<double>(initial(place / array_floats_, place % array_floats_));
+      return initial(place / array_floats_, place % array_floats_);
     };
-    double p = before(task.parameters + index);
-    const double g = task.gradients[index] + (used.decoupled_decay ? 0 : used.weight_decay * p);
-    const double m = used.beta1 * before(task.m + offset) + (1 - used.beta1) * g;
-    const double v = used.beta2 * before(task.v + offset) + (1 - used.beta2) * g * g;
-    if (used.decoupled_decay) p -= used.learning_rate * used.weight_decay * p;
-    p -= used.learning_rate * (m / (1 - std::pow(used.beta1, step_number))) /
-         (std::sqrt(v / (1 - std::pow(used.beta2, step_number))) + used.epsilon);
-    for (const auto& [name, got, expected] : {std::tuple("the parameter", task.parameters[index], p),
-                                              std::tuple("m", task.m[offset], m), std::tuple("v", task.v[offset], v)}) {
-      // Every value is below 2 and takes a handful of roundings.
-      if (!(std::abs(got - expected) <= 8 * 0x1p-24)) return fmt::format("{} is {}, not {}", name, got, expected);
-    }
-    return std::nullopt;
+    return adam_fault(used, task.gradients[index],
+                      {before(task.parameters + index), before(task.m + offset), before(task.v + offset)},
+                      {task.parameters[index], task.m[offset], task.v[offset]});
   }
 
   Context context_;
@@ -145,6 +131,7 @@ class AdamTunable final : public Tunable {
 
   /// From half of L1 to twice what all caches hold, at 16 bytes an element.
   std::vector<Problem> standard_problems(const Machine& machine, const Problem& base, Suite suite) const override {
+    if (on_gpu(base)) return gpu_problems(machine, base, suite);
     const int64_t in_dram = std::max<int64_t>(16 * mebi, total_cache_bytes(machine.cpu) / 8);
     std::vector<Problem> problems;
     for (int64_t n = suite == Suite::bench ? kibi : 4 * kibi; n < 4 * in_dram;
@@ -161,7 +148,8 @@ class AdamTunable final : public Tunable {
     return problems;
   }
 
-  std::vector<Problem> test_problems(const std::string& /*device*/) const override {
+  std::vector<Problem> test_problems(const std::string& device) const override {
+    if (device == "gpu") return {{.shape = {{"n", {9001}}}}, {.shape = {{"n", {200011}}, {"tensors", {37}}}}};
     std::vector<Problem> problems;
     for (const int64_t n : {1, 15, 16, 17, 63, 65, 1000, 9001}) {
       for (const char* state : {"caller", "owned"}) {
@@ -174,6 +162,7 @@ class AdamTunable final : public Tunable {
   }
 
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
+    if (on_gpu(problem)) return {{"workgroup", {64, 128, 256, 512, 1024}}, {"items", {1, 2, 4}}};
     Knob block{"block", {}};
     // One thread runs the whole list as one block.
     for (int64_t size = 512; problem.threads > 1 && size <= std::min(mebi, dimension(problem, "n") / 2); size *= 2) {
@@ -188,6 +177,7 @@ class AdamTunable final : public Tunable {
   /// The usual rule: the smaller of a preset and the largest power of two whose three arrays fit L2; four lines of
   /// prefetch; interleaved moments; no blocks under 4096 elements.
   std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override {
+    if (on_gpu(problem)) return {{{"workgroup", 64}, {"items", 1}}};  // 16 bytes a thread, in groups of 64.
     const int64_t fits_l2 = std::clamp<int64_t>(std::bit_floor<uint64_t>(cache_bytes(machine.cpu, 2) / 12), 64, 16384);
     std::vector<Config> rules;
     for (const int64_t preset : {1024, 512, 2048, 8192}) {
@@ -199,10 +189,11 @@ class AdamTunable final : public Tunable {
 
   /// Four arrays read and three written.
   Work work(const Problem& problem) const override {
-    return {.bytes = 28.0 * dimension(problem, "n"), .flops = 12.0 * dimension(problem, "n")};
+    return {.bytes = 28.0 * dimension(problem, "n"), .flops = on_gpu(problem) ? 0 : 12.0 * dimension(problem, "n")};
   }
 
   double footprint_bytes(const Machine& machine, const Problem& problem) const override {
+    if (on_gpu(problem)) return vulkan::gpu_footprint_bytes(problem, gpu_adam_bytes(problem));
     const double tensors = dimension(problem, "tensors");
     const double bytes = 16 * (dimension(problem, "n") + adam_line * tensors);
     return bytes * rotation_copies(machine.cpu, problem, bytes) + 128 * tensors;
@@ -218,11 +209,43 @@ class AdamTunable final : public Tunable {
 
   std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
                               std::span<const int64_t> parts) const override {
+    if (on_gpu(problem)) return open_gpu_adam_trial(context, problem, tensor_sizes(problem, parts));
     return std::make_unique<AdamTrial>(context, problem, parts);
+  }
+
+ private:
+  /// One tensor in the cache and one far past it, and a list of GPT-2's size.
+  static std::vector<Problem> gpu_problems(const Machine& machine, const Problem& base, Suite suite) {
+    std::vector<Shape> shapes{{{"n", {mebi}}}};
+    if (suite == Suite::bench) shapes.insert(shapes.begin(), {{"n", {64 * kibi}}});
+    if (vulkan::on_hardware_gpu(machine, base)) {
+      shapes.push_back({{"n", {64 * mebi}}});
+      shapes.push_back({{"n", {120 * mebi}}, {"tensors", {150}}});
+    }
+    std::vector<Problem> problems(shapes.size(), base);
+    for (size_t index = 0; index < shapes.size(); ++index) problems[index].shape = shapes[index];
+    return problems;
   }
 };
 
 }  // namespace
+
+std::optional<std::string> adam_fault(const AdamSettings& used, double gradient, const AdamElement& before,
+                                      const AdamElement& after) {
+  double p = before.parameter;
+  const double g = gradient + (used.decoupled_decay ? 0 : used.weight_decay * p);
+  const double m = used.beta1 * before.m + (1 - used.beta1) * g;
+  const double v = used.beta2 * before.v + (1 - used.beta2) * g * g;
+  if (used.decoupled_decay) p -= used.learning_rate * used.weight_decay * p;
+  p -= used.learning_rate * (m / (1 - std::pow(used.beta1, trial_adam_step))) /
+       (std::sqrt(v / (1 - std::pow(used.beta2, trial_adam_step))) + used.epsilon);
+  for (const auto& [name, got, expected] :
+       {std::tuple("the parameter", after.parameter, p), std::tuple("m", after.m, m), std::tuple("v", after.v, v)}) {
+    // Every value is below 2 and takes a handful of roundings.
+    if (!(std::abs(got - expected) <= 8 * 0x1p-24)) return fmt::format("{} is {}, not {}", name, got, expected);
+  }
+  return std::nullopt;
+}
 
 const Tunable& adam_tunable() {
   static const AdamTunable tunable;

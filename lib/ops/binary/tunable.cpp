@@ -14,7 +14,7 @@ class BinaryTunable final : public Tunable {
 
   /// Squares, so that they suit any pattern. With the lookup's cut-off, they serve every size from 16Ki up.
   std::vector<Problem> standard_problems(const Machine& machine, const Problem& base, Suite suite) const override {
-    const bool real_gpu = on_gpu(base) && !(base.device != "gpu" && gpu_of(machine, base).software);
+    const bool real_gpu = vulkan::on_hardware_gpu(machine, base);
     const int64_t largest = real_gpu ? 8 * kibi : 2 * kibi;
     std::vector<Problem> problems;
     const auto add = [&](const char* pattern, int64_t side) {
@@ -76,10 +76,7 @@ class BinaryTunable final : public Tunable {
   }
 
   Problem slice(const Problem& problem, double fraction) const override {
-    Problem part = problem;
-    part.shape["dims"] = vulkan::sliced_dims(problem.shape.at("dims"), fraction);
-    part.cache = CacheState::cold;  // The whole is far past any cache, and the slice must not slip into one.
-    return part;
+    return vulkan::sliced_problem(problem, fraction);
   }
 
   std::unique_ptr<Trial> open(const Context& context, const Problem& problem,

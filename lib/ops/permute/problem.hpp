@@ -1,0 +1,24 @@
+// Between a caller's description and the profile's key: the input's extents, and the axes as digits (perm=0231).
+#pragma once
+
+#include "core/op.hpp"
+#include "core/walk.hpp"
+#include "tftune/permute.hpp"
+
+namespace tftune {
+
+const Op& permute_op();
+
+/// A description that has been checked.
+struct PermuteShape {
+  explicit PermuteShape(const PermuteDescription& description);
+
+  TensorLayout source;  ///< The input, with its axes in the output's order.
+  Walk walk;
+  Problem problem;  ///< The dense input whose axes lie in the same order. The caller sets the device.
+};
+
+/// For a problem whose perm is "NCHW:NHWC", "0231" or "0,2,3,1". Without one, the second axis moves to the end.
+PermuteDescription permute_description(const Problem& problem);
+
+}  // namespace tftune
