@@ -91,11 +91,6 @@ std::string short_name(const Problem& problem) {
   const Op* op = find_op(problem.op);
   Problem shown = problem;
   if (op != nullptr) {
-    for (const DimensionSpec& spec : op->spec().dimensions) {
-      std::erase_if(shown.shape, [&](const auto& named) {
-        return spec.fallback && named == Shape::value_type(spec.name, {*spec.fallback});
-      });
-    }
     for (const AttributeSpec& spec : op->spec().attributes) {
       std::erase_if(shown.attributes, [&](const auto& named) {
         return !spec.values.empty() && named.first == spec.name && named.second == spec.values.front();

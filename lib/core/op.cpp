@@ -48,9 +48,11 @@ void complete_shape(const OpSpec& op, Problem& problem) {
     checked_elements(extents, op.name + ": " + name);
   }
   for (const DimensionSpec& spec : op.dimensions) {
-    if (problem.shape.contains(spec.name)) continue;
-    if (!spec.fallback) reject("{}: the shape lacks {}; it takes {}", op.name, spec.name, names_of(op.dimensions));
-    problem.shape[spec.name] = {*spec.fallback};
+    if (spec.optional) {
+      std::erase_if(problem.shape, [&](const auto& named) { return named == Shape::value_type(spec.name, {1}); });
+    } else if (!problem.shape.contains(spec.name)) {
+      reject("{}: the shape lacks {}; it takes {}", op.name, spec.name, names_of(op.dimensions));
+    }
   }
 }
 

@@ -17,7 +17,7 @@ namespace tftune {
 struct DimensionSpec {
   std::string name;
   std::string meaning;
-  std::optional<int64_t> fallback{};  ///< Stands in when the dimension is omitted. Unset: the dimension is required.
+  bool optional = false;  ///< It is 1 when omitted, and a canonical problem omits it when it is 1.
   size_t max_rank = 1;
 };
 
@@ -91,7 +91,10 @@ const Op* find_op(std::string_view name);
 /// Throws, listing the ops, for an unknown name.
 const Op& require_op(std::string_view name);
 
-inline int64_t dimension(const Problem& problem, const std::string& name) { return problem.shape.at(name).front(); }
+inline int64_t dimension(const Problem& problem, const std::string& name) {
+  const auto found = problem.shape.find(name);
+  return found == problem.shape.end() ? 1 : found->second.front();
+}
 inline int64_t int_knob(const Config& config, const std::string& name) { return std::get<int64_t>(config.at(name)); }
 inline const std::string& text_knob(const Config& config, const std::string& name) {
   return std::get<std::string>(config.at(name));

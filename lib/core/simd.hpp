@@ -20,11 +20,29 @@ using FloatVector = hn::Vec<Floats>;
 constexpr int64_t lanes = float_lanes(this_isa);
 static_assert(lanes == HWY_LANES(float));
 
-/// Asks for the cache line of base[index], which may lie past the end of the array. `locality` 3 is L1, 2 is L2.
+/// `locality` 3 asks for L1 and 2 for L2. The address is an integer since it may lie past the end of any array.
+template <int locality = 3>
+HWY_INLINE void prefetch_address(uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, locality);
+}
+
 template <int locality = 3, class T>
 HWY_INLINE void prefetch(const T* base, int64_t index = 0) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer past its array would be undefined behaviour
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + index * sizeof(T)), 0, locality);
+  prefetch_address<locality>(reinterpret_cast<uintptr_t>(base) + index * sizeof(T));
 }
 
 }  // namespace tftune
+
+/// Before a loop of at most 16 turns whose index must be a constant, as it must be to keep an array in registers.
+#define TFTUNE_UNROLL _Pragma("GCC unroll 16")
+
+/// Hides where a value came from, so that the compiler neither reloads it for each use nor derives it anew.
+#define TFTUNE_PIN_INTEGER(value) asm("" : "+r"(value))
+#if HWY_TARGET == HWY_SCALAR || defined(__clang__)
+#define TFTUNE_PIN_VECTOR(raw) static_cast<void>(raw)
+#elif defined(__x86_64__)
+#define TFTUNE_PIN_VECTOR(raw) asm("" : "+v"(raw))
+#else
+#define TFTUNE_PIN_VECTOR(raw) asm("" : "+w"(raw))
+#endif

@@ -41,7 +41,10 @@ std::string format_shape(const Shape& shape) {
                                         : fmt::format("{}={}", name, fmt::join(extents, "x")));
   }
   // A matrix product reads m, n, k, which is the one order here that the alphabet does not give.
-  if (!shape.empty() && shape.begin()->first == "k") std::rotate(parts.begin(), parts.begin() + 1, parts.end());
+  if (const auto k = shape.find("k"); k != shape.end()) {
+    const auto place = parts.begin() + std::distance(shape.begin(), k);
+    std::rotate(place, place + 1, parts.end());
+  }
   return fmt::format("{}", fmt::join(parts, ","));
 }
 

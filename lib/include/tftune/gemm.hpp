@@ -1,0 +1,87 @@
+// C = alpha * A * B + beta * C + bias in fp32, on row-major matrices. For column-major ones, swap A with B and m with
+// n. Configs add in different orders, so each element may differ from the exact result by up to (k + 2) * 2^-23 *
+// (|alpha| * sum |a * b| + |beta * c| + |bias|). One config gives the same bits on every run.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "tftune/context.hpp"
+
+namespace tftune {
+
+enum class MatrixForm {
+  plain,       ///< A is stored as [m, k]; B as [k, n].
+  transposed,  ///< A is stored as [k, m]; B as [n, k], like the weights of torch.nn.Linear.
+  packed,      ///< B only: a PackedMatrix.
+};
+
+/// Distances are in elements.
+struct GemmDescription {
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  MatrixForm a = MatrixForm::plain;
+  MatrixForm b = MatrixForm::plain;
+  int64_t lda = 0;  ///< From one stored row to the next; 0 for rows without gaps.
+  int64_t ldb = 0;
+  int64_t ldc = 0;
+  int64_t batch = 1;  ///< Products in one call. A PackedMatrix and the bias serve all of them.
+  std::optional<int64_t>
+      stride_a{};  ///< From one matrix of the batch to the next. Unset: no gap. 0: one matrix for all.
+  std::optional<int64_t> stride_b{};
+  std::optional<int64_t> stride_c{};
+};
+
+struct GemmScaling {
+  float alpha = 1;                ///< At 0, A and B are not read.
+  float beta = 0;                 ///< At 0, C is not read, and may hold NaN.
+  std::span<const float> bias{};  ///< Empty, or n values that are added to every row.
+};
+
+/// A copy of B in the order in which kernels read it. It depends on the kernel ISA only, so it serves every config
+/// and outlives any retuning. Immutable; copies share the data.
+class PackedMatrix {
+ public:
+  /// `form` says how `b` is stored, and `ldb` is as in GemmDescription.
+  PackedMatrix(const Context& context, std::span<const float> b, int64_t n, int64_t k, MatrixForm form,
+               int64_t ldb = 0);
+
+  int64_t n() const;
+  int64_t k() const;
+  int64_t bytes() const;
+
+ private:
+  friend class GemmPlan;
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// Immutable and safe to share between threads. Arrays may have any alignment. C must not overlap an input.
+class GemmPlan {
+ public:
+  GemmPlan(const Context& context, const GemmDescription& description, const PlanOptions& options = {});
+
+  void run(std::span<const float> a, std::span<const float> b, std::span<float> c,
+           const GemmScaling& scaling = {}) const;
+  void run(std::span<const float> a, const PackedMatrix& b, std::span<float> c, const GemmScaling& scaling = {}) const;
+
+  const Choice& choice() const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+enum class WeightType { f32, q1 };
+
+/// Whether a plan for one vector times packed weights of `rows` by `k` would use more than one thread. The answer is
+/// measured where the profile has an entry near that shape, and else the default's.
+bool should_parallelize_gemv(const Context& context, int64_t rows, int64_t k, WeightType type = WeightType::f32);
+
+/// As should_parallelize_gemv, for `batch` vectors.
+bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows, int64_t k,
+                             WeightType type = WeightType::f32);
+
+}  // namespace tftune

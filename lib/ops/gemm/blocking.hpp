@@ -1,0 +1,51 @@
+// The loops around the register tiles, written once for every ISA and every form of the operands.
+#pragma once
+
+#include "ops/gemm/kernels.hpp"
+#include "ops/grid.hpp"
+
+namespace tftune {
+
+/// The first product's operands, and how far on each next one's lie.
+struct GemmOperands {
+  Strided a;
+  Strided b;  ///< When packed, `stride` is the distance between panels.
+  float* c;
+  int64_t ldc;
+  int64_t a_step, b_step, c_step;
+  float alpha, beta;
+  const float* bias;
+};
+
+/// Immutable.
+class BlockedGemm {
+ public:
+  /// The config is legal for the problem.
+  BlockedGemm(Isa isa, const Problem& problem, const Config& config);
+
+  void run(const GemmOperands& operands) const;
+
+ private:
+  class Thread;
+
+  const GemmKernels& kernels_;
+  const Microkernel& microkernel_;
+  Blocking blocking_;
+  int64_t lanes_;
+  int64_t k_;
+  bool b_packed_;
+  /// A thread packs its rows of A along all of k once, and not again for each block of columns.
+  bool keeps_a_;
+  int64_t a_scratch_floats_ = 0;
+  int64_t b_scratch_floats_ = 0;
+};
+
+const GemmKernels& gemm_kernels_for(Isa isa);
+
+/// The distance between packed panels that run `k` deep: an odd number of cache lines, so that panels read side by
+/// side fall into different cache sets.
+constexpr int64_t panel_stride(int64_t k, int64_t lanes) { return 16 * (divide_up(k * lanes, 16) | 1); }
+
+const Op& gemm_op();
+
+}  // namespace tftune

@@ -1,0 +1,104 @@
+#include <fmt/format.h>
+
+#include "machine/cpu.hpp"
+#include "ops/gemm/blocking.hpp"
+
+namespace tftune {
+namespace {
+
+/// Cycles for one step along k of the whole product, with two FMA units of four cycles' latency and two loads a cycle.
+double tile_cycles(const Microkernel& microkernel, int64_t m, int64_t n, int64_t threads) {
+  const int64_t row_tiles = divide_up(m, microkernel.mr);
+  const double rows = static_cast<double>(m) / row_tiles;
+  const double loads = rows + microkernel.nv;
+  // Loads also take issue slots, and the fewer of them a tile needs, the better it stands a slow cache.
+  const double cycles = std::max({rows * microkernel.nv / 2, loads / 2, 4.0}) + loads / 20;
+  return cycles * divide_up(row_tiles * divide_up(n, microkernel.nr), threads);
+}
+
+OpSpec gemm_spec() {
+  OpSpec spec{
+      .name = "gemm",
+      .summary = "C[m,n] = alpha * A[m,k] * B[k,n] + beta * C + bias",
+      .devices = {"cpu"},
+      .dtypes = {"f32"},
+      .dimensions = product_dimensions(),
+      .attributes = {{"a", "how A is stored", {"plain", "transposed"}},
+                     {"b",
+                      "how B is stored; a model's weights are transposed, or packed once",
+                      {"plain", "transposed", "packed"}}},
+      .knobs = product_knobs("the register tile, rows x columns; direct_ and dot_ tiles read B without packing it")};
+  spec.dimensions.push_back({"batch", "products in one call", true});
+  return spec;
+}
+
+class GemmOp final : public Op {
+ public:
+  GemmOp() : Op(gemm_spec()) {}
+
+  Config default_config(const Machine& machine, const Problem& problem) const override {
+    const CpuInfo& cpu = machine.cpu;
+    const Isa isa = kernel_isa(cpu);
+    const int64_t m = dimension(problem, "m");
+    const int64_t n = dimension(problem, "n");
+    const MatrixForm b = form_of(problem, "b");
+    const double b_elements = 1.0 * n * dimension(problem, "k") * dimension(problem, "batch");
+    const double read_ns = problem.cache == CacheState::cold ? 0.25 : 0.06;
+    const int threads = threads_for(cpu, problem.threads, b_elements * std::max(read_ns, 0.2 * m / float_lanes(isa)));
+
+    // Packing B is a pass of its own, which only many rows pay back.
+    TileKind kind = TileKind::panels;
+    if (m <= 16 && b == MatrixForm::plain) kind = TileKind::direct;
+    if (std::min(m, 4 * n) <= 32 && b == MatrixForm::transposed && form_of(problem, "a") == MatrixForm::plain &&
+        dimension(problem, "k") >= 128)
+      kind = TileKind::dot;
+    const auto cost = [&](const Microkernel& tile) {
+      return std::tuple(tile.kind != kind, tile_cycles(tile, m, n, threads), tile.mr);
+    };
+    const Microkernel& tile = *std::ranges::min_element(microkernels(isa), {}, cost);
+
+    // A block of A and the strips of B that pass it share L2.
+    const int64_t l2_floats = core_cache_bytes(cpu, 2) / 4;
+    const bool streams_b = m <= 2 * tile.mr;
+    const int64_t kc = kind == TileKind::direct ? 16 : streams_b ? 128 : 512;
+    const int64_t mc = std::clamp<int64_t>(round_down(l2_floats / 2 / 512, tile.mr), tile.mr, 4000);
+    const int64_t nc = kind == TileKind::direct ? 2048 : streams_b && b == MatrixForm::packed ? tile.nr : 256;
+    return {{"microkernel", tile.name}, {"mc", mc}, {"nc", nc}, {"kc", kc}, {"threads", threads}, {"split", "mn"}};
+  }
+
+  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
+    std::vector<std::string> lines = describe_product({.attributes = {{"b", "packed"}}, .threads = threads}, choose);
+    const auto packs = [&](int64_t m) {
+      const Config config = choose({.shape = {{"m", {m}}, {"n", {ladder_k}}, {"k", {ladder_k}}},
+                                    .attributes = {{"b", "transposed"}},
+                                    .threads = threads,
+                                    .cache = CacheState::cold});
+      return !text_knob(config, "microkernel").starts_with("dot_");
+    };
+    lines.push_back(fmt::format("GEMV kernels give way to GEMM from a batch of {} (n=k={}, b=transposed)",
+                                crossover(1024, packs), ladder_k));
+    return lines;
+  }
+
+ private:
+  void normalize(Problem& problem) const override { check_product_size(problem); }
+
+  std::optional<std::string> check_knobs(const Machine& machine, const Problem& problem,
+                                         const Config& config) const override {
+    std::vector<Config::mapped_type> names;
+    for (const Microkernel& tile : microkernels(kernel_isa(machine.cpu))) {
+      if (reads(tile, form_of(problem, "a"), form_of(problem, "b"))) names.emplace_back(tile.name);
+    }
+    if (auto reason = not_among(config, "microkernel", names)) return reason;
+    return check_blocking(config, a_chunk);
+  }
+};
+
+}  // namespace
+
+const Op& gemm_op() {
+  static const GemmOp op;
+  return op;
+}
+
+}  // namespace tftune
