@@ -36,7 +36,8 @@ class CommandList {
   /// What follows waits for all that went before, and sees its writes.
   virtual void barrier() = 0;
   virtual void dispatch(VkPipeline pipeline, std::span<const std::byte> push, uint32_t groups_x, uint32_t groups_y) = 0;
-  virtual void copy(VkBuffer from, VkBuffer to, std::span<const VkBufferCopy> regions) = 0;
+  /// As many bytes as the smaller range has.
+  virtual void copy(const VulkanBuffer& from, const VulkanBuffer& to) = 0;
   virtual void fill(const VulkanBuffer& range, uint32_t word) = 0;
 
   /// Ends the recording, if it is open. Waits for this list's last submission first.

@@ -28,12 +28,6 @@ void in_staged_pieces(const GpuBuffer& buffer, const char* call, size_t host_byt
   }
 }
 
-void copy_range(vulkan::CommandList& list, const VulkanBuffer& from, const VulkanBuffer& to) {
-  const VkBufferCopy region{static_cast<uint64_t>(from.offset), static_cast<uint64_t>(to.offset),
-                            static_cast<uint64_t>(std::min(from.bytes, to.bytes))};
-  list.copy(from.buffer, to.buffer, {&region, 1});
-}
-
 }  // namespace
 
 Gpu::Gpu(const Context& context, const std::string& device) : context_(context) {
@@ -71,7 +65,7 @@ GpuBuffer GpuBuffer::slice(int64_t offset, int64_t bytes) const {
 void GpuBuffer::upload(HostInput from) const {
   in_staged_pieces(*this, "upload", from.bytes.size(), [&](const auto& piece, int64_t at, auto& staging, auto& list) {
     std::memcpy(staging.mapped, from.bytes.data() + at, piece.bytes);
-    copy_range(list, staging.range, piece);
+    list.copy(staging.range, piece);
     list.submit();
     list.wait();
   });
@@ -79,7 +73,7 @@ void GpuBuffer::upload(HostInput from) const {
 
 void GpuBuffer::download(HostOutput to) const {
   in_staged_pieces(*this, "download", to.bytes.size(), [&](const auto& piece, int64_t at, auto& staging, auto& list) {
-    copy_range(list, piece, staging.range);
+    list.copy(piece, staging.range);
     list.submit();
     list.wait();
     std::memcpy(to.bytes.data() + at, staging.mapped, piece.bytes);
@@ -99,7 +93,7 @@ void GpuCommands::copy(const GpuBuffer& from, const GpuBuffer& to) {
   const auto [low, high] = std::minmax({vulkan::address_of(from), vulkan::address_of(to)});
   if (high - low < static_cast<uint64_t>(from.bytes())) reject("copy: the buffers must not overlap");
   recorder_->declare(recorder_->device(), std::array{vulkan::Use{from}, vulkan::Use{to, true}});
-  if (from.bytes() > 0) copy_range(recorder_->list(), export_buffer(from), export_buffer(to));
+  if (from.bytes() > 0) recorder_->list().copy(export_buffer(from), export_buffer(to));
 }
 
 void GpuCommands::fill(const GpuBuffer& buffer, uint32_t word) {

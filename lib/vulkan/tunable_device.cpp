@@ -107,24 +107,25 @@ std::vector<int64_t> TrialDevice::find_poison(const GpuBuffer& buffer, int eleme
 
 std::vector<uint64_t> TrialDevice::sample(const GpuBuffer& buffer, int element_bytes,
                                           std::span<const int64_t> indices) {
-  std::vector<uint64_t> values(indices.size());
-  if (indices.empty()) return values;
-  const VulkanBuffer from = export_buffer(buffer);
-  std::vector<VkBufferCopy> regions;
-  uint64_t packed = 0;
-  for (const int64_t index : indices) {
-    const uint64_t offset = from.offset + index * element_bytes;
-    if (regions.empty() || regions.back().srcOffset + regions.back().size != offset)
-      regions.push_back({offset, packed, 0});
-    regions.back().size += element_bytes;
-    packed += element_bytes;
-  }
-  gpu_.device().with_staging(packed, [&](const Memory& staging, CommandList& list) {
-    list.copy(from.buffer, staging.range.buffer, regions);
+  struct Arguments {
+    uint64_t list;
+    uint32_t count;
+    uint32_t unused = 0;
+  };
+  const auto count = static_cast<uint32_t>(indices.size());
+  const uint64_t first = address_of(buffer);
+  std::vector<uint64_t> values(count);
+  for (size_t at = 0; at < count; ++at) values[at] = first + round_down(indices[at] * element_bytes, 8);
+  const VkPipeline pipeline = gpu_.device().pipeline("trial_sample", {helper_workgroup});
+  gpu_.device().with_staging(8 * count, [&](const Memory& staging, CommandList& list) {
+    std::memcpy(staging.mapped, values.data(), 8 * count);
+    const Arguments arguments{staging.address, count};
+    list.dispatch(pipeline, std::as_bytes(std::span(&arguments, 1)), divide_up(count, helper_workgroup), 1);
     list.submit();
     list.wait();
-    for (size_t place = 0; place < values.size(); ++place) {
-      std::memcpy(&values[place], staging.mapped + place * element_bytes, element_bytes);
+    for (size_t at = 0; at < count; ++at) {
+      values[at] = 0;
+      std::memcpy(&values[at], staging.mapped + 8 * at + indices[at] * element_bytes % 8, element_bytes);
     }
   });
   return values;
@@ -170,12 +171,8 @@ std::vector<Timer> TrialDevice::copy_probes(const Problem& problem, double bytes
     }));
   }
   probes.push_back(probe([=](Recorder& recorder, const GpuBuffer& from, const GpuBuffer& to, int64_t length) {
-    const VulkanBuffer source = export_buffer(from);
-    const VulkanBuffer target = export_buffer(to);
     for (; length > 0; length -= size) {
-      const VkBufferCopy region{static_cast<uint64_t>(source.offset), static_cast<uint64_t>(target.offset),
-                                static_cast<uint64_t>(std::min(length, size))};
-      recorder.list().copy(source.buffer, target.buffer, {&region, 1});
+      recorder.list().copy(export_buffer(from.slice(0, std::min(length, size))), export_buffer(to));
       if (length > size) recorder.barrier();
     }
   }));

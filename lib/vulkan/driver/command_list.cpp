@@ -24,8 +24,11 @@ class RecordingList : public CommandList {
     commands.dispatch(groups_x, groups_y, 1, calls());
   }
 
-  void copy(VkBuffer from, VkBuffer to, std::span<const VkBufferCopy> regions) override {
-    calls().vkCmdCopyBuffer(commands, from, to, regions.size(), regions.data());
+  void copy(const VulkanBuffer& from, const VulkanBuffer& to) override {
+    const vk::BufferCopy region{.srcOffset = static_cast<uint64_t>(from.offset),
+                                .dstOffset = static_cast<uint64_t>(to.offset),
+                                .size = static_cast<uint64_t>(std::min(from.bytes, to.bytes))};
+    commands.copyBuffer(from.buffer, to.buffer, 1, &region, calls());
   }
 
   void fill(const VulkanBuffer& range, uint32_t word) override {
