@@ -28,7 +28,7 @@ struct Memory {
   std::byte* mapped = nullptr;  ///< Staging memory only; coherent.
 };
 
-/// A command buffer that is open for recording. It adds no barriers between commands: Recorder does.
+/// A command buffer, which starts open for recording. It adds no barriers between commands: Recorder does.
 class CommandList {
  public:
   virtual ~CommandList() = default;
@@ -40,6 +40,7 @@ class CommandList {
   virtual void copy(const VulkanBuffer& from, const VulkanBuffer& to) = 0;
   virtual void fill(const VulkanBuffer& range, uint32_t word) = 0;
 
+  virtual bool is_open() const = 0;
   /// Ends the recording, if it is open. Waits for this list's last submission first.
   virtual void submit() = 0;
   virtual void wait() = 0;

@@ -105,7 +105,7 @@ void GpuCommands::fill(const GpuBuffer& buffer, uint32_t word) {
   if (range.bytes > 0) recorder_->list().fill(range, word);
 }
 
-void GpuCommands::submit() { recorder_->submit(); }
+void GpuCommands::submit() { recorder_->list().submit(); }
 void GpuCommands::wait() { recorder_->list().wait(); }
 void GpuCommands::reset() { recorder_->reset(); }
 std::optional<double> GpuCommands::device_nanoseconds() { return recorder_->list().device_nanoseconds(); }

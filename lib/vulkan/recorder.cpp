@@ -13,7 +13,7 @@ Recorder::Recorder(std::shared_ptr<Device> device, std::unique_ptr<CommandList> 
     : device_(std::move(device)), list_(std::move(list)) {}
 
 void Recorder::declare(const Device& device, std::span<const Use> uses) {
-  if (submitted_) reject("these commands were submitted; reset() them before recording more");
+  if (!list_->is_open()) reject("these commands were submitted; reset() them before recording more");
   if (&device != device_.get()) reject("the plan and the commands belong to different devices or contexts");
   touches_.clear();
   for (const auto& [buffer, writes] : uses) {
@@ -36,16 +36,10 @@ void Recorder::barrier() {
   hazards_.clear();
 }
 
-void Recorder::submit() {
-  submitted_ = true;
-  list_->submit();
-}
-
 void Recorder::reset() {
   list_->reset();
   hazards_.clear();
   kept_.clear();
-  submitted_ = false;
 }
 
 }  // namespace tftune::vulkan

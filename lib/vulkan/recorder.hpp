@@ -35,7 +35,6 @@ class Recorder {
   /// Makes what follows wait for what went before, needed or not.
   void barrier();
 
-  void submit();
   void reset();
 
   const Device& device() const { return *device_; }
@@ -49,7 +48,6 @@ class Recorder {
   std::unique_ptr<CommandList> list_;  ///< Destroyed first: it waits for the work that uses the members above.
   HazardTracker hazards_;
   std::vector<Touch> touches_;
-  bool submitted_ = false;
 };
 
 }  // namespace tftune::vulkan

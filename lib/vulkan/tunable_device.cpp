@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <future>
 
 #include "vulkan/recorder.hpp"
 #include "vulkan/strategy.hpp"
@@ -40,6 +41,23 @@ void TrialDevice::run(const std::function<void(GpuCommands&)>& record) {
   commands_.reset();
   record(commands_);
   commands_.run();
+}
+
+void TrialDevice::keep_busy_during(const std::function<void()>& task) {
+  if (gpu_.info().software) return task();
+  if (!filler_) {
+    // About a millisecond of commands that wait for each other, and leave the cache as it is.
+    const GpuBuffer scrap(gpu_, 64 * kibi);
+    filler_.emplace(gpu_);
+    for (uint32_t command = 0; command < 256; ++command) filler_->fill(scrap, command);
+  }
+  std::future<void> done = std::async(std::launch::async, task);
+  // A plan whose pipeline is cached is ready before the first filler.
+  for (auto patience = std::chrono::microseconds(500); done.wait_for(patience) != std::future_status::ready;
+       patience = {}) {
+    filler_->run();
+  }
+  done.get();
 }
 
 Timer TrialDevice::timer(double bytes, std::function<void(GpuCommands&)> record) {

@@ -45,6 +45,15 @@ class TrialDevice {
   /// Records with `record`, submits and waits.
   void run(const std::function<void(GpuCommands&)>& record);
 
+  /// Calls `make`, which builds a plan, while the device is kept busy. A driver lowers the clocks of a GPU that is
+  /// mostly idle, as it is while pipelines compile: an H100 then ran at half speed and ranked configs differently.
+  template <class Make>
+  auto while_busy(const Make& make) {
+    std::optional<decltype(make())> made;
+    keep_busy_during([&] { made.emplace(make()); });
+    return *made;
+  }
+
   /// Device time of calls that each wait for the last. A call moves `bytes`, which bounds a submission's length.
   Timer timer(double bytes, std::function<void(GpuCommands&)> record);
 
@@ -60,8 +69,11 @@ class TrialDevice {
   std::vector<Timer> copy_probes(const Problem& problem, double bytes, double working_set);
 
  private:
+  void keep_busy_during(const std::function<void()>& task);
+
   Gpu gpu_;
   GpuCommands commands_;
+  std::optional<GpuCommands> filler_;
   GpuBuffer found_;
 };
 

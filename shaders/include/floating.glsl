@@ -34,9 +34,15 @@ uint magnitude_key(T x) { return (head(x) & ~SIGN_BIT) | min(tail(x), 1); }
 
 bool is_nan(T x) { return magnitude_key(x) > HEAD_INFINITY; }
 
-T divide(T x, T y) { return x / y; }
-
 T two_to(int exponent) { return assemble(uint(exponent + BIAS) << HEAD_FRACTION_BITS, 0); }
+
+// A driver may multiply by the reciprocal, which for the largest divisors is a denormal that it flushes to zero.
+T divide(T x, T y) {
+  const T scale = magnitude_key(y) >= head(two_to(BIAS - 1)) ? T(0.25) : T(1);
+  precise T scaled_x = x * scale;
+  precise T scaled_y = y * scale;
+  return scaled_x / scaled_y;
+}
 
 // Knuth's two-sum.
 Wide exact_sum(T x, T y) {

@@ -12,14 +12,9 @@ namespace {
 std::mutex validation_mutex;
 std::vector<std::string> validation_messages;
 
-void note_validation_message(const char* message) {
-  const std::scoped_lock lock(validation_mutex);
-  validation_messages.emplace_back(message);
-}
-
 Gpu open_test_gpu() {
   const Context context({.use_profile = false});
-  if (const char* device = std::getenv("TFTUNE_TEST_DEVICE")) return Gpu(context, device);
+  if (!under_validation()) return Gpu(context, std::getenv("TFTUNE_TEST_DEVICE"));
   vulkan::enable_validation(note_validation_message);
   const auto software = std::ranges::find(context.gpus(), true, &GpuInfo::software);
   REQUIRE_MESSAGE(software != context.gpus().end(), "no lavapipe: scripts/install-packages test");
@@ -34,7 +29,14 @@ const Gpu& test_gpu() {
   return *gpu;
 }
 
+bool under_validation() { return std::getenv("TFTUNE_TEST_DEVICE") == nullptr; }
+
 std::string test_gpu_name() { return "gpu:" + std::to_string(test_gpu().info().index); }
+
+void note_validation_message(const char* message) {
+  const std::scoped_lock lock(validation_mutex);
+  validation_messages.emplace_back(message);
+}
 
 std::vector<std::string> take_validation_messages() {
   const std::scoped_lock lock(validation_mutex);

@@ -12,8 +12,13 @@ namespace tftune::test {
 /// Its context has no profile.
 const Gpu& test_gpu();
 
+bool under_validation();
+
 /// As in "gpu:0".
 std::string test_gpu_name();
+
+/// Hears the validation layer.
+void note_validation_message(const char* message);
 
 /// What the validation layer has said since the last call.
 std::vector<std::string> take_validation_messages();

@@ -79,7 +79,7 @@ class GpuAdamTrial final : public Trial {
     return values;
   }
 
-  GpuAdamPlan plan_for(const Config& config, int64_t copy) const {
+  GpuAdamPlan plan_for(const Config& config, int64_t copy) {
     std::vector<GpuAdamTensor> tensors;
     for (size_t tensor = 0; tensor < sizes_.size(); ++tensor) {
       const auto part = [&](size_t array) {
@@ -87,7 +87,7 @@ class GpuAdamTrial final : public Trial {
       };
       tensors.push_back({part(0), part(1), part(2), part(3)});
     }
-    return {device_.gpu(), tensors, plan_options(problem_, config)};
+    return device_.while_busy([&] { return GpuAdamPlan(device_.gpu(), tensors, plan_options(problem_, config)); });
   }
 
   Problem problem_;

@@ -100,8 +100,8 @@ class GpuBinaryTrial final : public BinaryTrial {
   }
 
  private:
-  GpuBinaryPlan plan_for(const Config& config) const {
-    return {device_.gpu(), description, plan_options(problem, config)};
+  GpuBinaryPlan plan_for(const Config& config) {
+    return device_.while_busy([&] { return GpuBinaryPlan(device_.gpu(), description, plan_options(problem, config)); });
   }
 
   GpuBuffer array(int operand, int64_t copy) const {

@@ -58,8 +58,9 @@ class GpuPermuteTrial final : public Trial {
   }
 
  private:
-  GpuPermutePlan plan_for(const Config& config) const {
-    return {device_.gpu(), description_, plan_options(problem_, config)};
+  GpuPermutePlan plan_for(const Config& config) {
+    return device_.while_busy(
+        [&] { return GpuPermutePlan(device_.gpu(), description_, plan_options(problem_, config)); });
   }
 
   /// The input's element that belongs at `index` of the output, by way of its coordinates.

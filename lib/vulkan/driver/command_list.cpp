@@ -35,6 +35,7 @@ class RecordingList : public CommandList {
     commands.fillBuffer(range.buffer, range.offset, range.bytes, word, calls());
   }
 
+  bool is_open() const override { return true; }
   void submit() override { refuse(); }
   void wait() override { refuse(); }
   void reset() override { refuse(); }
@@ -79,6 +80,8 @@ class OwnedList final : public RecordingList {
     if (pending_) calls().vkWaitForFences(*queue.device, 1, &fence, VK_TRUE, UINT64_MAX);
   }
 
+  bool is_open() const override { return open_; }
+
   void submit() override {
     wait();
     queue.guarded("submit work to the GPU", [&] {
@@ -101,6 +104,7 @@ class OwnedList final : public RecordingList {
   void reset() override {
     wait();
     queue.guarded("reset a command buffer", [&] {
+      open_ = false;
       pool_.reset();
       begin();
     });
