@@ -27,7 +27,7 @@ Exit run(int argc, char** argv) {
   Commands commands;
   for (const auto add : {add_detect, add_ops, add_bench, add_tune, add_profile}) add(app, commands);
   commands.push_back({app.add_subcommand("worker")->group(""), [] {
-                        serve_worker(all_tunables());
+                        serve_worker(open_built_in);
                         return Exit::success;
                       }});
   try {

@@ -64,7 +64,7 @@ std::string benchmarks_text(const Context& context, const std::vector<Benchmark>
     table.add({short_name(result.timed), place_of(result.timed), format_duration(result.median_ns),
                fmt::format("{:.1f}%", 100 * (result.upper_quartile_ns - result.lower_quartile_ns) / result.median_ns),
                format_rate(result), fmt::format("{:.0f}%", 100 * result.fraction_of_limit),
-               compute_bound(result) ? "FMA" : "bandwidth", format_duration(result.default_median_ns),
+               compute_bound(result) ? "compute" : "bandwidth", format_duration(result.default_median_ns),
                is_default ? "-" : format_speedup(result.ratio_to_default), to_string(result.choice.source),
                to_string(result.choice.config)});
     if (result.timed.shape != result.choice.problem.shape) {

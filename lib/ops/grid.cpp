@@ -1,16 +1,12 @@
 #include "ops/grid.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
 #include <numeric>
-
-#include "core/text.hpp"
-#include "tftune/gemm.hpp"
 
 namespace tftune {
 namespace {
+
+/// Past this much for one thread, A is prepared again for each block of columns.
+constexpr int64_t most_kept_bytes = 8 * mebi;
 
 /// The divisor of `threads` that leaves each thread the least of A and B to read.
 int64_t cheapest_row_parts(int64_t threads, double m, double n) {
@@ -22,106 +18,62 @@ int64_t cheapest_row_parts(int64_t threads, double m, double n) {
   return best;
 }
 
+/// The size of equal blocks of at most about `most`, so that no last one is left with a sliver.
+int64_t evened(int64_t total, int64_t most, int64_t granule) {
+  return round_up(divide_up(total, divide_up(total, round_up(most, granule))), granule);
+}
+
 }  // namespace
 
 Blocking::Blocking(const Problem& problem, const Config& config, const Granules& granules)
-    : m_(dimension(problem, "m")), n_(dimension(problem, "n")), batch_(dimension(problem, "batch")), nr_(granules.nr) {
-  const int64_t k = dimension(problem, "k");
-  const int64_t tiles = divide_up(n_, nr_);
+    : granules_(granules),
+      m_(dimension(problem, "m")),
+      n_(dimension(problem, "n")),
+      k_(dimension(problem, "k")),
+      batch_(dimension(problem, "batch")) {
+  const int64_t tiles = divide_up(n_, granules.nr);
   const int64_t team = int_knob(config, "threads");
   // Whole products are the cheapest thing to share out; what they do not fill is split within each.
   const int64_t ways = batch_ >= 4 * team ? 1 : team / std::gcd(team, batch_);
   const std::string& split = text_knob(config, "split");
-  row_parts = split == "n" ? 1 : split == "m" ? ways : cheapest_row_parts(ways, granules.row_cost * m_, n_);
-  row_parts = std::min(row_parts, divide_up(m_, granules.mr));
-  const int64_t blocks = divide_up(tiles, std::max<int64_t>(int_knob(config, "nc") / nr_, 1));
-  column_blocks = std::min(tiles, round_up(blocks, divide_up(ways, row_parts)));
+  row_parts_ = split == "n" ? 1 : split == "m" ? ways : cheapest_row_parts(ways, granules.row_cost * m_, n_);
+  row_parts_ = std::min(row_parts_, divide_up(m_, granules.mr));
+  const int64_t blocks = divide_up(tiles, std::max<int64_t>(int_knob(config, "nc") / granules.nr, 1));
+  column_blocks_ = std::min(tiles, round_up(blocks, divide_up(ways, row_parts_)));
   threads = static_cast<int>(std::min(team, pieces()));
 
-  // Blocks of equal size, so that no last one is left with a sliver.
-  const auto evened = [](int64_t total, int64_t most, int64_t granule) {
-    return round_up(divide_up(total, divide_up(total, round_up(most, granule))), granule);
+  const int64_t most_rows = divide_up(m_, row_parts_);
+  mc = evened(most_rows, int_knob(config, "mc"), granules.mr);
+  nc = divide_up(tiles, column_blocks_) * granules.nr;
+  kc = evened(k_, int_knob(config, "kc"), granules.k);
+  const int64_t whole_a = most_rows * divide_up(k_, granules.k) * granules.a_bytes;
+  keeps_a_ = column_blocks_ > 1 && pieces() > threads && whole_a <= most_kept_bytes;
+  a_scratch_bytes = round_up(keeps_a_ ? whole_a : mc * (kc / granules.k) * granules.a_bytes, cache_line_bytes);
+}
+
+/// Spreads the wider blocks among the narrower, so that each thread's run of them is as long as the others'.
+Range Blocking::columns_of(int64_t block) const {
+  const int64_t tiles = divide_up(n_, granules_.nr);
+  const auto edge = [&](int64_t index) {
+    return std::min(n_, granules_.nr * static_cast<int64_t>(static_cast<__uint128_t>(index) * tiles / column_blocks_));
   };
-  mc = evened(most_rows(), int_knob(config, "mc"), granules.mr);
-  nc = divide_up(tiles, column_blocks) * nr_;
-  kc = evened(k, int_knob(config, "kc"), granules.k);
+  return {edge(block), edge(block + 1)};
 }
 
-Blocking::Piece Blocking::piece(int64_t index) const {
-  const int64_t rows_id = index / column_blocks;
-  const int64_t tiles = divide_up(n_, nr_);
-  // Spreads the wider blocks among the narrower, so that each thread's run of them is as long as the others'.
-  const auto edge = [&](int64_t block) {
-    return std::min(n_, nr_ * static_cast<int64_t>(static_cast<__uint128_t>(block) * tiles / column_blocks));
-  };
-  return {.product = rows_id / row_parts,
-          .rows_id = rows_id,
-          .rows = even_part(m_, row_parts, rows_id % row_parts),
-          .columns = {edge(index % column_blocks), edge(index % column_blocks + 1)}};
-}
-
-std::optional<std::string> check_blocking(const Config& config, int64_t k_granule) {
-  if (auto reason = outside_range(config, "mc", 1, 4096)) return reason;
-  if (auto reason = outside_range(config, "nc", 1, 16384)) return reason;
-  if (auto reason = outside_range(config, "kc", k_granule, 16384, k_granule)) return reason;
-  return not_among(config, "split", {"n", "m", "mn"});
-}
-
-std::vector<DimensionSpec> product_dimensions() {
-  return {{"m", "rows of the input and of the output: a model's batch"},
-          {"n", "columns of the output"},
-          {"k", "the length of each sum"}};
-}
-
-std::vector<KnobSpec> product_knobs(std::string microkernel_meaning) {
-  return {{"microkernel", std::move(microkernel_meaning)},
-          {"mc", "the block along m (block_m), at most"},
-          {"nc", "the block along n (block_n), at most; also what a thread takes at a time"},
-          {"kc", "the block along k (block_k), at most"},
-          {"threads", "threads to use"},
-          {"split", "how threads share the output: by columns (n), by rows (m), or in the grid that reads least (mn)"}};
-}
-
-void check_product_size(const Problem& problem) {
-  const auto extent = [&](const char* name) { return dimension(problem, name); };
-  for (const auto& [rows, columns] : {std::pair("m", "k"), std::pair("n", "k"), std::pair("m", "n")}) {
-    checked_elements(std::array{extent(rows), extent(columns), extent("batch")},
-                     fmt::format("{}: {} times {}", problem.op, rows, columns));
-  }
-}
-
-std::vector<std::string> describe_product(Problem base, const Chooser& choose) {
-  base.cache = CacheState::cold;
-  const auto config_at = [&](int64_t m, int64_t n, int64_t k) {
-    base.shape = {{"m", {m}}, {"n", {n}}, {"k", {k}}};
-    return choose(base);
-  };
-  const auto threaded = [&](int64_t m, int64_t n, int64_t k) { return int_knob(config_at(m, n, k), "threads") > 1; };
-  return {fmt::format("at m=512,n=1024,k=1024: {}", to_string(config_at(512, 1024, 1024))),
-          fmt::format("GEMV: threads pay from {} rows (k={})",
-                      crossover(16384, [&](int64_t rows) { return threaded(1, rows, ladder_k); }), ladder_k),
-          fmt::format("GEMM: threads pay from a batch of {} (n={},k={})",
-                      crossover(1024, [&](int64_t batch) { return threaded(batch, ladder_n, ladder_n); }), ladder_n,
-                      ladder_n)};
-}
-
-std::string crossover(int64_t most, const std::function<bool(int64_t)>& holds) {
-  int64_t from = 2 * most;
-  while (from > 1 && holds(from / 2)) from /= 2;
-  return from > most ? fmt::format("over {}", most) : std::to_string(from);
-}
-
-bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows, int64_t k, WeightType type) {
-  Problem problem{.op = "gemm_q1", .shape = {{"m", {batch}}, {"n", {rows}}, {"k", {k}}}, .cache = CacheState::cold};
-  if (type == WeightType::f32) {
-    problem.op = "gemm";
-    problem.attributes["b"] = "packed";
-  }
-  return int_knob(context.choose(problem).config, "threads") > 1;
-}
-
-bool should_parallelize_gemv(const Context& context, int64_t rows, int64_t k, WeightType type) {
-  return should_parallelize_gemm(context, 1, rows, k, type);
+void Blocking::place(Block& block, Range piece_rows, int64_t row, int64_t k) const {
+  block.rows = {row, std::min(row + mc, piece_rows.end)};
+  block.depth = {k, std::min(k + kc, k_)};
+  block.first_rows = row == piece_rows.begin;
+  const int64_t granules_before =
+      k / granules_.k * piece_rows.size() + (row - piece_rows.begin) * divide_up(block.depth.size(), granules_.k);
+  block.a_offset = keeps_a_ ? granules_before * granules_.a_bytes : 0;
+  const bool more_rows = block.rows.end < piece_rows.end;
+  const bool more_depth = block.depth.end < k_;
+  block.next_column = more_rows || more_depth ? block.columns.begin : block.columns.end;
+  block.next_k = more_rows ? k : more_depth ? block.depth.end : 0;
+  block.tiles = divide_up(block.rows.size(), granules_.mr);
+  block.tile_rows = block.rows.size() / block.tiles;
+  block.taller_tiles = block.rows.size() % block.tiles;
 }
 
 }  // namespace tftune

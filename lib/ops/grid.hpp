@@ -1,60 +1,92 @@
-// How a matrix product is cut into pieces for a team of threads, and the knobs that say so. Both products use it.
+// The blocking loops of a matrix product, and how a team of threads shares them. Both products run on this, on every
+// ISA: they supply only what happens inside a block.
 #pragma once
 
+#include <algorithm>
+
+#include "core/memory.hpp"
 #include "core/op.hpp"
+#include "core/threads.hpp"
 
 namespace tftune {
 
-/// The knobs that both matrix products have, clipped to the problem.
-struct Blocking {
-  int64_t mc;
-  int64_t nc;
-  int64_t kc;
-  int threads;
-  int64_t row_parts;      ///< Each product's rows are cut into this many parts,
-  int64_t column_blocks;  ///< and its columns into this many blocks of whole tiles, at most nc wide.
-
+class Blocking {
+ public:
   struct Granules {
     int64_t mr, nr, k;
-    /// What it costs a thread to read one more row of A, as a multiple of one more column of B.
-    double row_cost;
+    int64_t a_bytes;  ///< Of one row of prepared A for one granule of k.
+    double row_cost;  ///< What one more row of A costs a thread, as a multiple of one more column of B.
   };
+
+  /// Clips the config's mc, nc, kc and threads to the problem.
   Blocking(const Problem& problem, const Config& config, const Granules& granules);
 
-  /// Pieces are numbered by product, then row part, then column block, so a thread's own run shares its rows.
-  struct Piece {
+  struct Block {
     int64_t product;
-    int64_t rows_id;  ///< The same for pieces that read the same rows of A.
-    Range rows;
-    Range columns;
-  };
-  int64_t pieces() const { return batch_ * row_parts * column_blocks; }
-  Piece piece(int64_t index) const;
+    Range rows, columns, depth;
+    bool first_rows;  ///< This part of B is met for the first time.
+    /// Where this block's prepared A lies in the thread's scratch, and whether an earlier block left it there.
+    int64_t a_offset;
+    bool a_ready;
+    /// Where in B the thread most likely goes on.
+    int64_t next_column, next_k;
+    /// The rows are cut into this many register tiles; the first `taller_tiles` have one row more than `tile_rows`.
+    int64_t tiles, tile_rows, taller_tiles;
 
-  int64_t most_rows() const { return divide_up(m_, row_parts); }
+    template <class Body>
+    void for_each_tile(const Body& body) const {
+      Range tile{rows.begin, rows.begin};
+      for (int64_t index = 0; index < tiles; ++index) {
+        tile = {tile.end, tile.end + tile_rows + (index < taller_tiles ? 1 : 0)};
+        body(tile);
+      }
+    }
+  };
+
+  /// Calls body(thread, block) for every block. Those of one part of the output go to one thread, in the order of k.
+  template <class Body>
+  void run(const Body& body) const {
+    const WorkQueue queue(threads, pieces());
+    parallel(threads, [&](int thread, int /*team*/) {
+      WorkQueue::Taker taker(queue, thread);
+      int64_t kept_rows = -1;
+      for (int64_t piece = 0; (piece = taker.next()) >= 0;) {
+        // Pieces are numbered by product, row part and block of columns, so a thread's own run of them shares its rows.
+        const int64_t rows_id = piece / column_blocks_;
+        const Range rows = even_part(m_, row_parts_, rows_id % row_parts_);
+        Block block{};
+        block.product = rows_id / row_parts_;
+        block.columns = columns_of(piece % column_blocks_);
+        block.a_ready = keeps_a_ && kept_rows == rows_id;
+        kept_rows = rows_id;
+        for (int64_t k = 0; k < k_; k += kc) {
+          for (int64_t row = rows.begin; row < rows.end; row += mc) {
+            place(block, rows, row, k);
+            body(thread, block);
+          }
+        }
+      }
+    });
+  }
+
+  /// Whole pages and one more, so that no thread's prefetcher takes lines that its neighbour is writing.
+  static int64_t thread_bytes(int64_t needed) { return round_up(needed, 4 * kibi) + 4 * kibi; }
+
+  int64_t mc, nc, kc;
+  int threads;
+  int64_t a_scratch_bytes;
 
  private:
-  int64_t m_, n_, batch_, nr_;
+  int64_t pieces() const { return batch_ * row_parts_ * column_blocks_; }
+  Range columns_of(int64_t block) const;
+  void place(Block& block, Range piece_rows, int64_t row, int64_t k) const;
+
+  Granules granules_;
+  int64_t m_, n_, k_, batch_;
+  int64_t row_parts_;
+  int64_t column_blocks_;
+  /// A thread prepares its rows of A along all of k once, and not again for each block of columns.
+  bool keeps_a_;
 };
-
-/// Checks mc, nc, kc and split.
-std::optional<std::string> check_blocking(const Config& config, int64_t k_granule);
-
-/// The dimensions m, n and k, and the five knobs after "microkernel".
-std::vector<DimensionSpec> product_dimensions();
-std::vector<KnobSpec> product_knobs(std::string microkernel_meaning);
-
-/// Refuses a product with an operand of more than max_elements.
-void check_product_size(const Problem& problem);
-
-/// The lines of Op::describe for a product: block sizes, and where threads begin to pay.
-std::vector<std::string> describe_product(Problem base, const Chooser& choose);
-
-/// The sizes at which thresholds are measured and quoted: k for a GEMV, and both n and k for a small GEMM.
-constexpr int64_t ladder_k = 1024;
-constexpr int64_t ladder_n = 128;
-
-/// The least power of two from which `holds` is true all the way up to `most`, as text.
-std::string crossover(int64_t most, const std::function<bool(int64_t)>& holds);
 
 }  // namespace tftune

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "machine/isa.hpp"
-#include "ops/grid.hpp"
+#include "ops/product.hpp"
 
 namespace tftune {
 

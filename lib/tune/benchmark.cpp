@@ -39,7 +39,8 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
     if (side == chosen) return workers.sample(choice.config, usual_sample_seconds);
     if (side == defaults) return is_default ? 0 : workers.sample(result.defaults, usual_sample_seconds);
     if (side == bandwidth) return workers.probe(probe);
-    return result.work.flops > 0 ? workers.probe(fma_probe_index) : 0;
+    return result.work.flops > 0 ? workers.probe(fma_probe_index) * 1e-9 * result.work.flops / result.work.peak_over_fma
+                                 : 0;
   };
   PairedSamples samples;
   for (int block = 0; block < benchmark_blocks; ++block) {

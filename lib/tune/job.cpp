@@ -16,7 +16,7 @@ double estimated_seconds(const Machine& machine, const Tunable& tunable, const P
     return 3e-6 + work.bytes / (gpu.software ? 1e9 : gpu.type == "discrete" ? 1e12 : 5e10);
   }
   const double cores = std::min(problem.threads, machine.cpu.physical_cores);
-  const double flops_per_second = cores * float_lanes(kernel_isa(machine.cpu)) * 9e9;
+  const double flops_per_second = cores * float_lanes(kernel_isa(machine.cpu)) * 9e9 * work.peak_over_fma;
   return 2e-7 + std::max(work.flops / flops_per_second, work.bytes / std::min(cores * 15e9, 150e9));
 }
 

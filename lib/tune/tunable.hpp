@@ -20,7 +20,8 @@ struct Knob {
 /// One call's least traffic to memory (read plus written) and its floating-point operations.
 struct Work {
   double bytes = 0;
-  double flops = 0;  ///< 0 where the CPU's FMA peak is no limit worth showing.
+  double flops = 0;          ///< 0 where the CPU's FMA peak is no limit worth showing.
+  double peak_over_fma = 1;  ///< For a method that does not multiply: its best rate as a multiple of the FMA peak.
 };
 
 /// Makes that many calls in a row and returns the nanoseconds that they took together.

@@ -42,7 +42,7 @@ class Stopwatch {
 
 class Worker {
  public:
-  explicit Worker(std::span<const Tunable* const> tunables) : tunables_(tunables) {}
+  explicit Worker(const TrialOpener& open_trial) : open_trial_(open_trial) {}
 
   Json answer(const Json& request) {
     if (request.contains("sample")) {
@@ -63,13 +63,10 @@ class Worker {
 
  private:
   Json open(const Problem& problem, const std::vector<int64_t>& parts) {
-    const auto tunable =
-        std::ranges::find(tunables_, problem.op, [](const Tunable* one) { return one->op().spec().name; });
-    if (tunable == tunables_.end()) reject("the worker has no op '{}'", problem.op);
-    trial_ = (*tunable)->open(context_, problem, parts);
+    trial_ = open_trial_(context_, problem, parts);
     for (Timer& probe : trial_->bandwidth_probes()) probes_.emplace(probes_.size(), std::move(probe));
     const size_t bandwidth_probes = probes_.size();
-    probes_.emplace(fma_probe_index, fma_probe(context_, problem.threads, (*tunable)->work(problem).flops));
+    probes_.emplace(fma_probe_index, fma_probe(context_, problem.threads, 1e9));
     return {{"probes", bandwidth_probes}};
   }
 
@@ -85,7 +82,7 @@ class Worker {
     return candidate->second.sample(seconds);
   }
 
-  std::span<const Tunable* const> tunables_;
+  const TrialOpener& open_trial_;
   Context context_{{.use_profile = false}};
   std::unique_ptr<Trial> trial_;
   std::map<Config, Stopwatch> candidates_;
@@ -94,11 +91,15 @@ class Worker {
 
 }  // namespace
 
-void serve_worker(std::span<const Tunable* const> tunables) {
+std::unique_ptr<Trial> open_built_in(const Context& context, const Problem& problem, std::span<const int64_t> parts) {
+  return require_tunable(problem.op).open(context, problem, parts);
+}
+
+void serve_worker(const TrialOpener& open_trial) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGTTOU, SIG_IGN);  // Its process group is in the terminal's background.
   unsetenv("TFTUNE_RECORD");      // A trial's calls are not an application's.
-  Worker worker(tunables);
+  Worker worker(open_trial);
   LineReader requests;
   while (requests.fill(STDIN_FILENO)) {
     while (const auto request = requests.take()) {

@@ -1,4 +1,4 @@
-// The loops around the register tiles, written once for every ISA and every form of the operands.
+// Runs the register tiles over each block of a product, for every ISA and every form of the operands.
 #pragma once
 
 #include "ops/gemm/kernels.hpp"
@@ -26,18 +26,14 @@ class BlockedGemm {
   void run(const GemmOperands& operands) const;
 
  private:
-  class Thread;
+  class Step;
 
   const GemmKernels& kernels_;
   const Microkernel& microkernel_;
   Blocking blocking_;
   int64_t lanes_;
-  int64_t k_;
   bool b_packed_;
-  /// A thread packs its rows of A along all of k once, and not again for each block of columns.
-  bool keeps_a_;
-  int64_t a_scratch_floats_ = 0;
-  int64_t b_scratch_floats_ = 0;
+  int64_t thread_bytes_;
 };
 
 const GemmKernels& gemm_kernels_for(Isa isa);

@@ -2,6 +2,7 @@
 
 #include "machine/cpu.hpp"
 #include "ops/gemm/blocking.hpp"
+#include "ops/product.hpp"
 
 namespace tftune {
 namespace {
@@ -11,8 +12,8 @@ double tile_cycles(const Microkernel& microkernel, int64_t m, int64_t n, int64_t
   const int64_t row_tiles = divide_up(m, microkernel.mr);
   const double rows = static_cast<double>(m) / row_tiles;
   const double loads = rows + microkernel.nv;
-  // Loads also take issue slots, and the fewer of them a tile needs, the better it stands a slow cache.
-  const double cycles = std::max({rows * microkernel.nv / 2, loads / 2, 4.0}) + loads / 20;
+  // Each vector of B comes from L2 or beyond, so the more rows share it the better.
+  const double cycles = std::max({rows * microkernel.nv / 2, loads / 2, 4.0}) + microkernel.nv / 4.0 + rows / 16;
   return cycles * divide_up(row_tiles * divide_up(n, microkernel.nr), threads);
 }
 
@@ -53,16 +54,17 @@ class GemmOp final : public Op {
         dimension(problem, "k") >= 128)
       kind = TileKind::dot;
     const auto cost = [&](const Microkernel& tile) {
-      return std::tuple(tile.kind != kind, tile_cycles(tile, m, n, threads), tile.mr);
+      return std::tuple(tile.kind != kind, kind == TileKind::panels && tile.nv > 4, tile_cycles(tile, m, n, threads),
+                        tile.mr);
     };
     const Microkernel& tile = *std::ranges::min_element(microkernels(isa), {}, cost);
 
     // A block of A and the strips of B that pass it share L2.
     const int64_t l2_floats = core_cache_bytes(cpu, 2) / 4;
-    const bool streams_b = m <= 2 * tile.mr;
-    const int64_t kc = kind == TileKind::direct ? 16 : streams_b ? 128 : 512;
+
+    const int64_t kc = kind == TileKind::direct ? 16 : kind == TileKind::dot ? 4096 : 512;
     const int64_t mc = std::clamp<int64_t>(round_down(l2_floats / 2 / 512, tile.mr), tile.mr, 4000);
-    const int64_t nc = kind == TileKind::direct ? 2048 : streams_b && b == MatrixForm::packed ? tile.nr : 256;
+    const int64_t nc = kind == TileKind::direct ? 2048 : 192;
     return {{"microkernel", tile.name}, {"mc", mc}, {"nc", nc}, {"kc", kc}, {"threads", threads}, {"split", "mn"}};
   }
 

@@ -4,6 +4,7 @@
 
 #include "core/memory.hpp"
 #include "ops/gemm/blocking.hpp"
+#include "ops/product.hpp"
 #include "ops/tunable_grid.hpp"
 #include "tune/limit.hpp"
 

@@ -1,0 +1,101 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "machine/cpu.hpp"
+#include "ops/gemm_q1/kernels.hpp"
+#include "ops/product.hpp"
+
+namespace tftune {
+namespace {
+
+/// Instructions for 32 steps along k on the busiest thread. For each row and panel there are 46 for look-ups and
+/// scaling; a panel's nibbles take 16 more, and a row's tables 16 loads, which count for half.
+double q1_instructions(const Q1Microkernel& tile, Isa isa, int64_t m, int64_t n, int64_t threads) {
+  const int64_t row_tiles = divide_up(m, tile.mr);
+  const double rows = static_cast<double>(m) / row_tiles;
+  const double each = rows * tile.nv * (tile.vnni ? 44 : 46) + 16 * tile.nv + 8 * rows;
+  return each * divide_up(row_tiles * divide_up(n, tile.nv * panel_rows(isa)), threads);
+}
+
+class GemmQ1Op final : public Op {
+ public:
+  GemmQ1Op()
+      : Op({.name = "gemm_q1",
+            .summary = "Y[m,n] = X[m,k] * W[n,k] transposed + bias, with 1-bit Q1_0 weights; k is a multiple of 128",
+            .devices = {"cpu"},
+            .dtypes = {"f32"},
+            .dimensions = product_dimensions(),
+            .attributes = {},
+            .knobs = product_knobs("the register tile, rows of X x rows of W; vnni_ tiles need AVX-512 VNNI")}) {}
+
+  Config default_config(const Machine& machine, const Problem& problem) const override {
+    const CpuInfo& cpu = machine.cpu;
+    const Isa isa = kernel_isa(cpu);
+    const int64_t m = dimension(problem, "m");
+    const int64_t n = dimension(problem, "n");
+    const double weights = 1.0 * n * dimension(problem, "k");
+    const double read_ns = problem.cache == CacheState::cold ? 0.01 : 0;
+    const int threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, 0.05 * m / float_lanes(isa)));
+    const Q1Microkernel tile = std::ranges::min(
+        q1_microkernels(cpu), {}, [&](const Q1Microkernel& one) { return q1_instructions(one, isa, m, n, threads); });
+
+    // A block's tables are read again for each tile of weights, so they get half of L2.
+    const int64_t table_budget = core_cache_bytes(cpu, 2) / 2 / static_cast<int64_t>(sizeof(Tables));
+    const int64_t mc = std::clamp<int64_t>(table_budget / 16, 8, 64);
+    const int64_t groups = std::clamp<int64_t>(table_budget / std::min(m, mc), 1, 128);
+    // Few rows keep their tables from one block of columns to the next, so small blocks cost nothing and balance well.
+    return {{"microkernel", tile.name}, {"mc", mc},           {"nc", m <= mc ? 256 : 16384},
+            {"kc", groups * q1_group},  {"threads", threads}, {"split", "mn"}};
+  }
+
+  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
+    const auto tiled = [&](int64_t m) {
+      const Config config = choose(
+          {.shape = {{"m", {m}}, {"n", {ladder_k}}, {"k", {ladder_k}}}, .threads = threads, .cache = CacheState::cold});
+      const std::string& name = text_knob(config, "microkernel");
+      return m > 1 && name.find("1x") == std::string::npos;
+    };
+    std::vector<std::string> lines = describe_product({.threads = threads}, choose);
+    lines.push_back(
+        fmt::format("GEMV kernels give way to GEMM from a batch of {} (n=k={})", crossover(1024, tiled), ladder_k));
+    return lines;
+  }
+
+ private:
+  void normalize(Problem& problem) const override {
+    require_whole_groups(dimension(problem, "k"));
+    check_product_size(problem);
+  }
+
+  std::optional<std::string> check_knobs(const Machine& machine, const Problem& /*problem*/,
+                                         const Config& config) const override {
+    std::vector<Config::mapped_type> names;
+    for (const Q1Microkernel& tile : q1_microkernels(machine.cpu)) names.emplace_back(tile.name);
+    if (auto reason = not_among(config, "microkernel", names)) return reason;
+    return check_blocking(config, q1_group);
+  }
+};
+
+}  // namespace
+
+std::vector<Q1Microkernel> q1_microkernels(const CpuInfo& cpu) {
+  const Isa isa = kernel_isa(cpu);
+  std::vector<Q1Microkernel> list;
+  for (const bool vnni : {false, true}) {
+    if (vnni && (isa != Isa::avx512 || !has_extension(cpu, "avx512_vnni"))) break;
+    for (int64_t nv = 1; nv <= q1_max_nv; ++nv) {
+      for (int64_t mr = 1; has_q1_tile(isa, mr, nv); mr *= 2) {
+        list.push_back({fmt::format("{}{}x{}", vnni ? "vnni_" : "", mr, nv * panel_rows(isa)), vnni, mr, nv});
+      }
+    }
+  }
+  return list;
+}
+
+const Op& gemm_q1_op() {
+  static const GemmQ1Op op;
+  return op;
+}
+
+}  // namespace tftune

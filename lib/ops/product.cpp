@@ -1,0 +1,75 @@
+#include "ops/product.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "tftune/gemm.hpp"
+
+namespace tftune {
+
+std::optional<std::string> check_blocking(const Config& config, int64_t k_granule) {
+  if (auto reason = outside_range(config, "mc", 1, 4096)) return reason;
+  if (auto reason = outside_range(config, "nc", 1, 16384)) return reason;
+  if (auto reason = outside_range(config, "kc", k_granule, 16384, k_granule)) return reason;
+  return not_among(config, "split", {"n", "m", "mn"});
+}
+
+std::vector<DimensionSpec> product_dimensions() {
+  return {{"m", "rows of the input and of the output: a model's batch"},
+          {"n", "columns of the output"},
+          {"k", "the length of each sum"}};
+}
+
+std::vector<KnobSpec> product_knobs(std::string microkernel_meaning) {
+  return {{"microkernel", std::move(microkernel_meaning)},
+          {"mc", "the block along m (block_m), at most"},
+          {"nc", "the block along n (block_n), at most; also what a thread takes at a time"},
+          {"kc", "the block along k (block_k), at most"},
+          {"threads", "threads to use"},
+          {"split", "how threads share the output: by columns (n), by rows (m), or in the grid that reads least (mn)"}};
+}
+
+void check_product_size(const Problem& problem) {
+  const auto extent = [&](const char* name) { return dimension(problem, name); };
+  for (const auto& [rows, columns] : {std::pair("m", "k"), std::pair("n", "k"), std::pair("m", "n")}) {
+    checked_elements(std::array{extent(rows), extent(columns), extent("batch")},
+                     fmt::format("{}: {} times {}", problem.op, rows, columns));
+  }
+}
+
+std::vector<std::string> describe_product(Problem base, const Chooser& choose) {
+  base.cache = CacheState::cold;
+  const auto config_at = [&](int64_t m, int64_t n, int64_t k) {
+    base.shape = {{"m", {m}}, {"n", {n}}, {"k", {k}}};
+    return choose(base);
+  };
+  const auto threaded = [&](int64_t m, int64_t n, int64_t k) { return int_knob(config_at(m, n, k), "threads") > 1; };
+  return {fmt::format("at m=512,n=1024,k=1024: {}", to_string(config_at(512, 1024, 1024))),
+          fmt::format("GEMV: threads pay from {} rows (k={})",
+                      crossover(16384, [&](int64_t rows) { return threaded(1, rows, ladder_k); }), ladder_k),
+          fmt::format("GEMM: threads pay from a batch of {} (n={},k={})",
+                      crossover(1024, [&](int64_t batch) { return threaded(batch, ladder_n, ladder_n); }), ladder_n,
+                      ladder_n)};
+}
+
+std::string crossover(int64_t most, const std::function<bool(int64_t)>& holds) {
+  int64_t from = 2 * most;
+  while (from > 1 && holds(from / 2)) from /= 2;
+  return from > most ? fmt::format("over {}", most) : std::to_string(from);
+}
+
+bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows, int64_t k, WeightType type) {
+  Problem problem{.op = "gemm_q1", .shape = {{"m", {batch}}, {"n", {rows}}, {"k", {k}}}, .cache = CacheState::cold};
+  if (type == WeightType::f32) {
+    problem.op = "gemm";
+    problem.attributes["b"] = "packed";
+  }
+  return int_knob(context.choose(problem).config, "threads") > 1;
+}
+
+bool should_parallelize_gemv(const Context& context, int64_t rows, int64_t k, WeightType type) {
+  return should_parallelize_gemm(context, 1, rows, k, type);
+}
+
+}  // namespace tftune
