@@ -116,6 +116,8 @@ struct Fault<VkResult (*)(Args...)> {
 
 PFN_vkVoidFunction faulty_device_function(VkDevice device, const char* name) {
   const VulkanDevice& handles = application().handles;
+  if (std::strcmp(name, "vkGetDeviceProcAddr") == 0)
+    return reinterpret_cast<PFN_vkVoidFunction>(faulty_device_function);
   const PFN_vkVoidFunction real = VULKAN_CALL(vkGetDeviceProcAddr)(device, name);
   if (std::strcmp(name, "vkAllocateMemory") == 0) return Fault<PFN_vkAllocateMemory>::wrap(real);
   return std::strcmp(name, "vkQueueSubmit") == 0 ? Fault<PFN_vkQueueSubmit>::wrap(real) : real;

@@ -69,9 +69,9 @@ int64_t workgroup_up_to(const GpuInfo& gpu, int64_t wanted) {
 Config default_elementwise_config(const GpuInfo& gpu, const Walk& walk, int element_bytes) {
   const auto cross = walk.cross_axis();
   const bool packed = cross || packs_well(walk, element_bytes);
-  const int64_t workgroup = workgroup_up_to(gpu, 256);
+  const int64_t workgroup = workgroup_up_to(gpu, 128);
   const int64_t per_item = workgroup * (packed ? pack_lanes(element_bytes) : 1);
-  int64_t items = cross || !packed || element_bytes < 4 ? 4 : 1;
+  int64_t items = !packed ? 4 : cross || element_bytes < 4 ? 2 : 1;
   // A small tensor gains more from reaching every compute unit.
   while (items > 1 && walk.elements() < 4 * compute_units(gpu) * per_item * items) items /= 2;
   Config config{{"strategy", cross    ? "conflict_free"
