@@ -88,7 +88,8 @@ TEST_SUITE("gpu_elementwise") {
   }
 
   GPU_TEST_CASE("pow keeps its accuracy over the whole range") {
-    for (const DType dtype : {DType::f32, DType::f64}) check_on_gpu(power_case(dtype, 30'000), {});
+    for (const DType dtype : {DType::f32, DType::f64})
+      check_on_gpu(power_case(dtype, test_gpu().info().software ? 30'000 : 300'000), {});
   }
 
   GPU_TEST_CASE("binary on any layout, alignment and config") {

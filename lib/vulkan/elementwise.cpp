@@ -11,6 +11,9 @@ namespace {
 constexpr unsigned all_aligned = 0b111;
 constexpr size_t pushed_axes = 4;
 
+/// The one vendor whose fma() is known to be fused on every device, which makes pow quicker.
+constexpr uint32_t nvidia_vendor_id = 0x10de;
+
 /// As in shaders/include/elementwise.glsl.
 enum Reach : uint32_t { strided, packed, broadcast, transposed, absent };
 
@@ -99,7 +102,7 @@ bool lies_in_packs(const Walk& walk, int operand, size_t along, int64_t lanes, u
 
 /// Which accesses a piece gets: the specialization constants that depend on its strides and its alignment.
 struct Accesses {
-  Accesses(const Walk& walk, const Launch& launch, int64_t lanes, unsigned aligned) {
+  Accesses(const Walk& walk, const Launch& launch, int64_t lanes, unsigned aligned) : items(launch.items) {
     const Axis& line = walk.axes.front();
     bool across =
         launch.strategy == Strategy::conflict_free && launch.tile_y >= lanes && walk.axes[1].extent % lanes == 0;
@@ -114,8 +117,10 @@ struct Accesses {
       }
     }
     if (launch.strategy == Strategy::vectorized || launch.strategy == Strategy::adaptive) {
-      // With nothing to access in packs, neighbouring threads do better on neighbouring elements.
-      width = std::ranges::count(reach, packed) > 0 ? lanes : 1;
+      // Where the output does not lie in packs, neighbouring threads do better on neighbouring elements, and take as
+      // many of them as the packs would have held.
+      width = reach[0] == packed ? lanes : 1;
+      items = std::max(items, std::min<int64_t>(items * lanes / width, 8));
     } else if (launch.strategy == Strategy::conflict_free) {
       width = reach[0] == packed && launch.tile_x >= lanes && line.extent % lanes == 0 ? lanes : 1;
     }
@@ -124,6 +129,7 @@ struct Accesses {
   }
 
   std::array<Reach, 3> reach{absent, absent, absent};
+  int64_t items;
   int64_t width = 1;
   int64_t cross_width = 1;
 };
@@ -131,9 +137,9 @@ struct Accesses {
 /// The multiplier of quotient() in shaders/include/elementwise.glsl.
 uint32_t reciprocal_of(uint64_t divisor) { return ((std::bit_ceil(divisor) - divisor) << 32) / divisor + 1; }
 
-int64_t groups_for(const GpuInfo& gpu, const Launch& launch, int64_t steps) {
+int64_t groups_for(const GpuInfo& gpu, const Launch& launch, int64_t items, int64_t steps) {
   if (launch.uses_tiles()) return steps;
-  const int64_t chunks = divide_up(steps, launch.workgroup * launch.items);
+  const int64_t chunks = divide_up(steps, launch.workgroup * items);
   if (launch.strategy != Strategy::adaptive) return chunks;
   // A compute unit holds up to 2048 threads. Mesa's software driver ends a thread's loops after 65,535 turns, and a
   // 64-bit power takes 64 an element.
@@ -178,17 +184,18 @@ ElementwiseKernel::Dispatch ElementwiseKernel::prepare(Walk piece, const Element
     arguments.origins[operand] = piece.origins[operand] -= lowest;
   }
 
-  const auto [reach, width, cross_width] = Accesses(piece, launch, pack_lanes(work.element_bytes), aligned);
+  const auto [reach, items, width, cross_width] = Accesses(piece, launch, pack_lanes(work.element_bytes), aligned);
   const bool tiles = launch.uses_tiles();
   std::vector<uint32_t> constants;
   const auto append = [&](auto... values) { (constants.push_back(static_cast<uint32_t>(values)), ...); };
-  append(launch.workgroup, launch.items, work.function, piece.axes.size(), width, piece.axes[0].extent % width != 0,
-         reach[0], reach[1], reach[2]);
+  append(launch.workgroup, items, work.function, piece.axes.size(), width, piece.axes[0].extent % width != 0, reach[0],
+         reach[1], reach[2]);
   if (tiles) {
     append(launch.tile_x, launch.tile_y, launch.tile_pitch, cross_width);
   } else {
     append(1, 1, 1, 1);
   }
+  append(device_->info().vendor_id == nvidia_vendor_id);
 
   const std::array<int64_t, 2> step{tiles ? launch.tile_x : width, tiles ? launch.tile_y : 1};
   arguments.total_steps = 1;
@@ -205,7 +212,8 @@ ElementwiseKernel::Dispatch ElementwiseKernel::prepare(Walk piece, const Element
     }
   }
   const std::string shader = text_knob(config_, "strategy") + "_" + work.type;
-  return {device_->pipeline(shader, constants), arguments, groups_for(device_->info(), launch, arguments.total_steps)};
+  return {device_->pipeline(shader, constants), arguments,
+          groups_for(device_->info(), launch, items, arguments.total_steps)};
 }
 
 void ElementwiseKernel::record(GpuCommands& commands, std::span<const GpuBuffer* const> buffers,

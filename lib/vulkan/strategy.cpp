@@ -29,14 +29,6 @@ int64_t shared_bytes(const Launch& launch, const Walk& walk, int element_bytes) 
   return word * (both ? 2 * launch.tile_x * launch.tile_pitch : launch.tile_x * launch.tile_pitch + 1);
 }
 
-/// Whether wide accesses would reach every operand that they should.
-bool packs_well(const Walk& walk, int element_bytes) {
-  for (int operand = 1; operand <= walk.inputs; ++operand) {
-    if (walk.pattern(operand) == Pattern::strided) return false;
-  }
-  return walk.axes.size() == 1 || walk.axes.front().extent % pack_lanes(element_bytes) == 0;
-}
-
 }  // namespace
 
 const std::vector<Config::mapped_type>& strategy_names() {
@@ -68,15 +60,12 @@ int64_t workgroup_up_to(const GpuInfo& gpu, int64_t wanted) {
 
 Config default_elementwise_config(const GpuInfo& gpu, const Walk& walk, int element_bytes) {
   const auto cross = walk.cross_axis();
-  const bool packed = cross || packs_well(walk, element_bytes);
   const int64_t workgroup = workgroup_up_to(gpu, 128);
-  const int64_t per_item = workgroup * (packed ? pack_lanes(element_bytes) : 1);
-  int64_t items = !packed ? 4 : cross || element_bytes < 4 ? 2 : 1;
+  const int64_t per_item = workgroup * pack_lanes(element_bytes);
+  int64_t items = cross || element_bytes < 4 ? 2 : 1;
   // A small tensor gains more from reaching every compute unit.
   while (items > 1 && walk.elements() < 4 * compute_units(gpu) * per_item * items) items /= 2;
-  Config config{{"strategy", cross    ? "conflict_free"
-                             : packed ? "vectorized"
-                                      : "linear"},
+  Config config{{"strategy", cross ? "conflict_free" : "vectorized"},
                 {"workgroup", workgroup},
                 {"items", items},
                 {"tile_width", 32}};

@@ -14,6 +14,7 @@ layout(constant_id = 9) const uint TILE_X = 1;
 layout(constant_id = 10) const uint TILE_Y = 1;
 layout(constant_id = 11) const uint TILE_PITCH = 1;
 layout(constant_id = 12) const uint CROSS_WIDTH = 1;  // As WIDTH, for transposed operands along axis 1.
+layout(constant_id = 13) const bool FUSED_FMA = false;
 
 // How an operand's elements follow each other along axis 0.
 const uint STRIDED = 0;
@@ -50,10 +51,10 @@ layout(push_constant, std430) uniform Arguments {
   layout(constant_id = id + 1) const uint name##_OUT = 0;    \
   layout(constant_id = id + 2) const uint name##_A = 0;      \
   layout(constant_id = id + 3) const uint name##_B = 0;
-OUTER_AXIS(AXIS4, 13)
-OUTER_AXIS(AXIS5, 17)
-OUTER_AXIS(AXIS6, 21)
-OUTER_AXIS(AXIS7, 25)
+OUTER_AXIS(AXIS4, 14)
+OUTER_AXIS(AXIS5, 18)
+OUTER_AXIS(AXIS6, 22)
+OUTER_AXIS(AXIS7, 26)
 
 // Vectors of three are indexed by operand: the output, a, b.
 #define STRIDES(axis) uvec3(axes[axis].stride_out, axes[axis].stride_a, axes[axis].stride_b)

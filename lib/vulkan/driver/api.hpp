@@ -9,6 +9,7 @@
 #define VULKAN_HPP_NO_SMART_HANDLE
 #define VULKAN_HPP_NO_SPACESHIP_OPERATOR
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <vulkan/vulkan_raii.hpp>
 
@@ -67,6 +68,7 @@ struct Queue {
   uint32_t family;
   uint32_t timestamp_bits;
   double timestamp_period_ns;
+  std::chrono::microseconds polling;  ///< How long a wait polls before it sleeps.
   std::mutex submitting{};
   std::atomic<bool> lost{false};
 };

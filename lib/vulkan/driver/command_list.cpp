@@ -96,6 +96,10 @@ class OwnedList final : public RecordingList {
   void wait() override {
     if (!pending_) return;
     queue.guarded("wait for the GPU", [&] {
+      const auto sleep_from = std::chrono::steady_clock::now() + queue.polling;
+      while (std::chrono::steady_clock::now() < sleep_from) {
+        if (fence_.getStatus() == vk::Result::eSuccess) return;
+      }
       while (queue.device.waitForFences(*fence_, VK_TRUE, UINT64_MAX) == vk::Result::eTimeout) continue;
     });
     pending_ = false;

@@ -54,7 +54,9 @@ class OpenDevice final : public Device {
                .layout = create_layout(*device_),
                .family = family,
                .timestamp_bits = gpu.getQueueFamilyProperties().at(family).timestampValidBits,
-               .timestamp_period_ns = gpu.getProperties().limits.timestampPeriod} {
+               .timestamp_period_ns = gpu.getProperties().limits.timestampPeriod,
+               // Waking a thread takes longer than a short list does. A software device needs the core.
+               .polling = std::chrono::microseconds(info_.software ? 0 : 1000)} {
     info_.float64 = features.float64;
     info_.int64 = features.int64;
   }
