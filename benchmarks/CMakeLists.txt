@@ -1,0 +1,4 @@
+# The peers are opened at run time, so this builds without them.
+file(GLOB sources CONFIGURE_DEPENDS peers/*.cpp)
+add_executable(tftune-peer ${sources})
+target_link_libraries(tftune-peer PRIVATE tftune::tune ${CMAKE_DL_LIBS})

@@ -1,0 +1,141 @@
+"""The comparisons, each printed as a Markdown table."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from arena import LIMIT, OURS, Arena, Peer
+from sides import Times, add_rounds, speedup
+
+# (n, k): how many such layers the model has. Output heads run at a batch of up to 16 only.
+Layers = dict[tuple[int, int], int]
+GPT2: Layers = {(2304, 768): 12, (768, 768): 12, (3072, 768): 12, (768, 3072): 12, (50257, 768): 1}
+QWEN3_06B: Layers = {
+    (2048, 1024): 28,
+    (1024, 1024): 56,
+    (1024, 2048): 28,
+    (3072, 1024): 56,
+    (1024, 3072): 28,
+    (151936, 1024): 1,
+}
+QWEN3_17B: Layers = {(2048, 2048): 56, (1024, 2048): 56, (6144, 2048): 56, (2048, 6144): 28, (151936, 2048): 1}
+QWEN3_8B: Layers = {(4096, 4096): 72, (1024, 4096): 72, (12288, 4096): 72, (4096, 12288): 36, (151936, 4096): 1}
+
+GPT2_BLOCK = [768, 768, 768 * 2304, 2304, 768 * 768, 768, 768, 768, 768 * 3072, 3072, 3072 * 768, 768]
+GPT2_TENSORS = [50257 * 768, 1024 * 768, *GPT2_BLOCK * 12, 768, 768]
+
+PRODUCTS = {"gemm": ["--op=gemm", "--attr=b=packed", "--cache=cold"], "gemm_q1": ["--op=gemm_q1", "--cache=cold"]}
+
+
+def _row(*cells: object) -> None:
+    print("| " + " | ".join(str(cell) for cell in cells) + " |", flush=True)
+
+
+def _heading(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    _row(*columns)
+    _row(*["---"] * len(columns))
+
+
+def _shapes(layers: Iterable[tuple[int, int]], batches: Sequence[int]) -> list[str]:
+    return [f"--shape=m={m},n={n},k={k}" for n, k in layers for m in batches if n < 50000 or m <= 16]
+
+
+def adam(arena: Arena, torch: Peer) -> None:
+    _heading(f"Adam, {arena.threads} threads", "Elements", "tftune, us", "PyTorch, us", "Speed-up", "Of bandwidth")
+    gpt2 = f"n={sum(GPT2_TENSORS)},tensors={len(GPT2_TENSORS)}"
+    cases = {"64Ki": "n=64Ki", "1Mi": "n=1Mi", "16Mi": "n=16Mi", "GPT-2's 148 tensors": gpt2}
+    for name, shape in cases.items():
+        selectors = ["--op=adam", f"--shape={shape}"]
+        arena.tune(selectors)
+        result = arena.compare(arena.choices(selectors)[0], [torch], GPT2_TENSORS if shape == gpt2 else [], limit=True)
+        times = (f"{result.median_ns(side) / 1e3:.1f}" for side in (OURS, torch.side.name))
+        _row(name, *times, f"{result.over(torch.side.name):.2f}", f"{result.over(LIMIT):.0%}")
+
+
+def gemm(arena: Arena, peers: Sequence[Peer]) -> None:
+    batches = (1, 4, 8, 16, 64, 512)
+    layers = {**GPT2, **QWEN3_06B}
+    arena.tune(PRODUCTS["gemm"] + _shapes(layers, batches))
+    _heading(
+        f"fp32 GEMM, {arena.threads} threads, cold packed weights: GFLOP/s, and speed-up over the fastest peer",
+        "n x k",
+        *(f"M={m}" for m in batches),
+    )
+    ratios: dict[int, list[float]] = {m: [] for m in batches}
+    for n, k in layers:
+        cells = []
+        for choice in arena.choices(PRODUCTS["gemm"] + _shapes([(n, k)], batches)):
+            m = choice["shape"]["m"]
+            result = arena.compare(choice, peers)
+            best = min((peer.side.name for peer in peers), key=result.over)
+            ratios[m].append(result.over(best))
+            cells.append(f"{2 * m * n * k / result.median_ns(OURS):.0f}, **{result.over(best):.2f}** {best}")
+        _row(f"{n} x {k}", *cells, *[""] * (len(batches) - len(cells)))
+    _row("Geometric mean", *(f"**{statistics.geometric_mean(ratios[m]):.2f}**" for m in batches))
+    every = [ratio for m in batches for ratio in ratios[m]]
+    print(
+        f"\nOver all {len(every)} shapes: geometric mean {statistics.geometric_mean(every):.2f}, least {min(every):.2f}."
+    )
+
+
+def gemm_q1(arena: Arena, ggml: Peer) -> None:
+    batches = (1, 8, 64, 512)
+    arena.tune(PRODUCTS["gemm_q1"] + _shapes({**QWEN3_17B, **QWEN3_8B}, batches))
+    _heading(
+        f"Q1_0, {arena.threads} threads, cold weights, summed over the model's layers",
+        "Model",
+        "M",
+        "tftune, ms",
+        "ggml, ms",
+        "Speed-up",
+        "Of read bandwidth",
+    )
+    for name, layers in (("Qwen3-1.7B", QWEN3_17B), ("Qwen3-8B", QWEN3_8B)):
+        for m in batches:
+            ours = theirs = reading = 0.0
+            for choice in arena.choices(PRODUCTS["gemm_q1"] + _shapes(layers, [m])):
+                result = arena.compare(choice, [ggml], limit=m == 1)
+                total_ms = layers[choice["shape"]["n"], choice["shape"]["k"]] * result.median_ns(OURS) / 1e6
+                ours += total_ms
+                theirs += total_ms * result.over(ggml.side.name)
+                reading += total_ms * result.over(LIMIT) if m == 1 else 0
+            _row(
+                name,
+                m,
+                f"{ours:.2f}",
+                f"{theirs:.2f}",
+                f"**{theirs / ours:.2f}**",
+                f"{reading / ours:.0%}" if reading else "",
+            )
+
+
+def lookup(arena: Arena) -> None:
+    """Tunes GPT-2's layers, and asks for shapes between them that a second profile has tuned directly."""
+    _heading(
+        f"Look-up between tuned shapes, {arena.threads} threads: time over that of direct tuning",
+        "Op",
+        "Shapes",
+        "Geometric mean",
+        "Worst",
+    )
+    coarse, direct = (arena.profile.with_name(f"lookup-{name}.json") for name in ("coarse", "direct"))
+    for op, product in PRODUCTS.items():
+        between = product + _shapes([(1536, 1024), (1152, 2048)], (2, 3, 24, 180))
+        arena.tune(product + _shapes(list(GPT2)[:-1], (1, 8, 64, 512)), coarse)
+        arena.tune(between, direct)
+        losses = []
+        for near, exact in zip(arena.choices(between, coarse), arena.choices(between, direct), strict=True):
+            times: Times = {}
+            for _ in range(arena.allocations):
+                arena.worker.ask({"open": near, "parts": []})
+                add_rounds(
+                    times,
+                    {
+                        "near": partial(arena.worker.sample, near["config"]),
+                        "exact": partial(arena.worker.sample, exact["config"]),
+                    },
+                    10,
+                )
+            losses.append(speedup(times, "exact", "near"))
+        _row(op, len(losses), f"{statistics.geometric_mean(losses):.3f}", f"{max(losses):.3f}")
