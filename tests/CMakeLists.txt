@@ -9,11 +9,28 @@ target_include_directories(tftune-tests PRIVATE .)
 target_link_libraries(tftune-tests PRIVATE tftune::tune doctest::doctest)
 # Test bodies gain nothing from optimisation, and compile three times as fast without.
 target_compile_options(tftune-tests PRIVATE -O0)
-target_compile_definitions(tftune-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS)
+target_compile_definitions(tftune-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS
+                           TFTUNE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 foreach(source IN LISTS suite_sources)
   get_filename_component(suite ${source} NAME_WE)
   string(REGEX REPLACE "_test$" "" suite ${suite})
   add_test(NAME ${suite} COMMAND tftune-tests --test-suite=${suite})
   set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " TIMEOUT 600)
+endforeach()
+
+# The command line is tested from outside, by the system's Python, which has the jsonschema package.
+find_program(TFTUNE_PYTHON python3 HINTS /usr/bin REQUIRED)
+file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)
+foreach(source IN LISTS cli_tests)
+  get_filename_component(module ${source} NAME_WE)
+  string(REGEX REPLACE "^test_" "cli_" name ${module})
+  add_test(NAME ${name} COMMAND ${TFTUNE_PYTHON} -B -m unittest ${module} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT TFTUNE_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
+endforeach()
+
+# Without the outside data its test cases are skipped within their suites; these two make that show in the summary.
+foreach(suite machine model)
+  add_test(NAME ${suite}_data COMMAND tftune-tests --test-suite=${suite} "--test-case=real *")
+  set_tests_properties(${suite}_data PROPERTIES SKIP_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()

@@ -3,7 +3,17 @@
 
 #include <cstdlib>
 
+#include "support/toy.hpp"
+#include "tune/worker.hpp"
+
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception outside a test case should end the run
 int main(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == "toy-worker") {
+    tftune::serve_worker([](const auto& context, const auto& problem, auto parts) {
+      return tftune::test::toy_tunable().open(context, problem, parts);
+    });
+    return 0;
+  }
   // No test may see the profile of whoever runs it.
   unsetenv("TFTUNE_PROFILE");
   setenv("XDG_CONFIG_HOME", "/nonexistent", 1);

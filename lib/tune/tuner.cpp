@@ -182,7 +182,7 @@ class Tuner {
 
     const double period = on_gpu(job.problem) ? 0 : quota_period_seconds_;
     const double least_confirm = least_blocks * std::max(refresh_seconds + 2 * least_rounds * sample_seconds, period);
-    const double full_confirm = std::max(least_confirm, std::min(0.3 * slot_seconds, 4.0));
+    const double full_confirm = std::max(least_confirm, std::min(0.3 * slot_seconds, options_.longest_confirm_seconds));
     const double end = start + slot_seconds;
     const auto deadline = [&](const Config& best) {
       const double reserve = best == space.defaults && !finalists.stored ? least_confirm : full_confirm;

@@ -37,6 +37,8 @@ struct TuneOptions {
   std::filesystem::path profile{};
   WorkerOptions workers{};
   std::function<void(const Progress&)> on_progress{};
+  /// Confirming a winner takes three tenths of its problem's time, up to this.
+  double longest_confirm_seconds = 4;
   /// When the budget began, on the steady clock.
   double started = steady_seconds();
 };

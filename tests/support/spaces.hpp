@@ -1,6 +1,7 @@
 // Configs that cover an op's search space, for the suites that walk every op.
 #pragma once
 
+#include <algorithm>
 #include <random>
 
 #include "tune/tunable.hpp"

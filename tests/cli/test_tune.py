@@ -1,0 +1,69 @@
+"""From tuning to a program that reads the profile. Budgets are generous, since no test may depend on speed."""
+
+import json
+import signal
+
+import jsonschema
+from harness import ROOT, CommandTest
+
+SCHEMA = json.loads((ROOT / "profiles/profile.schema.json").read_text())
+# The first has few configs and ends early. The second has thousands, so it is still running when a signal arrives.
+TWO_PROBLEMS = ("--op=adam", "--op=gemm", "--shape=n=100", "--shape=m=80,n=200,k=200", "--threads=1", "--budget=10s")
+
+
+class Tune(CommandTest):
+    def stop_during_second_problem(self, signal_number):
+        process = self.start("tune", *TWO_PROBLEMS, "-o", self.profile)
+        next(line for line in process.stderr if line.startswith("[2/2]"))
+        process.send_signal(signal_number)
+        output, _ = process.communicate(timeout=60)
+        return process.returncode, output
+
+    def stored_sizes(self):
+        return [
+            entry["problem"]["shape"]["n"] for entry in json.loads(self.profile.read_text())["devices"][0]["entries"]
+        ]
+
+    def test_ctrl_c_keeps_what_is_finished(self):
+        code, output = self.stop_during_second_problem(signal.SIGINT)
+        self.assertEqual(code, 130)
+        self.assertIn("Interrupted", output)
+        self.assertEqual(self.stored_sizes(), [100])
+
+    def test_a_rerun_resumes_after_sigkill(self):
+        self.stop_during_second_problem(signal.SIGKILL)
+        results = self.json_of("tune", *TWO_PROBLEMS, "-o", self.profile)["results"]
+        self.assertEqual([result["resumed"] for result in results], [True, False])
+        self.assertEqual(self.stored_sizes(), [100, 200])
+        self.assertEqual([file.name for file in self.folder.iterdir()], ["profile.json"])
+
+    def test_an_application_is_recorded_tuned_and_served(self):
+        recording = self.folder / "calls.jsonl"
+        self.environment["TFTUNE_RECORD"] = str(recording)
+        for _ in range(3):
+            output, _ = self.run_program("", "gpu:0", program="example-three-ops")
+        self.assertEqual(output.count("source: default"), 3)
+        self.assertIn("result: 0.89\n", output)
+        self.assertIn("result: 384\n", output)
+        del self.environment["TFTUNE_RECORD"]
+        recording.write_bytes(b"\xef\xbb\xbf" + recording.read_bytes().replace(b"\n", b"\r\n\r\n"))
+        self.assertEqual(
+            {problem["op"]: problem["count"] for problem in self.planned("--workload", recording)},
+            {"adam": 3, "gemm": 3},
+        )
+
+        report, _ = self.run_program("tune", "--workload", recording, "--op", "gemm", "--budget", "5s")
+        self.assertRegex(report, r"the recording: \d\.\d\dx as fast")
+        self.run_program("tune", "--workload", recording, "--device", "gpu:0", "--budget", "8s")
+        output, _ = self.run_program("", "gpu:0", program="example-three-ops")
+        self.assertEqual(output.count("source: exact"), 2)
+        jsonschema.validate(json.loads((self.folder / "config/tftune/profile.json").read_text()), SCHEMA)
+
+    def test_a_torn_recording_names_its_line(self):
+        (self.folder / "calls.jsonl").write_text('\n{"count": 1, "prob')
+        self.assert_refused(("tune", "--workload", "calls.jsonl"), "calls.jsonl, line 2")
+
+    def test_shipped_profiles_follow_the_schema(self):
+        for file in (*(ROOT / "profiles").glob("*.json"), ROOT / "tests/fixtures/format-1.json"):
+            if file.name != "profile.schema.json":
+                jsonschema.validate(json.loads(file.read_text()), SCHEMA)

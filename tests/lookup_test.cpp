@@ -1,0 +1,179 @@
+// Which config a context gives a problem, and what it says when a profile is bad.
+#include "profile/lookup.hpp"
+
+#include "core/state.hpp"
+#include "support/common.hpp"
+#include "support/profiles.hpp"
+#include "tftune/gemm.hpp"
+
+namespace tftune::test {
+namespace {
+
+struct Listening {
+  explicit Listening(const std::string& text, bool strict = false)
+      : context({.profile_text = text, .strict = strict, .on_warning = [this](const std::string& warning) {
+                   warnings.push_back(warning);
+                 }}) {}
+  std::vector<std::string> warnings;
+  Context context;
+};
+
+/// On a machine of eight cores, whatever this one has.
+Choice choice_among(const std::vector<Entry>& entries, const Problem& problem) {
+  Machine machine{detect_cpu()};
+  machine.cpu.physical_cores = machine.cpu.logical_cpus = 8;
+  return look_up({{{hardware_of(machine.cpu), entries}}}, machine, require_op("gemm"), problem).choice;
+}
+
+}  // namespace
+
+TEST_SUITE("lookup") {
+  TEST_CASE("exact, else nearest within the cut-off, else the default") {
+    const std::vector entries{marked_entry(gemm_problem(1), 24), marked_entry(gemm_problem(8), 40)};
+    CHECK(choice_among(entries, gemm_problem(8)).source == Source::exact);
+    CHECK(int_knob(choice_among(entries, gemm_problem(2)).config, "kc") == 24);
+    CHECK(int_knob(choice_among(entries, gemm_problem(3)).config, "kc") == 40);
+    CHECK(choice_among(entries, gemm_problem(32)).source == Source::nearest);
+    CHECK(choice_among(entries, gemm_problem(33)).source == Source::built_in);
+    CHECK_HAS(choice_among(entries, gemm_problem(2048)).reason, "within 4x");
+    Problem transposed = gemm_problem(8);
+    transposed.attributes["b"] = "transposed";
+    CHECK(choice_among(entries, transposed).source == Source::built_in);
+    Problem cold = gemm_problem(8);
+    cold.cache = CacheState::cold;
+    CHECK(choice_among(entries, cold).source == Source::nearest);
+  }
+
+  TEST_CASE("the nearest thread budget serves, held to what the call may use") {
+    Entry two = marked_entry(gemm_problem(512, 2), 24);
+    Entry eight = marked_entry(gemm_problem(512, 8), 40);
+    two.config["threads"] = 2;
+    eight.config["threads"] = 8;
+    const Config six = choice_among({two, eight}, gemm_problem(512, 6)).config;
+    CHECK(int_knob(six, "kc") == 40);
+    CHECK(int_knob(six, "threads") == 6);
+    CHECK(int_knob(choice_among({two}, gemm_problem(512, 8)).config, "threads") == 8);
+    two.config["threads"] = 1;
+    CHECK(int_knob(choice_among({two}, gemm_problem(512, 8)).config, "threads") == 1);
+  }
+
+  TEST_CASE("an illegal stored config gives way to the next entry or the default, with one warning") {
+    for (const Config& edit :
+         {Config{{"kc", 0}}, Config{{"mc", -6}}, Config{{"nc", INT64_MAX}}, Config{{"microkernel", "dot_1x8"}},
+          Config{{"microkernel", 3}}, Config{{"threads", 0}}, Config{{"threads", "all"}}, Config{{"new", 1}}}) {
+      INFO(to_string(edit));
+      Entry entry = marked_entry(gemm_problem(8), 40);
+      entry.config = edit;
+      CHECK(int_knob(choice_among({entry, marked_entry(gemm_problem(4), 24)}, gemm_problem(8)).config, "kc") == 24);
+      const Listening listening(dump(profile_json({entry})));
+      std::vector<float> ones(256 * 256, 1);
+      std::vector<float> c(8 * 256);
+      for (int call = 0; call < 2; ++call)
+        GemmPlan(listening.context, {.m = 8, .n = 256, .k = 256}, {.threads = 1}).run(ones, ones, c);
+      CHECK(c.back() == 256);
+      CHECK(listening.warnings.size() == 1);
+      CHECK_REJECTS(Listening(dump(profile_json({entry})), true).context.choose(gemm_problem(8)), "not usable");
+    }
+  }
+
+  TEST_CASE("each field of the hardware decides between exact, similar and foreign") {
+    for (const auto& [field, serves] : {std::pair("name", true),
+                                        {"l3_bytes", true},
+                                        {"physical_cores", true},
+                                        {"logical_cpus", true},
+                                        {"architecture", false},
+                                        {"microarchitecture", false},
+                                        {"isa", false},
+                                        {"l1_bytes", false},
+                                        {"l2_bytes", false}}) {
+      INFO(std::string(field));
+      Machine machine{detect_cpu()};
+      machine.cpu.microarchitecture = "Vendor-1-2";
+      Json profile = profile_json({marked_entry(gemm_problem(8), 40)}, hardware_of(machine.cpu));
+      Json& value = profile["devices"][0]["hardware"][field];
+      value = value.is_string() ? Json("other") : Json(value.get<int64_t>() + 1);
+      int warnings = 0;
+      const Context context(
+          {.profile_text = dump(profile), .machine = machine, .on_warning = [&](const std::string&) { ++warnings; }});
+      const Choice choice = context.choose(gemm_problem(8));
+      CHECK(choice.source == (serves ? Source::exact : Source::built_in));
+      CHECK((choice.reason.find("similar") != std::string::npos) == serves);
+      CHECK(warnings == (serves ? 0 : 1));
+    }
+  }
+
+  TEST_CASE("a new revision or driver makes only the entries that it touches stale, and they still serve") {
+    Entry old = marked_entry(gemm_problem(8), 40);
+    old.revision = 0;
+    const std::vector entries{old, marked_entry(gemm_problem(512), 24)};
+    CHECK(choice_among(entries, gemm_problem(8)).source == Source::exact);
+    CHECK_HAS(choice_among(entries, gemm_problem(8)).reason, "stale: tuned for revision 0");
+    CHECK(choice_among(entries, gemm_problem(512)).reason.find("stale") == std::string::npos);
+
+    GpuInfo gpu{.name = "Card",
+                .vendor_id = 1,
+                .device_id = 2,
+                .driver = "new",
+                .max_workgroup_threads = 1024,
+                .shared_memory_bytes = 49152};
+    const Op& binary = require_op("binary");
+    const Problem add = binary.canonical({.device = "gpu:0", .shape = {{"n", {4096}}}});
+    const Profile profile{
+        {{hardware_of(gpu), {{.problem = add, .revision = binary.spec().revision, .driver = "old"}}}}};
+    CHECK_HAS(look_up(profile, {detect_cpu(), {gpu}}, binary, add).choice.reason, "stale: tuned with driver old");
+    gpu.device_id = 3;
+    CHECK(look_up(profile, {detect_cpu(), {gpu}}, binary, add).choice.source == Source::built_in);
+  }
+
+  TEST_CASE("a call's own knobs go over the profile's") {
+    const Listening listening(dump(profile_json({marked_entry(gemm_problem(8), 40)})));
+    const Choice choice = GemmPlan(listening.context, {.m = 8, .n = 256, .k = 256}, {.config = {{"mc", 7}}}).choice();
+    CHECK(choice.source == Source::overridden);
+    CHECK(int_knob(choice.config, "mc") == 7);
+    CHECK(int_knob(choice.config, "kc") == 40);
+  }
+
+  TEST_CASE("a bad profile gives defaults and one warning, or an error in strict mode") {
+    const Listening listening("{\"format\": 1, \"devices\": [");
+    CHECK(listening.warnings.size() == 1);
+    CHECK(listening.context.choose(gemm_problem(8)).source == Source::built_in);
+    CHECK_REJECTS(Listening("[]", true), "not a tftune profile");
+    CHECK_REJECTS(Context({.profile = "/nonexistent.json", .strict = true}), "No such file");
+  }
+
+  TEST_CASE("a profile is found by path, else by TFTUNE_PROFILE, else in the user's folder") {
+    const Folder folder;
+    const auto write = [&](const char* name, int64_t kc) {
+      return folder.write(name, dump(profile_json({marked_entry(gemm_problem(8), kc)})));
+    };
+    const auto found = [](const ContextOptions& options) {
+      return int_knob(Context(options).choose(gemm_problem(8)).config, "kc");
+    };
+    write("tftune/profile.json", 24);
+    setenv("XDG_CONFIG_HOME", folder.path().c_str(), 1);
+    CHECK(found({}) == 24);
+    setenv("TFTUNE_PROFILE", write("named.json", 40).c_str(), 1);
+    CHECK(found({}) == 40);
+    CHECK(found({.profile = write("given.json", 56)}) == 56);
+    CHECK(Context({.use_profile = false}).choose(gemm_problem(8)).source == Source::built_in);
+    unsetenv("TFTUNE_PROFILE");
+    setenv("XDG_CONFIG_HOME", "/nonexistent", 1);
+  }
+
+  TEST_CASE("the library answers where threads pay from the profile's entries") {
+    const auto entry = [](const char* op, int64_t m, int64_t n, int64_t threads) {
+      Problem problem{.shape = {{"m", {m}}, {"n", {n}}, {"k", {1024}}}, .threads = 2, .cache = CacheState::cold};
+      if (std::string_view(op) == "gemm") problem.attributes["b"] = "packed";
+      return Entry{.problem = require_op(op).canonical(problem), .config = {{"threads", threads}}, .revision = 1};
+    };
+    const Listening listening(
+        dump(profile_json({entry("gemm", 1, 4, 2), entry("gemm", 1, 8192, 1), entry("gemm_q1", 64, 8, 2)})));
+    listening.context.state().threads = 2;
+    CHECK(should_parallelize_gemv(listening.context, 5, 1024));
+    CHECK_FALSE(should_parallelize_gemv(listening.context, 8000, 1024));
+    CHECK(should_parallelize_gemm(listening.context, 64, 8, 1024, WeightType::q1));
+    CHECK_FALSE(should_parallelize_gemv(listening.context, 8, 1024, WeightType::q1));
+  }
+}
+
+}  // namespace tftune::test

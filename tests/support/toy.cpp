@@ -1,0 +1,102 @@
+#include "support/toy.hpp"
+
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+#include <fstream>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "ops/tunable_grid.hpp"
+
+namespace tftune::test {
+namespace {
+
+class ToyTrial final : public Trial {
+ public:
+  explicit ToyTrial(Problem problem) : problem_(std::move(problem)) {}
+
+  Timer prepare(const Config& config) override {
+    const std::string& kernel = text_knob(config, "kernel");
+    std::ofstream(problem_.attributes["log"], std::ios::app) << output_.size() << " " << kernel << "\n";
+    return [this, kernel](int64_t calls) { return calls * run(kernel); };
+  }
+
+  std::optional<std::string> check(const Config& config) override {
+    std::ranges::fill(output_, NAN);
+    run(text_knob(config, "kernel"));
+    return find_poison(output_, std::ssize(output_));
+  }
+
+  std::vector<Timer> bandwidth_probes() override {
+    return {[](int64_t calls) { return 50.0 * calls; }, [](int64_t calls) { return 35.0 * calls; }};
+  }
+
+ private:
+  double run(const std::string& kernel) {
+    if (kernel == "crashes") _exit(11);
+    if (kernel == "hangs") pause();
+    if (kernel == "loses_device") fail(ErrorKind::device_lost, "the device was lost");
+    if (kernel == "kills_tuner") kill(getppid(), SIGKILL);
+    std::fill(output_.begin(), output_.end() - (kernel == "skips_tail" ? 1 : 0), 1);
+    return kernel == "skips_tail" ? 10 : kernel == "good" ? 70 : 100;
+  }
+
+  Problem problem_;
+  std::vector<float> output_ = std::vector<float>(dimension(problem_, "n"));
+};
+
+class Toy final : public Op, public Tunable {
+ public:
+  Toy()
+      : Op({.name = "toy",
+            .summary = "",
+            .devices = {"cpu"},
+            .dtypes = {"f32"},
+            .dimensions = {{"n", ""}},
+            .attributes = {},
+            .knobs = {}}) {}
+
+  Config default_config(const Machine& /*machine*/, const Problem& /*problem*/) const override {
+    return {{"kernel", "plain"}};
+  }
+  std::vector<std::string> describe(const Machine& /*machine*/, int /*threads*/,
+                                    const Chooser& /*choose*/) const override {
+    return {};
+  }
+  std::optional<std::string> check_knobs(const Machine& /*machine*/, const Problem& /*problem*/,
+                                         const Config& /*config*/) const override {
+    return std::nullopt;
+  }
+
+  const Op& op() const override { return *this; }
+  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& /*base*/,
+                                         Suite /*suite*/) const override {
+    return {};
+  }
+  std::vector<Problem> test_problems(const std::string& /*device*/) const override { return {}; }
+  std::vector<Knob> space(const Machine& /*machine*/, const Problem& problem) const override {
+    const auto kernels = split(problem.attributes.at("kernels"), ' ');
+    return {{"kernel", {kernels.begin(), kernels.end()}}};
+  }
+  std::vector<Config> seeds(const Machine& /*machine*/, const Problem& /*problem*/) const override { return {}; }
+  Work work(const Problem& problem) const override { return {.bytes = 4.0 * dimension(problem, "n")}; }
+  double footprint_bytes(const Machine& /*machine*/, const Problem& problem) const override {
+    return work(problem).bytes;
+  }
+  Problem slice(const Problem& problem, double /*fraction*/) const override { return problem; }
+  std::unique_ptr<Trial> open(const Context& /*context*/, const Problem& problem,
+                              std::span<const int64_t> /*parts*/) const override {
+    return std::make_unique<ToyTrial>(problem);
+  }
+};
+
+}  // namespace
+
+const Tunable& toy_tunable() {
+  static const Toy toy;
+  return toy;
+}
+
+}  // namespace tftune::test
