@@ -8,6 +8,22 @@
 namespace tftune::test {
 
 TEST_SUITE("every_op") {
+  TEST_CASE("a slice of any CPU problem is a valid problem of no more work, which the whole's default can run") {
+    const Machine& machine = context_per_isa().back().state().cpu_machine;
+    for (const Tunable* tunable : all_tunables()) {
+      const Op& op = tunable->op();
+      if (std::ranges::count(op.spec().devices, "cpu") == 0) continue;
+      for (const Problem& standard : tunable->standard_problems(machine, {.threads = 2}, Suite::tune)) {
+        const Problem whole = op.canonical(standard);
+        INFO(to_string(whole));
+        for (const double fraction : {0.3, 1e-9}) {
+          const Problem part = op.canonical(tunable->slice(whole, fraction));
+          CHECK(tunable->work(part).bytes <= tunable->work(whole).bytes);
+          CHECK(op.why_illegal(machine, part, op.default_config(machine, whole)).value_or("") == "");
+        }
+      }
+    }
+  }
   TEST_CASE("every config of every CPU op matches the op's reference on every ISA") {
     for (const Tunable* tunable : all_tunables()) {
       if (std::ranges::count(tunable->op().spec().devices, "cpu") == 0) continue;

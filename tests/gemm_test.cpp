@@ -120,7 +120,7 @@ TEST_SUITE("gemm") {
         if (tile.kind == TileKind::panels) gemm.b = static_cast<MatrixForm>(random() % 3);
         const Config config{{"microkernel", tile.name}, {"mc", up_to(30)},
                             {"nc", up_to(160)},         {"kc", 8 * up_to(6)},
-                            {"threads", up_to(3)},      {"split", std::array{"m", "n", "mn"}[random() % 3]}};
+                            {"threads", up_to(3)},      {"split", std::array{"m", "n", "mn", "m2"}[random() % 4]}};
         INFO(to_string(context.state().isa), " call ", call, " ", to_string(config));
         CHECK(GappedProduct(gemm, up_to(4) - 1)
                   .wrong_elements(context, config, call % 2 == 0 ? 1 : 1.5F, std::array{0.0F, 1.0F, -0.25F}[call % 3],

@@ -1,9 +1,14 @@
-// MKL, OpenBLAS and BLIS through CBLAS. Only MKL can pack B beforehand.
+// MKL, OpenBLAS and BLIS. Only MKL can pack B beforehand.
 #include "peer.hpp"
 
 namespace tftune::peers {
 namespace {
 
+using In = const void*;
+constexpr float one = 1;
+constexpr float nothing = 0;
+
+// Values of the enumerations in mkl_cblas.h.
 constexpr int row_major = 101;
 constexpr int as_it_is = 111;
 constexpr int transposed = 112;
@@ -18,22 +23,17 @@ class BlasTrial final : public FloatTrial {
  private:
   Product make_product(const std::string& variant) override {
     if (variant == "packed") return packed_product();
-    const bool plain = variant == "plain";
-    if (m == 1 && variant != "gemm") {
-      const auto gemv =
-          library_.function<void, int, int, int, int, float, float*, int, float*, int, float, float*, int>(
-              "cblas_sgemv");
+    // The Fortran interface, which PyTorch's copy of MKL exports too, is column-major: it computes C' = B' A'.
+    const char* b_form = variant == "plain" ? "N" : "T";
+    const int* ldb = variant == "plain" ? &n : &k;
+    if (m == 1) {
+      const auto gemv = library_.function<void, In, In, In, In, In, In, In, In, In, float*, In>("sgemv_");
       return [=, this](int64_t copy) {
-        gemv(row_major, plain ? transposed : as_it_is, plain ? k : n, plain ? n : k, 1, b(copy), plain ? n : k, a(), 1,
-             0, c(), 1);
+        gemv(b_form, ldb, ldb == &n ? &k : &n, &one, b(copy), ldb, a(), &m, &nothing, c(), &m);
       };
     }
-    const auto gemm =
-        library_.function<void, int, int, int, int, int, int, float, float*, int, float*, int, float, float*, int>(
-            "cblas_sgemm");
-    return [=, this](int64_t copy) {
-      gemm(row_major, as_it_is, plain ? as_it_is : transposed, m, n, k, 1, a(), k, b(copy), plain ? n : k, 0, c(), n);
-    };
+    const auto gemm = library_.function<void, In, In, In, In, In, In, In, In, In, In, In, float*, In>("sgemm_");
+    return [=, this](int64_t copy) { gemm(b_form, "N", &n, &m, &k, &one, b(copy), ldb, a(), &k, &nothing, c(), &n); };
   }
 
   Product packed_product() {

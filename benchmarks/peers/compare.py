@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default: all")
     parser.add_argument("--build", type=Path, required=True, help="the folder that holds tftune and tftune-peer")
     parser.add_argument("--peers", type=Path, required=True, help="the folder that scripts/install-peers filled")
-    parser.add_argument("--mkl", type=Path, help="another library that exports MKL's CBLAS, such as libtorch_cpu.so")
+    parser.add_argument("--mkl", type=Path, help="another library that exports MKL's sgemm, such as libtorch_cpu.so")
     parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--threads", type=int, help="default: one for each usable core")
     parser.add_argument("--tune-seconds", type=float, default=2, help="for each problem; default: 2")
@@ -63,6 +63,7 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
             suites.gemm_q1(arena, peer("ggml", native("ggml", arguments.peers / build / "libggml-cpu.so"), ["mul_mat"]))
         elif suite == "gemm":
             unpacked = ["plain", "transposed"]
+            its_own_runtime = str(libraries / "libstdc++.so.6")
             blis = native("blas", libraries / "libblis.so.4")
             peers = [
                 peer(
@@ -71,7 +72,12 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
                     ["packed", *unpacked],
                     MKL_THREADING_LAYER="GNU",
                 ),
-                peer("oneDNN", native("onednn", libraries / "libdnnl.so.3"), ["packed", *unpacked]),
+                peer(
+                    "oneDNN",
+                    native("onednn", libraries / "libdnnl.so.3"),
+                    ["packed", *unpacked],
+                    LD_PRELOAD=its_own_runtime,
+                ),
                 peer("OpenBLAS", native("blas", libraries / "libopenblas.so.0"), unpacked),
                 peer("BLIS", blis, unpacked),
             ]

@@ -45,6 +45,11 @@ class WorkQueue {
       return -1;
     }
 
+    /// Whether the number after the last one taken is still free, and so most likely this thread's next.
+    bool continues() const {
+      return queue_.shares_[share_].next.load(std::memory_order_relaxed) < queue_.shares_[share_].end;
+    }
+
    private:
     const WorkQueue& queue_;
     size_t share_;

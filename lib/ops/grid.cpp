@@ -36,17 +36,19 @@ Blocking::Blocking(const Problem& problem, const Config& config, const Granules&
   // Whole products are the cheapest thing to share out; what they do not fill is split within each.
   const int64_t ways = batch_ >= 4 * team ? 1 : team / std::gcd(team, batch_);
   const std::string& split = text_knob(config, "split");
-  row_parts_ = split == "n" ? 1 : split == "m" ? ways : cheapest_row_parts(ways, granules.row_cost * m_, n_);
+  row_parts_ = split == "n"    ? 1
+               : split == "m"  ? round_up(divide_up(m_, round_up(int_knob(config, "mc"), granules.mr)), ways)
+               : split == "mn" ? cheapest_row_parts(ways, granules.row_cost * m_, n_)
+                               : std::gcd(ways, split.back() - '0');
   row_parts_ = std::min(row_parts_, divide_up(m_, granules.mr));
   const int64_t blocks = divide_up(tiles, std::max<int64_t>(int_knob(config, "nc") / granules.nr, 1));
-  column_blocks_ = std::min(tiles, round_up(blocks, divide_up(ways, row_parts_)));
+  column_blocks_ = std::min(tiles, round_up(blocks, ways / std::gcd(ways, row_parts_)));
   threads = static_cast<int>(std::min(team, pieces()));
 
-  const int64_t most_rows = divide_up(m_, row_parts_);
-  mc = evened(most_rows, int_knob(config, "mc"), granules.mr);
+  mc = evened(piece_rows(), int_knob(config, "mc"), granules.mr);
   nc = divide_up(tiles, column_blocks_) * granules.nr;
   kc = evened(k_, int_knob(config, "kc"), granules.k);
-  const int64_t whole_a = most_rows * divide_up(k_, granules.k) * granules.a_bytes;
+  const int64_t whole_a = piece_rows() * divide_up(k_, granules.k) * granules.a_bytes;
   keeps_a_ = column_blocks_ > 1 && pieces() > threads && whole_a <= most_kept_bytes;
   a_scratch_bytes = round_up(keeps_a_ ? whole_a : mc * (kc / granules.k) * granules.a_bytes, cache_line_bytes);
 }
@@ -60,17 +62,21 @@ Range Blocking::columns_of(int64_t block) const {
   return {edge(block), edge(block + 1)};
 }
 
-void Blocking::place(Block& block, Range piece_rows, int64_t row, int64_t k) const {
-  block.rows = {row, std::min(row + mc, piece_rows.end)};
+void Blocking::place(Block& block, Range part, int64_t row, int64_t k, bool more_pieces) const {
+  block.rows = {row, std::min(row + mc, part.end)};
   block.depth = {k, std::min(k + kc, k_)};
-  block.first_rows = row == piece_rows.begin;
+  block.first_rows = row == part.begin;
   const int64_t granules_before =
-      k / granules_.k * piece_rows.size() + (row - piece_rows.begin) * divide_up(block.depth.size(), granules_.k);
+      k / granules_.k * part.size() + (row - part.begin) * divide_up(block.depth.size(), granules_.k);
   block.a_offset = keeps_a_ ? granules_before * granules_.a_bytes : 0;
-  const bool more_rows = block.rows.end < piece_rows.end;
-  const bool more_depth = block.depth.end < k_;
-  block.next_column = more_rows || more_depth ? block.columns.begin : block.columns.end;
-  block.next_k = more_rows ? k : more_depth ? block.depth.end : 0;
+  block.next_column = block.columns.begin;
+  block.next_k = k;
+  if (block.rows.end == part.end && block.depth.end < k_) {
+    block.next_k = block.depth.end;
+  } else if (block.rows.end == part.end && more_pieces) {
+    block.next_column = block.columns.end % n_;
+    block.next_k = 0;
+  }
   block.tiles = divide_up(block.rows.size(), granules_.mr);
   block.tile_rows = block.rows.size() / block.tiles;
   block.taller_tiles = block.rows.size() % block.tiles;

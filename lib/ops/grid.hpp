@@ -28,7 +28,7 @@ class Blocking {
     /// Where this block's prepared A lies in the thread's scratch, and whether an earlier block left it there.
     int64_t a_offset;
     bool a_ready;
-    /// Where in B the thread most likely goes on.
+    /// Where in B the thread most likely goes on. After its last block, that block again: the rest is another thread's.
     int64_t next_column, next_k;
     /// The rows are cut into this many register tiles; the first `taller_tiles` have one row more than `tile_rows`.
     int64_t tiles, tile_rows, taller_tiles;
@@ -61,7 +61,7 @@ class Blocking {
         kept_rows = rows_id;
         for (int64_t k = 0; k < k_; k += kc) {
           for (int64_t row = rows.begin; row < rows.end; row += mc) {
-            place(block, rows, row, k);
+            place(block, rows, row, k, taker.continues());
             body(thread, block);
           }
         }
@@ -72,6 +72,9 @@ class Blocking {
   /// Whole pages and one more, so that no thread's prefetcher takes lines that its neighbour is writing.
   static int64_t thread_bytes(int64_t needed) { return round_up(needed, 4 * kibi) + 4 * kibi; }
 
+  /// The most rows that a thread works on at a time.
+  int64_t piece_rows() const { return divide_up(m_, row_parts_); }
+
   int64_t mc, nc, kc;
   int threads;
   int64_t a_scratch_bytes;
@@ -79,7 +82,7 @@ class Blocking {
  private:
   int64_t pieces() const { return batch_ * row_parts_ * column_blocks_; }
   Range columns_of(int64_t block) const;
-  void place(Block& block, Range piece_rows, int64_t row, int64_t k) const;
+  void place(Block& block, Range part, int64_t row, int64_t k, bool more_pieces) const;
 
   Granules granules_;
   int64_t m_, n_, k_, batch_;

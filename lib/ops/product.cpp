@@ -12,7 +12,7 @@ std::optional<std::string> check_blocking(const Config& config, int64_t k_granul
   if (auto reason = outside_range(config, "mc", 1, 4096)) return reason;
   if (auto reason = outside_range(config, "nc", 1, 16384)) return reason;
   if (auto reason = outside_range(config, "kc", k_granule, 16384, k_granule)) return reason;
-  return not_among(config, "split", {"n", "m", "mn"});
+  return not_among(config, "split", {"n", "m", "mn", "m2", "m4", "m8"});
 }
 
 std::vector<DimensionSpec> product_dimensions() {
@@ -27,7 +27,9 @@ std::vector<KnobSpec> product_knobs(std::string microkernel_meaning) {
           {"nc", "the block along n (block_n), at most; also what a thread takes at a time"},
           {"kc", "the block along k (block_k), at most"},
           {"threads", "threads to use"},
-          {"split", "how threads share the output: by columns (n), by rows (m), or in the grid that reads least (mn)"}};
+          {"split",
+           "threads share out columns (n), blocks of mc rows (m), the grid that reads least (mn), or a grid of 2, 4 or "
+           "8 rows (m2, m4, m8)"}};
 }
 
 void check_product_size(const Problem& problem) {

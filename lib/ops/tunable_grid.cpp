@@ -36,7 +36,12 @@ Knob block_knob(const char* name, std::initializer_list<int64_t> candidates, int
 
 std::vector<Knob> product_space(const Machine& machine, const Problem& problem, std::vector<Knob> knobs) {
   knobs.push_back(threads_knob(machine, problem));
-  if (problem.threads > 1 && dimension(problem, "m") > 1) knobs.push_back({"split", {"m", "mn", "n"}});
+  Knob split{"split", {"m", "n"}};
+  if (problem.threads > 1) split.values.emplace_back("mn");
+  for (const int parts : {2, 4, 8}) {
+    if (problem.threads > parts && problem.threads % parts == 0) split.values.emplace_back(fmt::format("m{}", parts));
+  }
+  if (dimension(problem, "m") > 4) knobs.push_back(split);
   return knobs;
 }
 
@@ -57,7 +62,7 @@ Problem slice_product(const Problem& problem, double fraction, int64_t k_granule
     const int64_t whole = dimension(part, name);
     const int64_t kept = std::min(whole, round_up(std::max(least, static_cast<int64_t>(whole * fraction)), granule));
     fraction *= static_cast<double>(whole) / kept;
-    part.shape[name] = {kept};
+    if (kept < whole) part.shape[name] = {kept};
   };
   cut("batch", 4 * int64_t{problem.threads}, 1);
   cut("n", std::max(1024, 128 * problem.threads), 64);

@@ -12,8 +12,10 @@ const LimitKernels* kernels_of(const Context& context) {
   return with_isa(context.state().isa, []<Isa isa>() { return &limit_kernels<isa>(); });
 }
 
-/// A small working set moves fastest on one thread, with no fork and join.
-std::vector<int> probe_teams(int threads) { return threads > 1 ? std::vector{1, threads} : std::vector{1}; }
+/// A small working set may move fastest on one thread, with no fork and join.
+std::vector<int> probe_teams(int threads, int64_t bytes) {
+  return threads > 1 && bytes < mebi ? std::vector{1, threads} : std::vector{threads};
+}
 
 /// Calls body(range) for pieces of [0, count), shared out as kernels share theirs, so that one slow core does not
 /// make the limit look lower than a kernel can reach.
@@ -40,14 +42,16 @@ Timer fma_probe(const Context& context, int threads, double flops) {
   return [=](int64_t calls) { return timer(2) / 2 * calls * flops / probe_flops; };
 }
 
-std::vector<Timer> read_probes(const Context& context, int threads, std::function<std::span<const std::byte>()> next) {
+std::vector<Timer> read_probes(const Context& context, int threads, int64_t bytes,
+                               const std::function<const std::byte*()>& next) {
   std::vector<Timer> probes;
-  for (const int team : probe_teams(threads)) {
-    for (const auto& pattern : {std::pair(1, 0), std::pair(4, 0), std::pair(4, 16), std::pair(8, 8)}) {
+  for (const int team : probe_teams(threads, bytes)) {
+    for (const auto& pattern :
+         {std::pair(1, 0), std::pair(4, 16), std::pair(1, 512), std::pair(2, 256), std::pair(4, 64)}) {
       probes.push_back(wall_timer([=, kernels = kernels_of(context)] {
-        const auto bytes = next();
-        share_out(team, std::ssize(bytes) / cache_line_bytes, [&](Range lines) {
-          kernels->read(reinterpret_cast<const float*>(bytes.data() + lines.begin * cache_line_bytes), lines.size(),
+        const std::byte* data = next();
+        share_out(team, bytes / cache_line_bytes, [&](Range lines) {
+          kernels->read(reinterpret_cast<const float*>(data + lines.begin * cache_line_bytes), lines.size(),
                         lines.size() < 64 ? 1 : pattern.first, pattern.second);
         });
       }));
@@ -57,10 +61,10 @@ std::vector<Timer> read_probes(const Context& context, int threads, std::functio
 }
 
 std::vector<Timer> update_probes(const Context& context, int threads, int64_t floats,
-                                 std::function<UpdateStreams()> next) {
+                                 const std::function<UpdateStreams()>& next) {
   std::vector<Timer> probes;
-  for (const int team : probe_teams(threads)) {
-    for (const int64_t ahead : {0, 16}) {
+  for (const int team : probe_teams(threads, 16 * floats)) {
+    for (const int64_t ahead : {0, 16, 48}) {
       probes.push_back(wall_timer([=, kernels = kernels_of(context)] {
         const UpdateStreams streams = next();
         share_out(team, floats / 16, [&](Range lines) {

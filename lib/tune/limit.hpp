@@ -10,9 +10,10 @@ namespace tftune {
 /// Times `flops` of independent fused multiply-adds, shared among the threads, as one call.
 Timer fma_probe(const Context& context, int threads, double flops);
 
-/// Each call reads the bytes that `next` returns. The probes differ in how many streams a thread keeps going and
+/// Each call reads `bytes` from where `next` says. The probes differ in how many streams a thread keeps going and
 /// whether it prefetches, since CPUs differ in what they like.
-std::vector<Timer> read_probes(const Context& context, int threads, std::function<std::span<const std::byte>()> next);
+std::vector<Timer> read_probes(const Context& context, int threads, int64_t bytes,
+                               const std::function<const std::byte*()>& next);
 
 struct UpdateStreams {
   const float* read;
@@ -22,6 +23,6 @@ struct UpdateStreams {
 /// Each call reads `floats` elements of one stream and rewrites as many of three others with the values they had.
 /// `floats` is a multiple of 16.
 std::vector<Timer> update_probes(const Context& context, int threads, int64_t floats,
-                                 std::function<UpdateStreams()> next);
+                                 const std::function<UpdateStreams()>& next);
 
 }  // namespace tftune

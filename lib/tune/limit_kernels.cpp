@@ -39,7 +39,7 @@ void probe_read(const float* data, int64_t lines, int64_t streams, int64_t ahead
   for (int64_t at = 0; at < length; at += line_floats) {
     for (int64_t stream = 0; stream < streams; ++stream) {
       const float* line = data + stream * length + at;
-      if (ahead != 0) prefetch(line, ahead * line_floats);
+      if (ahead != 0) ahead < 64 ? prefetch<3>(line, ahead * line_floats) : prefetch<2>(line, ahead * line_floats);
       auto bits = hn::LoadU(d, line);
       for (int64_t i = lanes; i < line_floats; i += lanes) bits = hn::Or(bits, hn::LoadU(d, line + i));
       seen = hn::Or(seen, bits);

@@ -30,8 +30,7 @@ double fastest_ns(const std::vector<Timer>& probes) {
 double read_gigabytes_per_second(const Context& context, int threads, int64_t bytes) {
   const Buffer buffer(bytes);
   zero(buffer, threads);
-  return bytes / fastest_ns(read_probes(context, threads,
-                                        [&] { return std::span<const std::byte>(buffer.as<std::byte>(), bytes); }));
+  return bytes / fastest_ns(read_probes(context, threads, bytes, [&] { return buffer.as<std::byte>(); }));
 }
 
 void survey_cpu(const Context& context, int threads, std::vector<Reading>& readings) {

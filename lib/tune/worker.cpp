@@ -1,6 +1,5 @@
 #include "tune/worker.hpp"
 
-#include <omp.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include "core/json.hpp"
 #include "tune/limit.hpp"
 #include "tune/process.hpp"
+#include "tune/team.hpp"
 
 namespace tftune {
 namespace {
@@ -49,6 +49,7 @@ class Worker {
       return {{"ns", sample(config_from(request["sample"]), number_at(request, "seconds"))}};
     }
     if (request.contains("probe")) {
+      settle_team(budget_);
       return {{"ns", probes_.at(request["probe"].get<int>()).sample(number_at(request, "seconds"))}};
     }
     if (request.contains("check")) {
@@ -63,6 +64,8 @@ class Worker {
 
  private:
   Json open(const Problem& problem, const std::vector<int64_t>& parts) {
+    budget_ = problem.threads;
+    settle_team(budget_);
     trial_ = open_trial_(context_, problem, parts);
     for (Timer& probe : trial_->bandwidth_probes()) probes_.emplace(probes_.size(), std::move(probe));
     const size_t bandwidth_probes = probes_.size();
@@ -77,13 +80,13 @@ class Worker {
       if (candidates_.size() >= 256) candidates_.clear();
       candidate = candidates_.emplace(config, trial_->prepare(config)).first;
     }
-    // The last team would otherwise spin, waiting for work, on cores that share this one's power and caches.
-    if (config.contains("threads") && int_knob(config, "threads") == 1) omp_pause_resource_all(omp_pause_soft);
+    settle_team(config.contains("threads") ? static_cast<int>(int_knob(config, "threads")) : budget_);
     return candidate->second.sample(seconds);
   }
 
   const TrialOpener& open_trial_;
   Context context_{{.use_profile = false}};
+  int budget_ = 1;
   std::unique_ptr<Trial> trial_;
   std::map<Config, Stopwatch> candidates_;
   std::map<int, Stopwatch> probes_;

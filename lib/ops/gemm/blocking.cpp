@@ -161,7 +161,7 @@ BlockedGemm::BlockedGemm(Isa isa, const Problem& problem, const Config& config)
                  .nr = microkernel_.nr,
                  .k = a_chunk,
                  .a_bytes = microkernel_.kind == TileKind::dot ? 0 : 4 * a_chunk,
-                 .row_cost = 1}),
+                 .row_cost = gemm_row_cost(problem)}),
       lanes_(float_lanes(isa)),
       b_packed_(form_of(problem, "b") == MatrixForm::packed) {
   const int64_t packed_columns = b_packed_ || microkernel_.kind == TileKind::dot ? 0

@@ -44,4 +44,7 @@ constexpr int64_t panel_stride(int64_t k, int64_t lanes) { return 16 * (divide_u
 
 const Op& gemm_op();
 
+/// Packed B is prefetched behind the arithmetic, while a row of A is waited for and copied.
+inline double gemm_row_cost(const Problem& problem) { return form_of(problem, "b") == MatrixForm::packed ? 4 : 1; }
+
 }  // namespace tftune

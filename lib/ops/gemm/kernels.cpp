@@ -149,6 +149,8 @@ void pack_a(Strided a, int64_t rows, int64_t k, float* packed) {
   for (; a.k_stride == 1 && at + a_chunk <= k; at += a_chunk, packed += rows * a_chunk) {
     const hn::CappedTag<float, a_chunk> d;
     for (int64_t i = 0; i < rows; ++i) {
+      // Rows are too short for the hardware's prefetcher to get going, so each asks for its twin in the next tile.
+      if (at % line_floats == 0) prefetch<2>(a.data, (i + rows) * a.stride + at);
       TFTUNE_UNROLL
       for (int64_t step = 0; step < a_chunk; step += std::min(lanes, a_chunk)) {
         hn::StoreU(hn::LoadU(d, a.data + i * a.stride + at + step), d, packed + i * a_chunk + step);

@@ -59,13 +59,32 @@ class GemmOp final : public Op {
     };
     const Microkernel& tile = *std::ranges::min_element(microkernels(isa), {}, cost);
 
-    // A block of A and the strips of B that pass it share L2.
-    const int64_t l2_floats = core_cache_bytes(cpu, 2) / 4;
-
-    const int64_t kc = kind == TileKind::direct ? 16 : kind == TileKind::dot ? 4096 : 512;
-    const int64_t mc = std::clamp<int64_t>(round_down(l2_floats / 2 / 512, tile.mr), tile.mr, 4000);
-    const int64_t nc = kind == TileKind::direct ? 2048 : 192;
-    return {{"microkernel", tile.name}, {"mc", mc}, {"nc", nc}, {"kc", kc}, {"threads", threads}, {"split", "mn"}};
+    // A block of A shares L2 with the strips of B that pass it. With few rows, kc is how far ahead B is prefetched.
+    const int64_t a_floats = core_cache_bytes(cpu, 2) / 8;
+    const int64_t kc = kind == TileKind::direct      ? 16
+                       : kind == TileKind::dot       ? 4096
+                       : m <= tile.mr && threads > 2 ? 192
+                                                     : 512;
+    Config config{{"microkernel", tile.name},
+                  {"mc", std::clamp<int64_t>(round_down(a_floats / 512, tile.mr), tile.mr, 4000)},
+                  {"nc", kind == TileKind::direct  ? 2048
+                         : b == MatrixForm::packed ? 192
+                                                   : 1536},
+                  {"kc", kc},
+                  {"threads", threads},
+                  {"split", "mn"}};
+    if (b == MatrixForm::packed && m > 64 && m >= 2 * tile.mr * threads) {
+      // Fifty rows are enough arithmetic to hide each pass over B.
+      config["split"] = "m";
+      config["mc"] = std::clamp<int64_t>(a_floats / dimension(problem, "k"), 56, 256);
+      config["nc"] = 64;
+    }
+    // Where all of a thread's A stays in L2, narrow blocks cost nothing, and let fast threads help slow ones.
+    const Blocking blocking(
+        problem, config,
+        {.mr = tile.mr, .nr = tile.nr, .k = a_chunk, .a_bytes = 0, .row_cost = gemm_row_cost(problem)});
+    if (kind != TileKind::direct && blocking.piece_rows() * dimension(problem, "k") <= a_floats) config["nc"] = 64;
+    return config;
   }
 
   std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {

@@ -10,13 +10,12 @@
 #include "ops/gemm/blocking.hpp"
 
 namespace tftune {
-namespace {
 
 /// Where a batch of matrices lies in a caller's array.
-class Operand {
+class GemmArray {
  public:
   /// `rows` by `columns` as stored.
-  Operand(char name, int64_t rows, int64_t columns, int64_t leading, int64_t batch, std::optional<int64_t> stride)
+  GemmArray(char name, int64_t rows, int64_t columns, int64_t leading, int64_t batch, std::optional<int64_t> stride)
       : name_(name), leading_(leading == 0 ? columns : leading) {
     if (rows < 0 || columns < 0 || batch < 0)
       reject("gemm: m, n, k and batch must be at least 0; {} is {} by {}, {} times", name, rows, columns, batch);
@@ -56,8 +55,11 @@ class Operand {
   bool distinct_ = true;
 };
 
-Operand b_operand(MatrixForm form, int64_t n, int64_t k, int64_t ldb, int64_t batch, std::optional<int64_t> stride) {
-  return form == MatrixForm::plain ? Operand('b', k, n, ldb, batch, stride) : Operand('b', n, k, ldb, batch, stride);
+namespace {
+
+GemmArray b_operand(MatrixForm form, int64_t n, int64_t k, int64_t ldb, int64_t batch, std::optional<int64_t> stride) {
+  return form == MatrixForm::plain ? GemmArray('b', k, n, ldb, batch, stride)
+                                   : GemmArray('b', n, k, ldb, batch, stride);
 }
 
 Choice choose_gemm(const Context& context, const GemmDescription& gemm, const PlanOptions& options) {
@@ -80,7 +82,7 @@ struct PackedMatrix::Impl {
 PackedMatrix::PackedMatrix(const Context& context, std::span<const float> b, int64_t n, int64_t k, MatrixForm form,
                            int64_t ldb) {
   if (form == MatrixForm::packed) reject("gemm: a PackedMatrix is made from a plain or a transposed matrix");
-  const Operand operand = b_operand(form, n, k, ldb, 1, 0);
+  const GemmArray operand = b_operand(form, n, k, ldb, 1, 0);
   operand.within(b);
   const Isa isa = context.state().isa;
   const int64_t lanes = float_lanes(isa);
@@ -144,10 +146,10 @@ struct GemmPlan::Impl {
   }
 
   GemmDescription gemm;
-  Operand a = gemm.a == MatrixForm::plain ? Operand('a', gemm.m, gemm.k, gemm.lda, gemm.batch, gemm.stride_a)
-                                          : Operand('a', gemm.k, gemm.m, gemm.lda, gemm.batch, gemm.stride_a);
-  Operand b = b_operand(gemm.b, gemm.n, gemm.k, gemm.ldb, gemm.batch, gemm.stride_b);
-  Operand c{'c', gemm.m, gemm.n, gemm.ldc, gemm.batch, gemm.stride_c};
+  GemmArray a = gemm.a == MatrixForm::plain ? GemmArray('a', gemm.m, gemm.k, gemm.lda, gemm.batch, gemm.stride_a)
+                                            : GemmArray('a', gemm.k, gemm.m, gemm.lda, gemm.batch, gemm.stride_a);
+  GemmArray b = b_operand(gemm.b, gemm.n, gemm.k, gemm.ldb, gemm.batch, gemm.stride_b);
+  GemmArray c{'c', gemm.m, gemm.n, gemm.ldc, gemm.batch, gemm.stride_c};
   Isa isa;
   Choice choice;
   CallCounter calls{choice.problem};

@@ -74,10 +74,10 @@ class GemmTrial final : public Trial {
   }
 
   std::vector<Timer> bandwidth_probes() override {
-    return read_probes(context_, problem_.threads, [this] {
+    return read_probes(context_, problem_.threads, 4 * b_floats_, [this] {
       // Packed copies hide their memory, so the probe gets as many plain ones, when it first runs.
       if (b_.bytes() < 4 * copies_ * b_floats_) make_b(copies_);
-      return std::as_bytes(b(turn_++ % copies_));
+      return std::as_bytes(b(turn_++ % copies_)).data();
     });
   }
 
@@ -161,6 +161,10 @@ class GemmTunable final : public Tunable {
   /// The rule of thumb for threads, and each kind of tile with the blocks that suit it.
   std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override {
     std::vector<Config> configs{{{"threads", rule_of_thumb_threads(machine.cpu, problem)}}};
+    for (const int64_t mc : {56, 112}) {
+      if (dimension(problem, "m") > mc) configs.push_back({{"split", "m"}, {"mc", mc}, {"nc", 64}});
+    }
+    if (dimension(problem, "m") > 128) configs.push_back({{"split", "mn"}, {"nc", 1536}, {"kc", 1024}, {"mc", 120}});
     for (const int64_t m : {int64_t{8}, int64_t{256}}) {
       if (dimension(problem, "m") > 128) break;
       Problem other = problem;

@@ -83,6 +83,9 @@ struct Q1Kernels {
 template <Isa isa>
 const Q1Kernels& q1_kernels();
 
+template <>
+const Q1Kernels& q1_kernels<Isa::portable>();
+
 struct Q1Microkernel {
   std::string name;
   bool vnni;

@@ -35,18 +35,19 @@ class GemmQ1Op final : public Op {
     const int64_t m = dimension(problem, "m");
     const int64_t n = dimension(problem, "n");
     const double weights = 1.0 * n * dimension(problem, "k");
-    const double read_ns = problem.cache == CacheState::cold ? 0.01 : 0;
+    const double read_ns = problem.cache == CacheState::cold ? 0.014 : 0;
     const int threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, 0.05 * m / float_lanes(isa)));
     const Q1Microkernel tile = std::ranges::min(
         q1_microkernels(cpu), {}, [&](const Q1Microkernel& one) { return q1_instructions(one, isa, m, n, threads); });
 
-    // A block's tables are read again for each tile of weights, so they get half of L2.
+    // A block's tables are read again for each tile of weights, so they get half of L2. A thread keeps them from one
+    // block of columns to the next, so narrow blocks cost nothing, and let fast threads help slow ones.
     const int64_t table_budget = core_cache_bytes(cpu, 2) / 2 / static_cast<int64_t>(sizeof(Tables));
-    const int64_t mc = std::clamp<int64_t>(table_budget / 16, 8, 64);
+    const int64_t mc = std::clamp<int64_t>(round_down(table_budget / (dimension(problem, "k") / q1_group), 8), 8, 64);
     const int64_t groups = std::clamp<int64_t>(table_budget / std::min(m, mc), 1, 128);
-    // Few rows keep their tables from one block of columns to the next, so small blocks cost nothing and balance well.
-    return {{"microkernel", tile.name}, {"mc", mc},           {"nc", m <= mc ? 256 : 16384},
-            {"kc", groups * q1_group},  {"threads", threads}, {"split", "mn"}};
+    const bool many_rows = m > mc || m >= 4 * threads;
+    return {{"microkernel", tile.name}, {"mc", mc},           {"nc", many_rows ? 256 : 128},
+            {"kc", groups * q1_group},  {"threads", threads}, {"split", many_rows ? "m" : "mn"}};
   }
 
   std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {

@@ -41,10 +41,11 @@ class GemmQ1Trial final : public Trial {
   }
 
   std::vector<Timer> bandwidth_probes() override {
-    return read_probes(context_, problem_.threads, [this, bytes = round_up(std::ssize(blocks_), cache_line_bytes)] {
+    const int64_t bytes = round_up(std::ssize(blocks_), cache_line_bytes);
+    return read_probes(context_, problem_.threads, bytes, [this, bytes] {
       // Packed copies hide their memory, so the probe gets as much of its own, when it first runs.
       if (probed_.bytes() == 0) zero(probed_ = Buffer(copies_ * bytes), problem_.threads);
-      return std::span<const std::byte>(probed_.as<std::byte>() + turn_++ % copies_ * bytes, bytes);
+      return probed_.as<std::byte>() + turn_++ % copies_ * bytes;
     });
   }
 
