@@ -43,7 +43,7 @@ void print_latency(const tftune::Gpu& gpu, int64_t elements, int adds) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const tftune::Gpu gpu(tftune::Context(), argc > 1 ? argv[1] : "gpu");
+  const tftune::Gpu gpu(tftune::default_context(), argc > 1 ? argv[1] : "gpu");
   std::printf("%10s %5s %10s %10s\n", "elements", "adds", "wall us", "device us");
   for (const int64_t elements : {1 << 12, 1 << 20, 1 << 26}) {
     if (gpu.info().software && elements > 1 << 20) break;

@@ -233,6 +233,31 @@ TEST_SUITE("gpu_elementwise") {
     }
   }
 
+  GPU_TEST_CASE("each GPU gets its own entries, and a plan falls back where its entry is not legal") {
+    Machine machine{detect_cpu(), {test_gpu().info(), test_gpu().info()}};
+    machine.gpus[1].index = 99;
+    ++machine.gpus[1].device_id;
+    const Context context({.use_profile = false, .machine = machine});
+    const auto problem = [](const std::string& device, int64_t size) {
+      return binary_op().canonical({.device = device, .shape = {{"n", {size}}}});
+    };
+    const auto entry = [&](int64_t size, const char* strategy, int64_t workgroup) {
+      return Entry{
+          problem("gpu", size), {{"strategy", strategy}, {"workgroup", workgroup}}, binary_op().spec().revision};
+    };
+    context.state().profile.sections = {
+        {hardware_of(machine.gpus[1]), {entry(1000, "tiled", 32)}},
+        {hardware_of(machine.gpus[0]), {entry(1000, "adaptive", 32), entry(mebi, "linear", 4096)}}};
+    const auto choice_at = [&](int64_t size) {
+      return GpuBinaryPlan(Gpu(context, test_gpu_name()), {.a = {{size}}, .b = {{size}}}).choice();
+    };
+    CHECK(text_knob(context.choose(problem("gpu:99", 1000)).config, "strategy") == "tiled");
+    CHECK(text_knob(choice_at(1000).config, "strategy") == "adaptive");
+    CHECK(choice_at(1000).source == Source::exact);
+    CHECK(choice_at(1500).source == Source::nearest);
+    CHECK(choice_at(mebi).source == Source::built_in);
+  }
+
   TEST_CASE("defaults are legal on the least device that Vulkan allows") {
     const Machine machine{.gpus = {{.max_workgroup_threads = 128, .shared_memory_bytes = 16 * kibi}}};
     for (const char* dtype : {"f32", "f64"}) {

@@ -20,13 +20,32 @@ std::optional<std::string> not_power_of_two(const Config& config, const std::str
   return fmt::format("{} must be a power of two from {} to {}; got {}", knob, low, high, value);
 }
 
+bool both_transposed(const Walk& walk) {
+  return walk.pattern(1) == Pattern::transposed && walk.pattern(2) == Pattern::transposed;
+}
+
+struct UsualLaunch {
+  int64_t workgroup;
+  int64_t items;
+  int64_t tile_width;
+};
+
+/// From sweeps on an H100. A tile is longest in the direction in which most operands run, and wide where the output's
+/// lines start in the middle of a 32-byte sector, since each edge then shares one with a neighbour.
+UsualLaunch usual_tile(const Walk& walk, int element_bytes) {
+  if (both_transposed(walk)) return {128, 2, 16};
+  const int64_t line = walk.axes.front().extent;
+  if (line <= 32) return {128, 2, 32};
+  if (walk.inputs == 2) return {256, 4, 64};
+  return line * element_bytes % 32 == 0 || line < 128 ? UsualLaunch{128, 2, 32} : UsualLaunch{128, 4, 128};
+}
+
 int64_t shared_bytes(const Launch& launch, const Walk& walk, int element_bytes) {
   if (!launch.uses_tiles()) return 0;
   const int64_t word = std::max(element_bytes, 4);
   // An input that has no tile still declares one element.
   if (launch.strategy == Strategy::tiled) return word * (walk.inputs * launch.tile_x * launch.tile_y + 2 - walk.inputs);
-  const bool both = walk.pattern(1) == Pattern::transposed && walk.pattern(2) == Pattern::transposed;
-  return word * (both ? 2 * launch.tile_x * launch.tile_pitch : launch.tile_x * launch.tile_pitch + 1);
+  return word * (both_transposed(walk) ? 2 * launch.tile_x * launch.tile_pitch : launch.tile_x * launch.tile_pitch + 1);
 }
 
 }  // namespace
@@ -58,28 +77,24 @@ int64_t workgroup_up_to(const GpuInfo& gpu, int64_t wanted) {
   return std::clamp<int64_t>(std::bit_floor<uint64_t>(gpu.max_workgroup_threads), least_workgroup, wanted);
 }
 
-Config default_elementwise_config(const GpuInfo& gpu, const Walk& walk, int element_bytes) {
+Config default_elementwise_config(const GpuInfo& gpu, const Walk& walk, int element_bytes, bool arithmetic_bound) {
   const auto cross = walk.cross_axis();
-  const int64_t workgroup = workgroup_up_to(gpu, 128);
+  auto [workgroup, items, width] =
+      cross ? usual_tile(walk, element_bytes) : UsualLaunch{128, element_bytes < 4 || arithmetic_bound ? 2 : 1, 32};
+  workgroup = workgroup_up_to(gpu, workgroup);
   const int64_t per_item = workgroup * pack_lanes(element_bytes);
-  int64_t items = cross || element_bytes < 4 ? 2 : 1;
   // A small tensor gains more from reaching every compute unit.
-  while (items > 1 && walk.elements() < 4 * compute_units(gpu) * per_item * items) items /= 2;
-  Config config{{"strategy", cross ? "conflict_free" : "vectorized"},
-                {"workgroup", workgroup},
-                {"items", items},
-                {"tile_width", 32}};
-  for (; cross; config["items"] = items /= 2) {
-    // About square, unless an axis is too short to fill its side.
-    const int64_t area = per_item * items;
-    const int64_t wanted =
-        std::max<int64_t>(area >= 4096 ? 64 : 32, area / power_of_two_from(walk.axes[*cross].extent));
-    config["tile_width"] = std::min(wanted, power_of_two_from(walk.axes.front().extent));
-    if (shared_bytes(Launch(config, element_bytes), walk, element_bytes) <= gpu.shared_memory_bytes) break;
-    if (items == 1) {
-      config["strategy"] = "linear";
-      break;
-    }
+  for (; items > 1 && walk.elements() < 4 * compute_units(gpu) * per_item * items; items /= 2)
+    width = std::min<int64_t>(width, 32);
+  Config config{{"strategy", "vectorized"}, {"workgroup", workgroup}, {"items", items}, {"tile_width", width}};
+  for (; cross && items > 0; items /= 2) {
+    // An axis too short to fill its side leaves the tile's area to the other.
+    const int64_t wide_enough = std::max(width, per_item * items / power_of_two_from(walk.axes[*cross].extent));
+    Config tiles{{"strategy", "conflict_free"},
+                 {"workgroup", workgroup},
+                 {"items", items},
+                 {"tile_width", std::min(wide_enough, power_of_two_from(walk.axes.front().extent))}};
+    if (shared_bytes(Launch(tiles, element_bytes), walk, element_bytes) <= gpu.shared_memory_bytes) return tiles;
   }
   return config;
 }

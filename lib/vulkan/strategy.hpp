@@ -31,7 +31,9 @@ struct Launch {
 
 std::vector<KnobSpec> elementwise_knobs();
 
-Config default_elementwise_config(const GpuInfo& gpu, const Walk& walk, int element_bytes);
+/// `arithmetic_bound` work gets more items a thread, whose instructions overlap.
+Config default_elementwise_config(const GpuInfo& gpu, const Walk& walk, int element_bytes,
+                                  bool arithmetic_bound = false);
 
 std::optional<std::string> check_elementwise_knobs(const GpuInfo& gpu, const Walk& walk, int element_bytes,
                                                    const Config& config);

@@ -35,14 +35,13 @@ class BinaryOp final : public Op {
     const BinaryDescription description = binary_description(problem);
     const Walk walk = BinaryShape(description).walk;
     const int bytes = size_of(description.dtype);
-    if (on_gpu(problem)) return vulkan::default_elementwise_config(gpu_of(machine, problem), walk, bytes);
+    const bool power = description.function == BinaryFunction::pow;
+    if (on_gpu(problem))
+      return vulkan::default_elementwise_config(gpu_of(machine, problem), walk, bytes, power && bytes == 4);
 
     // Nanoseconds an element, when cached: powers and integer quotients take scalar instructions.
     const bool integer_division = description.function == BinaryFunction::div && problem.dtype[0] != 'f';
-    const double cost = description.function == BinaryFunction::pow ? 8
-                        : integer_division                          ? 2
-                        : walk.cross_axis()                         ? 0.5
-                                                                    : 0.03 * bytes;
+    const double cost = power ? 8 : integer_division ? 2 : walk.cross_axis() ? 0.5 : 0.03 * bytes;
     // An input that has to be gathered stays in L1 until it is used.
     Config config{{"block", 16 * kibi / bytes},
                   {"threads", threads_for(machine.cpu, problem.threads, cost * walk.elements())}};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "core/fail.hpp"
@@ -49,7 +50,7 @@ PermuteShape::PermuteShape(const PermuteDescription& description) {
   }
   walk = make_walk(checked_layout({source.shape}, "permute: out"), {&source, 1});
 
-  std::ranges::stable_sort(stored, std::greater(), [&](int axis) { return std::abs(in.strides[axis]); });
+  std::ranges::stable_sort(stored, std::greater(), [&](int axis) { return std::fabs(in.strides[axis]); });
   std::vector<int64_t> dims;
   std::string perm;
   for (size_t axis = 0; axis < axes.size(); ++axis) {
