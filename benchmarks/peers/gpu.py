@@ -107,7 +107,9 @@ def adam_case(name: str, sizes: list[int]) -> Case:
         return lambda: torch._fused_adamw_(*arrays, [], steps, **settings, amsgrad=False, maximize=False)
 
     shape = {"n": sum(sizes)} | ({"tensors": len(sizes)} if len(sizes) > 1 else {})
-    return Case(f"AdamW {name}", {"op": "adam", "dtype": "f32", "shape": shape, "attributes": {"state": "caller"}}, make_call)
+    return Case(
+        f"AdamW {name}", {"op": "adam", "dtype": "f32", "shape": shape, "attributes": {"state": "caller"}}, make_call
+    )
 
 
 def gpt2_tensor_sizes() -> list[int]:
@@ -217,7 +219,9 @@ def print_device_times(cases: list[Case]) -> None:
             for key in ("median_ns", "default_median_ns", "fraction_of_limit")
         )
         theirs = statistics.median(case.torch_us)
-        ratio = statistics.median(us * 1e3 / result["median_ns"] for us, result in zip(case.torch_us, case.ours, strict=True))
+        ratio = statistics.median(
+            us * 1e3 / result["median_ns"] for us, result in zip(case.torch_us, case.ours, strict=True)
+        )
         theirs_text, ratio_text = ("no such type", "") if math.isnan(theirs) else (f"{theirs:.1f}", f"{ratio:.2f}")
         times = (f"{ours / 1e3:.1f}", ratio_text, f"{untuned / 1e3:.1f}")
         print_row(case.name, theirs_text, *times, f"{share:.0%}", case.ours[0]["source"])

@@ -45,6 +45,7 @@ struct HostInput {
 /// Host memory that a call writes, seen as bytes.
 struct HostOutput {
   template <PlainArray Range>
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): a HostOutput is not a PlainArray
   HostOutput(Range&& values) : bytes(std::as_writable_bytes(std::span(values))) {}
   std::span<std::byte> bytes;
 };

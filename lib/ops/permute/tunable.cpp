@@ -67,9 +67,10 @@ class GpuPermuteTrial final : public Trial {
   int64_t source_of(int64_t index) const {
     const std::vector<int64_t>& dims = description_.in.shape;
     std::array<int64_t, max_tensor_rank> coordinates{};
-    for (auto axis = description_.axes.rbegin(); axis != description_.axes.rend(); ++axis) {
-      coordinates[*axis] = index % dims[*axis];
-      index /= dims[*axis];
+    for (size_t place = dims.size(); place > 0; --place) {
+      const int axis = description_.axes[place - 1];
+      coordinates[axis] = index % dims[axis];
+      index /= dims[axis];
     }
     int64_t source = 0;
     for (size_t axis = 0; axis < dims.size(); ++axis) source = source * dims[axis] + coordinates[axis];
