@@ -7,7 +7,6 @@
 #include "vulkan/strategy.hpp"
 
 namespace tftune {
-namespace {
 
 /// As in shaders/adam.comp.
 struct AdamSegment {
@@ -24,6 +23,8 @@ struct AdamArguments {
   uint32_t blocks;
   AdamCoefficients coefficients;
 };
+
+namespace {
 
 /// Keeps the shader's 32-bit offsets in range, and is a whole number of blocks for every config.
 constexpr int64_t max_segment_floats = 256 * mebi;
