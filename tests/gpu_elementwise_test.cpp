@@ -16,8 +16,15 @@ namespace {
 
 using Operands = std::array<GpuBuffer, 3>;
 
-/// Each case compiles a pipeline, which a software device is slow at.
-int random_gpu_cases() { return test_gpu().info().software ? 60 : 150; }
+/// Each case compiles a pipeline, which a software device is slow at. Sanitizers slow its compiler down further and
+/// do not see into shaders, so they run a part of what the other builds do.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int one_case_in = 7;
+#else
+constexpr int one_case_in = 1;
+#endif
+
+int random_gpu_cases() { return test_gpu().info().software ? 63 / one_case_in : 150; }
 
 void run_in_arena(Arena& arena, const std::function<void(GpuCommands&, const Operands&)>& record) {
   const GpuBuffer memory = uploaded(arena.memory);
@@ -80,9 +87,12 @@ std::vector<Config> each_strategy(Config config) {
 
 TEST_SUITE("gpu_elementwise") {
   GPU_TEST_CASE("every function, type and strategy, at the edges") {
+    int index = 0;
     for (const BinaryFunction function : all_functions) {
       for (const DType dtype : all_dtypes) {
-        for (const Config& config : each_strategy({{"items", 1}})) check_on_gpu(edge_case(function, dtype), config);
+        for (const Config& config : each_strategy({{"items", 1}})) {
+          if (index++ % one_case_in == 0) check_on_gpu(edge_case(function, dtype), config);
+        }
       }
     }
   }

@@ -250,9 +250,16 @@ TEST_SUITE("gpu") {
     CHECK((device.pipeline("trial_copy", {32, 1}) != device.pipeline("trial_copy", {32, 2})));
   }
 
-  GPU_TEST_CASE("a buffer outlives its context, and serves no other") {
-    const GpuBuffer foreign = uploaded(std::vector{5}, Gpu(Context({.use_profile = false}), test_gpu_name()));
-    CHECK(downloaded<int>(foreign) == std::vector{5});
+  GPU_TEST_CASE("a buffer outlives its context and serves no other, and the device then goes without a leak") {
+    const GpuBuffer foreign = [] {
+      const Gpu gpu(Context({.use_profile = false}), test_gpu_name());
+      GpuBuffer values = uploaded(std::vector{5}, gpu);
+      GpuCommands commands(gpu);
+      GpuBinaryPlan(gpu, {BinaryFunction::mul, DType::i32}).record(commands, values, values, values);
+      commands.submit();
+      return values;
+    }();
+    CHECK(downloaded<int>(foreign) == std::vector{25});
     GpuCommands commands(test_gpu());
     CHECK_REJECTS(commands.fill(foreign, 0), "different devices or contexts");
   }
