@@ -34,12 +34,16 @@ void run_in_arena(Arena& arena, const std::function<void(GpuCommands&, const Ope
   memory.download(arena.memory);
 }
 
-void check_on_gpu(const BinaryCase& given, const Config& config) {
+/// Returns the operands' memory afterwards.
+std::vector<std::byte> check_on_gpu(const BinaryCase& given, const Config& config) {
   INFO(to_string(config));
   const GpuBinaryPlan plan(test_gpu(), given.description, {.config = config});
+  std::vector<std::byte> memory;
   check_binary(given, [&](Arena& arena) {
     run_in_arena(arena, [&](GpuCommands& commands, const Operands& at) { plan.record(commands, at[1], at[2], at[0]); });
+    memory = arena.memory;
   });
+  return memory;
 }
 
 void check_permute(const PermuteDescription& description, const Config& config, std::array<int, 3> shifts = {}) {
@@ -100,6 +104,21 @@ TEST_SUITE("gpu_elementwise") {
   GPU_TEST_CASE("pow keeps its accuracy over the whole range") {
     for (const DType dtype : {DType::f32, DType::f64})
       check_on_gpu(power_case(dtype, test_gpu().info().software ? 30'000 : 300'000), {});
+  }
+
+  GPU_TEST_CASE("every strategy gives the same bits, also where results are rounded more than once") {
+    for (const BinaryFunction function : {BinaryFunction::pow, BinaryFunction::div}) {
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        BinaryCase given = power_case(dtype, 4096);
+        given.description.function = function;
+        if (function == BinaryFunction::div) {
+          // Every third base, from the second, is from 0.5 to 2 in size.
+          given.value = [bases = given.value](int operand, int64_t at) { return bases(1, 3 * (2 * at + operand) + 1); };
+        }
+        const std::vector<std::byte> first = check_on_gpu(given, {});
+        for (const Config& config : each_strategy({{"items", 1}})) CHECK((check_on_gpu(given, config) == first));
+      }
+    }
   }
 
   GPU_TEST_CASE("binary on any layout, alignment and config") {

@@ -26,6 +26,7 @@ struct BlockView {
 void transpose_4x4_words(const BlockView& from, const BlockView& to, int64_t row, int64_t column) {
   using Four = uint32_t __attribute__((vector_size(16)));
   Four in[4];
+#pragma GCC unroll 4
   for (int line = 0; line < 4; ++line) std::memcpy(&in[line], from.at(row, column + line), sizeof(Four));
   const Four low01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
   const Four high01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
@@ -34,6 +35,7 @@ void transpose_4x4_words(const BlockView& from, const BlockView& to, int64_t row
   const Four out[4] = {
       __builtin_shufflevector(low01, low23, 0, 1, 4, 5), __builtin_shufflevector(low01, low23, 2, 3, 6, 7),
       __builtin_shufflevector(high01, high23, 0, 1, 4, 5), __builtin_shufflevector(high01, high23, 2, 3, 6, 7)};
+#pragma GCC unroll 4
   for (int line = 0; line < 4; ++line) std::memcpy(to.at(row + line, column), &out[line], sizeof(Four));
 }
 
@@ -44,6 +46,10 @@ void copy_block(const BlockView from, const BlockView to, int64_t rows, int64_t 
   const int64_t band = transposed ? 4 : columns;
   for (int64_t begin = 0; begin < columns; begin += band) {
     const int64_t end = std::min(begin + band, columns);
+    // The columns are too short for the hardware to learn their direction.
+    for (int64_t ahead = end + band; transposed && ahead < std::min(end + 2 * band, columns); ++ahead) {
+      for (int64_t row = 0; row < rows; row += cache_line_bytes / bytes) __builtin_prefetch(from.at(row, ahead));
+    }
     int64_t row = 0;
     if (bytes == 4 && transposed && from.row_step == 4 && end - begin == 4) {
       for (; row + 4 <= rows; row += 4) transpose_4x4_words(from, to, row, begin);

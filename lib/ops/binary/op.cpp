@@ -46,8 +46,10 @@ class BinaryOp final : public Op {
     Config config{{"block", 16 * kibi / bytes},
                   {"threads", threads_for(machine.cpu, problem.threads, cost * walk.elements())}};
     if (walk.cross_axis()) {
-      config["block"] = 64 * kibi / bytes;
-      config["tile_rows"] = 64;
+      // From memory, long runs in both directions matter more than a tile that fits L1.
+      const bool large = walk.elements() >= mebi;
+      config["block"] = (large ? 256 : 64) * kibi / bytes;
+      config["tile_rows"] = large ? 256 : 64;
     }
     return config;
   }

@@ -55,7 +55,7 @@ class BinaryTunable final : public Tunable {
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
     const Walk walk = BinaryShape(binary_description(problem)).walk;
     if (on_gpu(problem)) return vulkan::elementwise_space(walk);
-    std::vector<Knob> knobs{{"block", {256, 1024, 4096, 16384, 65536}}, threads_knob(machine, problem)};
+    std::vector<Knob> knobs{{"block", {256, 1024, 4096, 16384, 65536, 262144}}, threads_knob(machine, problem)};
     if (walk.cross_axis()) knobs.push_back({"tile_rows", {16, 32, 64, 128, 256}});
     return knobs;
   }
