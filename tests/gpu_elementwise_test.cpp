@@ -16,8 +16,15 @@ namespace {
 
 using Operands = std::array<GpuBuffer, 3>;
 
-/// Each case compiles a pipeline, which a software device is slow at.
-int random_gpu_cases() { return test_gpu().info().software ? 60 : 150; }
+/// Each case compiles a pipeline, which a software device is slow at. Sanitizers slow its compiler down further and
+/// do not see into shaders, so they run a part of what the other builds do.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int one_case_in = 7;
+#else
+constexpr int one_case_in = 1;
+#endif
+
+int random_gpu_cases() { return test_gpu().info().software ? 63 / one_case_in : 150; }
 
 void run_in_arena(Arena& arena, const std::function<void(GpuCommands&, const Operands&)>& record) {
   const GpuBuffer memory = uploaded(arena.memory);
@@ -27,12 +34,16 @@ void run_in_arena(Arena& arena, const std::function<void(GpuCommands&, const Ope
   memory.download(arena.memory);
 }
 
-void check_on_gpu(const BinaryCase& given, const Config& config) {
+/// Returns the operands' memory afterwards.
+std::vector<std::byte> check_on_gpu(const BinaryCase& given, const Config& config) {
   INFO(to_string(config));
   const GpuBinaryPlan plan(test_gpu(), given.description, {.config = config});
+  std::vector<std::byte> memory;
   check_binary(given, [&](Arena& arena) {
     run_in_arena(arena, [&](GpuCommands& commands, const Operands& at) { plan.record(commands, at[1], at[2], at[0]); });
+    memory = arena.memory;
   });
+  return memory;
 }
 
 void check_permute(const PermuteDescription& description, const Config& config, std::array<int, 3> shifts = {}) {
@@ -80,9 +91,12 @@ std::vector<Config> each_strategy(Config config) {
 
 TEST_SUITE("gpu_elementwise") {
   GPU_TEST_CASE("every function, type and strategy, at the edges") {
+    int index = 0;
     for (const BinaryFunction function : all_functions) {
       for (const DType dtype : all_dtypes) {
-        for (const Config& config : each_strategy({{"items", 1}})) check_on_gpu(edge_case(function, dtype), config);
+        for (const Config& config : each_strategy({{"items", 1}})) {
+          if (index++ % one_case_in == 0) check_on_gpu(edge_case(function, dtype), config);
+        }
       }
     }
   }
@@ -90,6 +104,21 @@ TEST_SUITE("gpu_elementwise") {
   GPU_TEST_CASE("pow keeps its accuracy over the whole range") {
     for (const DType dtype : {DType::f32, DType::f64})
       check_on_gpu(power_case(dtype, test_gpu().info().software ? 30'000 : 300'000), {});
+  }
+
+  GPU_TEST_CASE("every strategy gives the same bits, also where results are rounded more than once") {
+    for (const BinaryFunction function : {BinaryFunction::pow, BinaryFunction::div}) {
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        BinaryCase given = power_case(dtype, 4096);
+        given.description.function = function;
+        if (function == BinaryFunction::div) {
+          // Every third base, from the second, is from 0.5 to 2 in size.
+          given.value = [bases = given.value](int operand, int64_t at) { return bases(1, 3 * (2 * at + operand) + 1); };
+        }
+        const std::vector<std::byte> first = check_on_gpu(given, {});
+        for (const Config& config : each_strategy({{"items", 1}})) CHECK((check_on_gpu(given, config) == first));
+      }
+    }
   }
 
   GPU_TEST_CASE("binary on any layout, alignment and config") {
@@ -231,6 +260,31 @@ TEST_SUITE("gpu_elementwise") {
     for (const char* perm : {"", "021", "0233", "NCHW:NHWD", "NCHWD:NHWC", "NNHW:NHWN"}) {
       CHECK_REJECTS(typed("f32", perm), "must name each of the 4 axes");
     }
+  }
+
+  GPU_TEST_CASE("each GPU gets its own entries, and a plan falls back where its entry is not legal") {
+    Machine machine{detect_cpu(), {test_gpu().info(), test_gpu().info()}};
+    machine.gpus[1].index = 99;
+    ++machine.gpus[1].device_id;
+    const Context context({.use_profile = false, .machine = machine});
+    const auto problem = [](const std::string& device, int64_t size) {
+      return binary_op().canonical({.device = device, .shape = {{"n", {size}}}});
+    };
+    const auto entry = [&](int64_t size, const char* strategy, int64_t workgroup) {
+      return Entry{
+          problem("gpu", size), {{"strategy", strategy}, {"workgroup", workgroup}}, binary_op().spec().revision};
+    };
+    context.state().profile.sections = {
+        {hardware_of(machine.gpus[1]), {entry(1000, "tiled", 32)}},
+        {hardware_of(machine.gpus[0]), {entry(1000, "adaptive", 32), entry(mebi, "linear", 4096)}}};
+    const auto choice_at = [&](int64_t size) {
+      return GpuBinaryPlan(Gpu(context, test_gpu_name()), {.a = {{size}}, .b = {{size}}}).choice();
+    };
+    CHECK(text_knob(context.choose(problem("gpu:99", 1000)).config, "strategy") == "tiled");
+    CHECK(text_knob(choice_at(1000).config, "strategy") == "adaptive");
+    CHECK(choice_at(1000).source == Source::exact);
+    CHECK(choice_at(1500).source == Source::nearest);
+    CHECK(choice_at(mebi).source == Source::built_in);
   }
 
   TEST_CASE("defaults are legal on the least device that Vulkan allows") {
