@@ -28,8 +28,9 @@ T upper_half(T x) { return assemble(head(x), tail(x) & 0xf8000000u); }
 #define OVER(n) T(1.0lf / n)
 const T INVERSE_ODDS[] = {OVER(1), OVER(3), OVER(5), OVER(7), OVER(9), OVER(11), OVER(13),
                           OVER(15), OVER(17), OVER(19), OVER(21), OVER(23), OVER(25)};
-const T INVERSE_FACTORIALS[] = {OVER(1), OVER(1), OVER(2), OVER(6), OVER(24), OVER(120), OVER(720), OVER(5040), OVER(40320),
-                                OVER(362880), OVER(3628800), OVER(39916800), OVER(479001600), OVER(6227020800.0lf)};
+const T INVERSE_FACTORIALS[] = {OVER(1), OVER(1), OVER(2), OVER(6), OVER(24), OVER(120), OVER(720), OVER(5040),
+                                OVER(40320), OVER(362880), OVER(3628800), OVER(39916800), OVER(479001600),
+                                OVER(6227020800.0lf)};
 
 const uint SIGN_BIT = 0x80000000u;
 const uint HEAD_ONE = uint(BIAS) << HEAD_FRACTION_BITS;
