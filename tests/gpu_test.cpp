@@ -40,6 +40,9 @@ std::string trace_of(const std::function<void(GpuCommands&)>& record) {
   return trace;
 }
 
+/// Made before main(), and so destroyed after the driver has shut down.
+std::tuple<std::optional<Context>, GpuBuffer, std::optional<GpuCommands>> older_than_the_driver;
+
 GpuBinaryPlan u32_plan(BinaryFunction function, int64_t size) {
   return {test_gpu(), {function, DType::u32, {{size}}, {{size}}}};
 }
@@ -262,6 +265,16 @@ TEST_SUITE("gpu") {
     CHECK(downloaded<int>(foreign) == std::vector{25});
     GpuCommands commands(test_gpu());
     CHECK_REJECTS(commands.fill(foreign, 0), "different devices or contexts");
+  }
+
+  GPU_TEST_CASE("statics that are older than their device let the process exit cleanly") {
+    // The suite's exit status is the rest of this test.
+    auto& [context, buffer, commands] = older_than_the_driver;
+    const Gpu gpu(context.emplace(ContextOptions{.use_profile = false}), test_gpu_name());
+    buffer = GpuBuffer(gpu, 4);
+    commands.emplace(gpu).fill(buffer, 7);
+    commands->run();
+    CHECK(downloaded<int>(buffer) == std::vector{7});
   }
 
   GPU_TEST_CASE("bad sizes and ranges are refused with the cause") {

@@ -19,6 +19,7 @@ struct Use {
 class Recorder {
  public:
   Recorder(std::shared_ptr<Device> device, std::unique_ptr<CommandList> list);
+  ~Recorder();
 
   /// Starts a command of `device` that uses these buffers: adds a barrier if it needs one, and keeps them alive.
   /// The dispatches that follow belong to it and may overlap. If this throws, nothing was recorded.
@@ -45,7 +46,7 @@ class Recorder {
 
   std::shared_ptr<Device> device_;
   std::set<std::shared_ptr<const Memory>> kept_;
-  std::unique_ptr<CommandList> list_;  ///< Destroyed first: it waits for the work that uses the members above.
+  std::unique_ptr<CommandList> list_;
   HazardTracker hazards_;
   std::vector<Touch> touches_;
 };

@@ -5,6 +5,7 @@
 
 #include "core/text.hpp"
 #include "vulkan/driver/api.hpp"
+#include "vulkan/exit.hpp"
 #include "vulkan/shaders.hpp"
 
 namespace tftune::vulkan {
@@ -59,6 +60,7 @@ class OpenDevice final : public Device {
                .polling = std::chrono::microseconds(info_.software ? 0 : 1000)} {
     info_.float64 = features.float64;
     info_.int64 = features.int64;
+    watch_for_exit();
   }
 
   const GpuInfo& info() const override { return info_; }
@@ -127,7 +129,7 @@ class OpenDevice final : public Device {
     }
     return queue_.guarded(what, [&] {
       using Usage = vk::BufferUsageFlagBits;
-      auto made = std::make_shared<Allocation>();
+      auto made = make_driver_object<Allocation>();
       made->buffer = device_->createBuffer(
           {.size = static_cast<uint64_t>(bytes),
            .usage = Usage::eStorageBuffer | Usage::eShaderDeviceAddress | Usage::eTransferSrc | Usage::eTransferDst});
@@ -208,7 +210,7 @@ std::shared_ptr<Device> open_device(const GpuInfo& gpu) {
     const vk::PhysicalDeviceFeatures core{.shaderFloat64 = features.float64, .shaderInt64 = features.int64};
     auto device = std::make_shared<vk::raii::Device>(physical.createDevice(
         {.pNext = &since_1_2, .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue, .pEnabledFeatures = &core}));
-    return std::make_shared<OpenDevice>(physical, std::move(device), info, features, queue.queueFamilyIndex, 0);
+    return make_driver_object<OpenDevice>(physical, std::move(device), info, features, queue.queueFamilyIndex, 0);
   });
 }
 
@@ -226,9 +228,9 @@ std::shared_ptr<Device> wrap_device(const VulkanDevice& handles, std::span<const
     const auto model = std::ranges::find_if(known, [&](const GpuInfo& gpu) { return same_model(gpu, info); });
     if (model == known.end()) fail(ErrorKind::unavailable, "{} is not among the context's devices", info.name);
     info.index = model->index;
-    return std::make_shared<OpenDevice>(imported->gpu,
-                                        std::shared_ptr<const vk::raii::Device>(imported, &imported->device), info,
-                                        handles.features, handles.queue_family, handles.queue_index);
+    return make_driver_object<OpenDevice>(imported->gpu,
+                                          std::shared_ptr<const vk::raii::Device>(imported, &imported->device), info,
+                                          handles.features, handles.queue_family, handles.queue_index);
   });
 }
 
