@@ -55,9 +55,9 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
 
         libraries = arguments.peers / "libraries/lib"
         if suite == "adam":
-            suites.adam(
-                arena, peer("PyTorch", [sys.executable, str(Path(__file__).with_name("torch_adam.py"))], ["fused"])
-            )
+            command = [sys.executable, str(Path(__file__).with_name("torch_adam.py"))]
+            # Unbound, its threads wake on one core after each stop. The C++ workers move theirs apart themselves.
+            suites.adam(arena, peer("PyTorch", command, ["fused"], OMP_PROC_BIND="true"))
         elif suite == "gemm_q1":
             build = "ggml-avx2" if arguments.avx2 else "ggml-native"
             suites.gemm_q1(arena, peer("ggml", native("ggml", arguments.peers / build / "libggml-cpu.so"), ["mul_mat"]))

@@ -13,6 +13,9 @@ namespace {
 /// A longer call leaves too few samples to search with.
 constexpr double longest_call_seconds = 0.05;
 
+/// The rest of the budget covers a last problem that runs over, and writing the profile.
+constexpr double planned_share = 0.97;
+
 /// Less does not get past the first race.
 constexpr double shortest_slot_seconds = 0.5;
 
@@ -71,7 +74,7 @@ class Tuner {
   Tuner(const Machine& machine, const std::vector<Job>& jobs, const TuneOptions& options)
       : machine_(machine),
         options_(options),
-        end_(options.started + options.budget_seconds),
+        end_(options.started + planned_share * options.budget_seconds),
         profile_(present_profile(options.profile, machine)),
         journal_(options.profile, run_identity(machine, jobs)),
         workers_(options.workers) {

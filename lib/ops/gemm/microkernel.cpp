@@ -16,7 +16,8 @@ std::vector<Microkernel> list_microkernels(Isa isa) {
       const char* prefix = std::array{"", "direct_", "dot_"}.at(static_cast<size_t>(kind));
       list.push_back({fmt::format("{}{}x{}", prefix, mr, nr), kind, mr, nv, nr});
     };
-    for (int64_t nv = 2; nv <= max_nv; ++nv) {
+    // A single vector is slow at arithmetic, but cuts a narrow matrix into enough pieces for many threads.
+    for (int64_t nv = kind == TileKind::panels ? 1 : 2; nv <= max_nv; ++nv) {
       int64_t mr = 0;
       while (has_tile(isa, kind, mr + 1, nv)) ++mr;
       if (mr > 1) add(mr, nv);

@@ -53,9 +53,13 @@ class GemmOp final : public Op {
     if (std::min(m, 4 * n) <= 32 && b == MatrixForm::transposed && form_of(problem, "a") == MatrixForm::plain &&
         dimension(problem, "k") >= 128)
       kind = TileKind::dot;
+    // Threads that wait for memory run at uneven speeds, and can even those out only with several tiles each.
+    const auto too_wide = [&](const Microkernel& tile) {
+      return kind == TileKind::panels &&
+             tile.nv > (m <= 16 && threads > 2 ? std::clamp<int64_t>(n / (4 * threads * float_lanes(isa)), 1, 4) : 4);
+    };
     const auto cost = [&](const Microkernel& tile) {
-      return std::tuple(tile.kind != kind, kind == TileKind::panels && tile.nv > 4, tile_cycles(tile, m, n, threads),
-                        tile.mr);
+      return std::tuple(tile.kind != kind, too_wide(tile), tile_cycles(tile, m, n, threads), tile.mr);
     };
     const Microkernel& tile = *std::ranges::min_element(microkernels(isa), {}, cost);
 
@@ -75,7 +79,7 @@ class GemmOp final : public Op {
                   {"split", "mn"}};
     if (b == MatrixForm::packed && m > 64 && m >= 2 * tile.mr * threads) {
       // Fifty rows are enough arithmetic to hide each pass over B.
-      config["split"] = "m";
+      config["split"] = std::string("m");
       config["mc"] = std::clamp<int64_t>(a_floats / dimension(problem, "k"), 56, 256);
       config["nc"] = 64;
     }
@@ -83,7 +87,8 @@ class GemmOp final : public Op {
     const Blocking blocking(
         problem, config,
         {.mr = tile.mr, .nr = tile.nr, .k = a_chunk, .a_bytes = 0, .row_cost = gemm_row_cost(problem)});
-    if (kind != TileKind::direct && blocking.piece_rows() * dimension(problem, "k") <= a_floats) config["nc"] = 64;
+    if (kind != TileKind::direct && blocking.piece_rows() * dimension(problem, "k") <= a_floats)
+      config["nc"] = m <= 16 && threads > 2 ? 16 : 64;
     return config;
   }
 

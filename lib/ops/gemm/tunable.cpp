@@ -145,6 +145,7 @@ class GemmTunable final : public Tunable {
     for (const Microkernel& tile : microkernels(kernel_isa(machine.cpu))) {
       // Few rows a tile, or B left unpacked, cannot win once many rows share B.
       const int64_t most_rows = tile.mr == 1                                    ? 2
+                                : tile.nv == 1                                  ? 32
                                 : tile.kind == TileKind::panels && tile.mr >= 4 ? max_elements
                                                                                 : 32 * tile.mr;
       if (reads(tile, gemm.a, gemm.b) && (gemm.m <= most_rows || gemm.n <= tile.nr))
