@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp render/*.cpp)
 add_executable(tftune ${sources})
-target_include_directories(tftune PRIVATE .)
+target_include_directories(tftune PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tftune PRIVATE tftune::tune CLI11::CLI11)
 # Nothing here is timed, and CLI11 takes minutes to optimise.
 target_compile_options(tftune PRIVATE -O0)

@@ -59,17 +59,6 @@ std::string parse_device(const std::string& text) {
   return fmt::format("gpu:{}", *index);
 }
 
-/// An op lists its attributes' values in lower case. Values that it does not list, such as layouts, keep theirs.
-std::string attribute_value(const std::string& name, const std::string& value) {
-  for (const Op* op : all_ops()) {
-    for (const AttributeSpec& attribute : op->spec().attributes) {
-      if (attribute.name == name && std::ranges::count(attribute.values, lower_case(value)) > 0)
-        return lower_case(value);
-    }
-  }
-  return value;
-}
-
 }  // namespace
 
 int64_t parse_count(std::string_view text, std::string_view what) {
@@ -151,7 +140,7 @@ Selection Selectors::parse() const {
   if (!attributes_.empty()) {
     for (const auto& [name, value] :
          assignments(fmt::format("{}", fmt::join(attributes_, ",")), "--attr", "b=transposed")) {
-      selection.attributes[name] = attribute_value(name, value);
+      selection.attributes[name] = spelled_as_listed(name, value);
     }
   }
   if (!cache_.empty())

@@ -11,7 +11,7 @@ list(FILTER runtime_sources EXCLUDE REGEX ${tuner_pattern})
 
 # What the library's own sources, the executable and the tests compile against. Users see include/ only.
 add_library(tftune_internal INTERFACE)
-target_include_directories(tftune_internal INTERFACE . include)
+target_include_directories(tftune_internal INTERFACE ${CMAKE_CURRENT_SOURCE_DIR} include)
 target_include_directories(tftune_internal SYSTEM INTERFACE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(tftune_internal INTERFACE fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 

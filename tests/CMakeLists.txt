@@ -5,7 +5,7 @@ file(GLOB suite_sources CONFIGURE_DEPENDS *_test.cpp)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_executable(tftune-tests main.cpp ${support_sources} ${suite_sources})
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_include_directories(tftune-tests PRIVATE .)
+target_include_directories(tftune-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tftune-tests PRIVATE tftune::tune doctest::doctest)
 # Test bodies gain nothing from optimisation, and compile three times as fast without.
 target_compile_options(tftune-tests PRIVATE -O0)

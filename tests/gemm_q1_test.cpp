@@ -97,7 +97,7 @@ TEST_SUITE("gemm_q1") {
           const Config blocked{{"microkernel", tile.name}, {"mc", up_to(9)},
                                {"nc", up_to(200)},         {"kc", 128 * up_to(2)},
                                {"threads", up_to(3)},      {"split", std::array{"m", "n", "mn"}[random() % 3]}};
-          INFO(to_string(context.state().isa), " m=", m, " ", to_string(blocked));
+          INFO(to_string(context.state().isa), " outputs=", expected.size(), " ", to_string(blocked));
           CHECK(q1_product(context, x, blocks, k, blocked, bias).same_bits(expected));
           CHECK(q1_product(context, x, blocks, k, {{"microkernel", tile.name}, {"threads", 1}}, bias)
                     .same_bits(expected));

@@ -86,7 +86,8 @@ TEST_SUITE("lookup") {
                                         {"isa", false},
                                         {"l1_bytes", false},
                                         {"l2_bytes", false}}) {
-      INFO(std::string(field));
+      const std::string name = field;
+      INFO(name);
       Machine machine{detect_cpu()};
       machine.cpu.microarchitecture = "Vendor-1-2";
       Json profile = profile_json({marked_entry(gemm_problem(8), 40)}, hardware_of(machine.cpu));

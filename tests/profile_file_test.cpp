@@ -88,6 +88,17 @@ TEST_SUITE("profile_file") {
     CHECK(int_knob(parse_profile(text).sections.at(0).entries.at(0).config, "kc") == 40);
   }
 
+  TEST_CASE("an entry with names in capitals and numbers with a point is the same entry") {
+    Json document = profile_json({marked_entry(gemm_problem(8), 24)}, some_cpu);
+    document["devices"][0]["entries"][0]["problem"].merge_patch(
+        {{"op", "GEMM"}, {"cache", "Hot "}, {"attributes", {{"a", " PLAIN"}}}, {"shape", {{"m", 8.0}}}});
+    const Folder folder;
+    const fs::path file = folder.write("typed.json", dump(document));
+    CHECK((read_profile(file).sections.at(0).entries.at(0).problem == gemm_problem(8)));
+    store_entry(file, 8);
+    CHECK(read_profile(file).sections.at(0).entries.size() == 1);
+  }
+
   TEST_CASE("no truncation of a profile loads, and none is overwritten") {
     const std::string whole = dump(profile_json({marked_entry(gemm_problem(8), 40)}, some_cpu));
     const Folder folder;

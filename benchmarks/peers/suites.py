@@ -74,9 +74,7 @@ def gemm(arena: Arena, peers: Sequence[Peer]) -> None:
         _row(f"{n} x {k}", *cells, *[""] * (len(batches) - len(cells)))
     _row("Geometric mean", *(f"**{statistics.geometric_mean(ratios[m]):.2f}**" for m in batches))
     every = [ratio for m in batches for ratio in ratios[m]]
-    print(
-        f"\nOver all {len(every)} shapes: geometric mean {statistics.geometric_mean(every):.2f}, least {min(every):.2f}."
-    )
+    print(f"\n{len(every)} shapes: geometric mean {statistics.geometric_mean(every):.2f}, least {min(every):.2f}.")
 
 
 def gemm_q1(arena: Arena, ggml: Peer) -> None:

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/file.hpp"
+#include "core/op.hpp"
 #include "core/text.hpp"
 
 namespace tftune {
@@ -78,7 +79,14 @@ const Json& member_at(const Json& object, const std::string& key, bool (Json::*i
   return *member;
 }
 
+/// A name from a fixed set, all of which are in lower case.
+std::string name_at(const Json& object, const std::string& key) { return lower_case(trim(text_at(object, key))); }
+
 int64_t integer_from(const Json& value, const std::string& key, int64_t low, int64_t high) {
+  // JSON has one type of number, and some writers give every number a fraction.
+  if (value.is_number_float() && std::abs(value.get<double>()) < 0x1p53 && value == value.get<int64_t>()) {
+    return integer_from(value.get<int64_t>(), key, low, high);
+  }
   const bool fits = value.is_number_integer() && (!value.is_number_unsigned() || value.get<uint64_t>() <= INT64_MAX);
   if (!fits || value.get<int64_t>() < low || value.get<int64_t>() > high) {
     const std::string range = high < INT64_MAX  ? fmt::format(" from {} to {}", low, high)
@@ -170,16 +178,18 @@ Config config_from(const Json& json) {
 }
 
 Problem problem_from(const Json& json) {
-  Problem problem{.op = text_at(json, "op"),
-                  .dtype = text_at(json, "dtype"),
+  Problem problem{.op = name_at(json, "op"),
+                  .dtype = name_at(json, "dtype"),
                   .shape = shape_from(object_at(json, "shape")),
                   .threads = static_cast<int>(integer_at(json, "threads", 1, INT32_MAX))};
-  if (json.contains("device")) problem.device = text_at(json, "device");
+  if (json.contains("device")) problem.device = name_at(json, "device");
+  if (problem.device != "cpu" && !problem.device.starts_with("gpu"))
+    reject("'device' must be cpu or gpu:N; got '{}'", problem.device);
   const Json& attributes = object_at(json, "attributes");
   for (const auto& attribute : attributes.items()) {
-    problem.attributes[attribute.key()] = text_at(attributes, attribute.key());
+    problem.attributes[attribute.key()] = spelled_as_listed(attribute.key(), text_at(attributes, attribute.key()));
   }
-  const std::string& cache = text_at(json, "cache");
+  const std::string cache = name_at(json, "cache");
   if (cache != "hot" && cache != "cold") reject("'cache' must be \"hot\" or \"cold\"; got \"{}\"", cache);
   problem.cache = cache == "hot" ? CacheState::hot : CacheState::cold;
   return problem;

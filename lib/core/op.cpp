@@ -109,6 +109,16 @@ const Op& require_op(std::string_view name) {
   reject("no op '{}'; the ops are {}", name, fmt::join(names, ", "));
 }
 
+std::string spelled_as_listed(const std::string& attribute, std::string_view value) {
+  std::string lower = lower_case(trim(value));
+  for (const Op* op : all_ops()) {
+    for (const AttributeSpec& spec : op->spec().attributes) {
+      if (spec.name == attribute && std::ranges::count(spec.values, lower) > 0) return lower;
+    }
+  }
+  return std::string(trim(value));
+}
+
 const GpuInfo& gpu_of(const Machine& machine, const Problem& problem) {
   for (const GpuInfo& gpu : machine.gpus) {
     if (problem.device == fmt::format("gpu:{}", gpu.index)) return gpu;

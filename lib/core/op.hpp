@@ -91,6 +91,10 @@ const Op* find_op(std::string_view name);
 /// Throws, listing the ops, for an unknown name.
 const Op& require_op(std::string_view name);
 
+/// An attribute's value without its spaces, and in lower case if some op lists it so. Values that no op lists, such as
+/// the names of layouts, keep their case.
+std::string spelled_as_listed(const std::string& attribute, std::string_view value);
+
 inline int64_t dimension(const Problem& problem, const std::string& name) {
   const auto found = problem.shape.find(name);
   return found == problem.shape.end() ? 1 : found->second.front();

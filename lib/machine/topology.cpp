@@ -121,9 +121,12 @@ CpuInfo detect_cpu() {
 
 CpuInfo read_topology(const std::filesystem::path& xml_file) {
   std::string xml = read_file(xml_file, 64 * mebi);
-  // Without its libxml2 plugin hwloc reads only what it wrote itself: no byte order mark, no carriage returns.
+  // Without its libxml2 plugin hwloc reads only what it wrote itself: no byte order mark, carriage return or blank
+  // line.
   xml.erase(0, xml.find('<'));
-  std::erase(xml, '\r');
+  std::ranges::replace(xml, '\r', '\n');
+  xml.erase(std::unique(xml.begin(), xml.end(), [](char one, char next) { return one == '\n' && next == '\n'; }),
+            xml.end());
   const Topology topology = new_topology();
   if (xml.find("</topology>") == std::string::npos ||
       hwloc_topology_set_xmlbuffer(topology.get(), xml.c_str(), static_cast<int>(xml.size() + 1)) != 0 ||

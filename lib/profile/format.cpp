@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/file.hpp"
 #include "core/op.hpp"
+#include "core/text.hpp"
 
 namespace tftune {
 namespace {
@@ -40,7 +41,7 @@ std::optional<Section> section_from(const Json& json) {
   size_t index = 0;
   for (const Json& entry : array_at(json, "entries")) {
     in_context(fmt::format("entry {}", ++index), [&] {
-      const bool known = find_op(text_at(object_at(entry, "problem"), "op")) != nullptr;
+      const bool known = find_op(lower_case(trim(text_at(object_at(entry, "problem"), "op")))) != nullptr;
       try {
         section.entries.push_back(entry_from(entry));
       } catch (const Error&) {

@@ -24,7 +24,7 @@ struct Hardware {
   int64_t vendor_id = 0;
   int64_t device_id = 0;
 
-  auto operator<=>(const Hardware&) const = default;
+  auto operator<=>(const Hardware&) const = default;  // NOLINT(modernize-use-nullptr): misreads the implied "< 0"
 };
 
 Hardware hardware_of(const CpuInfo& cpu);

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/file.hpp"
+#include "core/op.hpp"
 #include "core/text.hpp"
 #include "profile/format.hpp"
 
@@ -70,7 +71,9 @@ Json& section_for(Json& devices, const Hardware& hardware) {
 
 /// Sorts by op, then by the rest of the problem, with numbers in numeric order.
 Json entry_key(const Json& entry) {
-  const Json& problem = entry["problem"];
+  Json problem = entry["problem"];
+  // As it is read, so that an entry that someone respelled is still replaced.
+  if (find_op(lower_case(trim(text_at(problem, "op")))) != nullptr) problem = problem_json(problem_from(problem));
   Json key = Json::array();
   for (const char* field : {"op", "dtype", "attributes", "shape", "threads", "cache"}) {
     key.push_back(problem.value(field, Json()));

@@ -43,7 +43,8 @@ class Selector {
     if (!from_files) add_ops();
     if (workload_.jobs.empty()) {
       if (first_refusal_) throw Error(*first_refusal_);
-      reject("nothing to run: no problem matches the selectors");
+      workload_.notes.insert(workload_.notes.begin(), "nothing to run: no problem matches the selectors");
+      reject("{}", fmt::join(workload_.notes, "; "));
     }
     for (const auto& attribute : selection_.attributes) {
       if (!used_attributes_.contains(attribute.first)) {

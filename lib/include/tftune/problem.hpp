@@ -24,7 +24,7 @@ struct Problem {
   int threads = 0;  ///< The most threads that a config may use. In a question, 0 is the context's budget.
   CacheState cache = CacheState::hot;
 
-  auto operator<=>(const Problem&) const = default;
+  auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr): misreads the implied "< 0"
 };
 
 /// Knob values by name; `tftune ops OP` lists the knobs.

@@ -102,9 +102,8 @@ HWY_INLINE void widen(ByteVector pairs, IntVector& even, IntVector& odd) {
   odd = hn::ShiftRight<16>(sums);
 }
 
-struct ByteSums {
-  ByteVector low, high;
-};
+/// Of the low parts, then of the high ones.
+using ByteSums = ByteVector[2];
 
 /// Sums the look-ups of one run of 32 for every row and panel of the tile.
 template <int64_t mr, int64_t nv>
@@ -127,7 +126,7 @@ HWY_INLINE void look_up_run(const Tables* tables, int64_t run, const uint8_t* bi
       const auto table = hn::LoadDup128(d, (i % 2 == 0 ? tables[i / 2].low : tables[i / 2].high)[8 * run + nibble]);
       TFTUNE_UNROLL
       for (int64_t v = 0; v < nv; ++v) {
-        ByteVector& sum = i % 2 == 0 ? sums[i / 2][v].low : sums[i / 2][v].high;
+        ByteVector& sum = sums[i / 2][v][i % 2];
         const auto found = hn::TableLookupBytes(table, patterns[v]);
         sum = nibble == 0 ? found : hn::Add(sum, found);
         // Or the compiler regroups the additions, and runs out of registers.
@@ -138,7 +137,7 @@ HWY_INLINE void look_up_run(const Tables* tables, int64_t run, const uint8_t* bi
   TFTUNE_UNROLL
   for (int64_t i = 0; i < mr; ++i) {
     TFTUNE_UNROLL
-    for (int64_t v = 0; v < nv; ++v) results[i][v][run] = sums[i][v];
+    for (int64_t v = 0; v < 2 * nv; ++v) results[i][v / 2][run][v % 2] = sums[i][v / 2][v % 2];
   }
 }
 
@@ -151,8 +150,8 @@ HWY_INLINE void add_group(const ByteSums (&sums)[runs_per_group], const Tables& 
   TFTUNE_UNROLL
   for (int64_t run = 0; run < runs_per_group; ++run) {
     IntVector wide[4];
-    widen<vnni>(hn::InterleaveLower(Bytes(), sums[run].low, sums[run].high), wide[0], wide[1]);
-    widen<vnni>(hn::InterleaveUpper(Bytes(), sums[run].low, sums[run].high), wide[2], wide[3]);
+    widen<vnni>(hn::InterleaveLower(Bytes(), sums[run][0], sums[run][1]), wide[0], wide[1]);
+    widen<vnni>(hn::InterleaveUpper(Bytes(), sums[run][0], sums[run][1]), wide[2], wide[3]);
     TFTUNE_UNROLL
     for (int64_t q = 0; q < 4; ++q) {
       dots[q] = hn::MulAdd(hn::ConvertTo(d, wide[q]), hn::Set(d, tables.scales[run]),

@@ -7,6 +7,7 @@
 #include "machine/cpu.hpp"
 #include "ops/gemm_q1/kernels.hpp"
 #include "ops/gemm_q1/tunable_reference.hpp"
+#include "ops/product.hpp"
 #include "ops/tunable_grid.hpp"
 #include "tftune/gemm_q1.hpp"
 #include "tune/limit.hpp"
@@ -76,6 +77,7 @@ class GemmQ1Tunable final : public Tunable {
     Problem cold = base;
     cold.cache = CacheState::cold;
     std::vector<Problem> problems = suite == Suite::tune ? thread_ladder(cold, 8) : std::vector<Problem>{};
+    if (suite == Suite::tune) problems.push_back(product_problem(cold, 2, ladder_k, ladder_k));
     for (const int64_t m : {1, 8, 64, 512}) problems.push_back(product_problem(cold, m, 4096, 4096));
     return problems;
   }
