@@ -160,6 +160,7 @@ TEST_SUITE("gemm") {
                         {.config = {{"threads", 2}, {"nc", 32}}});
     std::vector<Unaligned> outputs(4, Unaligned(20 * 300, 3));
     std::vector<std::thread> callers;
+    callers.reserve(outputs.size());
     for (Unaligned& output : outputs) callers.emplace_back([&] { plan.run(a, b, output); });
     for (std::thread& caller : callers) caller.join();
     for (const Unaligned& output : outputs) CHECK(output.same_bits(outputs.front()));

@@ -54,7 +54,7 @@ class Arena:
 
     def tune(self, selectors: Sequence[str], profile: Path | None = None) -> None:
         problems = len(self._run("tune", "--dry-run", *selectors)["problems"])
-        print(f"tuning {problems} problems", file=sys.stderr)
+        print(f"problems to tune: {problems}", file=sys.stderr)
         self._run("tune", *selectors, f"--budget={problems * self.seconds_per_problem}", f"-o{profile or self.profile}")
 
     def choices(self, selectors: Sequence[str], profile: Path | None = None) -> list[Json]:

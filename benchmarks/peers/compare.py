@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--threads", type=int, help="default: one for each usable core")
     parser.add_argument("--tune-seconds", type=float, default=2, help="for each problem; default: 2")
-    parser.add_argument("--allocations", type=int, default=2, help="blocks of five rounds; default: 2")
+    parser.add_argument("--allocations", type=int, default=2, help="blocks of nine rounds; default: 2")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite {', '.join(sorted(unknown))}")

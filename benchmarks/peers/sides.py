@@ -14,7 +14,7 @@ from typing import Any
 Json = dict[str, Any]
 
 SAMPLE_SECONDS = 0.008
-ROUNDS_PER_ALLOCATION = 5
+ROUNDS_PER_ALLOCATION = 9
 
 
 class WorkerError(Exception):

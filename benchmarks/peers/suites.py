@@ -133,7 +133,7 @@ def lookup(arena: Arena) -> None:
                         "near": partial(arena.worker.sample, near["config"]),
                         "exact": partial(arena.worker.sample, exact["config"]),
                     },
-                    10,
+                    rounds=15,
                 )
             losses.append(speedup(times, "exact", "near"))
         _row(op, len(losses), f"{statistics.geometric_mean(losses):.3f}", f"{max(losses):.3f}")

@@ -7,6 +7,7 @@
 #include "core/memory.hpp"
 #include "core/op.hpp"
 #include "core/threads.hpp"
+#include "tftune/context.hpp"
 
 namespace tftune {
 
@@ -91,5 +92,10 @@ class Blocking {
   /// A thread prepares its rows of A along all of k once, and not again for each block of columns.
   bool keeps_a_;
 };
+
+/// Packing happens once, with the threads asleep, so it wakes one only for each mebibyte.
+inline int packing_threads(const Context& context, int64_t bytes) {
+  return static_cast<int>(std::clamp<int64_t>(bytes / mebi, 1, context.threads()));
+}
 
 }  // namespace tftune

@@ -1,6 +1,9 @@
 // What the tunables of the two matrix products share.
 #pragma once
 
+#include <exception>
+
+#include "core/threads.hpp"
 #include "tune/tunable.hpp"
 
 namespace tftune {
@@ -24,5 +27,23 @@ Problem slice_product(const Problem& problem, double fraction, int64_t k_granule
 
 /// Says where an output still holds NaN.
 std::optional<std::string> find_poison(std::span<const float> output, int64_t n);
+
+/// `copies` results of `pack`. Where there are many, each is small, and the threads share them out.
+template <class Packed, class Pack>
+std::vector<std::optional<Packed>> pack_copies(int64_t copies, int threads, const Pack& pack) {
+  std::vector<std::optional<Packed>> packed(copies);
+  std::vector<std::exception_ptr> failures(threads);
+  parallel(copies >= threads ? threads : 1, [&](int thread, int team) {
+    try {
+      for (int64_t copy = thread; copy < copies; copy += team) packed[copy] = pack();
+    } catch (...) {
+      failures[thread] = std::current_exception();
+    }
+  });
+  for (const auto& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+  return packed;
+}
 
 }  // namespace tftune

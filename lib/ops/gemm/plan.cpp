@@ -6,7 +6,6 @@
 #include "core/recording.hpp"
 #include "core/state.hpp"
 #include "core/threads.hpp"
-#include "machine/cpu.hpp"
 #include "ops/gemm/blocking.hpp"
 
 namespace tftune {
@@ -90,7 +89,7 @@ PackedMatrix::PackedMatrix(const Context& context, std::span<const float> b, int
   const int64_t panels = k == 0 ? 0 : divide_up(n, lanes);
   impl_ = std::make_shared<Impl>(Impl{isa, n, k, stride, Buffer(panels * stride * 4)});
   const Strided source = operand.strided(b.data(), form == MatrixForm::transposed);
-  parallel(threads_for(context.cpu(), context.threads(), 0.5 * n * k), [&](int thread, int team) {
+  parallel(packing_threads(context, 4 * n * k), [&](int thread, int team) {
     const Range share = even_part(panels, team, thread);
     // In runs of panels, so that a plain matrix is not written as thousands of streams.
     for (int64_t panel = share.begin; panel < share.end; panel += 16) {

@@ -36,9 +36,9 @@ class GemmTrial final : public Trial {
     fill_random(a(), 1, -1, 1, problem.threads);
     fill_random(c(), 3, -1, 1, problem.threads);
     make_b(gemm_.b == MatrixForm::packed ? 1 : copies_);
-    for (int64_t copy = 0; gemm_.b == MatrixForm::packed && copy < copies_; ++copy) {
-      packed_.emplace_back(context_, b(0), gemm_.n, gemm_.k, MatrixForm::plain);
-    }
+    if (gemm_.b != MatrixForm::packed) return;
+    packed_ = pack_copies<PackedMatrix>(
+        copies_, problem.threads, [&] { return PackedMatrix(context_, b(0), gemm_.n, gemm_.k, MatrixForm::plain); });
   }
 
   Timer prepare(const Config& config) override {
@@ -92,7 +92,7 @@ class GemmTrial final : public Trial {
   std::span<float> c() const { return {c_.as<float>(), static_cast<size_t>(c_.bytes() / 4)}; }
 
   void run(const GemmPlan& plan, int64_t copy) const {
-    packed_.empty() ? plan.run(a(), b(copy), c()) : plan.run(a(), packed_[copy], c());
+    packed_.empty() ? plan.run(a(), b(copy), c()) : plan.run(a(), *packed_[copy], c());
   }
 
   Context context_;
@@ -104,7 +104,7 @@ class GemmTrial final : public Trial {
   Buffer a_{4 * gemm_.batch * gemm_.m * gemm_.k};
   Buffer b_;
   Buffer c_{4 * gemm_.batch * gemm_.m * gemm_.n};
-  std::vector<PackedMatrix> packed_;
+  std::vector<std::optional<PackedMatrix>> packed_;
 };
 
 class GemmTunable final : public Tunable {

@@ -5,7 +5,6 @@
 #include "core/fail.hpp"
 #include "core/recording.hpp"
 #include "core/state.hpp"
-#include "machine/cpu.hpp"
 #include "ops/gemm_q1/kernels.hpp"
 #include "ops/grid.hpp"
 #include "tftune/gemm_q1.hpp"
@@ -45,7 +44,7 @@ PackedQ1::PackedQ1(const Context& context, std::span<const std::byte> blocks, in
   }
   impl_ = std::make_shared<Impl>(Impl{context.state().isa, n, k});
   const int64_t rows = panel_rows(impl_->isa);
-  parallel(threads_for(context.cpu(), context.threads(), 0.5 * blocks.size()), [&](int thread, int team) {
+  parallel(packing_threads(context, std::ssize(blocks)), [&](int thread, int team) {
     const Range share = even_part(impl_->panels, team, thread);
     for (int64_t index = share.begin; index < share.end; ++index) {
       pack_panel(blocks.data() + index * impl_->panel_bytes, std::min(rows, n - index * rows), k / q1_group, rows,

@@ -20,16 +20,16 @@ class GemmQ1Trial final : public Trial {
   GemmQ1Trial(Context context, const Problem& problem) : context_(std::move(context)), problem_(problem) {
     fill_random(x_, 1, -1, 1, problem.threads);
     blocks_ = random_q1_blocks(n_, k_);
-    for (int64_t copy = 0; copy < copies_; ++copy) packed_.emplace_back(context_, blocks_, n_, k_);
+    packed_ = pack_copies<PackedQ1>(copies_, problem.threads, [&] { return PackedQ1(context_, blocks_, n_, k_); });
   }
 
   Timer prepare(const Config& config) override {
-    return wall_timer([this, plan = make_plan(config)] { plan.run(x_, packed_[turn_++ % copies_], y_); });
+    return wall_timer([this, plan = make_plan(config)] { plan.run(x_, *packed_[turn_++ % copies_], y_); });
   }
 
   std::optional<std::string> check(const Config& config) override {
     std::ranges::fill(y_, NAN);
-    make_plan(config).run(x_, packed_[0], y_);
+    make_plan(config).run(x_, *packed_[0], y_);
     if (auto fault = find_poison(y_, n_)) return fault;
     for (const int64_t place : sample_indices(m_ * n_, std::max<int64_t>(128, 256 * kibi / k_))) {
       const auto [sum, tolerance] =
@@ -65,7 +65,7 @@ class GemmQ1Trial final : public Trial {
   std::span<float> x_{x_memory_.as<float>(), static_cast<size_t>(m_* k_)};
   std::span<float> y_{y_memory_.as<float>(), static_cast<size_t>(m_* n_)};
   std::vector<std::byte> blocks_;
-  std::vector<PackedQ1> packed_;
+  std::vector<std::optional<PackedQ1>> packed_;
   Buffer probed_;
 };
 
