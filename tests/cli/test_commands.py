@@ -32,7 +32,7 @@ class Detect(CommandTest):
 class Bench(CommandTest):
     def test_ops_lists_every_knob_that_a_config_has(self):
         knobs = {knob["name"] for knob in self.json_of("ops", "gemm")["ops"][0]["knobs"]}
-        self.assertEqual(knobs, set(self.json_of("bench", *SMALL_GEMM)["results"][0]["config"]))
+        self.assertEqual(knobs, set(self.json_of("bench", *SMALL_GEMM, "--attr=b=packed")["results"][0]["config"]))
 
     def test_json_has_the_promised_fields(self):
         (result,) = self.json_of("bench", "--op", "ADAM", "--shape", " N = 1ki ", "--threads", "1")["results"]

@@ -50,7 +50,7 @@ class BlockedGemm::Step {
     tile_.ldc = operands.ldc;
     tile_.alpha = operands.alpha;
     tile_.beta = block.depth.begin == 0 ? operands.beta : 1;
-    tile_.prefetch_step = divide_up(cache_line_bytes, block.tiles);
+    tile_.prefetch_step = gemm.prefetches_ ? divide_up(cache_line_bytes, block.tiles) : 0;
   }
 
   void run_tiles(float* a, float* b_scratch) {
@@ -115,6 +115,7 @@ class BlockedGemm::Step {
 
  private:
   TileKernel kernel(TileKind kind, int64_t mr, int64_t nv) const {
+    if (gemm_.prefetches_to_l1_ && mr <= max_l1_rows) return gemm_.kernels_.l1_tiles[mr][nv];
     return gemm_.kernels_.tiles[static_cast<size_t>(kind)][mr][nv];
   }
 
@@ -130,7 +131,8 @@ class BlockedGemm::Step {
   void aim(const float* strip, int64_t stride, uintptr_t next_strip) {
     tile_.b = strip;
     tile_.b_stride = stride;
-    tile_.prefetch = next_strip;
+    // A tile always prefetches. To fetch nothing new, it stays on the first lines of its own strip.
+    tile_.prefetch = gemm_.prefetches_ ? next_strip : address_of(strip, 0);
   }
 
   void run_strip(TileKind kind, const float* a, int64_t column, int64_t nv, int64_t width) {
@@ -164,6 +166,10 @@ BlockedGemm::BlockedGemm(Isa isa, const Problem& problem, const Config& config)
                  .row_cost = gemm_row_cost(problem)}),
       lanes_(float_lanes(isa)),
       b_packed_(form_of(problem, "b") == MatrixForm::packed) {
+  if (b_packed_) {
+    prefetches_ = text_knob(config, "prefetch") != "none";
+    prefetches_to_l1_ = text_knob(config, "prefetch") == "l1";
+  }
   const int64_t packed_columns = b_packed_ || microkernel_.kind == TileKind::dot ? 0
                                  : microkernel_.kind == TileKind::direct         ? microkernel_.nr
                                                                                  : blocking_.nc;

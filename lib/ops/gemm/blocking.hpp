@@ -33,6 +33,8 @@ class BlockedGemm {
   Blocking blocking_;
   int64_t lanes_;
   bool b_packed_;
+  bool prefetches_ = true;
+  bool prefetches_to_l1_ = false;
   int64_t thread_bytes_;
 };
 

@@ -74,7 +74,7 @@ HWY_INLINE void store_tile(const Accumulators<mr, nv>& sums, const Tile& tile) {
   }
 }
 
-template <int64_t mr, int64_t nv, bool direct>
+template <int64_t mr, int64_t nv, bool direct, int locality = 2>
 void gemm_f32_tile(const Tile& tile) {
   const int64_t vector_stride = direct ? lanes : tile.b_stride;
   const int64_t k_stride = direct ? tile.b_stride : lanes;
@@ -94,7 +94,7 @@ void gemm_f32_tile(const Tile& tile) {
       if (direct || step * lanes % line_floats == 0) {
         TFTUNE_UNROLL
         for (int64_t j = 0; j < nv; j += direct ? line_floats / lanes : 1) {
-          prefetch_address<2>(ahead + j * vector_stride * sizeof(float));
+          prefetch_address<locality>(ahead + j * vector_stride * sizeof(float));
         }
         ahead += prefetch_step;
         TFTUNE_PIN_INTEGER(ahead);
@@ -234,6 +234,9 @@ namespace {
 template <int64_t mr, int64_t nv>
 constexpr void add_tiles(GemmKernels& kernels) {
   if constexpr (has_tile(this_isa, TileKind::panels, mr, nv)) kernels.tiles[0][mr][nv] = gemm_f32_tile<mr, nv, false>;
+  if constexpr (has_tile(this_isa, TileKind::panels, mr, nv) && mr <= max_l1_rows) {
+    kernels.l1_tiles[mr][nv] = gemm_f32_tile<mr, nv, false, 3>;
+  }
   if constexpr (has_tile(this_isa, TileKind::direct, mr, nv)) kernels.tiles[1][mr][nv] = gemm_f32_tile<mr, nv, true>;
   if constexpr (has_tile(this_isa, TileKind::dot, mr, nv)) kernels.tiles[2][mr][nv] = gemm_f32_dot<mr, nv>;
 }
@@ -243,7 +246,7 @@ constexpr void add_tiles(GemmKernels& kernels) {
 template <>
 const GemmKernels& gemm_kernels<this_isa>() {
   static constexpr GemmKernels kernels = []<int64_t... index>(std::integer_sequence<int64_t, index...>) {
-    GemmKernels table{.tiles = {}, .pack_a = pack_a, .pack_b = pack_b};
+    GemmKernels table{.tiles = {}, .l1_tiles = {}, .pack_a = pack_a, .pack_b = pack_b};
     (add_tiles<index / max_nv + 1, index % max_nv + 1>(table), ...);
     return table;
   }

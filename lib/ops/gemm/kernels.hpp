@@ -39,9 +39,14 @@ struct Tile {
 
 using TileKernel = void (*)(const Tile& tile);
 
+/// Taller tiles do not wait for memory.
+constexpr int64_t max_l1_rows = 4;
+
 struct GemmKernels {
   /// By kind, rows and vectors; null unless has_tile.
   TileKernel tiles[3][max_mr + 1][max_nv + 1];
+  /// The panel tiles of up to max_l1_rows again, prefetching to L1 where the others prefetch to L2.
+  TileKernel l1_tiles[max_l1_rows + 1][max_nv + 1];
   void (*pack_a)(Strided a, int64_t rows, int64_t k, float* packed);
   /// Fills the last panel up with zeros.
   void (*pack_b)(Strided b, int64_t columns, int64_t k, float* packed, int64_t panel_stride);

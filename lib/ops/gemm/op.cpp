@@ -30,6 +30,8 @@ OpSpec gemm_spec() {
                       {"plain", "transposed", "packed"}}},
       .knobs = product_knobs("the register tile, rows x columns; direct_ and dot_ tiles read B without packing it")};
   spec.dimensions.push_back({"batch", "products in one call", true});
+  spec.knobs.push_back(
+      {"prefetch", "packed B only: fetch the next strip into l2, into l1 (tiles of up to 4 rows), or none"});
   return spec;
 }
 
@@ -53,13 +55,9 @@ class GemmOp final : public Op {
     if (std::min(m, 4 * n) <= 32 && b == MatrixForm::transposed && form_of(problem, "a") == MatrixForm::plain &&
         dimension(problem, "k") >= 128)
       kind = TileKind::dot;
-    // Threads that wait for memory run at uneven speeds, and can even those out only with several tiles each.
-    const auto too_wide = [&](const Microkernel& tile) {
-      return kind == TileKind::panels &&
-             tile.nv > (m <= 16 && threads > 2 ? std::clamp<int64_t>(n / (4 * threads * float_lanes(isa)), 1, 4) : 4);
-    };
     const auto cost = [&](const Microkernel& tile) {
-      return std::tuple(tile.kind != kind, too_wide(tile), tile_cycles(tile, m, n, threads), tile.mr);
+      return std::tuple(tile.kind != kind, kind == TileKind::panels && (tile.nv == 1 || tile.nv > 4),
+                        tile_cycles(tile, m, n, threads), tile.mr);
     };
     const Microkernel& tile = *std::ranges::min_element(microkernels(isa), {}, cost);
 
@@ -67,7 +65,7 @@ class GemmOp final : public Op {
     const int64_t a_floats = core_cache_bytes(cpu, 2) / 8;
     const int64_t kc = kind == TileKind::direct      ? 16
                        : kind == TileKind::dot       ? 4096
-                       : m <= tile.mr && threads > 2 ? 192
+                       : m <= tile.mr && threads > 2 ? (m == 1 ? 64 : 192)
                                                      : 512;
     Config config{{"microkernel", tile.name},
                   {"mc", std::clamp<int64_t>(round_down(a_floats / 512, tile.mr), tile.mr, 4000)},
@@ -77,6 +75,7 @@ class GemmOp final : public Op {
                   {"kc", kc},
                   {"threads", threads},
                   {"split", "mn"}};
+    if (b == MatrixForm::packed) config.emplace("prefetch", "l2");
     if (b == MatrixForm::packed && m > 64 && m >= 2 * tile.mr * threads) {
       // Fifty rows are enough arithmetic to hide each pass over B.
       config["split"] = std::string("m");
@@ -116,6 +115,9 @@ class GemmOp final : public Op {
       if (reads(tile, form_of(problem, "a"), form_of(problem, "b"))) names.emplace_back(tile.name);
     }
     if (auto reason = not_among(config, "microkernel", names)) return reason;
+    if (config.contains("prefetch")) {
+      if (auto reason = not_among(config, "prefetch", {"l2", "l1", "none"})) return reason;
+    }
     return check_blocking(config, a_chunk);
   }
 };

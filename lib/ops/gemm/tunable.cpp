@@ -154,14 +154,18 @@ class GemmTunable final : public Tunable {
     const Knob kc = gemm.b == MatrixForm::plain && gemm.m <= 128
                         ? block_knob("kc", {8, 16, 32, 64, 128, 256, 512, 1024}, gemm.k)
                         : block_knob("kc", {64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096}, gemm.k);
-    return product_space(machine, problem,
-                         {microkernel, block_knob("mc", {24, 48, 72, 120, 168, 264, 528, 1056}, gemm.m),
-                          block_knob("nc", {16, 64, 128, 192, 384, 768, 1536, 3072, 6144}, gemm.n), kc});
+    std::vector<Knob> knobs{microkernel, block_knob("mc", {24, 48, 72, 120, 168, 264, 528, 1056}, gemm.m),
+                            block_knob("nc", {16, 64, 128, 192, 384, 768, 1536, 3072, 6144}, gemm.n), kc};
+    if (gemm.b == MatrixForm::packed && gemm.m <= 32) knobs.push_back({"prefetch", {"l1", "l2", "none"}});
+    return product_space(machine, problem, knobs);
   }
 
   /// The rule of thumb for threads, and each kind of tile with the blocks that suit it.
   std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override {
     std::vector<Config> configs{{{"threads", rule_of_thumb_threads(machine.cpu, problem)}}};
+    if (form_of(problem, "b") == MatrixForm::packed && dimension(problem, "m") <= 2) {
+      configs.push_back({{"prefetch", "none"}, {"kc", 4096}});  // Long streams, which the hardware follows by itself.
+    }
     for (const int64_t mc : {56, 112}) {
       if (dimension(problem, "m") > mc) configs.push_back({{"split", "m"}, {"mc", mc}, {"nc", 64}});
     }
