@@ -38,7 +38,7 @@ function(tftune_add_library name)
     target_link_libraries(${objects} PRIVATE tftune_internal)
     target_compile_definitions(${objects} PRIVATE TFTUNE_ISA=${isa} TFTUNE_HWY_TARGET=${target})
     # Kernels fuse a multiply and an add only where they say so, which keeps every variant's bits the same.
-    target_compile_options(${objects} PRIVATE -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-O3>)
+    target_compile_options(${objects} PRIVATE -ffp-contract=off -fno-math-errno $<$<NOT:$<CONFIG:Debug>>:-O3>)
     target_sources(tftune_${name} PRIVATE $<TARGET_OBJECTS:${objects}>)
   endforeach()
 endfunction()
@@ -52,3 +52,8 @@ target_compile_definitions(tftune_runtime PRIVATE TFTUNE_VERSION="${PROJECT_VERS
 
 tftune_add_library(tune ${tune_sources})
 target_link_libraries(tftune_tune PUBLIC tftune_runtime tftune_internal)
+if(NOT TFTUNE_BUILD_TOOLS)
+  foreach(isa IN LISTS kernel_isas)
+    set_target_properties(tftune_tune tftune_tune_${isa} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endforeach()
+endif()
