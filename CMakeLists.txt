@@ -1,10 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(tftune VERSION 0.1.0 DESCRIPTION "A kernel autotuner and the library that reads its profiles" LANGUAGES CXX)
+project(tftune VERSION 0.1.0 DESCRIPTION "A kernel autotuner and the library that reads its profiles" LANGUAGES C CXX)
 
 option(TFTUNE_BUILD_TOOLS "Build the executable and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TFTUNE_BUILD_TESTS "Build the tests" OFF)
+option(TFTUNE_BUILD_PYTHON "Build the Python package's extension module" OFF)
+option(TFTUNE_ONEDNN "Rank the layouts of convolutions, norms and pooling with oneDNN's kernels" OFF)
 option(TFTUNE_WERROR "Treat warnings as errors" OFF)
-option(TFTUNE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(TFTUNE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -18,8 +20,8 @@ include(GNUInstallDirs)
 
 add_compile_options(-Wall -Wextra -fno-semantic-interposition $<$<BOOL:${TFTUNE_WERROR}>:-Werror>)
 if(TFTUNE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=address,undefined)
+  add_compile_options(-fsanitize=${TFTUNE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TFTUNE_SANITIZE})
 endif()
 
 find_package(fmt REQUIRED)
@@ -35,14 +37,7 @@ install(DIRECTORY profiles/ DESTINATION ${CMAKE_INSTALL_DATADIR}/tftune/profiles
 
 if(TFTUNE_BUILD_TOOLS)
   add_subdirectory(app)
-
-  file(GLOB examples CONFIGURE_DEPENDS examples/*.cpp)
-  foreach(source IN LISTS examples)
-    get_filename_component(name ${source} NAME_WE)
-    string(REPLACE "_" "-" name "example-${name}")
-    add_executable(${name} ${source})
-    target_link_libraries(${name} PRIVATE tftune::runtime)
-  endforeach()
+  add_subdirectory(examples)
 endif()
 
 if(TFTUNE_BUILD_TESTS)

@@ -1,10 +1,10 @@
 find_package(CLI11 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp render/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tftune ${sources})
 target_include_directories(tftune PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tftune PRIVATE tftune::tune CLI11::CLI11)
 # Nothing here is timed, and CLI11 takes minutes to optimise.
 target_compile_options(tftune PRIVATE -O0)
-set_target_properties(tftune PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(tftune PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 install(TARGETS tftune)

@@ -25,7 +25,8 @@ Exit run(int argc, char** argv) {
   app.set_version_flag("--version", fmt::format("tftune {}", version()));
   app.require_subcommand(0, 1);
   Commands commands;
-  for (const auto add : {add_detect, add_ops, add_bench, add_tune, add_profile}) add(app, commands);
+  for (const auto add : {add_detect, add_ops, add_bench, add_tune, add_gate, add_profile, add_layout, add_report})
+    add(app, commands);
   commands.push_back({app.add_subcommand("worker")->group(""), [] {
                         serve_worker(open_built_in);
                         return Exit::success;

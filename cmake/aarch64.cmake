@@ -1,6 +1,7 @@
 # Cross-compiles for AArch64 against the libraries that scripts/test-neon unpacks, and runs tests under qemu-user.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
 
 set(libraries ${CMAKE_CURRENT_LIST_DIR}/../build-neon/libraries)

@@ -1,9 +1,7 @@
 # In an op's folder, tunable*.cpp belongs to the tuner and *kernels.cpp is compiled once for each kernel ISA.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/ops.def)
-file(STRINGS ops/ops.def op_patterns REGEX "^TFTUNE_OP")
-list(TRANSFORM op_patterns REPLACE "TFTUNE_OP\\((.*)\\)" "ops/\\1/*.cpp")
-file(GLOB runtime_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     machine/*.cpp core/*.cpp profile/*.cpp vulkan/*.cpp ops/*.cpp ${op_patterns} tune/*.cpp tune/model/*.cpp)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     machine/*.cpp core/*.cpp profile/*.cpp vulkan/*.cpp ops/*.cpp c/*.cpp tune/*.cpp)
+list(FILTER runtime_sources EXCLUDE REGEX "^vulkan/driver/")
 set(tuner_pattern "^tune/|/tunable[^/]*$")
 set(tune_sources ${runtime_sources})
 list(FILTER tune_sources INCLUDE REGEX ${tuner_pattern})
@@ -56,4 +54,17 @@ if(NOT TFTUNE_BUILD_TOOLS)
   foreach(isa IN LISTS kernel_isas)
     set_target_properties(tftune_tune tftune_tune_${isa} PROPERTIES EXCLUDE_FROM_ALL ON)
   endforeach()
+endif()
+
+# oneDNN supplies the convolutions, norms and pooling whose layouts the tuner ranks.
+if(TFTUNE_ONEDNN)
+  find_path(TFTUNE_ONEDNN_INCLUDE oneapi/dnnl/dnnl.hpp REQUIRED)
+  find_library(TFTUNE_ONEDNN_LIBRARY dnnl REQUIRED)
+  target_include_directories(tftune_tune SYSTEM PRIVATE ${TFTUNE_ONEDNN_INCLUDE})
+  target_link_libraries(tftune_tune PRIVATE ${TFTUNE_ONEDNN_LIBRARY})
+  target_compile_definitions(tftune_tune PUBLIC TFTUNE_ONEDNN)
+endif()
+
+if(TFTUNE_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()

@@ -67,6 +67,7 @@ Exit bench(const BenchArguments& arguments) {
                                                               memory_allowance(machine, job.problem) / 2)
                                               : job.problem;
       results.push_back(benchmark(workers, machine, job, timed, choices[index], seconds));
+      results.back().advice = job.tunable->advice(context, choices[index]);
       if (arguments.sweep) add_sweep(workers, machine, job, 2 * seconds, results.back());
     } catch (const CandidateFailure& failure) {
       warn(fmt::format("{} with {}: {}", to_string(job.problem), to_string(failure.config), failure.what()));

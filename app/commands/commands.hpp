@@ -29,7 +29,10 @@ void add_detect(CLI::App& app, Commands& commands);
 void add_ops(CLI::App& app, Commands& commands);
 void add_bench(CLI::App& app, Commands& commands);
 void add_tune(CLI::App& app, Commands& commands);
+void add_gate(CLI::App& app, Commands& commands);
 void add_profile(CLI::App& app, Commands& commands);
+void add_layout(CLI::App& app, Commands& commands);
+void add_report(CLI::App& app, Commands& commands);
 
 /// Workers that are this executable again. From this call on, SIGINT and SIGTERM stop the measuring, not the process.
 WorkerOptions start_measuring();

@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
+#include "render/machine.hpp"
 #include "render/terminal.hpp"
 
 namespace tftune::app {
@@ -71,6 +72,8 @@ std::string benchmarks_text(const Context& context, const std::vector<Benchmark>
       details +=
           fmt::format("{} is a slice of {}\n", short_name(result.timed), format_shape(result.choice.problem.shape));
     }
+    for (const std::string& advice : result.advice)
+      details += fmt::format("{}: {}\n", short_name(result.timed), advice);
   }
   details += gpu_legend(context, problems);
   for (const Benchmark& result : results) details += result.sweep.empty() ? "" : sweep_text(result);
@@ -112,10 +115,13 @@ Json benchmarks_json(const Context& context, const std::vector<Benchmark>& resul
       json["sweep"].push_back(
           {{"config", config_json(ranked.config)}, {"median_ns", ranked.median_ns}, {"ratio", ranked.relative_time}});
     }
+    if (!result.advice.empty()) json["advice"] = result.advice;
     if (!result.failures.empty()) json["failures"] = failures_json(result.failures);
     list.push_back(std::move(json));
   }
-  return {{"format", 1}, {"results", list}};
+  const bool gpus = std::ranges::any_of(results, [](const Benchmark& result) { return on_gpu(result.timed); });
+  const Machine machine = gpus ? context.state().machine_with_gpus() : Machine{.cpu = context.cpu()};
+  return {{"format", 1}, {"machine", machine_json(machine)}, {"results", list}};
 }
 
 }  // namespace tftune::app

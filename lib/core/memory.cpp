@@ -19,7 +19,7 @@ Buffer::Buffer(int64_t bytes) : bytes_(bytes) {
   if (posix_memalign(&memory, huge ? huge_page_bytes : cache_line_bytes, bytes) != 0) {
     fail(ErrorKind::out_of_memory, "cannot allocate {}", format_bytes(bytes));
   }
-  data_.reset(memory);
+  owned_.reset(data_ = memory);
   // The part past the last whole huge page keeps small pages, so that the block takes no more than its size.
   if (huge) madvise(memory, round_down(bytes, huge_page_bytes), MADV_HUGEPAGE);
 }

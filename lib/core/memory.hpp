@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 
 namespace tftune {
 
@@ -17,12 +18,21 @@ constexpr int64_t cache_line_bytes = 64;
 class Buffer {
  public:
   Buffer() = default;
+  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer& operator=(Buffer&& other) noexcept {
+    owned_ = std::move(other.owned_);
+    data_ = std::exchange(other.data_, nullptr);
+    bytes_ = std::exchange(other.bytes_, 0);
+    return *this;
+  }
   /// Throws ErrorKind::out_of_memory.
   explicit Buffer(int64_t bytes);
+  /// Memory that another owns, and that outlives this object.
+  explicit Buffer(std::span<std::byte> borrowed) : data_(borrowed.data()), bytes_(std::ssize(borrowed)) {}
 
   template <class T>
   T* as() const {
-    return static_cast<T*>(data_.get());
+    return static_cast<T*>(data_);
   }
   int64_t bytes() const { return bytes_; }
 
@@ -30,7 +40,8 @@ class Buffer {
   struct Free {
     void operator()(void* memory) const { std::free(memory); }
   };
-  std::unique_ptr<void, Free> data_;
+  std::unique_ptr<void, Free> owned_;
+  void* data_ = nullptr;
   int64_t bytes_ = 0;
 };
 

@@ -86,6 +86,8 @@ Json entry_json(const Entry& entry) {
   json["problem"].erase("device");
   if (!entry.driver.empty()) json["driver"] = entry.driver;
   if (!evidence.slice.empty()) json["evidence"]["slice"] = shape_json(evidence.slice);
+  if (!evidence.kernels.empty()) json["evidence"]["kernels"] = evidence.kernels;
+  if (evidence.unchecked) json["evidence"]["unchecked"] = true;
   return json;
 }
 
@@ -99,7 +101,9 @@ Entry entry_from(const Json& json) {
                        .default_ns = number_at(evidence, "default_ns"),
                        .ratio = {number_at(evidence, "ratio"), number_at(evidence, "ratio_low"),
                                  number_at(evidence, "ratio_high")},
-                       .slice = evidence.contains("slice") ? shape_from(object_at(evidence, "slice")) : Shape{}}};
+                       .slice = evidence.contains("slice") ? shape_from(object_at(evidence, "slice")) : Shape{},
+                       .kernels = evidence.contains("kernels") ? text_at(evidence, "kernels") : "",
+                       .unchecked = evidence.contains("unchecked") && evidence["unchecked"] == true}};
 }
 
 Profile parse_profile(std::string_view text, const SectionFilter& keep) {

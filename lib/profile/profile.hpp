@@ -26,6 +26,8 @@ struct Evidence {
   double default_ns = 0;
   Ratio ratio{};
   Shape slice{};  ///< The smaller shape that was timed in the problem's place, if any; the times are the slice's.
+  std::string kernels{};   ///< Whose kernels were timed, if they are not the op's own.
+  bool unchecked = false;  ///< Nothing verified the config's output.
 };
 
 struct Entry {

@@ -30,6 +30,7 @@ struct Benchmark {
   size_t samples = 0;
   std::vector<Ranked> sweep{};  ///< Fastest first.
   std::vector<Failure> failures{};
+  std::vector<std::string> advice{};
 };
 
 /// Takes about `seconds`, or longer where calls are slow. Throws CandidateFailure if the chosen config or the default

@@ -6,7 +6,9 @@
 #include <functional>
 #include <memory>
 
+#include "core/memory.hpp"
 #include "core/op.hpp"
+#include "profile/profile.hpp"
 #include "tftune/context.hpp"
 
 namespace tftune {
@@ -89,6 +91,12 @@ class Tunable {
   /// `parts` are the relative sizes of the tensors of a problem that has several; empty for equal ones.
   virtual std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
                                       std::span<const int64_t> parts) const = 0;
+
+  /// Adds to the evidence for a problem's entry what only this op knows.
+  virtual void annotate(const Problem& /*problem*/, const Config& /*config*/, Evidence& /*evidence*/) const {}
+
+  /// Sentences for `bench` to print under a problem's result. They go by the context's profile.
+  virtual std::vector<std::string> advice(const Context& /*context*/, const Choice& /*choice*/) const { return {}; }
 };
 
 /// The tunables of ops/ops.def, in its order.
@@ -108,6 +116,11 @@ Knob threads_knob(const Machine& machine, const Problem& problem);
 /// How many copies of `bytes` of lasting data a trial rotates through: one when hot, else enough to pass twice all
 /// that the CPU's caches hold.
 int64_t rotation_copies(const CpuInfo& cpu, const Problem& problem, double bytes);
+
+/// Uninitialised memory for a trial's input or output, as opposed to state that a plan lays out for itself. In a gate
+/// between two builds, both get the same pages for the same name and size, and each fills them. So a name must change
+/// when its array's meaning does. Only a trial's constructor gets shared pages.
+Buffer operand_buffer(const std::string& name, int64_t bytes);
 
 /// Seeded values in [low, high), quick enough for gigabytes. Threads touch the pages that they will later use.
 void fill_random(std::span<float> values, uint32_t seed, float low = -1, float high = 1, int threads = 1);

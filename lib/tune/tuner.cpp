@@ -202,6 +202,7 @@ class Tuner {
     Verdict verdict = confirm_surviving(
         sampler, finalists, {std::min(end, steady_seconds() + full_confirm), refresh_seconds, period}, state);
     if (timed.shape != job.problem.shape) verdict.evidence.slice = timed.shape;
+    job.tunable->annotate(job.problem, verdict.config, verdict.evidence);
     return Entry{job.problem, verdict.config, job.tunable->op().spec().revision, driver_of(machine_, job.problem),
                  verdict.evidence};
   }

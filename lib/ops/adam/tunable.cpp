@@ -38,7 +38,7 @@ class AdamTrial final : public Trial {
     // Parameters, gradients, then the moments. The gap keeps equal indices out of one cache set, as a heap would.
     array_floats_ = starts_.back() + 21 * adam_line;
     copies_ = rotation_copies(context_.cpu(), problem, 16.0 * array_floats_);
-    memory_ = Buffer(copies_ * 16 * array_floats_);
+    memory_ = operand_buffer("parameters, gradients, m, v", copies_ * 16 * array_floats_);
     for (int64_t copy = 0; copy < copies_; ++copy) reset(copy);
   }
 

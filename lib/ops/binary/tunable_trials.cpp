@@ -127,7 +127,8 @@ class CpuBinaryTrial final : public BinaryTrial {
         context_(std::move(context)) {
     for (int operand = 0; operand < 3; ++operand) {
       sizes_[operand] = operand_bytes(operand);
-      memory_[operand] = Buffer(copies * sizes_[operand] + operand * stagger);
+      memory_[operand] =
+          operand_buffer(std::array{"out", "a", "b"}[operand], copies * sizes_[operand] + operand * stagger);
       const vulkan::RandomBits bits = input_bits(description, operand);
       uint64_t* const words = memory_[operand].as<uint64_t>();
       parallel(problem.threads, [&](int thread, int team) {

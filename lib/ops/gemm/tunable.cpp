@@ -83,7 +83,7 @@ class GemmTrial final : public Trial {
 
  private:
   void make_b(int64_t copies) {
-    b_ = Buffer(4 * copies * b_floats_);
+    b_ = operand_buffer("b", 4 * copies * b_floats_);
     fill_random({b_.as<float>(), static_cast<size_t>(copies * b_floats_)}, 2, -1, 1, problem_.threads);
   }
 
@@ -101,9 +101,9 @@ class GemmTrial final : public Trial {
   int64_t copies_;
   int64_t turn_ = 0;
   int64_t b_floats_ = round_up(b_elements(gemm_), 16);
-  Buffer a_{4 * gemm_.batch * gemm_.m * gemm_.k};
+  Buffer a_ = operand_buffer("a", 4 * gemm_.batch * gemm_.m * gemm_.k);
   Buffer b_;
-  Buffer c_{4 * gemm_.batch * gemm_.m * gemm_.n};
+  Buffer c_ = operand_buffer("c", 4 * gemm_.batch * gemm_.m * gemm_.n);
   std::vector<std::optional<PackedMatrix>> packed_;
 };
 

@@ -60,8 +60,8 @@ class GemmQ1Trial final : public Trial {
   int64_t k_ = dimension(problem_, "k");
   int64_t copies_ = rotation_copies(context_.cpu(), problem_, q1_bytes(n_* k_));
   int64_t turn_ = 0;
-  Buffer x_memory_{4 * m_ * k_};
-  Buffer y_memory_{4 * m_ * n_};
+  Buffer x_memory_ = operand_buffer("x", 4 * m_ * k_);
+  Buffer y_memory_ = operand_buffer("y", 4 * m_ * n_);
   std::span<float> x_{x_memory_.as<float>(), static_cast<size_t>(m_* k_)};
   std::span<float> y_{y_memory_.as<float>(), static_cast<size_t>(m_* n_)};
   std::vector<std::byte> blocks_;

@@ -1,0 +1,7 @@
+#include "commands/commands.hpp"
+
+namespace tftune::app {
+
+void add_layout(CLI::App& /*app*/, Commands& /*commands*/) {}
+
+}  // namespace tftune::app

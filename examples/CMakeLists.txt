@@ -1,0 +1,12 @@
+# An example whose name starts with tune_ searches, and so needs the tuner; the others link what a deployment links.
+file(GLOB examples CONFIGURE_DEPENDS *.cpp *.c)
+foreach(source IN LISTS examples)
+  get_filename_component(name ${source} NAME_WE)
+  string(REPLACE "_" "-" name "example-${name}")
+  add_executable(${name} ${source})
+  if(name MATCHES "^example-tune-")
+    target_link_libraries(${name} PRIVATE tftune::tune)
+  else()
+    target_link_libraries(${name} PRIVATE tftune::runtime)
+  endif()
+endforeach()

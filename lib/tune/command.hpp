@@ -1,0 +1,33 @@
+// Runs a user's program to its end and times it, for specs and for the gate between two commands.
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tftune {
+
+struct CommandOptions {
+  std::filesystem::path folder{};  ///< The working directory; empty for the caller's.
+  double timeout_seconds = 600;
+  const std::atomic<bool>* interrupted = nullptr;  ///< Once set, the program is killed and Stopped is thrown.
+};
+
+struct CommandResult {
+  std::optional<int> exit_code{};  ///< Nothing after a signal or the timeout.
+  bool timed_out = false;
+  std::string failure{};  ///< Empty after exit code 0; else how it ended, with the last of what it printed.
+  double wall_ns = 0;
+  /// From the lines "tftune-time-ns: [NAME] NUMBER" of its output, by name, which is empty where a line has none.
+  std::map<std::string, std::vector<double>> printed_ns{};
+};
+
+/// No shell is involved; a bare program name is looked up in PATH. Standard input is empty, and both outputs are read
+/// and not shown. Whatever is left of the program's process group is killed when the program ends.
+/// A time line that holds no positive number is a failure. Throws Error if the program cannot be started.
+CommandResult run_command(const std::vector<std::string>& arguments, const CommandOptions& options);
+
+}  // namespace tftune
