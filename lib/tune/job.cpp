@@ -42,12 +42,18 @@ Problem timed_problem(const Machine& machine, const Job& job, double seconds, do
 }
 
 std::vector<double> budget_shares(const Machine& machine, const std::vector<Job>& jobs) {
+  std::vector<double> shares;
+  double shard_share = 0;
+  for (const Job& job : jobs) shard_share += job.share;
+  if (shard_share > 0) {
+    for (const Job& job : jobs) shares.push_back(job.share / shard_share);
+    return shares;
+  }
   struct Totals {
     double seconds = 0;
     double jobs = 0;
   };
   std::map<std::string, Totals> groups;
-  std::vector<double> shares;
   for (const Job& job : jobs) {
     shares.push_back(job.count * estimated_seconds(machine, *job.tunable, job.problem));
     groups[job.group].seconds += shares.back();

@@ -11,6 +11,7 @@ struct Job {
   std::vector<int64_t> parts{};  ///< As for Tunable::open.
   int64_t count = 1;             ///< Calls in one pass of the workload.
   std::string group{};           ///< Groups, such as a model's batch sizes, get equal shares of the budget.
+  double share = 0;              ///< For a job of a shard: its share of the whole workload's budget.
 };
 
 struct Workload {
@@ -32,7 +33,7 @@ double memory_allowance(const Machine& machine, const Problem& problem);
 Problem timed_problem(const Machine& machine, const Job& job, double seconds, double memory_bytes);
 
 /// Each job's share of the budget; they sum to 1. Within a group a job's share follows its time, but no job's is so
-/// small that nothing could be measured.
+/// small that nothing could be measured. The jobs of a shard keep their proportions.
 std::vector<double> budget_shares(const Machine& machine, const std::vector<Job>& jobs);
 
 }  // namespace tftune
