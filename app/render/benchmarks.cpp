@@ -15,6 +15,7 @@ namespace {
 bool compute_bound(const Benchmark& result) { return result.compute_limit_ns > result.bandwidth_limit_ns; }
 
 std::string format_rate(const Benchmark& result) {
+  if (result.work.bytes == 0 && result.work.flops == 0) return "";
   const bool flops = compute_bound(result) || result.work.bytes < result.work.flops / 8;
   const double rate = (flops ? result.work.flops : result.work.bytes) / result.median_ns;
   return fmt::format("{:.{}f} {}", rate, rate < 100 ? 1 : 0, flops ? "GFLOP/s" : "GB/s");
@@ -61,13 +62,16 @@ std::string benchmarks_text(const Context& context, const std::vector<Benchmark>
   std::string details;
   for (const Benchmark& result : results) {
     const bool is_default = result.choice.config == result.defaults;
+    const bool has_limit = result.fraction_of_limit > 0;
     problems.push_back(result.timed);
     table.add({short_name(result.timed), place_of(result.timed), format_duration(result.median_ns),
                fmt::format("{:.1f}%", 100 * (result.upper_quartile_ns - result.lower_quartile_ns) / result.median_ns),
-               format_rate(result), fmt::format("{:.0f}%", 100 * result.fraction_of_limit),
-               compute_bound(result) ? "compute" : "bandwidth", format_duration(result.default_median_ns),
-               is_default ? "-" : format_speedup(result.ratio_to_default), to_string(result.choice.source),
-               to_string(result.choice.config)});
+               format_rate(result), has_limit ? fmt::format("{:.0f}%", 100 * result.fraction_of_limit) : "",
+               !has_limit              ? ""
+               : compute_bound(result) ? "compute"
+                                       : "bandwidth",
+               format_duration(result.default_median_ns), is_default ? "-" : format_speedup(result.ratio_to_default),
+               to_string(result.choice.source), to_string(result.choice.config)});
     if (result.timed.shape != result.choice.problem.shape) {
       details +=
           fmt::format("{} is a slice of {}\n", short_name(result.timed), format_shape(result.choice.problem.shape));
@@ -109,7 +113,13 @@ Json benchmarks_json(const Context& context, const std::vector<Benchmark>& resul
                  {"flops", result.work.flops},
                  {"bandwidth_limit_ns", result.bandwidth_limit_ns},
                  {"compute_limit_ns", result.compute_limit_ns},
-                 {"fraction_of_limit", result.fraction_of_limit}});
+                 {"fraction_of_limit", result.fraction_of_limit},
+                 {"calibration",
+                  {{"revision", calibration_revision},
+                   {"probe", result.calibration.probe},
+                   {"ns", result.calibration.ns},
+                   {"uncertainty", result.calibration.uncertainty}}}});
+    if (!result.parts.empty()) json["parts"] = result.parts;
     if (result.timed.shape != result.choice.problem.shape) json["slice_of"] = shape_json(result.choice.problem.shape);
     for (const Ranked& ranked : result.sweep) {
       json["sweep"].push_back(

@@ -6,9 +6,6 @@
 
 #include <algorithm>
 
-#include "core/op.hpp"
-#include "core/text.hpp"
-
 namespace tftune::app {
 namespace {
 
@@ -85,27 +82,6 @@ void StatusLine::clear() {
 
 std::string format_speedup(const Ratio& ratio) {
   return fmt::format("{:.2f}x ({:.2f}-{:.2f})", 1 / ratio.estimate, 1 / ratio.high, 1 / ratio.low);
-}
-
-std::string short_name(const Problem& problem) {
-  const Op* op = find_op(problem.op);
-  Problem shown = problem;
-  if (op != nullptr) {
-    for (const AttributeSpec& spec : op->spec().attributes) {
-      std::erase_if(shown.attributes, [&](const auto& named) {
-        return !spec.values.empty() && named.first == spec.name && named.second == spec.values.front();
-      });
-    }
-  }
-  std::string name = problem.op;
-  if (op == nullptr || problem.dtype != op->spec().dtypes.front()) name += " " + problem.dtype;
-  name += " " + format_shape(shown.shape);
-  for (const auto& [attribute, value] : shown.attributes) name += fmt::format(" {}={}", attribute, value);
-  return problem.cache == CacheState::cold ? name + " cold" : name;
-}
-
-std::string place_of(const Problem& problem) {
-  return on_gpu(problem) ? problem.device : fmt::format("cpu x{}", problem.threads);
 }
 
 Config changed_knobs(const Config& config, const Config& base) {

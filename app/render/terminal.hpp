@@ -6,6 +6,7 @@
 
 #include "core/json.hpp"
 #include "profile/profile.hpp"
+#include "tune/names.hpp"
 
 namespace tftune::app {
 
@@ -41,12 +42,6 @@ class StatusLine {
 
 /// "1.25x (1.21-1.30)" for a time ratio of 0.8.
 std::string format_speedup(const Ratio& ratio);
-
-/// Shape, attributes and what else sets a problem apart from its op's plainest form.
-std::string short_name(const Problem& problem);
-
-/// The thread budget, or the GPU.
-std::string place_of(const Problem& problem);
 
 /// The knobs of `config` that `base` has otherwise.
 Config changed_knobs(const Config& config, const Config& base);

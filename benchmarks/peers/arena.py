@@ -68,9 +68,10 @@ class Arena:
         samplers: dict[str, Callable[[], float]] = {OURS: partial(self.worker.sample, choice["config"])}
         for _ in range(self.allocations):
             opening = {"open": choice, "parts": list(parts)}
-            probes = self.worker.ask(opening)["probes"]
+            self.worker.ask(opening)
             self.worker.ask({"check": choice["config"]})
             if limit and LIMIT not in samplers:
+                probes = self.worker.ask({"probes": True})["probes"]
                 probing = {str(index): partial(self.worker.probe, index) for index in range(probes)}
                 samplers[LIMIT] = probing[fastest(probing)]
             for peer in peers:

@@ -1,12 +1,14 @@
 #include "tune/benchmark.hpp"
 
+#include <cmath>
+
 #include "tune/statistics.hpp"
 #include "tune/worker.hpp"
 
 namespace tftune {
 namespace {
 
-constexpr int benchmark_blocks = 4;
+constexpr int benchmark_blocks = 6;
 
 /// A lucky sample may pick the second best probe, but cannot raise the limit: that is measured afresh.
 int fastest_probe(WorkerPool& workers, std::mt19937_64& random) {
@@ -25,6 +27,7 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
                     const Choice& choice, double seconds) {
   Benchmark result{.choice = choice,
                    .timed = timed,
+                   .parts = job.parts,
                    .defaults = job.tunable->op().default_config(machine, choice.problem),
                    .work = job.tunable->work(timed)};
   const bool is_default = choice.config == result.defaults;
@@ -32,15 +35,16 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
   workers.check(choice.config);
   if (!is_default) workers.check(result.defaults);
   std::mt19937_64 random{std::random_device()()};
-  const int probe = fastest_probe(workers, random);
+  // A user's own program has no probes and no known work; the FMA kernel then serves for calibration alone.
+  const bool has_bandwidth = workers.bandwidth_probes() > 0;
+  const int probe = has_bandwidth ? fastest_probe(workers, random) : 0;
 
   enum Side : size_t { chosen, defaults, bandwidth, compute, sides };
   const auto measure = [&](size_t side) -> double {
     if (side == chosen) return workers.sample(choice.config, usual_sample_seconds);
     if (side == defaults) return is_default ? 0 : workers.sample(result.defaults, usual_sample_seconds);
-    if (side == bandwidth) return workers.probe(probe);
-    return result.work.flops > 0 ? workers.probe(fma_probe_index) * 1e-9 * result.work.flops / result.work.peak_over_fma
-                                 : 0;
+    if (side == bandwidth) return has_bandwidth ? workers.probe(probe) : 0;
+    return result.work.flops > 0 || !has_bandwidth ? workers.probe(fma_probe_index) : 0;
   };
   PairedSamples samples;
   for (int block = 0; block < benchmark_blocks; ++block) {
@@ -61,9 +65,13 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
   result.default_median_ns = median(samples.times(defaults));
   result.ratio_to_default = samples.ratio(chosen, defaults);
   result.bandwidth_limit_ns = median(samples.times(bandwidth));
-  result.compute_limit_ns = median(samples.times(compute));
-  result.fraction_of_limit =
-      samples.ratio(result.compute_limit_ns > result.bandwidth_limit_ns ? compute : bandwidth, chosen).estimate;
+  const double gigaflops = 1e-9 * result.work.flops / result.work.peak_over_fma;
+  result.compute_limit_ns = gigaflops * median(samples.times(compute));
+  const bool by_compute = result.compute_limit_ns >= result.bandwidth_limit_ns;
+  const Ratio to_probe = samples.ratio(chosen, by_compute ? compute : bandwidth);
+  result.fraction_of_limit = (by_compute ? gigaflops : 1) / to_probe.estimate;
+  result.calibration = {by_compute ? fma_probe_index : probe, result.median_ns / to_probe.estimate,
+                        std::log(to_probe.high / to_probe.estimate)};
   return result;
 }
 

@@ -14,9 +14,21 @@ struct Ranked {
   double relative_time;  ///< To the chosen config, from paired rounds.
 };
 
+/// Raised when a probe's kernel, its data or the order of an op's probes changes. Results that were saved with another
+/// revision cannot be a gate's baseline.
+constexpr int calibration_revision = 1;
+
+/// The fixed kernel that was timed in the same rounds: the one that bounds the problem's speed.
+struct Calibration {
+  int probe = 0;           ///< As for WorkerPool::probe.
+  double ns = 0;           ///< The benchmark's median over the paired ratio of the two.
+  double uncertainty = 0;  ///< Half the width of that ratio's 95% interval, as a logarithm.
+};
+
 struct Benchmark {
   Choice choice;
   Problem timed;  ///< The choice's problem, or the slice of it that was timed.
+  std::vector<int64_t> parts;
   Config defaults;
   Work work;
   double median_ns = 0;
@@ -28,6 +40,7 @@ struct Benchmark {
   double compute_limit_ns = 0;    ///< Its flops at the FMA peak; 0 if that does not apply.
   double fraction_of_limit = 0;   ///< The larger limit over the time.
   size_t samples = 0;
+  Calibration calibration{};
   std::vector<Ranked> sweep{};  ///< Fastest first.
   std::vector<Failure> failures{};
   std::vector<std::string> advice{};

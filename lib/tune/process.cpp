@@ -1,7 +1,6 @@
 #include "tune/process.hpp"
 
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include <cstring>
 
 #include "core/fail.hpp"
+#include "tune/shared_operands.hpp"
 
 namespace tftune {
 
@@ -43,27 +43,34 @@ bool send_line(int socket, const std::string& line) {
   return true;
 }
 
-ChildProcess::ChildProcess(const std::vector<std::string>& command) {
+pid_t Spawner::start(const std::vector<std::string>& command) const {
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t index = 0; index < command.size(); ++index) arguments[index] = const_cast<char*>(command[index].c_str());
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  pid_t pid = -1;
+  const int cause = posix_spawnp(&pid, command.at(0).c_str(), &actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  if (cause != 0) {
+    fail(cause == ENOMEM || cause == EAGAIN ? ErrorKind::system : ErrorKind::invalid_input, "cannot start {}: {}",
+         command[0], std::strerror(cause));
+  }
+  return pid;
+}
+
+ChildProcess::ChildProcess(const std::vector<std::string>& command, int shared_memory) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
     fail(ErrorKind::system, "cannot start a worker: {}", std::strerror(errno));
   }
   socket_ = Descriptor(ends[0]);
   const Descriptor child_end(ends[1]);
-  std::vector<char*> arguments(command.size() + 1);
-  for (size_t index = 0; index < command.size(); ++index) arguments[index] = const_cast<char*>(command[index].c_str());
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, child_end.get(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);  // A driver's chatter is no result.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  const int cause = posix_spawn(&pid_, arguments[0], &actions, &attributes, arguments.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (cause != 0) fail(ErrorKind::system, "cannot start the worker {}: {}", command[0], std::strerror(cause));
+  Spawner spawner;
+  posix_spawn_file_actions_adddup2(&spawner.actions, child_end.get(), STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&spawner.actions, STDERR_FILENO, STDOUT_FILENO);  // A driver's chatter is no result.
+  if (shared_memory >= 0) posix_spawn_file_actions_adddup2(&spawner.actions, shared_memory, shared_memory_descriptor);
+  pid_ = spawner.start(command);
 }
 
 ChildProcess::~ChildProcess() { end(); }
@@ -83,7 +90,12 @@ std::optional<std::string> ChildProcess::ask(const std::string& request, double 
   return std::nullopt;
 }
 
-void ChildProcess::pause() const { kill(pid_, SIGSTOP); }
+void ChildProcess::pause() const {
+  kill(pid_, SIGSTOP);
+  siginfo_t info{};
+  while (waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT) < 0 && errno == EINTR) {
+  }
+}
 
 void ChildProcess::resume() const { kill(pid_, SIGCONT); }
 

@@ -1,6 +1,7 @@
 // A child process that answers lines with lines, over a socket on its standard input.
 #pragma once
 
+#include <spawn.h>
 #include <sys/types.h>
 
 #include <atomic>
@@ -30,10 +31,23 @@ class LineReader {
 /// False if the other end has gone.
 bool send_line(int socket, const std::string& line);
 
+/// Starts a program in a process group of its own, so that Ctrl-C reaches only the parent.
+struct Spawner {
+  Spawner() { posix_spawn_file_actions_init(&actions); }
+  ~Spawner() { posix_spawn_file_actions_destroy(&actions); }
+  Spawner(const Spawner&) = delete;
+  Spawner& operator=(const Spawner&) = delete;
+
+  /// A bare program name is looked up in PATH. Throws if it cannot be started.
+  pid_t start(const std::vector<std::string>& command) const;
+
+  posix_spawn_file_actions_t actions{};
+};
+
 class ChildProcess {
  public:
-  /// The child gets a process group of its own, so that Ctrl-C reaches only the parent.
-  explicit ChildProcess(const std::vector<std::string>& command);
+  /// `shared_memory`, unless negative, is the descriptor that the child gets as shared_memory_descriptor.
+  explicit ChildProcess(const std::vector<std::string>& command, int shared_memory = -1);
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
@@ -41,7 +55,7 @@ class ChildProcess {
   /// Nothing if the child died, `deadline` passed or `interrupted` was set first; end() then tells which.
   std::optional<std::string> ask(const std::string& request, double deadline, const std::atomic<bool>* interrupted);
 
-  /// A stopped child cannot spin on a core that a sample needs.
+  /// Returns once all its threads have stopped, so that none spins on a core that a sample needs.
   void pause() const;
   void resume() const;
 

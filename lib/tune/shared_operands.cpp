@@ -13,7 +13,7 @@ namespace tftune {
 namespace {
 
 /// A multiple of every page size.
-constexpr int64_t shared_array_alignment = 2 * mebi;
+constexpr int64_t shared_array_alignment = 64 * kibi;
 
 thread_local SharedOperands* operands_in_use = nullptr;
 
@@ -28,8 +28,12 @@ std::span<std::byte> SharedOperands::map(const std::string& name, int64_t bytes)
     fail(ErrorKind::out_of_memory, "cannot share {} for '{}': {}", format_bytes(bytes), name, std::strerror(errno));
   };
   if (!table_.contains(name) || table_[name]["bytes"] != bytes) {
-    const int64_t offset = round_up(lseek(descriptor_, 0, SEEK_END), shared_array_alignment);
-    if (ftruncate(descriptor_, offset + bytes) != 0) refuse();
+    int64_t offset = 0;
+    for (const Json& array : table_)
+      offset = std::max(offset, integer_at(array, "offset") + integer_at(array, "bytes"));
+    offset = round_up(offset, shared_array_alignment);
+    // The file never shrinks: the next problem reuses its pages.
+    if (lseek(descriptor_, 0, SEEK_END) < offset + bytes && ftruncate(descriptor_, offset + bytes) != 0) refuse();
     table_[name] = {{"offset", offset}, {"bytes", bytes}};
   }
   void* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, descriptor_,

@@ -1,20 +1,39 @@
 #include "tune/statistics.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 namespace tftune {
 namespace {
 
-/// The 97.5th percentile of Student's t. Past the table its last value serves, which errs on the wide side.
-double student_t(size_t degrees_of_freedom) {
-  constexpr std::array table{12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179};
-  return table[std::min(degrees_of_freedom, table.size()) - 1];
+/// The probability that Student's t lies within +-sqrt(degrees) tan(angle). For whole degrees it is a finite series.
+double student_within(double angle, size_t degrees) {
+  const double cosine = std::cos(angle);
+  const bool odd = degrees % 2 == 1;
+  double term = odd ? cosine : 1;
+  double sum = 0;
+  for (size_t power = degrees % 2; power + 2 <= degrees; power += 2) {
+    sum += term;
+    term *= cosine * cosine * static_cast<double>(power + 1) / static_cast<double>(power + 2);
+  }
+  return odd ? (angle + std::sin(angle) * sum) * 2 / std::numbers::pi : std::sin(angle) * sum;
 }
 
 }  // namespace
+
+double student_t(double tail, size_t degrees_of_freedom) {
+  // Past this the quantile hardly moves, and stopping errs on the wide side.
+  const size_t degrees = std::min<size_t>(degrees_of_freedom, 500);
+  double low = 0;
+  double high = std::numbers::pi / 2;
+  for (int step = 0; step < 50; ++step) {
+    const double middle = (low + high) / 2;
+    (student_within(middle, degrees) < 1 - 2 * tail ? low : high) = middle;
+  }
+  return std::sqrt(static_cast<double>(degrees)) * std::tan(high);
+}
 
 double quantile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);
@@ -47,7 +66,7 @@ Ratio PairedSamples::ratio(size_t side, size_t reference) const {
   const double mean = std::accumulate(medians.begin(), medians.end(), 0.0) / count;
   double squares = 0;
   for (const double value : medians) squares += (value - mean) * (value - mean);
-  const double margin = student_t(medians.size() - 1) * std::sqrt(squares / (count - 1) / count);
+  const double margin = student_t(0.025, medians.size() - 1) * std::sqrt(squares / (count - 1) / count);
   return {std::exp(mean), std::exp(mean - margin), std::exp(mean + margin)};
 }
 

@@ -12,6 +12,9 @@ namespace tftune {
 double quantile(std::vector<double> values, double fraction);
 inline double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
 
+/// The value that Student's t exceeds with probability `tail`.
+double student_t(double tail, size_t degrees_of_freedom);
+
 /// Times of several sides, taken in rounds. A block is the rounds of one process and one allocation.
 class PairedSamples {
  public:

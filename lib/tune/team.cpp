@@ -2,32 +2,49 @@
 
 #include <sched.h>
 
+#include <cstring>
 #include <mutex>
 
 #include "core/threads.hpp"
 
 namespace tftune {
+namespace {
+
+/// Narrowing the mask moves the thread at once, and widening it again does not move it back.
+void move_within(const cpu_set_t& wanted) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t both;
+  CPU_AND(&both, &wanted, &allowed);
+  sched_setaffinity(0, sizeof both, &both);
+  sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+}  // namespace
+
+void move_to_cpu(int cpu) {
+  if (cpu == sched_getcpu()) return;
+  cpu_set_t wanted;
+  CPU_ZERO(&wanted);
+  CPU_SET(cpu, &wanted);
+  move_within(wanted);
+}
 
 void settle_team(int threads) {
   if (threads == 1) {
     omp_pause_resource_all(omp_pause_soft);
     return;
   }
-  cpu_set_t taken;
-  CPU_ZERO(&taken);
+  cpu_set_t free;
+  std::memset(&free, 0xff, sizeof free);
+  // The calling thread stays where it is.
+  CPU_CLR(sched_getcpu(), &free);
   std::mutex mutex;
-  parallel(threads, [&](int /*thread*/, int /*team*/) {
+  parallel(threads, [&](int thread, int /*team*/) {
+    if (thread == 0) return;
     const std::scoped_lock lock(mutex);
-    cpu_set_t allowed;
-    if (CPU_ISSET(sched_getcpu(), &taken) && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-      cpu_set_t free;
-      CPU_XOR(&free, &allowed, &taken);
-      CPU_AND(&free, &free, &allowed);
-      // Narrowing the mask moves the thread at once, and widening it again does not move it back.
-      sched_setaffinity(0, sizeof free, &free);
-      sched_setaffinity(0, sizeof allowed, &allowed);
-    }
-    CPU_SET(sched_getcpu(), &taken);
+    if (!CPU_ISSET(sched_getcpu(), &free)) move_within(free);
+    CPU_CLR(sched_getcpu(), &free);
   });
 }
 

@@ -8,4 +8,7 @@ namespace tftune {
 /// milliseconds, during which each join waits out a time slice.
 void settle_team(int threads);
 
+/// Moves this thread to a CPU without binding it there.
+void move_to_cpu(int cpu);
+
 }  // namespace tftune

@@ -8,8 +8,10 @@
 
 #include "core/fail.hpp"
 #include "core/json.hpp"
+#include "tune/catalog.hpp"
 #include "tune/limit.hpp"
 #include "tune/process.hpp"
+#include "tune/shared_operands.hpp"
 #include "tune/team.hpp"
 
 namespace tftune {
@@ -45,32 +47,50 @@ class Worker {
   explicit Worker(const TrialOpener& open_trial) : open_trial_(open_trial) {}
 
   Json answer(const Json& request) {
+    if (auto reply = catalog_.answer(request)) return *reply;
+    if (request.contains("open")) return open(request);
+    if (request.contains("close")) return close();
+    if (!trial_) reject("the worker has no problem open for {}", dump(request));
+    if (request.contains("cpu")) move_to_cpu(request["cpu"]);
     if (request.contains("sample")) {
       return {{"ns", sample(config_from(request["sample"]), number_at(request, "seconds"))}};
     }
+    if (request.contains("probes")) return {{"probes", probes().size() - 1}};
     if (request.contains("probe")) {
+      Stopwatch& probe = probes().at(request["probe"].get<int>());
       settle_team(budget_);
-      return {{"ns", probes_.at(request["probe"].get<int>()).sample(number_at(request, "seconds"))}};
+      return {{"ns", probe.sample(number_at(request, "seconds"))}};
     }
-    if (request.contains("check")) {
-      const auto fault = trial_->check(config_from(request["check"]));
-      return fault ? Json{{"fault", *fault}} : Json::object();
-    }
-    candidates_.clear();
-    probes_.clear();
-    trial_.reset();
-    return request.contains("open") ? open(problem_from(request["open"]), request["parts"]) : Json::object();
+    if (!request.contains("check")) reject("the worker does not know the request {}", dump(request));
+    const auto fault = trial_->check(config_from(request["check"]));
+    return fault ? Json{{"fault", *fault}} : Json::object();
   }
 
  private:
-  Json open(const Problem& problem, const std::vector<int64_t>& parts) {
+  Json close() {
+    candidates_.clear();
+    probes_.clear();
+    trial_.reset();
+    shared_.reset();
+    return Json::object();
+  }
+
+  Json open(const Json& request) {
+    close();
+    const Problem problem = problem_from(request["open"]);
     budget_ = problem.threads;
     settle_team(budget_);
-    trial_ = open_trial_(context_, problem, parts);
+    if (request.contains("shared")) shared_.emplace(shared_memory_descriptor, request["shared"]);
+    const SharedOperands::InUse in_use(shared_ ? &*shared_ : nullptr);
+    trial_ = open_trial_(context_, problem, request.at("parts").get<std::vector<int64_t>>());
+    return shared_ ? Json{{"shared", shared_->table()}} : Json::object();
+  }
+
+  std::map<int, Stopwatch>& probes() {
+    if (!probes_.empty()) return probes_;
     for (Timer& probe : trial_->bandwidth_probes()) probes_.emplace(probes_.size(), std::move(probe));
-    const size_t bandwidth_probes = probes_.size();
-    probes_.emplace(fma_probe_index, fma_probe(context_, problem.threads, 1e9));
-    return {{"probes", bandwidth_probes}};
+    probes_.emplace(fma_probe_index, fma_probe(context_, budget_, 1e9));
+    return probes_;
   }
 
   double sample(const Config& config, double seconds) {
@@ -87,6 +107,8 @@ class Worker {
   const TrialOpener& open_trial_;
   Context context_{{.use_profile = false}};
   int budget_ = 1;
+  Catalog catalog_;
+  std::optional<SharedOperands> shared_;
   std::unique_ptr<Trial> trial_;
   std::map<Config, Stopwatch> candidates_;
   std::map<int, Stopwatch> probes_;
@@ -113,6 +135,8 @@ void serve_worker(const TrialOpener& open_trial) {
         reply = {{"error", error.what()}, {"kind", error.kind()}};
       } catch (const std::bad_alloc&) {
         reply = {{"error", "out of memory"}, {"kind", ErrorKind::out_of_memory}};
+      } catch (const std::exception& error) {
+        reply = {{"error", error.what()}, {"kind", ErrorKind::system}};
       }
       send_line(STDIN_FILENO, dump(reply));
     }

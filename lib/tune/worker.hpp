@@ -1,12 +1,9 @@
 // The process in which kernels are timed, so that one that crashes, hangs or loses the GPU takes nothing else along.
 //
-// It answers each line of JSON on its standard input with one:
-//   {"open": PROBLEM, "parts": [...]}   ->  {"probes": COUNT}    allocates and fills the problem's buffers
-//   {"sample": CONFIG, "seconds": S}    ->  {"ns": TIME}         one call's time
+// It answers each line of JSON on its standard input with one. docs/gate.md specifies the requests that pass
+// between builds, which later releases must keep. These are used only within one build:
+//   {"probes": true}                    ->  {"probes": COUNT}    how many bandwidth probes the open problem has
 //   {"probe": INDEX, "seconds": S}      ->  {"ns": TIME}         a bandwidth probe; index -1 is a GFLOP at the FMA peak
-//   {"check": CONFIG}                   ->  {} or {"fault": TEXT}
-//   {"close": true}                     ->  {}                   frees the buffers
-// Any request may get {"error": TEXT, "kind": ErrorKind} instead.
 #pragma once
 
 #include "tune/tunable.hpp"

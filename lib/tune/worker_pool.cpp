@@ -10,22 +10,31 @@ constexpr double open_patience_seconds = 900;
 
 }  // namespace
 
-void WorkerPool::open(const Problem& problem, const std::vector<int64_t>& parts, double expected_call_seconds) {
+void WorkerPool::open(const Problem& problem, const std::vector<int64_t>& parts, double expected_call_seconds,
+                      Json* shared) {
   open_request_ = {{"open", problem_json(problem)}, {"parts", parts}};
+  if (shared != nullptr) open_request_["shared"] = *shared;
   opened_ = false;
   longest_request_seconds_ = expected_call_seconds;
-  ready();
+  const Json reply = ready();
+  if (shared != nullptr) *shared = object_at(reply, "shared");
 }
 
-void WorkerPool::ready() {
-  if (opened_) return;
-  if (!workers_[current_]) workers_[current_] = std::make_unique<ChildProcess>(options_.command);
-  bandwidth_probes_ = ask(open_request_, open_patience_seconds)["probes"];
+Json WorkerPool::ready() {
+  if (opened_) return {};
+  Json reply = request(open_request_, open_patience_seconds);
   opened_ = true;
+  return reply;
 }
 
-Json WorkerPool::ask(const Json& request, double patience_seconds) {
+void WorkerPool::pause() {
+  if (workers_[current_]) workers_[current_]->pause();
+}
+
+Json WorkerPool::request(const Json& request, double patience_seconds) {
   std::unique_ptr<ChildProcess>& worker = workers_[current_];
+  if (!worker) worker = std::make_unique<ChildProcess>(options_.command, options_.shared_memory);
+  worker->resume();
   const auto line = worker->ask(dump(request), std::min(stop_at_, now() + patience_seconds), options_.interrupted);
   Json reply = line ? parse_json(*line) : Json();
   if (line && !reply.contains("error")) return reply;
@@ -41,12 +50,13 @@ Json WorkerPool::ask(const Json& request, double patience_seconds) {
   fail(ErrorKind::system, "the worker hung for {:.3g} s", patience_seconds);
 }
 
-Json WorkerPool::ask_about(const Config& config, const Json& request) {
+Json WorkerPool::ask_about(const Config& config, Json about) {
   ready();
+  about.update(placement_);
   try {
     const double start = now();
-    Json reply = ask(request, options_.patience_seconds + 50 * longest_request_seconds_);
-    if (request.contains("sample")) longest_request_seconds_ = std::max(longest_request_seconds_, now() - start);
+    Json reply = request(about, options_.patience_seconds + 50 * longest_request_seconds_);
+    if (about.contains("sample")) longest_request_seconds_ = std::max(longest_request_seconds_, now() - start);
     return reply;
   } catch (const Error& error) {
     throw CandidateFailure(config, error.what());
@@ -62,18 +72,23 @@ void WorkerPool::check(const Config& config) {
   if (reply.contains("fault")) throw CandidateFailure(config, "wrong result: " + text_at(reply, "fault"));
 }
 
+int WorkerPool::bandwidth_probes() {
+  ready();
+  return request({{"probes", true}}, open_patience_seconds)["probes"];
+}
+
 double WorkerPool::probe(int index) {
   ready();
-  return ask({{"probe", index}, {"seconds", usual_sample_seconds}}, open_patience_seconds)["ns"];
+  Json about{{"probe", index}, {"seconds", usual_sample_seconds}};
+  about.update(placement_);
+  return request(about, open_patience_seconds)["ns"];
 }
 
 void WorkerPool::refresh() {
-  if (workers_[current_]) {
-    ask({{"close", true}}, open_patience_seconds);
-    workers_[current_]->pause();
-  }
+  if (workers_[current_]) request({{"close", true}}, open_patience_seconds);
+  pause();
   current_ = (current_ + 1) % workers_.size();
-  if (workers_[current_]) workers_[current_]->resume();
+
   opened_ = false;
   ready();
 }

@@ -17,6 +17,7 @@ struct WorkerOptions {
   const std::atomic<bool>* interrupted = nullptr;
   /// A config is taken to hang after this long plus 50 times the longest request so far. It covers compiling a shader.
   double patience_seconds = 5;
+  int shared_memory = -1;  ///< The file that holds shared operands, if any.
 };
 
 class WorkerPool final : public Sampler {
@@ -27,24 +28,34 @@ class WorkerPool final : public Sampler {
   void stop_at(double deadline) { stop_at_ = deadline; }
 
   /// `expected_call_seconds` lengthens the patience for a problem that is known to be slow. Throws Error if the
-  /// buffers cannot be made.
-  void open(const Problem& problem, const std::vector<int64_t>& parts, double expected_call_seconds);
+  /// buffers cannot be made. With `shared`, a table as for SharedOperands, inputs and outputs lie in the shared
+  /// memory, and the table gains those that it lacked.
+  void open(const Problem& problem, const std::vector<int64_t>& parts, double expected_call_seconds,
+            Json* shared = nullptr);
+
+  /// Sends a request that needs no open problem. Throws Error for a refusal, a crash or a hang.
+  Json request(const Json& request, double patience_seconds);
+
+  /// Stops the current worker until the next request.
+  void pause();
+
+  /// Later samples and probes start on this CPU.
+  void start_on(int cpu) { placement_ = {{"cpu", cpu}}; }
 
   double sample(const Config& config, double seconds) override;
   void check(const Config& config) override;
   void refresh() override;
   double now() override { return steady_seconds(); }
 
-  int bandwidth_probes() const { return bandwidth_probes_; }
+  int bandwidth_probes();
 
   /// As sample(), for a bandwidth probe or fma_probe_index.
   double probe(int index);
 
  private:
-  /// Starts the current worker and opens the problem in it, as far as that is still to do.
-  void ready();
-  Json ask(const Json& request, double patience_seconds);
-  Json ask_about(const Config& config, const Json& request);
+  /// Opens the problem in the current worker, if that is still to do, and returns its reply.
+  Json ready();
+  Json ask_about(const Config& config, Json about);
 
   WorkerOptions options_;
   double stop_at_ = std::numeric_limits<double>::infinity();
@@ -53,7 +64,7 @@ class WorkerPool final : public Sampler {
   size_t current_ = 0;
   Json open_request_;
   bool opened_ = false;
-  int bandwidth_probes_ = 0;
+  Json placement_ = Json::object();
   double longest_request_seconds_ = 0;
 };
 

@@ -10,6 +10,7 @@
 #include "ops/adam/schedule.hpp"
 #include "ops/adam/tunable_shared.hpp"
 #include "tune/limit.hpp"
+#include "tune/rotation.hpp"
 #include "vulkan/tunable_device.hpp"
 
 namespace tftune {
@@ -44,7 +45,7 @@ class AdamTrial final : public Trial {
 
   Timer prepare(const Config& config) override {
     const auto schedule = std::make_shared<AdamSchedule>(make_schedule(config));
-    return wall_timer([this, schedule] { step(*schedule, trial_adam_settings, turn_++ % copies_); });
+    return wall_timer([this, schedule] { step(*schedule, trial_adam_settings, rotation_.next(copies_)); });
   }
 
   std::optional<std::string> check(const Config& config) override {
@@ -69,7 +70,7 @@ class AdamTrial final : public Trial {
 
   std::vector<Timer> bandwidth_probes() override {
     return update_probes(context_, problem_.threads, starts_.back(), [this] {
-      const int64_t copy = turn_++ % copies_;
+      const int64_t copy = rotation_.next(copies_);
       return UpdateStreams{array(copy, 1), {array(copy, 0), array(copy, 2), array(copy, 3)}};
     });
   }
@@ -121,7 +122,7 @@ class AdamTrial final : public Trial {
   std::vector<AdamTask> tasks_ = std::vector<AdamTask>(sizes_.size());
   int64_t array_floats_;
   int64_t copies_;
-  int64_t turn_ = 0;
+  Rotation rotation_;
   Buffer memory_;
 };
 

@@ -11,6 +11,7 @@
 #include "ops/binary/kernels.hpp"
 #include "ops/binary/problem.hpp"
 #include "ops/binary/tunable_reference.hpp"
+#include "tune/rotation.hpp"
 #include "vulkan/tunable_device.hpp"
 
 namespace tftune {
@@ -68,7 +69,7 @@ class BinaryTrial : public Trial {
   int bytes;
   int64_t elements;
   int64_t copies;
-  int64_t turn = 0;
+  Rotation rotation;
 };
 
 class GpuBinaryTrial final : public BinaryTrial {
@@ -83,7 +84,7 @@ class GpuBinaryTrial final : public BinaryTrial {
 
   Timer prepare(const Config& config) override {
     return device_.timer(binary_bytes(problem), [this, plan = plan_for(config)](GpuCommands& commands) {
-      record(plan, commands, turn++ % copies);
+      record(plan, commands, rotation.next(copies));
     });
   }
 
@@ -142,7 +143,7 @@ class CpuBinaryTrial final : public BinaryTrial {
   }
 
   Timer prepare(const Config& config) override {
-    return wall_timer([this, plan = plan_for(config)] { run(plan, turn++ % copies); });
+    return wall_timer([this, plan = plan_for(config)] { run(plan, rotation.next(copies)); });
   }
 
   std::optional<std::string> check(const Config& config) override {
@@ -166,7 +167,7 @@ class CpuBinaryTrial final : public BinaryTrial {
     const int64_t words = std::min(sizes_[0], sizes_[larger]) / 8;
     const auto probe = [&](int streams, auto move) -> Timer {
       const Timer timer = wall_timer([=, this] {
-        const int64_t copy = turn++ % copies;
+        const int64_t copy = rotation.next(copies);
         const auto start = [&](int operand) { return reinterpret_cast<uint64_t*>(array(operand, copy).data()); };
         parallel(words < 4 * kibi ? 1 : problem.threads, [&](int thread, int team) {
           const auto [begin, end] = even_part(words, team, thread);

@@ -7,6 +7,7 @@
 #include "ops/product.hpp"
 #include "ops/tunable_grid.hpp"
 #include "tune/limit.hpp"
+#include "tune/rotation.hpp"
 
 namespace tftune {
 namespace {
@@ -42,8 +43,9 @@ class GemmTrial final : public Trial {
   }
 
   Timer prepare(const Config& config) override {
-    return wall_timer(
-        [this, plan = GemmPlan(context_, gemm_, plan_options(problem_, config))] { run(plan, turn_++ % copies_); });
+    return wall_timer([this, plan = GemmPlan(context_, gemm_, plan_options(problem_, config))] {
+      run(plan, rotation_.next(copies_));
+    });
   }
 
   std::optional<std::string> check(const Config& config) override {
@@ -77,7 +79,7 @@ class GemmTrial final : public Trial {
     return read_probes(context_, problem_.threads, 4 * b_floats_, [this] {
       // Packed copies hide their memory, so the probe gets as many plain ones, when it first runs.
       if (b_.bytes() < 4 * copies_ * b_floats_) make_b(copies_);
-      return std::as_bytes(b(turn_++ % copies_)).data();
+      return std::as_bytes(b(rotation_.next(copies_))).data();
     });
   }
 
@@ -99,7 +101,7 @@ class GemmTrial final : public Trial {
   Problem problem_;
   GemmDescription gemm_;
   int64_t copies_;
-  int64_t turn_ = 0;
+  Rotation rotation_;
   int64_t b_floats_ = round_up(b_elements(gemm_), 16);
   Buffer a_ = operand_buffer("a", 4 * gemm_.batch * gemm_.m * gemm_.k);
   Buffer b_;

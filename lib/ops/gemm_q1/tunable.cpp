@@ -11,6 +11,7 @@
 #include "ops/tunable_grid.hpp"
 #include "tftune/gemm_q1.hpp"
 #include "tune/limit.hpp"
+#include "tune/rotation.hpp"
 
 namespace tftune {
 namespace {
@@ -24,7 +25,7 @@ class GemmQ1Trial final : public Trial {
   }
 
   Timer prepare(const Config& config) override {
-    return wall_timer([this, plan = make_plan(config)] { plan.run(x_, *packed_[turn_++ % copies_], y_); });
+    return wall_timer([this, plan = make_plan(config)] { plan.run(x_, *packed_[rotation_.next(copies_)], y_); });
   }
 
   std::optional<std::string> check(const Config& config) override {
@@ -46,7 +47,7 @@ class GemmQ1Trial final : public Trial {
     return read_probes(context_, problem_.threads, bytes, [this, bytes] {
       // Packed copies hide their memory, so the probe gets as much of its own, when it first runs.
       if (probed_.bytes() == 0) zero(probed_ = Buffer(copies_ * bytes), problem_.threads);
-      return probed_.as<std::byte>() + turn_++ % copies_ * bytes;
+      return probed_.as<std::byte>() + rotation_.next(copies_) * bytes;
     });
   }
 
@@ -59,7 +60,7 @@ class GemmQ1Trial final : public Trial {
   int64_t n_ = dimension(problem_, "n");
   int64_t k_ = dimension(problem_, "k");
   int64_t copies_ = rotation_copies(context_.cpu(), problem_, q1_bytes(n_* k_));
-  int64_t turn_ = 0;
+  Rotation rotation_;
   Buffer x_memory_ = operand_buffer("x", 4 * m_ * k_);
   Buffer y_memory_ = operand_buffer("y", 4 * m_ * n_);
   std::span<float> x_{x_memory_.as<float>(), static_cast<size_t>(m_* k_)};
