@@ -2,3 +2,6 @@
 file(GLOB sources CONFIGURE_DEPENDS peers/*.cpp)
 add_executable(tftune-peer ${sources})
 target_link_libraries(tftune-peer PRIVATE tftune::tune ${CMAKE_DL_LIBS})
+
+add_executable(tftune-slowed slowed.cpp)
+target_link_libraries(tftune-slowed PRIVATE tftune::tune)

@@ -18,9 +18,6 @@ struct BenchArguments {
   bool json = false;
 };
 
-/// A model's or a recording's problem that is slower than this is timed on a slice. A typed shape never is.
-constexpr double longest_whole_call_seconds = 0.25;
-
 /// With several ops, each takes the knobs that it has.
 Config overrides_for(const Job& job, const Machine& machine, const Config& typed, bool only_op) {
   const Config defaults = job.tunable->op().default_config(machine, job.problem);
@@ -63,9 +60,7 @@ Exit bench(const BenchArguments& arguments) {
     const Machine& machine = context.state().machine_for(job.problem);
     status.show(fmt::format("[{}/{}] {}", index + 1, choices.size(), short_name(job.problem)), "");
     try {
-      const Problem timed = workload.weighted ? timed_problem(machine, job, longest_whole_call_seconds,
-                                                              memory_allowance(machine, job.problem) / 2)
-                                              : job.problem;
+      const Problem timed = benchmarked_problem(machine, workload, job);
       results.push_back(benchmark(workers, machine, job, timed, choices[index], seconds));
       results.back().advice = job.tunable->advice(context, choices[index]);
       if (arguments.sweep) add_sweep(workers, machine, job, 2 * seconds, results.back());

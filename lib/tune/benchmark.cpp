@@ -23,6 +23,12 @@ int fastest_probe(WorkerPool& workers, std::mt19937_64& random) {
 
 }  // namespace
 
+Problem benchmarked_problem(const Machine& machine, const Workload& workload, const Job& job) {
+  constexpr double longest_whole_call_seconds = 0.25;
+  if (!workload.weighted) return job.problem;
+  return timed_problem(machine, job, longest_whole_call_seconds, memory_allowance(machine, job.problem) / 2);
+}
+
 Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job, const Problem& timed,
                     const Choice& choice, double seconds) {
   Benchmark result{.choice = choice,

@@ -46,6 +46,9 @@ struct Benchmark {
   std::vector<std::string> advice{};
 };
 
+/// The job's problem, or a slice where a model's or a recording's is slow or large. A typed shape is never cut.
+Problem benchmarked_problem(const Machine& machine, const Workload& workload, const Job& job);
+
 /// Takes about `seconds`, or longer where calls are slow. Throws CandidateFailure if the chosen config or the default
 /// is wrong.
 Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job, const Problem& timed,

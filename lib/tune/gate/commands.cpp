@@ -1,0 +1,110 @@
+// Two programs, run in turn. Each name under which they print a time is a benchmark; without one, the whole process is.
+#include <algorithm>
+#include <array>
+
+#include "core/fail.hpp"
+#include "tune/command.hpp"
+#include "tune/gate/pairings.hpp"
+#include "tune/statistics.hpp"
+
+namespace tftune {
+namespace {
+
+constexpr size_t most_command_benchmarks = 10000;
+
+using NamedTimes = std::map<std::string, double>;
+
+class CommandPairing final : public Pairing {
+ public:
+  CommandPairing(std::vector<std::string> baseline, std::vector<std::string> candidate, double deadline,
+                 const std::atomic<bool>* interrupted)
+      : commands_{std::move(baseline), std::move(candidate)}, deadline_(deadline), interrupted_(interrupted) {
+    // These runs fill the page cache and tell the names; their times do not count.
+    try {
+      const NamedTimes before = run(false);
+      const NamedTimes after = run(true);
+      for (const auto& [name, ns] : after) {
+        subjects_.push_back(before.contains(name) ? Subject{name}
+                                                  : Subject{name, Verdict::added, "the baseline does not print it"});
+      }
+      for (const auto& [name, ns] : before) {
+        if (!after.contains(name)) subjects_.push_back({name, Verdict::missing, "only the baseline has it"});
+      }
+    } catch (const Settled& settled) {
+      subjects_ = {{whole_process, settled.verdict, settled.what()}};
+    } catch (const Stopped& stop) {
+      if (stop.interrupted) throw;
+      subjects_ = {{whole_process, Verdict::unmeasured, "the budget ended before each command had run once"}};
+    }
+  }
+
+  void start_pass() override { runs_.clear(); }
+
+  /// One pass's runs serve all subjects.
+  std::vector<Round> measure_block(size_t subject) override {
+    if (failure_) throw Settled(*failure_);
+    if (runs_.empty()) take_runs();
+    std::vector<Round> rounds;
+    const std::string& name = subjects_[subject].name;
+    for (const auto& [before, after] : runs_) {
+      if (!after.contains(name)) throw Settled(Verdict::missing, "the candidate printed it in some runs only");
+      if (!before.contains(name)) throw Settled(Verdict::unmeasured, "the baseline printed it in some runs only");
+      rounds.push_back({before.at(name), after.at(name)});
+    }
+    return rounds;
+  }
+
+ private:
+  static constexpr const char* whole_process = "whole process";
+
+  void take_runs() {
+    try {
+      alternate(usual_block_seconds, [&](bool candidate_first) {
+        auto& times = runs_.emplace_back();
+        for (const bool candidate : {candidate_first, !candidate_first}) times[candidate ? 1 : 0] = run(candidate);
+      });
+    } catch (const Settled& settled) {
+      failure_ = settled;
+      throw;
+    }
+  }
+
+  NamedTimes run(bool candidate) {
+    const double left = deadline_ - now();
+    const double patience = candidate ? 5 + 50 * longest_baseline_seconds_ : left;
+    const CommandResult result = run_command(
+        commands_[candidate ? 1 : 0], {.timeout_seconds = std::min(left, patience), .interrupted = interrupted_});
+    if (result.timed_out && left <= patience) throw Stopped(false);
+    const char* const who = candidate ? "candidate" : "baseline";
+    // The shell's codes for a program that it cannot find or run.
+    if (result.exit_code == 126 || result.exit_code == 127) reject("the {} cannot be run: {}", who, result.failure);
+    if (!result.failure.empty()) {
+      throw Settled(candidate ? Verdict::wrong : Verdict::unmeasured,
+                    fmt::format("the {} failed: {}", who, result.failure));
+    }
+    if (result.printed_ns.size() > most_command_benchmarks) {
+      reject("the {} prints times under more than {} names", who, most_command_benchmarks);
+    }
+    if (!candidate) longest_baseline_seconds_ = std::max(longest_baseline_seconds_, result.wall_ns * 1e-9);
+    NamedTimes times;
+    for (const auto& [name, printed] : result.printed_ns) times[name.empty() ? "own time" : name] = median(printed);
+    return times.empty() ? NamedTimes{{whole_process, result.wall_ns}} : times;
+  }
+
+  std::array<std::vector<std::string>, 2> commands_;
+  double deadline_;
+  const std::atomic<bool>* interrupted_;
+  double longest_baseline_seconds_ = 0;
+  std::vector<std::array<NamedTimes, 2>> runs_;
+  std::optional<Settled> failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pairing> pair_commands(const std::vector<std::string>& baseline,
+                                       const std::vector<std::string>& candidate, double deadline,
+                                       const std::atomic<bool>* interrupted) {
+  return std::make_unique<CommandPairing>(baseline, candidate, deadline, interrupted);
+}
+
+}  // namespace tftune

@@ -1,0 +1,151 @@
+#include "tune/gate/gate.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tune/gate/series.hpp"
+#include "tune/sampler.hpp"
+#include "tune/statistics.hpp"
+
+namespace tftune {
+namespace {
+
+constexpr double gate_tail = (1 - gate_confidence) / 2;
+
+/// A suspect has the machine to itself until its second series is this long.
+constexpr size_t urgent_blocks = 8;
+
+/// The baseline's median, and the candidate's time at the median ratio.
+Round typical_round(const std::vector<Round>& rounds) {
+  std::vector<double> times;
+  std::vector<double> logs;
+  for (const Round& round : rounds) {
+    times.push_back(round.baseline_ns);
+    logs.push_back(std::log(round.candidate_ns / round.baseline_ns));
+  }
+  return {median(times), median(times) * std::exp(median(logs))};
+}
+
+/// One benchmark on its way to a verdict.
+class Inquiry {
+ public:
+  /// Any one of the `rivals` could raise a false alarm, so they share the low tail. A pass needs every one of them to
+  /// pass, so the high tail needs no sharing.
+  Inquiry(const Subject& subject, size_t rivals, double threshold)
+      : finding_{subject.name, subject.verdict.value_or(Verdict::inconclusive), subject.note},
+        limit_(1 + threshold),
+        screening_(gate_tail / static_cast<double>(std::max<size_t>(rivals, 1)), gate_tail) {}
+
+  bool open() const { return finding_.verdict == Verdict::inconclusive; }
+  bool urgent() const { return open() && confirming_ && confirming_->blocks() < urgent_blocks; }
+
+  void add(const Round& block, double allowance) {
+    finding_.blocks.push_back(block);
+    allowance_ = allowance;
+    judge(series().add(std::log(block.candidate_ns / block.baseline_ns)));
+  }
+
+  void settle(const Settled& settled) { finding_ = {finding_.name, settled.verdict, settled.what()}; }
+
+  Finding close() {
+    if (open()) judge(series().last_look());
+    if (open()) {
+      finding_.note += finding_.note.empty() ? "" : "; ";
+      finding_.note += !finding_.ratio ? "the budget ended before it was measured twice"
+                       : confirming_   ? "looked slower, and the budget ended before fresh samples confirmed it"
+                                       : "the budget ended";
+    }
+    return std::move(finding_);
+  }
+
+ private:
+  Series& series() { return confirming_ ? *confirming_ : screening_; }
+
+  void judge(std::optional<Ratio> ratio) {
+    if (!ratio) return;
+    ratio->low /= std::exp(allowance_);
+    ratio->high *= std::exp(allowance_);
+    finding_.ratio = ratio;
+    if (ratio->high < limit_) {
+      finding_.verdict = Verdict::pass;
+    } else if (ratio->low > 1 && ratio->estimate > limit_) {
+      if (confirming_) finding_.verdict = Verdict::regression;
+      if (!confirming_) confirming_.emplace(gate_tail, gate_tail);
+    }
+  }
+
+  Finding finding_;
+  double limit_;
+  double allowance_ = 0;
+  Series screening_;
+  std::optional<Series> confirming_;
+};
+
+/// Passes over the undecided benchmarks spread each one's blocks over the whole run, and so over the machine's moods.
+void take_blocks(Pairing& pairing, const GateOptions& options, std::vector<Inquiry>& inquiries) {
+  while (std::ranges::any_of(inquiries, &Inquiry::open)) {
+    const auto wanted = std::ranges::any_of(inquiries, &Inquiry::urgent) ? &Inquiry::urgent : &Inquiry::open;
+    pairing.start_pass();
+    for (size_t index = 0; index < inquiries.size(); ++index) {
+      if (!std::invoke(wanted, inquiries[index])) continue;
+      if (pairing.now() >= options.deadline) return;
+      if (options.on_progress) {
+        options.on_progress(inquiries.size() - std::ranges::count_if(inquiries, &Inquiry::open), inquiries.size(),
+                            pairing.subjects()[index].name);
+      }
+      try {
+        const Round block = typical_round(pairing.measure_block(index));
+        inquiries[index].add(block, pairing.allowance(index));
+      } catch (const Settled& settled) {
+        inquiries[index].settle(settled);
+      }
+    }
+  }
+}
+
+bool may_be_missing(const std::string& name, const GateOptions& options) {
+  return std::ranges::any_of(options.allow_missing,
+                             [&](const std::string& words) { return (name + " ").starts_with(words + " "); });
+}
+
+}  // namespace
+
+bool fails(Verdict verdict) {
+  return verdict == Verdict::regression || verdict == Verdict::wrong || verdict == Verdict::missing;
+}
+
+Round typical_times(const Finding& finding) {
+  const double baseline_ns = typical_round(finding.blocks).baseline_ns;
+  return {baseline_ns, baseline_ns * finding.ratio.value_or(Ratio{}).estimate};
+}
+
+GateResult run_gate(Pairing& pairing, const GateOptions& options) {
+  const size_t rivals = std::ranges::count_if(pairing.subjects(), [](const Subject& one) { return !one.verdict; });
+  std::vector<Inquiry> inquiries;
+  for (const Subject& subject : pairing.subjects()) inquiries.emplace_back(subject, rivals, options.threshold);
+  try {
+    take_blocks(pairing, options, inquiries);
+  } catch (const Stopped& stop) {
+    if (stop.interrupted) throw;
+  }
+
+  GateResult result;
+  for (Inquiry& inquiry : inquiries) {
+    Finding& finding = result.findings.emplace_back(inquiry.close());
+    if (finding.verdict == Verdict::missing && may_be_missing(finding.name, options))
+      finding.verdict = Verdict::removed;
+  }
+  const auto any = [&](const auto& test) { return std::ranges::any_of(result.findings, test); };
+  if (any([](const Finding& one) { return fails(one.verdict); })) {
+    result.verdict = Verdict::regression;
+    return result;
+  }
+  result.comparable = any([](const Finding& one) { return one.ratio.has_value(); }) ||
+                      !any([](const Finding& one) { return one.verdict != Verdict::pass; });
+  if (!result.comparable || any([](const Finding& one) { return one.verdict == Verdict::inconclusive; })) {
+    result.verdict = Verdict::inconclusive;
+  }
+  return result;
+}
+
+}  // namespace tftune

@@ -1,0 +1,43 @@
+// Decides for each benchmark whether the candidate is slower than the baseline. docs/gate.md gives the rules.
+#pragma once
+
+#include "profile/profile.hpp"
+#include "tune/gate/pairing.hpp"
+
+namespace tftune {
+
+constexpr double gate_confidence = 0.95;
+
+struct GateOptions {
+  double threshold = 0.05;
+  double deadline = 0;  ///< On the pairing's clock.
+  /// Benchmarks that may be missing: whole names, or their first words.
+  std::vector<std::string> allow_missing{};
+  std::function<void(size_t decided, size_t all, const std::string& name)> on_progress{};
+};
+
+struct Finding {
+  std::string name;
+  Verdict verdict = Verdict::inconclusive;
+  std::string note{};
+  std::optional<Ratio> ratio{};  ///< Candidate time over baseline time.
+  std::vector<Round> blocks{};   ///< A typical round of each block.
+};
+
+struct GateResult {
+  Verdict verdict = Verdict::pass;  ///< Pass, regression or inconclusive.
+  /// False if the verdict is inconclusive because nothing could be compared, as opposed to noise.
+  bool comparable = true;
+  std::vector<Finding> findings;
+};
+
+/// Whether the verdict fails the gate.
+bool fails(Verdict verdict);
+
+/// The typical times of a finding with a ratio. They are in that ratio.
+Round typical_times(const Finding& finding);
+
+/// Throws Stopped if the user interrupts.
+GateResult run_gate(Pairing& pairing, const GateOptions& options);
+
+}  // namespace tftune

@@ -1,0 +1,37 @@
+// The four kinds of baseline.
+#pragma once
+
+#include <memory>
+
+#include "tune/gate/pairing.hpp"
+#include "tune/selection.hpp"
+#include "tune/worker_pool.hpp"
+
+namespace tftune {
+
+struct GateSetting {
+  const Context& context;  ///< With the candidate's profile.
+  Selection selection;
+  WorkerOptions workers;  ///< Of the candidate.
+  double deadline;
+};
+
+/// Whether the selectors bring problems of their own, as opposed to narrowing a list that the baseline gives.
+bool brings_problems(const Selection& selection);
+
+/// Two builds as live workers. Both look configs up in `profile`, or where each would by itself.
+std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::vector<std::string>& baseline_worker,
+                                     const std::string& profile);
+
+/// The configs that two profiles give, on the same buffers.
+std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const Profile& baseline, const Profile& candidate);
+
+/// This build, and what `bench --json` saved. Each time counts relative to its calibration kernel.
+std::unique_ptr<Pairing> pair_results(const GateSetting& setting, const std::filesystem::path& results);
+
+/// Two programs as argument lists.
+std::unique_ptr<Pairing> pair_commands(const std::vector<std::string>& baseline,
+                                       const std::vector<std::string>& candidate, double deadline,
+                                       const std::atomic<bool>* interrupted);
+
+}  // namespace tftune

@@ -1,0 +1,42 @@
+#include "tune/gate/series.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "tune/statistics.hpp"
+
+namespace tftune {
+
+std::optional<Ratio> Series::add(double log_ratio) {
+  logs_.push_back(log_ratio);
+  if (std::ssize(logs_) < std::lround(4 * std::exp2(looks_ / 2.0))) return std::nullopt;
+  ++looks_;
+  // 1/3, 1/6, 1/10...: after k looks, 2 / (k + 2) is left.
+  return interval(2.0 / ((looks_ + 1) * (looks_ + 2)));
+}
+
+std::optional<Ratio> Series::last_look() const {
+  return logs_.size() < 2 ? std::nullopt : std::optional(interval(2.0 / (looks_ + 2)));
+}
+
+// Tukey and McLaughlin's interval for a trimmed mean. A neighbour that spoils one block in eight then costs little.
+Ratio Series::interval(double share) const {
+  std::vector<double> logs = logs_;
+  std::ranges::sort(logs);
+  const auto count = std::ssize(logs);
+  const auto trimmed = count / 8;
+  const auto kept = count - 2 * trimmed;
+  const double estimate = std::accumulate(logs.begin() + trimmed, logs.end() - trimmed, 0.0) / kept;
+
+  std::fill_n(logs.begin(), trimmed, logs[trimmed]);
+  std::fill_n(logs.rbegin(), trimmed, logs[count - trimmed - 1]);
+  const double mean = std::accumulate(logs.begin(), logs.end(), 0.0) / count;
+  double squares = 0;
+  for (const double value : logs) squares += (value - mean) * (value - mean);
+  const double error = std::sqrt(squares / (kept * (kept - 1)));
+  return {std::exp(estimate), std::exp(estimate - student_t(share * low_tail_, kept - 1) * error),
+          std::exp(estimate + student_t(share * high_tail_, kept - 1) * error)};
+}
+
+}  // namespace tftune

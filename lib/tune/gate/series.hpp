@@ -1,0 +1,34 @@
+// The blocks of one benchmark as they come in, and intervals for its ratio that hold however often they are looked at.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "profile/profile.hpp"
+
+namespace tftune {
+
+class Series {
+ public:
+  /// `low_tail` and `high_tail` are the probabilities that the true ratio lies below, or above, the interval at any of
+  /// the looks together.
+  Series(double low_tail, double high_tail) : low_tail_(low_tail), high_tail_(high_tail) {}
+
+  /// Takes a block's ratio as a logarithm. Gives an interval if a look is due: at 4, 6, 8, 11, 16, 23... blocks.
+  std::optional<Ratio> add(double log_ratio);
+
+  /// The look that ends the series, with all the probability that the others left. It needs two blocks.
+  std::optional<Ratio> last_look() const;
+
+  size_t blocks() const { return logs_.size(); }
+
+ private:
+  Ratio interval(double share) const;
+
+  double low_tail_;
+  double high_tail_;
+  std::vector<double> logs_;
+  int looks_ = 0;
+};
+
+}  // namespace tftune

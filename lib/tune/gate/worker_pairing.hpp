@@ -1,0 +1,57 @@
+// What the pairings that time kernels in workers have in common.
+#pragma once
+
+#include <array>
+
+#include "tune/gate/pairings.hpp"
+
+namespace tftune {
+
+enum GateSide : size_t { baseline_side, candidate_side };
+
+/// What one side runs for one subject.
+struct Contender {
+  Problem problem{};  ///< As it is timed, which may be a slice.
+  Config config{};
+};
+
+struct Contest {
+  std::array<Contender, 2> sides{};
+  std::vector<int64_t> parts{};
+  double expected_call_seconds = 0;
+  bool checked = false;
+};
+
+/// A problem as the gate names it.
+std::string subject_name(const Problem& problem);
+
+/// Whether the selectors keep a stored problem, whose device is of the kind "cpu" or "gpu".
+bool narrows_to(const Selection& selection, const Problem& problem, const std::string& kind);
+
+class WorkerPairing : public Pairing {
+ protected:
+  explicit WorkerPairing(GateSetting setting) : setting_(std::move(setting)) {}
+
+  /// `timed` is the job's problem or a slice. The subject is unmeasured if `copies` of its buffers do not fit in
+  /// memory.
+  void add(Subject subject, const Job& job, const Problem& timed, const Config& baseline, const Config& candidate,
+           int copies = 1);
+  void add(Subject subject, Contest contest = {});
+
+  /// The selectors' jobs. What they leave out is listed as notes.
+  Workload selected_workload();
+
+  /// Workers that stop at the deadline.
+  std::unique_ptr<WorkerPool> new_workers(const WorkerOptions& options) const;
+
+  /// Rounds of time(side) for a block whose setting up began at `opened`.
+  std::vector<Round> take_rounds(double opened, const std::function<double(GateSide)>& time);
+
+  /// Runs `step`. If it fails, that settles the subject: wrong for the candidate, unmeasured for the baseline.
+  static void on_behalf_of(GateSide side, const std::function<void()>& step);
+
+  GateSetting setting_;
+  std::vector<Contest> contests_;  ///< One for each subject.
+};
+
+}  // namespace tftune

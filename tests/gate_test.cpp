@@ -1,0 +1,199 @@
+// The gate's verdicts on simulated clocks.
+#include "tune/gate/gate.hpp"
+
+#include <cmath>
+
+#include "support/common.hpp"
+#include "tune/gate/series.hpp"
+#include "tune/sampler.hpp"
+#include "tune/statistics.hpp"
+
+namespace tftune::test {
+namespace {
+
+/// A machine whose speed drifts by a factor of two, on which each block has luck of its own and some are spoiled.
+class SimulatedPairing final : public Pairing {
+ public:
+  SimulatedPairing(std::vector<double> ratios, double block_noise, uint64_t seed)
+      : ratios_(std::move(ratios)), block_noise_(block_noise), noise_(seed) {
+    for (size_t index = 0; index < ratios_.size(); ++index) subjects_.push_back({"kernel " + std::to_string(index)});
+  }
+
+  void add(Subject subject) { subjects_.push_back(std::move(subject)); }
+  void start_pass() override { ++passes; }
+  double now() override { return clock_; }
+  double allowance(size_t /*subject*/) const override { return fixed_allowance; }
+
+  std::vector<Round> measure_block(size_t subject) override {
+    if (on_block) on_block(subject, ratios_[subject]);
+    clock_ += 0.06;
+    const double spoiled = noise_() % 16 == 0 ? 5 : 1;
+    const double luck = std::exp(spoiled * block_noise_ * normal_(noise_));
+    const double baseline_ns = 1000 * (1.5 + 0.5 * std::sin(clock_));
+    std::vector<Round> rounds(5);
+    for (Round& round : rounds) {
+      round = {baseline_ns, baseline_ns * ratios_[subject] * luck * std::exp(block_noise_ * normal_(noise_))};
+    }
+    return rounds;
+  }
+
+  std::vector<bool> order_of_rounds(double seconds, double round_seconds) {
+    std::vector<bool> order;
+    alternate(seconds, [&](bool candidate_first) {
+      order.push_back(candidate_first);
+      clock_ += round_seconds;
+    });
+    return order;
+  }
+
+  std::function<void(size_t subject, double& ratio)> on_block;
+  double fixed_allowance = 0;
+  int passes = 0;
+
+ private:
+  std::vector<double> ratios_;
+  double block_noise_;
+  std::mt19937_64 noise_;
+  std::normal_distribution<> normal_;
+  double clock_ = 0;
+};
+
+std::map<Verdict, int> verdicts_of_runs(const std::vector<double>& ratios, double block_noise, int runs = 100) {
+  std::map<Verdict, int> counts;
+  for (int run = 0; run < runs; ++run) {
+    SimulatedPairing pairing(ratios, block_noise, run);
+    ++counts[run_gate(pairing, {.deadline = 10}).verdict];
+  }
+  return counts;
+}
+
+TEST_SUITE("gate") {
+  TEST_CASE("Student's t matches its tables") {
+    CHECK(student_t(0.025, 1) == doctest::Approx(12.706).epsilon(1e-4));
+    CHECK(student_t(0.025, 4) == doctest::Approx(2.776).epsilon(1e-3));
+    CHECK(student_t(0.001, 7) == doctest::Approx(4.785).epsilon(1e-3));
+    CHECK(student_t(0.005, 120) == doctest::Approx(2.617).epsilon(1e-3));
+  }
+
+  TEST_CASE("the interval holds at all looks together") {
+    std::mt19937_64 random(1);
+    std::normal_distribution<> normal(0, 0.1);
+    int missed = 0;
+    for (int run = 0; run < 1000; ++run) {
+      Series series(0.025, 0.025);
+      bool wrong = false;
+      const auto look = [&](const std::optional<Ratio>& ratio) {
+        wrong |= ratio && (ratio->low > 1 || ratio->high < 1);
+      };
+      for (int block = 0; block < 40; ++block) look(series.add(normal(random)));
+      look(series.last_look());
+      missed += wrong ? 1 : 0;
+    }
+    CHECK(missed <= 50);
+    CHECK(missed >= 10);
+  }
+
+  TEST_CASE("unchanged code passes, and noise makes it inconclusive, not a regression") {
+    CHECK(verdicts_of_runs({1, 1, 1, 1}, 0.02)[Verdict::pass] >= 98);
+    auto noisy = verdicts_of_runs({1, 1, 1, 1}, 0.25);
+    CHECK(noisy[Verdict::regression] == 0);
+    CHECK(noisy[Verdict::inconclusive] >= 95);
+    CHECK(verdicts_of_runs(std::vector<double>(30, 1), 0.1, 30)[Verdict::regression] == 0);
+  }
+
+  TEST_CASE("a slowdown of twice the threshold is caught, and never passes") {
+    CHECK(verdicts_of_runs({1, 1, 1.1, 1}, 0.03)[Verdict::regression] >= 97);
+    CHECK(verdicts_of_runs({1, 1, 1.1, 1}, 0.25)[Verdict::pass] == 0);
+  }
+
+  TEST_CASE("a certain slowdown under the threshold passes, and so does a gain") {
+    CHECK(verdicts_of_runs({1.03, 0.5}, 0.005)[Verdict::pass] == 100);
+  }
+
+  TEST_CASE("a bad spell that ends is not confirmed") {
+    SimulatedPairing pairing({1.3}, 0.005, 1);
+    pairing.on_block = [&](size_t /*subject*/, double& ratio) { ratio = pairing.passes <= 4 ? 1.3 : 1; };
+    const GateResult result = run_gate(pairing, {.deadline = 10});
+    CHECK(result.verdict == Verdict::pass);
+    CHECK(result.findings[0].ratio.value_or(Ratio{2}).estimate < 1.03);
+  }
+
+  TEST_CASE("a suspect that the budget leaves unconfirmed is inconclusive") {
+    SimulatedPairing pairing({1.5}, 0.005, 1);
+    const GateResult result = run_gate(pairing, {.deadline = 0.27});
+    CHECK(result.verdict == Verdict::inconclusive);
+    CHECK(result.comparable);
+    CHECK(result.findings[0].note.starts_with("looked slower"));
+  }
+
+  TEST_CASE("it stops when all is decided, and else at the deadline") {
+    SimulatedPairing quiet({1, 1}, 0.001, 1);
+    run_gate(quiet, {.deadline = 10});
+    CHECK(quiet.passes == 4);
+    SimulatedPairing loud({1, 1}, 0.5, 1);
+    run_gate(loud, {.deadline = 10});
+    CHECK(loud.now() == doctest::Approx(10).epsilon(0.01));
+  }
+
+  TEST_CASE("an allowance as large as the threshold never passes, and still catches more") {
+    for (const auto& [ratio, verdict] :
+         {std::pair{1.0, Verdict::inconclusive}, {1.07, Verdict::inconclusive}, {1.2, Verdict::regression}}) {
+      SimulatedPairing pairing({ratio}, 0.001, 1);
+      pairing.fixed_allowance = 0.08;
+      CHECK(run_gate(pairing, {.deadline = 5}).verdict == verdict);
+    }
+  }
+
+  TEST_CASE("wrong and missing benchmarks fail; new and unmeasured ones are listed") {
+    const auto verdict_with = [](Verdict extra, const std::vector<std::string>& allowed = {}) {
+      SimulatedPairing pairing({1}, 0.001, 1);
+      pairing.add({"gemm m=8", extra});
+      return run_gate(pairing, {.deadline = 10, .allow_missing = allowed}).verdict;
+    };
+    CHECK(verdict_with(Verdict::missing) == Verdict::regression);
+    CHECK(verdict_with(Verdict::missing, {"gem", "gemm m="}) == Verdict::regression);
+    CHECK(verdict_with(Verdict::missing, {"gemm"}) == Verdict::pass);
+    CHECK(verdict_with(Verdict::missing, {"gemm m=8"}) == Verdict::pass);
+    CHECK(verdict_with(Verdict::wrong, {"gemm"}) == Verdict::regression);
+    CHECK(verdict_with(Verdict::added) == Verdict::pass);
+    CHECK(verdict_with(Verdict::unmeasured) == Verdict::pass);
+
+    SimulatedPairing pairing({1, 1}, 0.001, 1);
+    pairing.on_block = [&](size_t subject, double& /*ratio*/) {
+      if (subject == 1 && pairing.passes == 3) throw Settled(Verdict::wrong, "it crashed");
+    };
+    const GateResult result = run_gate(pairing, {.deadline = 10});
+    CHECK(result.verdict == Verdict::regression);
+    CHECK(result.findings[0].verdict == Verdict::pass);
+    CHECK(result.findings[1].note == "it crashed");
+  }
+
+  TEST_CASE("with nothing compared there is no pass") {
+    for (const Verdict only : {Verdict::added, Verdict::unmeasured, Verdict::missing}) {
+      SimulatedPairing pairing({}, 0, 1);
+      pairing.add({"gemm", only});
+      const GateResult result = run_gate(pairing, {.deadline = 10, .allow_missing = {"gemm"}});
+      CHECK(result.verdict == Verdict::inconclusive);
+      CHECK(!result.comparable);
+    }
+  }
+
+  TEST_CASE("the end of the budget within a block gives a result, and an interrupt gives none") {
+    SimulatedPairing pairing({1}, 0.001, 1);
+    pairing.on_block = [](size_t /*subject*/, double& /*ratio*/) { throw Stopped(false); };
+    CHECK(run_gate(pairing, {.deadline = 10}).verdict == Verdict::inconclusive);
+    pairing.on_block = [](size_t /*subject*/, double& /*ratio*/) { throw Stopped(true); };
+    CHECK_THROWS_AS(run_gate(pairing, {.deadline = 10}), Stopped);
+  }
+
+  TEST_CASE("each side goes first equally often, unless a round is slow") {
+    SimulatedPairing pairing({}, 0, 1);
+    const std::vector<bool> order = pairing.order_of_rounds(1, 0.007);
+    CHECK(2 * std::ranges::count(order, true) == std::ssize(order));
+    CHECK(pairing.order_of_rounds(0.04, 0.5).size() == 2);
+    CHECK(pairing.order_of_rounds(0.04, 3).size() == 1);
+  }
+}
+
+}  // namespace
+}  // namespace tftune::test
