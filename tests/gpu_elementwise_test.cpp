@@ -7,7 +7,7 @@
 #include "ops/binary/tunable_reference.hpp"
 #include "support/elementwise.hpp"
 #include "support/gpu.hpp"
-#include "tftune/permute.hpp"
+#include "support/permute.hpp"
 #include "tune/tunable.hpp"
 #include "vulkan/elementwise.hpp"
 
@@ -46,24 +46,12 @@ std::vector<std::byte> check_on_gpu(const BinaryCase& given, const Config& confi
   return memory;
 }
 
-void check_permute(const PermuteDescription& description, const Config& config, std::array<int, 3> shifts = {}) {
+void check_gpu_permute(const PermuteDescription& description, const Config& config, std::array<int, 3> shifts = {}) {
   const GpuPermutePlan plan(test_gpu(), description, {.config = config});
   INFO(to_string(plan.choice()));
-  const TensorLayout in = checked_layout(description.in, "in");
-  const TensorLayout out = checked_layout({plan.shape()}, "out");
-  Arena arena(std::array{out, in}, description.element_bytes, shifts);
-  std::mt19937_64 random(1);
-  for (int64_t element = 0; element < layout_span(in); ++element) arena.set(1, element, random());
-
-  // The output, seen with the input's axes.
-  TensorLayout target = in;
-  for (size_t axis = 0; axis < in.shape.size(); ++axis) target.strides[description.axes[axis]] = out.strides[axis];
-  Arena expected = arena;
-  for (int64_t index = 0; index < layout_span(out); ++index) {
-    expected.set(0, element_offset(target, in.shape, index), arena.get(1, element_offset(in, in.shape, index)));
-  }
-  run_in_arena(arena, [&](GpuCommands& commands, const Operands& at) { plan.record(commands, at[1], at[0]); });
-  CHECK((arena.memory == expected.memory));
+  check_permute(description, shifts, [&](Arena& arena) {
+    run_in_arena(arena, [&](GpuCommands& commands, const Operands& at) { plan.record(commands, at[1], at[0]); });
+  });
 }
 
 /// Through the tuner's trial, which samples a large output and searches all of it for poison.
@@ -142,18 +130,14 @@ TEST_SUITE("gpu_elementwise") {
   GPU_TEST_CASE("permute of every element size, on any layout, alignment and config") {
     std::mt19937 random(4);
     for (int index = 0; index < random_gpu_cases(); ++index) {
-      PermuteDescription description{.element_bytes = 1 << index % 4, .in = {random_shape(random)}};
-      if (index % 3 == 0) description.in = random_layout(random, description.in.shape);
-      description.axes.resize(description.in.shape.size());
-      std::iota(description.axes.begin(), description.axes.end(), 0);
-      std::ranges::shuffle(description.axes, random);
-      check_permute(description, index % 7 == 0 ? Config{} : random_gpu_config(random),
-                    {index % 5 == 0, index % 11 == 0});
+      const PermuteDescription description = random_permute(random, 1 << index % 4, index % 3 == 0);
+      check_gpu_permute(description, index % 7 == 0 ? Config{} : random_gpu_config(random),
+                        {index % 5 == 0, index % 11 == 0});
     }
     for (const int bytes : {1, 2, 4, 8}) {
       for (const int shift : {0, 1}) {
-        check_permute({bytes, {{2, 40, 6, 14}}, {0, 2, 3, 1}}, {}, {0, shift});
-        check_permute({bytes, {{3, 5, 48}}, {1, 0, 2}}, {}, {shift, 0});
+        check_gpu_permute({bytes, {{2, 40, 6, 14}}, {0, 2, 3, 1}}, {}, {0, shift});
+        check_gpu_permute({bytes, {{3, 5, 48}}, {1, 0, 2}}, {}, {shift, 0});
       }
     }
   }

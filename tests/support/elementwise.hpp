@@ -1,4 +1,4 @@
-// Cases and checks for binary and permute, which the suites for the CPU and for the GPU share.
+// Cases and checks for binary, which the suites for the CPU and for the GPU share.
 #pragma once
 
 #include <array>

@@ -14,7 +14,28 @@ struct PermuteDescription {
   std::vector<int> axes{};  ///< Axis i of the output is axis axes[i] of the input: NCHW to NHWC is {0, 2, 3, 1}.
 };
 
-/// Immutable and safe to share between threads.
+/// The axes that take a tensor from one named order to another, such as "NCHW", "NHWC" and "CHWN", or "BSF" and "SBF".
+/// Each letter stands for an axis, in either case. Throws unless both names hold the same letters, once each.
+std::vector<int> permute_axes(std::string_view from, std::string_view to);
+
+/// On the CPU. Immutable and safe to share between threads.
+class PermutePlan {
+ public:
+  PermutePlan(const Context& context, const PermuteDescription& description, const PlanOptions& options = {});
+
+  /// Each operand holds at least its tensor and is aligned to its elements. They must not overlap.
+  void run(HostInput in, HostOutput out) const;
+
+  /// The shape of `out`.
+  const std::vector<int64_t>& shape() const;
+  const Choice& choice() const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// On a GPU. Immutable and safe to share between threads.
 class GpuPermutePlan {
  public:
   /// Throws ErrorKind::unavailable for 1- or 2-byte elements on a device that cannot address them.

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/describe.hpp"
 #include "core/fail.hpp"
-#include "core/text.hpp"
 #include "machine/cpu.hpp"
 #include "ops/binary/problem.hpp"
 #include "vulkan/strategy.hpp"
@@ -55,21 +55,13 @@ class BinaryOp final : public Op {
   }
 
   std::vector<std::string> describe(const Machine& machine, int threads, const Chooser& choose) const override {
-    const auto threads_at = [&](int64_t n) {
-      return int_knob(choose({.shape = {{"n", {n}}}, .threads = threads}), "threads");
-    };
-    int64_t from = kibi;
-    while (from < gibi && threads_at(from) == 1) from *= 2;
-    std::vector<std::string> lines{from < gibi ? fmt::format("threads pay from {} elements", format_count(from))
-                                               : "threads never pay"};
-    for (const GpuInfo& gpu : machine.gpus) {
-      if (!gpu.unusable.empty()) continue;
+    const auto config_at = [&](int64_t n) { return choose({.shape = {{"n", {n}}}, .threads = threads}); };
+    std::vector<std::string> lines{threads_pay_from(config_at)};
+    for (const std::string& device : usable_gpus(machine)) {
       for (const char* pattern : {"contiguous", "transposed"}) {
-        const Problem problem{.device = fmt::format("gpu:{}", gpu.index),
-                              .shape = {{"dims", {8 * kibi, 8 * kibi}}},
-                              .attributes = {{"b", pattern}}};
-        lines.push_back(
-            fmt::format("{} at 64Mi elements, {}: {}", problem.device, pattern, to_string(choose(problem))));
+        const Problem problem{
+            .device = device, .shape = {{"dims", {8 * kibi, 8 * kibi}}}, .attributes = {{"b", pattern}}};
+        lines.push_back(fmt::format("{} at 64Mi elements, {}: {}", device, pattern, to_string(choose(problem))));
       }
     }
     return lines;

@@ -1,35 +1,71 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <bit>
+
+#include "core/describe.hpp"
+#include "machine/cpu.hpp"
 #include "ops/permute/problem.hpp"
 #include "vulkan/strategy.hpp"
 
 namespace tftune {
 namespace {
 
+std::vector<KnobSpec> permute_knobs() {
+  std::vector<KnobSpec> knobs{
+      {"block_bytes", "CPU: bytes that a thread takes at a time"},
+      {"run_bytes", "CPU: the least bytes of a block that are adjacent in the output"},
+      {"stores", "CPU: direct; staged in L1 and written in order; or streaming, which is staged and past the caches"},
+      {"prefetch", "CPU: 1 fetches the next block's input while a block is moved"},
+      {"threads", "CPU: threads to use"}};
+  std::ranges::copy(vulkan::elementwise_knobs(), std::back_inserter(knobs));
+  return knobs;
+}
+
+Config default_cpu_permute(const CpuInfo& cpu, const Problem& problem, int64_t bytes) {
+  const int threads = threads_for(cpu, problem.threads, 0.05 * bytes);
+  const int64_t l2_bytes = core_cache_bytes(cpu, 2);
+  const bool hot = problem.cache == CacheState::hot;
+  const bool in_l2 = hot && 2 * bytes <= threads * l2_bytes;
+  const bool cached = hot && 4 * bytes <= total_cache_bytes(cpu);
+  const int64_t block = std::clamp(std::min(l2_bytes / 8, bytes / (4 * threads)), 16 * kibi, 256 * kibi);
+  return {{"block_bytes", static_cast<int64_t>(std::bit_floor<uint64_t>(block))},
+          {"run_bytes", 1024},
+          {"stores", in_l2    ? "direct"
+                     : cached ? "staged"
+                              : "streaming"},
+          {"prefetch", in_l2 ? 0 : 1},
+          {"threads", threads}};
+}
+
 class PermuteOp final : public Op {
  public:
   PermuteOp()
       : Op({.name = "permute",
             .summary = "A copy of a tensor with its axes in another order",
-            .devices = {"gpu"},
+            .devices = {"cpu", "gpu"},
             .dtypes = {"f32", "f64", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"},
             .dimensions = {{"dims", "the input's extents", {}, max_tensor_rank}},
             .attributes = {{"perm", "the new order, as NCHW:NHWC or 0231; by default the second axis moves last", {}}},
-            .knobs = vulkan::elementwise_knobs()}) {}
+            .knobs = permute_knobs()}) {}
 
   Config default_config(const Machine& machine, const Problem& problem) const override {
     const PermuteDescription description = permute_description(problem);
-    return vulkan::default_elementwise_config(gpu_of(machine, problem), PermuteShape(description).walk,
-                                              description.element_bytes);
+    if (on_gpu(problem)) {
+      return vulkan::default_elementwise_config(gpu_of(machine, problem), PermuteShape(description).walk,
+                                                description.element_bytes);
+    }
+    return default_cpu_permute(machine.cpu, problem,
+                               checked_elements(description.in.shape, "dims") * description.element_bytes);
   }
 
-  std::vector<std::string> describe(const Machine& machine, int /*threads*/, const Chooser& choose) const override {
-    std::vector<std::string> lines;
-    for (const GpuInfo& gpu : machine.gpus) {
-      if (!gpu.unusable.empty()) continue;
-      const Problem problem{.device = fmt::format("gpu:{}", gpu.index), .shape = {{"dims", {64, 256, 56, 56}}}};
-      lines.push_back(fmt::format("{} at 64x256x56x56, NCHW to NHWC: {}", problem.device, to_string(choose(problem))));
-    }
+  std::vector<std::string> describe(const Machine& machine, int threads, const Chooser& choose) const override {
+    const auto config_on = [&](const std::string& device, int64_t batch) {
+      const Problem problem{.device = device, .shape = {{"dims", {batch, 256, 56, 56}}}, .threads = threads};
+      return fmt::format("at {}x256x56x56, NCHW to NHWC: {}", batch, to_string(choose(problem)));
+    };
+    std::vector<std::string> lines{config_on("cpu", 8)};
+    for (const std::string& device : usable_gpus(machine)) lines.push_back(device + " " + config_on(device, 64));
     return lines;
   }
 
@@ -43,6 +79,12 @@ class PermuteOp final : public Op {
 
   std::optional<std::string> check_knobs(const Machine& machine, const Problem& problem,
                                          const Config& config) const override {
+    if (!on_gpu(problem)) {
+      if (auto reason = outside_range(config, "block_bytes", 64, 4 * mebi)) return reason;
+      if (auto reason = outside_range(config, "run_bytes", 1, 64 * kibi)) return reason;
+      if (auto reason = outside_range(config, "prefetch", 0, 1)) return reason;
+      return not_among(config, "stores", {"direct", "staged", "streaming"});
+    }
     const PermuteDescription description = permute_description(problem);
     return vulkan::check_elementwise_knobs(gpu_of(machine, problem), PermuteShape(description).walk,
                                            description.element_bytes, config);

@@ -17,21 +17,35 @@ std::vector<int> first_axes(size_t rank) {
   return axes;
 }
 
-std::vector<int> parse_axes(const std::string& text, size_t rank) {
-  const size_t colon = text.find(':');
-  const std::string from = colon == std::string::npos ? "01234567" : lower_case(text.substr(0, colon));
+/// Where each letter of `to` stands in `from`; nothing unless both hold the same letters, once each.
+std::optional<std::vector<int>> places_in(std::string_view from, std::string_view to) {
+  if (from.size() != to.size() || from.size() > max_tensor_rank) return std::nullopt;
   std::vector<int> axes;
-  for (const char letter : lower_case(colon == std::string::npos ? text : text.substr(colon + 1))) {
-    if (letter != ',') axes.push_back(static_cast<int>(from.find(letter)));
-  }
-  if (!std::ranges::is_permutation(axes, first_axes(rank)) || (colon != std::string::npos && from.size() != rank)) {
-    reject("permute: perm must name each of the {} axes of dims once, as NCHW:NHWC and 0231 do for 4; got '{}'", rank,
-           text);
-  }
+  for (const char letter : lower_case(to)) axes.push_back(static_cast<int>(lower_case(from).find(letter)));
+  if (!std::ranges::is_permutation(axes, first_axes(from.size()))) return std::nullopt;
   return axes;
 }
 
+std::vector<int> parse_axes(const std::string& text, size_t rank) {
+  std::string order = text;
+  std::erase_if(order, [](char letter) { return letter == ',' || letter == ' '; });
+  const size_t colon = order.find(':');
+  const auto axes = colon == std::string::npos ? places_in(std::string("01234567", rank), order)
+                                               : places_in(order.substr(0, colon), order.substr(colon + 1));
+  if (!axes || axes->size() != rank) {
+    reject("permute: perm must name each of the {} axes of dims once, as NCHW:NHWC and 0231 do for 4; got '{}'", rank,
+           text);
+  }
+  return *axes;
+}
+
 }  // namespace
+
+std::vector<int> permute_axes(std::string_view from, std::string_view to) {
+  if (auto axes = places_in(from, to)) return *std::move(axes);
+  reject("permute: cannot convert '{}' to '{}': both must name the same axes, at most {}, once each", from, to,
+         max_tensor_rank);
+}
 
 PermuteShape::PermuteShape(const PermuteDescription& description) {
   const auto& [bytes, given, axes] = description;

@@ -1,0 +1,57 @@
+#include "core/recording.hpp"
+#include "core/state.hpp"
+#include "ops/permute/problem.hpp"
+#include "ops/permute/schedule.hpp"
+
+namespace tftune {
+namespace {
+
+PermuteKnobs permute_knobs_of(const Config& config) {
+  const std::string& stores = text_knob(config, "stores");
+  return {.block_bytes = int_knob(config, "block_bytes"),
+          .run_bytes = int_knob(config, "run_bytes"),
+          .stores = stores == "direct"   ? PermuteStores::direct
+                    : stores == "staged" ? PermuteStores::staged
+                                         : PermuteStores::streaming,
+          .prefetch = int_knob(config, "prefetch") != 0,
+          .threads = static_cast<int>(int_knob(config, "threads"))};
+}
+
+}  // namespace
+
+struct PermutePlan::Impl {
+  Impl(const Context& context, int bytes, const PlanOptions& options, PermuteShape checked)
+      : shape(std::move(checked.source.shape)),
+        walk(std::move(checked.walk)),
+        element_bytes(bytes),
+        choice(context.state().choose(permute_op(), checked.problem, options)) {
+    if (walk.elements() == 0) return;
+    schedule.emplace(walk, bytes, permute_knobs_of(choice.config),
+                     *with_isa(context.state().isa, []<Isa isa>() { return &permute_kernels<isa>(); }));
+  }
+
+  std::vector<int64_t> shape;
+  Walk walk;
+  int element_bytes;
+  Choice choice;
+  CallCounter calls{choice.problem};
+  std::optional<PermuteSchedule> schedule;  ///< None for an empty tensor.
+};
+
+PermutePlan::PermutePlan(const Context& context, const PermuteDescription& description, const PlanOptions& options)
+    : impl_(std::make_shared<Impl>(context, description.element_bytes, options, PermuteShape(description))) {}
+
+void PermutePlan::run(HostInput in, HostOutput out) const {
+  const Impl& plan = *impl_;
+  check_operands("permute", plan.walk, plan.element_bytes,
+                 std::array{OperandMemory{"out", reinterpret_cast<uintptr_t>(out.bytes.data()), std::ssize(out.bytes)},
+                            OperandMemory{"in", reinterpret_cast<uintptr_t>(in.bytes.data()), std::ssize(in.bytes)}});
+  plan.calls.count();
+  // The check lets both be one tensor only where no element moves.
+  if (plan.schedule && in.bytes.data() != out.bytes.data()) plan.schedule->run(in.bytes.data(), out.bytes.data());
+}
+
+const std::vector<int64_t>& PermutePlan::shape() const { return impl_->shape; }
+const Choice& PermutePlan::choice() const { return impl_->choice; }
+
+}  // namespace tftune
