@@ -142,6 +142,14 @@ class BuildPairing final : public WorkerPairing {
         candidate.value_or(Config{}), 2);
   }
 
+  /// A few such problems would take as much of the budget as all the others.
+  bool too_slow_by_default(const Problem& problem) const {
+    constexpr double longest_call_seconds = 5e-3;
+    if (!setting_.selection.ops.empty() || find_op(problem.op) == nullptr) return false;
+    return estimated_seconds(setting_.context.state().machine_for(problem), require_tunable(problem.op), problem) >
+           longest_call_seconds;
+  }
+
   void add_suites(BuildCatalog& baseline, BuildCatalog& candidate) {
     for (const std::string& op : setting_.selection.ops) {
       if (!baseline.has_op(op) && !candidate.has_op(op)) reject("neither build has an op '{}'; see `tftune ops`", op);
@@ -158,6 +166,10 @@ class BuildPairing final : public WorkerPairing {
       const auto old_problem = old_problems.extract(subject_name(problem));
       const auto old_config = old_problem ? baseline.choose(old_problem.mapped()) : std::nullopt;
       const auto new_config = candidate.choose(problem);
+      if (old_config && new_config && too_slow_by_default(problem)) {
+        notes_.insert("the slowest standard problems are timed only when --op names their op");
+        continue;
+      }
       add(subject_for(problem, old_config.has_value(), new_config.has_value()));
       if (old_config && new_config) {
         contests_.back().sides = {Contender{old_problem.mapped(), *old_config}, Contender{problem, *new_config}};
