@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tftune VERSION 0.1.0 DESCRIPTION "A kernel autotuner and the library that reads its profiles" LANGUAGES C CXX)
 
 option(TFTUNE_BUILD_TOOLS "Build the executable and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TFTUNE_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
 option(TFTUNE_BUILD_TESTS "Build the tests" OFF)
 option(TFTUNE_BUILD_PYTHON "Build the Python package's extension module" OFF)
 option(TFTUNE_ONEDNN "Rank the layouts of convolutions, norms and pooling with oneDNN's kernels" OFF)
@@ -33,7 +34,6 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.4)
 
 add_subdirectory(lib)
 add_subdirectory(shaders)
-install(DIRECTORY profiles/ DESTINATION ${CMAKE_INSTALL_DATADIR}/tftune/profiles)
 
 if(TFTUNE_BUILD_TOOLS)
   add_subdirectory(app)
@@ -44,4 +44,9 @@ if(TFTUNE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(benchmarks)
+endif()
+
+# A wheel holds the Python package alone.
+if(TFTUNE_INSTALL AND NOT SKBUILD)
+  include(cmake/install.cmake)
 endif()

@@ -7,4 +7,3 @@ target_link_libraries(tftune PRIVATE tftune::tune CLI11::CLI11)
 # Nothing here is timed, and CLI11 takes minutes to optimise.
 target_compile_options(tftune PRIVATE -O0)
 set_target_properties(tftune PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
-install(TARGETS tftune)

@@ -31,6 +31,11 @@ Exit run(int argc, char** argv) {
                         serve_worker(open_built_in);
                         return Exit::success;
                       }});
+  // The words are unfinished, so they must not reach the parser.
+  if (argc > 1 && std::string_view(argv[1]) == "complete") {
+    complete(app, {argv + 2, argv + argc});
+    return Exit::success;
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

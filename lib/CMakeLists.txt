@@ -28,7 +28,8 @@ function(tftune_add_library name)
   list(FILTER kernel_sources INCLUDE REGEX "kernels\\.cpp$")
   add_library(tftune_${name} STATIC ${plain_sources})
   add_library(tftune::${name} ALIAS tftune_${name})
-  target_link_libraries(tftune_${name} PRIVATE tftune_internal)
+  set_target_properties(tftune_${name} PROPERTIES EXPORT_NAME ${name})
+  target_link_libraries(tftune_${name} PRIVATE $<BUILD_INTERFACE:tftune_internal> fmt::fmt OpenMP::OpenMP_CXX)
   foreach(isa target IN ZIP_LISTS kernel_isas highway_targets)
     set(objects tftune_${name}_${isa})
     add_library(${objects} OBJECT ${kernel_sources})
@@ -42,14 +43,32 @@ function(tftune_add_library name)
 endfunction()
 
 tftune_add_library(runtime ${runtime_sources})
-target_include_directories(tftune_runtime PUBLIC include)
+set_target_properties(tftune_runtime PROPERTIES OUTPUT_NAME tftune)
+target_include_directories(tftune_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(tftune_runtime PUBLIC cxx_std_20)
 target_link_libraries(tftune_runtime PRIVATE PkgConfig::hwloc)
 target_compile_definitions(tftune_runtime PRIVATE TFTUNE_VERSION="${PROJECT_VERSION}"
                            TFTUNE_INSTALLED_PROFILES="${CMAKE_INSTALL_FULL_DATADIR}/tftune/profiles")
 
+# The same objects as a shared library. CMake wants a source file for it.
+file(GENERATE OUTPUT shared.cpp CONTENT "")
+add_library(tftune_runtime_shared SHARED ${CMAKE_CURRENT_BINARY_DIR}/shared.cpp)
+add_library(tftune::runtime_shared ALIAS tftune_runtime_shared)
+set_target_properties(tftune_runtime_shared PROPERTIES OUTPUT_NAME tftune EXPORT_NAME runtime_shared UNITY_BUILD OFF
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+if(NOT TFTUNE_INSTALL OR SKBUILD)
+  set_target_properties(tftune_runtime_shared PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+target_link_libraries(tftune_runtime_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,tftune_runtime>)
+target_link_options(tftune_runtime_shared PRIVATE LINKER:--no-undefined
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(tftune_runtime_shared
+                           INTERFACE $<BUILD_INTERFACE:$<TARGET_PROPERTY:tftune_runtime,INTERFACE_INCLUDE_DIRECTORIES>>)
+target_compile_features(tftune_runtime_shared PUBLIC cxx_std_20)
+
 tftune_add_library(tune ${tune_sources})
-target_link_libraries(tftune_tune PUBLIC tftune_runtime tftune_internal)
+target_link_libraries(tftune_tune PUBLIC tftune_runtime $<BUILD_INTERFACE:tftune_internal>)
 if(NOT TFTUNE_BUILD_TOOLS)
   foreach(isa IN LISTS kernel_isas)
     set_target_properties(tftune_tune tftune_tune_${isa} PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -34,6 +34,9 @@ void add_profile(CLI::App& app, Commands& commands);
 void add_layout(CLI::App& app, Commands& commands);
 void add_report(CLI::App& app, Commands& commands);
 
+/// Prints what the last of the words after "tftune" could become, a line each.
+void complete(const CLI::App& app, std::vector<std::string> words);
+
 /// Workers that are this executable again. From this call on, SIGINT and SIGTERM stop the measuring, not the process.
 WorkerOptions start_measuring();
 

@@ -55,7 +55,7 @@ Exit list_ops(const OpsArguments& arguments) {
 void add_ops(CLI::App& app, Commands& commands) {
   const auto arguments = std::make_shared<OpsArguments>();
   CLI::App* parser = app.add_subcommand("ops", "List what can be tuned: dimensions, attributes and knobs");
-  parser->add_option("op", arguments->op, "Only this op");
+  parser->add_option("op", arguments->op, "Only this op")->type_name("OP");
   parser->add_flag("--json", arguments->json, "Print JSON");
   commands.push_back({parser, [arguments] { return list_ops(*arguments); }});
 }

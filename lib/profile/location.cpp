@@ -1,4 +1,7 @@
 // Where profiles are found when the caller names none.
+#include <dlfcn.h>
+#include <link.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -10,6 +13,22 @@ namespace {
 std::filesystem::path path_in(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr ? value : "";
+}
+
+/// Beside the executable or shared library that holds this code, so that an installed copy can be moved. For a program
+/// that links the static library, under the prefix that it was built for, else where the Debian package puts them.
+std::filesystem::path installed_folder() {
+  Dl_info ignored{};
+  link_map* module = nullptr;
+  dladdr1(reinterpret_cast<void*>(&path_in), &ignored, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP);
+  std::error_code absent;
+  const auto file =
+      std::filesystem::canonical(module != nullptr && *module->l_name != 0 ? module->l_name : "/proc/self/exe", absent);
+  for (const std::filesystem::path& folder :
+       {file.parent_path().parent_path() / "share/tftune/profiles", std::filesystem::path(TFTUNE_INSTALLED_PROFILES)}) {
+    if (folder.is_absolute() && std::filesystem::is_directory(folder, absent)) return folder;
+  }
+  return "/usr/share/tftune/profiles";
 }
 
 }  // namespace
@@ -26,7 +45,7 @@ std::filesystem::path environment_profile_path() { return path_in("TFTUNE_PROFIL
 std::vector<std::filesystem::path> installed_profile_paths() {
   std::vector<std::filesystem::path> files;
   std::error_code no_folder;
-  for (const auto& file : std::filesystem::directory_iterator(TFTUNE_INSTALLED_PROFILES, no_folder)) {
+  for (const auto& file : std::filesystem::directory_iterator(installed_folder(), no_folder)) {
     if (file.path().extension() == ".json" && file.path().stem().extension() != ".schema") files.push_back(file.path());
   }
   std::ranges::sort(files);

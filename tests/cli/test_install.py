@@ -1,0 +1,60 @@
+"""An installed copy, moved elsewhere and used from outside the checkout."""
+
+import shutil
+import subprocess
+
+from harness import BUILD, ROOT, SMALL_GEMM, CommandTest
+
+CONSUMER = ROOT / "tests/consumer"
+
+
+class Install(CommandTest):
+    def shell(self, *command):
+        done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.stdout
+
+    def install(self):
+        self.shell("cmake", "--install", BUILD, "--prefix", self.folder / "first")
+        prefix = (self.folder / "first").rename(self.folder / "moved")
+        return prefix, next(prefix.glob("lib*/**/libtftune.so"))
+
+    def test_programs_find_the_libraries_and_the_installed_profiles(self):
+        prefix, library = self.install()
+        self.write_profile([(*self.planned(*SMALL_GEMM, "--threads=1"), {"kc": 16})])
+        shutil.copy(self.profile, prefix / "share/tftune/profiles")
+        self.assertIn("exact", self.shell(prefix / "bin/tftune", "bench", *SMALL_GEMM, "--threads=1"))
+
+        self.shell("cmake", "-GNinja", "-S", CONSUMER, "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}")
+        self.shell("cmake", "--build", "build")
+        self.assertEqual(self.shell("build/with_runtime_shared"), "64 exact\n")
+        self.assertEqual(self.shell("build/with_runtime"), "64 default\n")
+
+        self.environment |= {"PKG_CONFIG_PATH": str(library.parent / "pkgconfig"), "TFTUNE_PROFILE": str(self.profile)}
+        library.unlink()
+        flags = self.shell("pkg-config", "--static", "--cflags", "--libs", "tftune").split()
+        self.shell("c++", "-std=c++20", CONSUMER / "main.cpp", *flags)
+        self.assertEqual(self.shell("./a.out"), "64 exact\n")
+
+    def test_the_shared_library_is_the_runtime_and_no_more(self):
+        _, library = self.install()
+        symbols = self.shell("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
+        self.assertIn("tftune::GemmPlan::run(", symbols)
+        self.assertEqual([line for line in symbols.splitlines() if "tftune" not in line], [])
+        self.assertNotRegex(self.shell("objdump", "-p", library), r"NEEDED.*(dnnl|vulkan)")
+
+    def test_bash_completes_commands_options_and_values(self):
+        prefix, _ = self.install()
+        script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _tftune "$1"; echo "${COMPREPLY[*]}"'
+        bash = ("bash", "-c", script, prefix / "share/bash-completion/completions/tftune", prefix / "bin/tftune")
+        for words, offered in (
+            (["g"], "gate"),
+            (["w"], ""),
+            (["profile", "ch"], "check"),
+            (["gate", "--json", "--baseline-c"], "--baseline-cmd"),
+            (["bench", "--op", "gem"], "gemm gemm_q1"),
+            (["ops", "ad"], "adam"),
+            (["bench", "--cache", "="], "hot cold"),
+            (["bench", "--profile", ""], ""),
+        ):
+            self.assertEqual(self.shell(*bash, *words).strip(), offered, words)
