@@ -3,9 +3,11 @@
 
 #include <fmt/format.h>
 
+#include <cstring>
 #include <numeric>
 #include <thread>
 
+#include "core/memory.hpp"
 #include "core/state.hpp"
 #include "support/common.hpp"
 
@@ -24,13 +26,18 @@ void check_cpu_permute(const PermuteDescription& description, const std::vector<
     // An input that ends where its allocation does, so that ASan sees a read past it.
     const std::vector<std::byte> in(arena.operand(1).begin(), arena.operand(1).end());
     const std::vector<std::byte> before = arena.memory;
+    // The output lies as far past a cache line as the shift says, which decides what can be streamed.
+    const Buffer memory(std::ssize(before));
+    const std::span all(memory.as<std::byte>(), before.size());
     std::vector<std::byte> first;
     for (const Context& context : context_per_isa()) {
       for (const Config& config : configs) {
         INFO(to_string(context.state().isa), " ", to_string(config));
-        arena.memory = before;
+        std::memcpy(all.data(), before.data(), all.size());
         PermutePlan(context, description, {.config = config})
-            .run(shifts[1] == 0 ? HostInput(in) : HostInput(arena.operand(1)), arena.operand(0));
+            .run(shifts[1] == 0 ? HostInput(in) : HostInput(all.subspan(arena.offsets[1], arena.sizes[1])),
+                 all.subspan(arena.offsets[0], arena.sizes[0]));
+        std::memcpy(arena.memory.data(), all.data(), all.size());
         if (first.empty()) first = arena.memory;
         CHECK((arena.memory == first));
       }
@@ -59,7 +66,7 @@ TEST_SUITE("permute") {
     for (int index = 0; index < 240; ++index) {
       const PermuteDescription description = random_permute(random, 1 << index % 4, index % 3 == 0);
       check_cpu_permute(description, with_each_store(index % 7 == 0 ? Config{} : random_permute_config(random)),
-                        {index % 5, index % 11 == 0});
+                        {index % 7 < 3 ? 0 : index % 5, index % 11 == 0});
     }
   }
 

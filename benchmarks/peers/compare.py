@@ -13,7 +13,7 @@ import suites
 from arena import Arena, Peer
 from sides import Side
 
-SUITES = ("adam", "gemm", "gemm_q1", "lookup")
+SUITES = ("adam", "gemm", "gemm_q1", "permute", "lookup")
 
 # Holds every library to AVX2 on a CPU that has more. ggml is built for it instead.
 AVX2_ONLY = {
@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, help="default: one for each usable core")
     parser.add_argument("--tune-seconds", type=float, default=2, help="for each problem; default: 2")
     parser.add_argument("--allocations", type=int, default=2, help="blocks of nine rounds; default: 2")
+    parser.add_argument("--batch", type=int, default=32, help="of permute's images; default: 32")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite {', '.join(sorted(unknown))}")
@@ -54,6 +55,11 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
             return [str(arguments.build / "tftune-peer"), kind, str(library)]
 
         libraries = arguments.peers / "libraries/lib"
+
+        def onednn(variants: list[str]) -> Peer:
+            its_own_runtime = str(libraries / "libstdc++.so.6")
+            return peer("oneDNN", native("onednn", libraries / "libdnnl.so.3"), variants, LD_PRELOAD=its_own_runtime)
+
         if suite == "adam":
             command = [sys.executable, str(Path(__file__).with_name("torch_adam.py"))]
             # Unbound, its threads wake on one core after each stop. The C++ workers move theirs apart themselves.
@@ -61,9 +67,13 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
         elif suite == "gemm_q1":
             build = "ggml-avx2" if arguments.avx2 else "ggml-native"
             suites.gemm_q1(arena, peer("ggml", native("ggml", arguments.peers / build / "libggml-cpu.so"), ["mul_mat"]))
+        elif suite == "permute":
+            command = [sys.executable, str(Path(__file__).with_name("torch_permute.py"))]
+            # With huge pages, as the other sides have.
+            torch = peer("PyTorch", command, ["copy"], OMP_PROC_BIND="true", THP_MEM_ALLOC_ENABLE="1")
+            suites.permute(arena, [torch, onednn(["reorder"])], arguments.batch)
         elif suite == "gemm":
             unpacked = ["plain", "transposed"]
-            its_own_runtime = str(libraries / "libstdc++.so.6")
             blis = native("blas", libraries / "libblis.so.4")
             peers = [
                 peer(
@@ -72,12 +82,7 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
                     ["packed", *unpacked],
                     MKL_THREADING_LAYER="GNU",
                 ),
-                peer(
-                    "oneDNN",
-                    native("onednn", libraries / "libdnnl.so.3"),
-                    ["packed", *unpacked],
-                    LD_PRELOAD=its_own_runtime,
-                ),
+                onednn(["packed", *unpacked]),
                 peer("OpenBLAS", native("blas", libraries / "libopenblas.so.0"), unpacked),
                 peer("BLIS", blis, unpacked),
             ]

@@ -1,6 +1,9 @@
-// oneDNN 3's matmul primitive, on weights as they lie or reordered once into the layout that it prefers.
+// oneDNN 3's matmul primitive, on weights as they lie or reordered once into the layout that it prefers, and its
+// reorder primitive as a permute.
 #include <array>
 
+#include "ops/permute/problem.hpp"
+#include "ops/permute/tunable_trials.hpp"
 #include "peer.hpp"
 
 namespace tftune::peers {
@@ -22,74 +25,136 @@ struct Argument {
   void* memory;
 };
 
-class OnednnTrial final : public FloatTrial {
+constexpr const void* none = nullptr;
+
+/// Makes objects of the C API, and destroys them with itself.
+class Onednn {
  public:
-  OnednnTrial(const Library& library, const Context& context, const Problem& problem)
-      : FloatTrial(context, problem), library_(library) {}
-  ~OnednnTrial() override {
+  explicit Onednn(const Library& library) : library(library) {}
+  ~Onednn() {
     for (; !owned_.empty(); owned_.pop_back()) owned_.back().first(owned_.back().second);
   }
 
  private:
-  /// Calls a constructor of the C API, and has the object destroyed with the trial.
+  std::vector<std::pair<int (*)(void*), void*>> owned_;
+
+ protected:
   template <class... Args>
   void* make(const char* constructor, const char* destructor, Args... args) {
     void* object = nullptr;
-    if (library_.call<int>(constructor, &object, args...) != 0) fail(ErrorKind::unavailable, "{} failed", constructor);
-    return owned_.emplace_back(library_.function<int, void*>(destructor), object).second;
+    if (library.call<int>(constructor, &object, args...) != 0) fail(ErrorKind::unavailable, "{} failed", constructor);
+    return owned_.emplace_back(library.function<int, void*>(destructor), object).second;
   }
 
+  void* memory(const void* layout, void* data) {
+    return make("dnnl_memory_create", "dnnl_memory_destroy", layout, engine, data);
+  }
+  void* primitive(void* description) { return make("dnnl_primitive_create", "dnnl_primitive_destroy", description); }
+  void* reorder(const void* from, const void* to) {
+    return primitive(
+        make("dnnl_reorder_primitive_desc_create", "dnnl_primitive_desc_destroy", from, engine, to, engine, none));
+  }
+
+  /// On a CPU with OpenMP a primitive has finished when this returns.
+  void execute(void* primitive, std::initializer_list<Argument> arguments) const {
+    execute_(primitive, stream_, static_cast<int>(arguments.size()), arguments.begin());
+  }
+
+  const Library& library;
+  void* engine = make("dnnl_engine_create", "dnnl_engine_destroy", cpu_engine, size_t{0});
+
+ private:
+  void* stream_ = make("dnnl_stream_create", "dnnl_stream_destroy", engine, 1U);
+  int (*execute_)(void*, void*, int, const Argument*) =
+      library.function<int, void*, void*, int, const Argument*>("dnnl_primitive_execute");
+};
+
+class OnednnProductTrial final : public FloatTrial, Onednn {
+ public:
+  OnednnProductTrial(const Library& library, const Context& context, const Problem& problem)
+      : FloatTrial(context, problem), Onednn(library) {}
+
+ private:
   void* matrix(int64_t rows, int64_t columns, int order) {
     const std::array<int64_t, 12> dims{rows, columns};
     return make("dnnl_memory_desc_create_with_tag", "dnnl_memory_desc_destroy", 2, dims.data(), f32, order);
   }
-  void* memory(const void* layout, void* data) {
-    return make("dnnl_memory_create", "dnnl_memory_destroy", layout, engine_, data);
-  }
-  void* primitive(void* description) { return make("dnnl_primitive_create", "dnnl_primitive_destroy", description); }
 
   Product make_product(const std::string& variant) override {
     void* a_layout = matrix(m, k, row_order);
     void* c_layout = matrix(m, n, row_order);
     void* stored = matrix(k, n, variant == "plain" ? row_order : column_order);
-    void* description = make("dnnl_matmul_primitive_desc_create", "dnnl_primitive_desc_destroy", engine_, a_layout,
+    void* description = make("dnnl_matmul_primitive_desc_create", "dnnl_primitive_desc_destroy", engine, a_layout,
                              variant == "packed" ? matrix(k, n, any_order) : stored, none, c_layout, none);
-    const auto execute = library_.function<int, void*, void*, int, const Argument*>("dnnl_primitive_execute");
     std::vector<void*> weights(copies);
     for (int64_t copy = 0; copy < copies; ++copy) weights[copy] = memory(stored, b(copy));
     if (variant == "packed") {
-      const void* preferred = library_.call<const void*>("dnnl_primitive_desc_query_md", description, weights_query, 0);
-      void* reorder = primitive(make("dnnl_reorder_primitive_desc_create", "dnnl_primitive_desc_destroy", stored,
-                                     engine_, preferred, engine_, none));
+      const void* preferred = library.call<const void*>("dnnl_primitive_desc_query_md", description, weights_query, 0);
+      void* pack = reorder(stored, preferred);
       for (void*& copy : weights) {
-        void* data = packed_.emplace_back(library_.call<size_t>("dnnl_memory_desc_get_size", preferred)).as<void>();
-        const std::array arguments{Argument{source_argument, copy},
-                                   Argument{destination_argument, memory(preferred, data)}};
-        execute(reorder, stream_, 2, arguments.data());
-        copy = arguments[1].memory;
+        void* data = packed_.emplace_back(library.call<size_t>("dnnl_memory_desc_get_size", preferred)).as<void>();
+        void* packed = memory(preferred, data);
+        execute(pack, {{source_argument, copy}, {destination_argument, packed}});
+        copy = packed;
       }
     }
-    // On a CPU with OpenMP a primitive has finished when this call returns.
     return [=, this, matmul = primitive(description), source = memory(a_layout, a()),
             result = memory(c_layout, c())](int64_t copy) {
-      const std::array arguments{Argument{source_argument, source}, Argument{weights_argument, weights[copy]},
-                                 Argument{destination_argument, result}};
-      execute(matmul, stream_, 3, arguments.data());
+      execute(matmul, {{source_argument, source}, {weights_argument, weights[copy]}, {destination_argument, result}});
     };
   }
 
-  static constexpr const void* none = nullptr;
-  const Library& library_;
-  std::vector<std::pair<int (*)(void*), void*>> owned_;
   std::vector<Buffer> packed_;
-  void* engine_ = make("dnnl_engine_create", "dnnl_engine_destroy", cpu_engine, size_t{0});
-  void* stream_ = make("dnnl_stream_create", "dnnl_stream_destroy", engine_, 1U);
+};
+
+/// For hot problems in f32.
+class OnednnPermuteTrial final : public Trial, Onednn {
+ public:
+  OnednnPermuteTrial(const Library& library, const Context& context, const Problem& problem)
+      : Onednn(library),
+        description_(permute_description(problem)),
+        operands_(context, problem, static_cast<int64_t>(permute_bytes(problem) / 2)) {
+    // oneDNN knows an image's layouts by name when its axes are given as N, C, H, W, which is the input's order if the
+    // channels move last and else the output's.
+    TensorLayout from = checked_layout(description_.in, "in");
+    TensorLayout to = checked_layout({PermuteShape(description_).source.shape}, "out");
+    if (description_.axes.back() == 1) {
+      const std::vector<int64_t> strides = to.strides;
+      to.shape = from.shape;
+      for (size_t axis = 0; axis < strides.size(); ++axis) to.strides[description_.axes[axis]] = strides[axis];
+    } else {
+      from = PermuteShape(description_).source;
+    }
+    run_ = [this, permute = reorder(strided(from), strided(to)),
+            in = memory(strided(from), const_cast<std::byte*>(pair_.in.data())),
+            out = memory(strided(to), pair_.out.data())] {
+      execute(permute, {{source_argument, in}, {destination_argument, out}});
+    };
+  }
+
+  Timer prepare(const Config& /*config*/) override { return wall_timer(run_); }
+  std::optional<std::string> check(const Config& /*config*/) override {
+    return check_permuted(description_, pair_, run_);
+  }
+  std::vector<Timer> bandwidth_probes() override { return {}; }
+
+ private:
+  void* strided(const TensorLayout& layout) {
+    return make("dnnl_memory_desc_create_with_strides", "dnnl_memory_desc_destroy",
+                static_cast<int>(layout.shape.size()), layout.shape.data(), f32, layout.strides.data());
+  }
+
+  PermuteDescription description_;
+  CopyOperands operands_;
+  CopyOperands::Pair pair_ = operands_.next();
+  std::function<void()> run_;
 };
 
 }  // namespace
 
 std::unique_ptr<Trial> open_onednn(const Library& library, const Context& context, const Problem& problem) {
-  return std::make_unique<OnednnTrial>(library, context, problem);
+  if (problem.op == "permute") return std::make_unique<OnednnPermuteTrial>(library, context, problem);
+  return std::make_unique<OnednnProductTrial>(library, context, problem);
 }
 
 }  // namespace tftune::peers

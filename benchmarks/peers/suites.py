@@ -24,6 +24,10 @@ QWEN3_8B: Layers = {(4096, 4096): 72, (1024, 4096): 72, (12288, 4096): 72, (4096
 GPT2_BLOCK = [768, 768, 768 * 2304, 2304, 768 * 768, 768, 768, 768, 768 * 3072, 3072, 3072 * 768, 768]
 GPT2_TENSORS = [50257 * 768, 1024 * 768, *GPT2_BLOCK * 12, 768, 768]
 
+# Channels and side of every activation of ResNet-50 on images of 224 x 224.
+RESNET50 = [(3, 224), (64, 112), (64, 56), (128, 56), (256, 56), (128, 28), (256, 28), (512, 28)]
+RESNET50 += [(256, 14), (512, 14), (1024, 14), (512, 7), (2048, 7)]
+
 PRODUCTS = {"gemm": ["--op=gemm", "--attr=b=packed", "--cache=cold"], "gemm_q1": ["--op=gemm_q1", "--cache=cold"]}
 
 
@@ -106,6 +110,31 @@ def gemm_q1(arena: Arena, ggml: Peer) -> None:
                 f"**{theirs / ours:.2f}**",
                 f"{reading / ours:.0%}" if reading else "",
             )
+
+
+def permute(arena: Arena, peers: Sequence[Peer], batch: int) -> None:
+    _heading(
+        f"permute, {arena.threads} threads, batch {batch}: us, share of a copy's speed, speed-up over the faster peer",
+        "C x H x W",
+        "NCHW to NHWC",
+        "NHWC to NCHW",
+    )
+    shares, ratios = [], []
+    for channels, side in RESNET50:
+        cells = []
+        for perm, dims in (("NCHW:NHWC", f"{channels}x{side}x{side}"), ("NHWC:NCHW", f"{side}x{side}x{channels}")):
+            selectors = ["--op=permute", f"--shape=dims={batch}x{dims}", f"--attr=perm={perm}"]
+            arena.tune(selectors)
+            result = arena.compare(arena.choices(selectors)[0], peers, limit=True)
+            best = min((peer.side.name for peer in peers), key=result.over)
+            shares.append(result.over(LIMIT))
+            ratios.append(result.over(best))
+            cells.append(f"{result.median_ns(OURS) / 1e3:.0f}, {shares[-1]:.0%}, **{ratios[-1]:.2f}** {best}")
+        _row(f"{channels} x {side} x {side}", *cells)
+    print(
+        f"\n{len(ratios)} conversions: geometric means {statistics.geometric_mean(shares):.0%} of a copy and "
+        f"{statistics.geometric_mean(ratios):.2f} times the faster peer; least {min(shares):.0%} and {min(ratios):.2f}."
+    )
 
 
 def lookup(arena: Arena) -> None:

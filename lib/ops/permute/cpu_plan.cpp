@@ -6,6 +6,9 @@
 namespace tftune {
 namespace {
 
+/// A run that starts within a cache line cannot stream its first and its last, so it must have many between them.
+constexpr int64_t least_unaligned_run_bytes = kibi;
+
 PermuteKnobs permute_knobs_of(const Config& config) {
   const std::string& stores = text_knob(config, "stores");
   return {.block_bytes = int_knob(config, "block_bytes"),
@@ -26,8 +29,13 @@ struct PermutePlan::Impl {
         element_bytes(bytes),
         choice(context.state().choose(permute_op(), checked.problem, options)) {
     if (walk.elements() == 0) return;
-    schedule.emplace(walk, bytes, permute_knobs_of(choice.config),
-                     *with_isa(context.state().isa, []<Isa isa>() { return &permute_kernels<isa>(); }));
+    const PermuteKernels& kernels = *with_isa(context.state().isa, []<Isa isa>() { return &permute_kernels<isa>(); });
+    PermuteKnobs knobs = permute_knobs_of(choice.config);
+    schedules.emplace_back(walk, bytes, knobs, kernels);
+    if (knobs.stores == PermuteStores::streaming && knobs.run_bytes < least_unaligned_run_bytes) {
+      knobs.run_bytes = least_unaligned_run_bytes;
+      schedules.emplace_back(walk, bytes, knobs, kernels);
+    }
   }
 
   std::vector<int64_t> shape;
@@ -35,7 +43,8 @@ struct PermutePlan::Impl {
   int element_bytes;
   Choice choice;
   CallCounter calls{choice.problem};
-  std::optional<PermuteSchedule> schedule;  ///< None for an empty tensor.
+  /// The first is for an output that starts on a cache line, the last for any other. An empty tensor has none.
+  std::vector<PermuteSchedule> schedules;
 };
 
 PermutePlan::PermutePlan(const Context& context, const PermuteDescription& description, const PlanOptions& options)
@@ -48,7 +57,9 @@ void PermutePlan::run(HostInput in, HostOutput out) const {
                             OperandMemory{"in", reinterpret_cast<uintptr_t>(in.bytes.data()), std::ssize(in.bytes)}});
   plan.calls.count();
   // The check lets both be one tensor only where no element moves.
-  if (plan.schedule && in.bytes.data() != out.bytes.data()) plan.schedule->run(in.bytes.data(), out.bytes.data());
+  if (plan.schedules.empty() || in.bytes.data() == out.bytes.data()) return;
+  const bool aligned = reinterpret_cast<uintptr_t>(out.bytes.data()) % cache_line_bytes == 0;
+  (aligned ? plan.schedules.front() : plan.schedules.back()).run(in.bytes.data(), out.bytes.data());
 }
 
 const std::vector<int64_t>& PermutePlan::shape() const { return impl_->shape; }

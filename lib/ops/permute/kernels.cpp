@@ -177,6 +177,8 @@ HWY_INLINE void transpose_in_registers(const std::byte* in, int64_t column_step,
   for (int line = 0; line < rows; ++line) {
     if (line > 0) out += row_step;
     TFTUNE_PIN_INTEGER(out);
+    // Stores wait for their lines one after the other, and prefetches do not.
+    prefetch(out, cache_line_bytes - 1);
     hn::StoreU(hn::BitCast(bytes, lines[line]), bytes, raw(out));
   }
 }

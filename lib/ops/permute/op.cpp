@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/describe.hpp"
+#include "core/memory.hpp"
 #include "machine/cpu.hpp"
 #include "ops/permute/problem.hpp"
 #include "vulkan/strategy.hpp"
@@ -22,19 +23,21 @@ std::vector<KnobSpec> permute_knobs() {
   return knobs;
 }
 
-Config default_cpu_permute(const CpuInfo& cpu, const Problem& problem, int64_t bytes) {
+Config default_cpu_permute(const CpuInfo& cpu, const Problem& problem, const Walk& walk, int element_bytes) {
+  const int64_t bytes = walk.elements() * element_bytes;
   const int threads = threads_for(cpu, problem.threads, 0.05 * bytes);
   const int64_t l2_bytes = core_cache_bytes(cpu, 2);
-  const bool hot = problem.cache == CacheState::hot;
-  const bool in_l2 = hot && 2 * bytes <= threads * l2_bytes;
-  const bool cached = hot && 4 * bytes <= total_cache_bytes(cpu);
-  const int64_t block = std::clamp(std::min(l2_bytes / 8, bytes / (4 * threads)), 16 * kibi, 256 * kibi);
+  // An output that can stay cached is left there for its reader. A shared cache holds far less than its size.
+  const bool cached =
+      problem.cache == CacheState::hot && 2 * bytes <= std::max(threads * l2_bytes, total_cache_bytes(cpu) / 4);
+  // This block and the next lie in L2 together, with strides that use only some of its sets.
+  const int64_t block = std::clamp(std::min(l2_bytes / 8, bytes / (4 * threads)), 16 * kibi, 128 * kibi);
+  // Streamed whole lines cost the same in any order, so short runs of the output make room for long ones of the input.
+  const bool whole_lines = walk.axes.front().extent * element_bytes % cache_line_bytes == 0;
   return {{"block_bytes", static_cast<int64_t>(std::bit_floor<uint64_t>(block))},
-          {"run_bytes", 1024},
-          {"stores", in_l2    ? "direct"
-                     : cached ? "staged"
-                              : "streaming"},
-          {"prefetch", in_l2 ? 0 : 1},
+          {"run_bytes", !cached && whole_lines ? 256 : 1024},
+          {"stores", cached ? "direct" : "streaming"},
+          {"prefetch", cached ? 0 : 1},
           {"threads", threads}};
 }
 
@@ -51,12 +54,10 @@ class PermuteOp final : public Op {
 
   Config default_config(const Machine& machine, const Problem& problem) const override {
     const PermuteDescription description = permute_description(problem);
-    if (on_gpu(problem)) {
-      return vulkan::default_elementwise_config(gpu_of(machine, problem), PermuteShape(description).walk,
-                                                description.element_bytes);
-    }
-    return default_cpu_permute(machine.cpu, problem,
-                               checked_elements(description.in.shape, "dims") * description.element_bytes);
+    const Walk walk = PermuteShape(description).walk;
+    const int bytes = description.element_bytes;
+    return on_gpu(problem) ? vulkan::default_elementwise_config(gpu_of(machine, problem), walk, bytes)
+                           : default_cpu_permute(machine.cpu, problem, walk, bytes);
   }
 
   std::vector<std::string> describe(const Machine& machine, int threads, const Chooser& choose) const override {

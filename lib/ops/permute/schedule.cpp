@@ -76,15 +76,18 @@ PermuteSchedule::PermuteSchedule(const Walk& walk, int element_bytes, const Perm
   for (size_t axis = 0; axis < rank; ++axis) blocks_ *= divide_up(extents[axis], block_[axis]);
   threads_ = static_cast<int>(std::min<int64_t>(knobs.threads, blocks_));
 
-  const bool long_runs = axes_[0].strides[in_operand] == unit_bytes_;
+  // Runs that are adjacent in the input too are written in order without a stage.
+  const bool staged = knobs.stores != PermuteStores::direct && axes_[0].strides[in_operand] != unit_bytes_;
   Sizes slab = block_;
-  if (!long_runs && cross < rank) {
-    std::fill(slab.begin() + cross, slab.end(), 1);
+  if (staged) {
+    slab.fill(1);
+    grow(slab, block_, std::span(output_order).first(cross), knobs.run_bytes);
     grow(slab, block_, std::span(output_order).subspan(cross), slab_bytes);
+    grow(slab, block_, std::span(output_order).first(cross), slab_bytes);
   }
   slabs_ = cuts_between(block_, slab);
 
-  if (knobs.stores == PermuteStores::direct || long_runs) {
+  if (!staged) {
     passes_ = {make_pass(in_operand, out_operand, slab, 0, cross)};
   } else {
     stage_bytes_ = unit_bytes_;

@@ -59,9 +59,10 @@ class PermuteTunable final : public Tunable {
   std::vector<Config> seeds(const Machine& /*machine*/, const Problem& problem) const override {
     // What suits data in a core's own caches, in a shared one and in memory.
     if (!on_gpu(problem)) {
-      return {{{"stores", "direct"}, {"prefetch", 0}},
-              {{"stores", "staged"}, {"prefetch", 1}},
-              {{"stores", "streaming"}, {"prefetch", 1}}};
+      return {{{"stores", "direct"}, {"prefetch", 0}, {"run_bytes", 1024}},
+              {{"stores", "staged"}, {"prefetch", 1}, {"run_bytes", 1024}},
+              {{"stores", "streaming"}, {"prefetch", 1}, {"run_bytes", 256}},
+              {{"stores", "streaming"}, {"prefetch", 1}, {"run_bytes", 1024}}};
     }
     const PermuteDescription description = permute_description(problem);
     const PermuteShape shape(description);
