@@ -63,7 +63,8 @@ struct Tuned {
 Tuned tune_on(SimulatedSampler& sampler, const std::optional<Config>& stored = {}) {
   std::mt19937_64 random(1);
   SearchState state{.best = stored.value_or(point(0))};
-  search(sampler, plane(), {.deadline = [](const Config&) { return 2.0; }}, random, state);
+  SearchSpace space = plane();
+  race({sampler, space, {.deadline = [](const Config&) { return 2.0; }}, random, state});
   return {
       confirm(sampler, {point(0), stored, state.best}, {.deadline = sampler.now() + 1, .refresh_seconds = 0}, random),
       state};
@@ -80,7 +81,7 @@ TEST_SUITE("search") {
       SimulatedSampler sampler(bowl, seed);
       const auto [verdict, state] = tune_on(sampler);
       CHECK(verdict.config == point(5, 2));
-      CHECK_FALSE(state.tried.contains(point(7, 7)));
+      CHECK_FALSE(state.history.contains(point(7, 7)));
       const double truth = bowl(5, 2) / bowl(0, 0);
       covered += verdict.evidence.ratio.low <= truth && truth <= verdict.evidence.ratio.high ? 1 : 0;
     }
@@ -134,7 +135,7 @@ TEST_SUITE("search") {
     sampler.crashing = point(1);
     const auto [verdict, state] = tune_on(sampler);
     CHECK(bowl(int_knob(verdict.config, "x"), int_knob(verdict.config, "y")) == 115);
-    CHECK(state.failures.size() == 2);
+    CHECK(state.history.failures().size() == 2);
     SimulatedSampler doomed(bowl, 3);
     doomed.crashing = point(0);
     CHECK_THROWS_AS(tune_on(doomed), CandidateFailure);
@@ -144,9 +145,10 @@ TEST_SUITE("search") {
     SimulatedSampler sampler([](int64_t x, int64_t y) { return x + y == 0 ? 100 : 300; }, 4);
     std::mt19937_64 random(1);
     SearchState state{.best = point(0)};
-    search(sampler, plane(), {.deadline = [](const Config&) { return 0.03; }}, random, state);
+    SearchSpace space = plane();
+    race({sampler, space, {.deadline = [](const Config&) { return 0.03; }}, random, state});
     CHECK(sampler.now() < 0.04);
-    CHECK(state.tried.size() > 20);
+    CHECK(state.history.size() > 20);
   }
 
   TEST_CASE("under a quota, samples of different thread counts span scheduler periods") {

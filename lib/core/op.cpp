@@ -5,6 +5,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "core/user_op.hpp"
 
 namespace tftune {
 namespace {
@@ -73,6 +74,7 @@ Problem Op::canonical(Problem problem) const {
 }
 
 std::optional<std::string> Op::why_illegal(const Machine& machine, const Problem& problem, const Config& config) const {
+  if (is_user_op(spec_.name)) return check_knobs(machine, problem, config);
   const Config model = default_config(machine, problem);
   for (const auto& [name, value] : config) {
     const auto known = model.find(name);

@@ -55,7 +55,8 @@ std::string to_string(const Config::mapped_type& value) {
 }
 
 std::string to_string(const Problem& problem) {
-  std::string text = fmt::format("{} {} {}", problem.op, problem.dtype, format_shape(problem.shape));
+  std::string text = problem.op + " " + problem.dtype;
+  if (!problem.shape.empty()) text += " " + format_shape(problem.shape);
   for (const auto& [name, value] : problem.attributes) text += fmt::format(" {}={}", name, value);
   const std::string place = problem.device == "cpu"
                                 ? fmt::format("{} thread{}", problem.threads, problem.threads == 1 ? "" : "s")

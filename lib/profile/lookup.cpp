@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/text.hpp"
+#include "core/user_op.hpp"
 
 namespace tftune {
 namespace {
@@ -66,7 +67,8 @@ Hardware hardware_of(const Machine& machine, const Problem& problem) {
 }
 
 std::string why_stale(const Entry& entry, const Op& op, const std::string& driver) {
-  if (entry.revision != op.spec().revision) {
+  if (entry.revision != op.spec().revision && op.spec().revision != 0) {
+    if (is_user_op(op.spec().name)) return "the kernel's revision, spec or sources have changed since it was tuned";
     return fmt::format("tuned for revision {} of {}, which is now at {}", entry.revision, op.spec().name,
                        op.spec().revision);
   }
@@ -76,6 +78,7 @@ std::string why_stale(const Entry& entry, const Op& op, const std::string& drive
 Config adapt(const Entry& entry, const Problem& problem, const Config& defaults) {
   Config config = entry.config;
   config.insert(defaults.begin(), defaults.end());
+  if (is_user_op(problem.op)) return config;
   if (int64_t* threads = defaults.contains("threads") ? std::get_if<int64_t>(&config.at("threads")) : nullptr) {
     // An entry that used its whole budget says nothing against more threads.
     if (*threads == entry.problem.threads && problem.threads > *threads) {

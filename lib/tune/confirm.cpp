@@ -32,7 +32,7 @@ PairedSamples sample_finalists(Sampler& sampler, const std::vector<Config>& side
       sampler.refresh();
       samples.start_block();
       double round_seconds = 0;
-      for (int round = 0; round < (span_periods ? 1 : least_rounds) || sampler.now() + round_seconds < end; ++round) {
+      for (int round = 0; round < (span_periods ? 1 : times.rounds) || sampler.now() + round_seconds < end; ++round) {
         const double start = sampler.now();
         samples.add_round(shuffled_round(sides.size(), random,
                                          [&](size_t side) { return sampler.sample(sides[side], sample_seconds); }));
@@ -57,7 +57,7 @@ Verdict confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes
   const size_t stored = side_of(finalists.stored.value_or(finalists.defaults));
   const size_t nominee = side_of(finalists.nominee);
   if (sides.size() == 1) {
-    std::vector<double> alone(least_rounds);
+    std::vector<double> alone(times.rounds);
     for (double& time : alone) time = sampler.sample(finalists.defaults, usual_sample_seconds);
     return {finalists.defaults, {.tuned_ns = median(alone), .default_ns = median(alone)}};
   }
@@ -67,6 +67,20 @@ Verdict confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes
   const Ratio ratio = samples.ratio(chosen, 0);
   const double default_ns = median(samples.times(0));
   return {sides[chosen], {.tuned_ns = default_ns * ratio.estimate, .default_ns = default_ns, .ratio = ratio}};
+}
+
+Verdict confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,
+                          History& history) {
+  for (;;) {
+    try {
+      return confirm(sampler, finalists, times, random);
+    } catch (const CandidateFailure& failure) {
+      if (failure.config == finalists.defaults) throw;
+      history.note(failure.evaluation());
+      if (finalists.stored == failure.config) finalists.stored.reset();
+      if (finalists.nominee == failure.config) finalists.nominee = finalists.defaults;
+    }
+  }
 }
 
 }  // namespace tftune

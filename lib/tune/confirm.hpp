@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "profile/profile.hpp"
+#include "tune/history.hpp"
 #include "tune/sampler.hpp"
 
 namespace tftune {
@@ -26,13 +27,18 @@ struct Verdict {
 };
 
 struct ConfirmTimes {
-  double deadline;         ///< On the sampler's clock. least_blocks of least_rounds are taken even past it.
+  double deadline;         ///< On the sampler's clock. least_blocks of `rounds` are taken even past it.
   double refresh_seconds;  ///< What one Sampler::refresh costs.
   double quota_period_seconds = 0;
+  int rounds = least_rounds;  ///< The fewest in a block.
 };
 
 /// The nominee must beat both others beyond the tie band, with an interval that excludes a tie. Else the stored config
 /// stays while it is no slower than the default, so that choices do not flap from run to run.
 Verdict confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes& times, std::mt19937_64& random);
+
+/// As confirm(), but a finalist that fails only now is entered in the history and dropped, unless it is the default.
+Verdict confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,
+                          History& history);
 
 }  // namespace tftune

@@ -27,9 +27,8 @@ void Journal::replay(std::string_view text) {
   std::optional<std::pair<size_t, Config>> running;
   const auto end_run = [&] {
     if (!running) return;
-    SearchState& search = records_[running->first].search;
-    search.tried.insert(running->second);
-    search.failures.push_back({running->second, "an earlier run died while timing it"});
+    records_[running->first].search.history.note(
+        {.config = running->second, .fault = Fault::run, .reason = "an earlier run died while timing it"});
     running.reset();
   };
   for (const std::string& line : split(text, '\n')) {
@@ -44,12 +43,10 @@ void Journal::replay(std::string_view text) {
       running.reset();
       if (event.contains("start")) running = {job, config_from(object_at(event, "start"))};
       if (event.contains("result")) record.result = entry_from(object_at(event, "result"));
-      if (event.contains("failed")) {
-        record.search.failures.push_back({config_from(object_at(event, "failed")), text_at(event, "reason")});
-        record.search.tried.insert(record.search.failures.back().config);
-      }
-      if (event.contains("best")) {
-        for (const Json& config : array_at(event, "settled")) record.search.tried.insert(config_from(config));
+      if (event.contains("tried")) {
+        const auto fault = static_cast<Fault>(integer_at(event, "fault", 0, static_cast<int>(Fault::wrong_result)));
+        record.search.history.note(
+            {config_from(object_at(event, "tried")), number_at(event, "cost"), fault, text_at(event, "reason")});
         record.search.best = config_from(object_at(event, "best"));
       }
     } catch (const Error&) {
@@ -57,7 +54,6 @@ void Journal::replay(std::string_view text) {
     }
   }
   end_run();
-  for (const auto& [job, record] : records_) failures_written_[job] = record.search.failures.size();
 }
 
 Journal::Record Journal::recall(size_t job) const { return records_.contains(job) ? records_.at(job) : Record{}; }
@@ -72,13 +68,12 @@ void Journal::starting(size_t job, const Config& config) { append(job, {{"start"
 
 void Journal::survived(size_t job) { append(job, Json::object()); }
 
-void Journal::raced(size_t job, const std::vector<Config>& settled, const SearchState& state) {
-  for (size_t& written = failures_written_[job]; written < state.failures.size(); ++written) {
-    append(job, {{"failed", config_json(state.failures[written].config)}, {"reason", state.failures[written].reason}});
-  }
-  Json configs = Json::array();
-  for (const Config& config : settled) configs.push_back(config_json(config));
-  append(job, {{"settled", configs}, {"best", config_json(state.best)}});
+void Journal::tried(size_t job, const Evaluation& evaluation, const Config& best) {
+  append(job, {{"tried", config_json(evaluation.config)},
+               {"cost", evaluation.cost},
+               {"fault", static_cast<int>(evaluation.fault)},
+               {"reason", evaluation.reason},
+               {"best", config_json(best)}});
 }
 
 void Journal::finished(size_t job, const Entry& entry) {

@@ -16,7 +16,7 @@ class Journal {
   /// What is known of one job.
   struct Record {
     std::optional<Entry> result;
-    SearchState search;  ///< Its best is empty until a race has been run.
+    SearchState search;  ///< Its best is empty until a config has been tried.
   };
 
   /// Records nothing.
@@ -33,7 +33,7 @@ class Journal {
   void starting(size_t job, const Config& config);
   void survived(size_t job);
 
-  void raced(size_t job, const std::vector<Config>& settled, const SearchState& state);
+  void tried(size_t job, const Evaluation& evaluation, const Config& best);
   void finished(size_t job, const Entry& entry);
 
   void remove();
@@ -45,7 +45,6 @@ class Journal {
   std::filesystem::path file_;
   Descriptor output_;
   std::map<size_t, Record> records_;
-  std::map<size_t, size_t> failures_written_;
 };
 
 }  // namespace tftune

@@ -4,6 +4,7 @@
 
 #include "core/op.hpp"
 #include "core/text.hpp"
+#include "core/user_op.hpp"
 
 namespace tftune {
 
@@ -18,8 +19,8 @@ std::string short_name(const Problem& problem) {
     }
   }
   std::string name = problem.op;
-  if (op == nullptr || problem.dtype != op->spec().dtypes.front()) name += " " + problem.dtype;
-  name += " " + format_shape(shown.shape);
+  if (op == nullptr ? !is_user_op(name) : problem.dtype != op->spec().dtypes.front()) name += " " + problem.dtype;
+  if (!shown.shape.empty()) name += " " + format_shape(shown.shape);
   for (const auto& [attribute, value] : shown.attributes) name += fmt::format(" {}={}", attribute, value);
   return problem.cache == CacheState::cold ? name + " cold" : name;
 }

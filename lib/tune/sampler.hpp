@@ -6,7 +6,7 @@
 #include <random>
 #include <stdexcept>
 
-#include "tftune/problem.hpp"
+#include "tftune/tune.hpp"
 
 namespace tftune {
 
@@ -15,8 +15,12 @@ constexpr double usual_sample_seconds = 1e-3;
 
 /// One config crashed, hung, lost the device or gave a wrong answer. The sampler stays usable.
 struct CandidateFailure : std::runtime_error {
-  CandidateFailure(Config failed, const std::string& reason) : std::runtime_error(reason), config(std::move(failed)) {}
+  CandidateFailure(Config failed, const std::string& reason, Fault kind = Fault::run)
+      : std::runtime_error(reason), config(std::move(failed)), fault(kind) {}
+  Evaluation evaluation() const { return {.config = config, .fault = fault, .reason = what()}; }
+
   Config config;
+  Fault fault;
 };
 
 /// The user interrupted, or the budget ran out in the middle of a request.

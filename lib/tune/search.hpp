@@ -1,49 +1,67 @@
-// Looks for a faster config by racing challengers against the best so far. What it finds is only a nominee:
-// confirm.hpp decides on fresh samples whether it is stored.
+// Looks for a faster config among those that a Guide names. What it finds is only a nominee: confirm.hpp decides on
+// fresh samples whether it is stored.
 #pragma once
 
 #include <set>
 
+#include "tune/guide.hpp"
+#include "tune/history.hpp"
 #include "tune/sampler.hpp"
-#include "tune/tunable.hpp"
 
 namespace tftune {
-
-struct SearchSpace {
-  Config defaults;
-  std::vector<Knob> knobs;
-  std::vector<Config> seeds;  ///< Complete configs, tried first.
-  std::function<bool(const Config&)> legal;
-};
 
 /// The machine must outlive the result.
 SearchSpace search_space(const Tunable& tunable, const Machine& machine, const Problem& problem);
 
-/// The legal configs that differ from `centre` in one knob, those with the closest values first.
+/// The legal configs that differ from `centre` in one knob.
 std::vector<Config> neighbours(const SearchSpace& space, const Config& centre);
-
-struct Failure {
-  Config config;
-  std::string reason;
-};
 
 /// Enough to take a search up again.
 struct SearchState {
-  Config best;
-  std::set<Config> tried{};
-  std::vector<Failure> failures{};
+  Config best;  ///< It has passed its check.
+  History history{};
+  bool exhausted = false;            ///< Every legal config has been tried.
+  std::optional<bool> repeatable{};  ///< Whether a config had the very same cost twice, if that was tried.
 };
 
 struct SearchControl {
   /// When to stop, on the sampler's clock, given the best config so far.
   std::function<double(const Config& best)> deadline;
-  /// Hears after each race which configs it settled.
-  std::function<void(const std::vector<Config>& settled, const SearchState& state)> on_race{};
+  /// Hears of each config once it is settled, and again if it fails later.
+  std::function<void(const Evaluation& evaluation, const SearchState& state)> on_evaluation{};
+  size_t most_configs = SIZE_MAX;
 };
 
-/// Goes on from `state` until the deadline, or until nothing is left to try. A failure of the default is thrown;
-/// any other costs that one candidate.
-void search(Sampler& sampler, const SearchSpace& space, const SearchControl& control, std::mt19937_64& random,
-            SearchState& state);
+/// What each way of searching works with.
+struct Search {
+  Sampler& sampler;
+  SearchSpace& space;
+  const SearchControl& control;
+  std::mt19937_64& random;
+  SearchState& state;
+
+  bool time_left() const { return sampler.now() < control.deadline(state.best); }
+  size_t configs_left() const { return control.most_configs - std::min(control.most_configs, state.history.size()); }
+
+  /// Enters it in the history, and tells the guide and the caller.
+  void record(Guide& guide, const Evaluation& evaluation) const;
+};
+
+/// Makes the config that the profile has for the problem, or for its nearest neighbour, the first seed. Returns it if
+/// it is the problem's own, is not the default, and still passes its check.
+std::optional<Config> warm_start(const Search& search, const Choice& choice);
+
+/// A user's default may be no more than each knob's first value, and may fail. This tries configs until one works, and
+/// makes that the space's default. Throws Error if none does.
+void find_working_default(const Search& search);
+
+// Both of these go on from the state until the deadline, or until nothing is left to try. A failure of the default is
+// thrown; any other costs that one candidate.
+
+/// For samples that are cheap: a few challengers at a time meet the best so far in shared rounds.
+void race(const Search& search);
+
+/// For samples that are dear: one for each config, and at the end shared rounds for the best few.
+void screen(const Search& search);
 
 }  // namespace tftune

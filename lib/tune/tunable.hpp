@@ -13,6 +13,8 @@
 
 namespace tftune {
 
+class Sampler;
+
 /// The values to try for one knob. Numbers ascend, so that neighbours in the list behave alike.
 struct Knob {
   std::string name;
@@ -92,8 +94,9 @@ class Tunable {
   virtual std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
                                       std::span<const int64_t> parts) const = 0;
 
-  /// Adds to the evidence for a problem's entry what only this op knows.
-  virtual void annotate(const Problem& /*problem*/, const Config& /*config*/, Evidence& /*evidence*/) const {}
+  /// Adds to the evidence for a problem's entry what only this op knows. The sampler still has the problem open.
+  virtual void annotate(const Machine& /*machine*/, const Problem& /*problem*/, Sampler& /*sampler*/,
+                        Evidence& /*evidence*/) const {}
 
   /// Sentences for `bench` to print under a problem's result. They go by the context's profile.
   virtual std::vector<std::string> advice(const Context& /*context*/, const Choice& /*choice*/) const { return {}; }

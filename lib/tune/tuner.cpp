@@ -48,10 +48,6 @@ class JournalledSampler final : public Sampler {
   std::set<Config> seen_;
 };
 
-std::string driver_of(const Machine& machine, const Problem& problem) {
-  return on_gpu(problem) ? gpu_of(machine, problem).driver : "";
-}
-
 std::string run_identity(const Machine& machine, const std::vector<Job>& jobs) {
   std::string identity = version();
   for (const Job& job : jobs) {
@@ -59,14 +55,6 @@ std::string run_identity(const Machine& machine, const std::vector<Job>& jobs) {
                             to_string(hardware_of(machine, job.problem)), driver_of(machine, job.problem));
   }
   return identity;
-}
-
-Profile present_profile(const std::filesystem::path& file, const Machine& machine) {
-  check_storable(file);
-  if (!std::filesystem::exists(file) || std::filesystem::is_empty(file)) return {};
-  return read_profile(file, [cpu = hardware_of(machine.cpu)](const Hardware& stored) {
-    return stored.kind == "gpu" || match(stored, cpu) != Match::none;
-  });
 }
 
 class Tuner {
@@ -113,11 +101,16 @@ class Tuner {
     if (!record.result) return false;
     Outcome& outcome = result_.outcomes[index];
     outcome.resumed = true;
-    outcome.tried = record.search.tried.size();
-    outcome.failures = record.search.failures;
+    note_search(outcome, record.search);
     accept(outcome, *record.result);
     ++finished_;
     return true;
+  }
+
+  static void note_search(Outcome& outcome, const SearchState& state) {
+    outcome.tried = state.history.size();
+    outcome.failures = state.history.failures();
+    outcome.history = state.history.all();
   }
 
   void accept(Outcome& outcome, Entry entry) const {
@@ -144,23 +137,7 @@ class Tuner {
       outcome.status = Status::failed;
       outcome.error = error.what();
     }
-    outcome.tried = state.tried.size();
-    outcome.failures = state.failures;
-  }
-
-  /// The config of this problem's own entry, if it still runs and is right. A neighbour's config only seeds the search.
-  std::optional<Config> stored_config(Sampler& sampler, const Job& job, SearchSpace& space, SearchState& state) const {
-    const Choice choice = look_up(profile_, machine_, job.tunable->op(), job.problem).choice;
-    if (choice.source == Source::nearest) space.seeds.insert(space.seeds.begin(), choice.config);
-    if (choice.source != Source::exact || choice.config == space.defaults) return std::nullopt;
-    try {
-      sampler.check(choice.config);
-      return choice.config;
-    } catch (const CandidateFailure& failure) {
-      state.failures.push_back({failure.config, failure.what()});
-      state.tried.insert(failure.config);
-      return std::nullopt;
-    }
+    note_search(outcome, state);
   }
 
   /// Nothing if the slot ended before any challenger had been timed.
@@ -168,7 +145,7 @@ class Tuner {
     const Job& job = result_.outcomes[index].job;
     const double start = steady_seconds();
     const auto report = [&] {
-      if (options_.on_progress) options_.on_progress({finished_, job, state.tried.size(), end_ - steady_seconds()});
+      if (options_.on_progress) options_.on_progress({finished_, job, state.history.size(), end_ - steady_seconds()});
     };
     report();
     const Problem timed = timed_problem(machine_, job, std::clamp(slot_seconds / 100, 0.004, longest_call_seconds),
@@ -180,45 +157,36 @@ class Tuner {
     JournalledSampler sampler(workers_, journal_, index, space.defaults);
     sampler.check(space.defaults);
     const double sample_seconds = usual_sample_seconds + 2e-9 * sampler.sample(space.defaults, usual_sample_seconds);
-    Finalists finalists{space.defaults, stored_config(sampler, job, space, state), {}};
-    if (state.best.empty() || !space.legal(state.best)) state.best = finalists.stored.value_or(space.defaults);
+    SearchControl control;
+    const Search search{sampler, space, control, random_, state};
+    Finalists finalists{
+        space.defaults, warm_start(search, look_up(profile_, machine_, job.tunable->op(), job.problem).choice), {}};
+    if (state.best.empty() || !space.legal(state.best) || state.history.failed(state.best))
+      state.best = finalists.stored.value_or(space.defaults);
 
     const double period = on_gpu(job.problem) ? 0 : quota_period_seconds_;
     const double least_confirm = least_blocks * std::max(refresh_seconds + 2 * least_rounds * sample_seconds, period);
     const double full_confirm = std::max(least_confirm, std::min(0.3 * slot_seconds, options_.longest_confirm_seconds));
     const double end = start + slot_seconds;
-    const auto deadline = [&](const Config& best) {
+    control.deadline = [&](const Config& best) {
       const double reserve = best == space.defaults && !finalists.stored ? least_confirm : full_confirm;
       return end - std::min(reserve, 0.6 * slot_seconds);
     };
-    const auto on_race = [&](const std::vector<Config>& settled, const SearchState& now) {
-      journal_.raced(index, settled, now);
+    control.on_evaluation = [&](const Evaluation& evaluation, const SearchState& now) {
+      journal_.tried(index, evaluation, now.best);
       report();
     };
-    search(sampler, space, {deadline, on_race}, random_, state);
-    if (state.tried.size() <= 1 && !neighbours(space, space.defaults).empty()) return std::nullopt;
+    race(search);
+    if (state.history.size() <= 1 && !neighbours(space, space.defaults).empty()) return std::nullopt;
 
     finalists.nominee = state.best;
-    Verdict verdict = confirm_surviving(
-        sampler, finalists, {std::min(end, steady_seconds() + full_confirm), refresh_seconds, period}, state);
+    Verdict verdict =
+        confirm_surviving(sampler, finalists, {std::min(end, steady_seconds() + full_confirm), refresh_seconds, period},
+                          random_, state.history);
     if (timed.shape != job.problem.shape) verdict.evidence.slice = timed.shape;
-    job.tunable->annotate(job.problem, verdict.config, verdict.evidence);
+    job.tunable->annotate(machine_, job.problem, sampler, verdict.evidence);
     return Entry{job.problem, verdict.config, job.tunable->op().spec().revision, driver_of(machine_, job.problem),
                  verdict.evidence};
-  }
-
-  /// A finalist that fails only now is dropped like any other candidate.
-  Verdict confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, SearchState& state) {
-    for (;;) {
-      try {
-        return confirm(sampler, finalists, times, random_);
-      } catch (const CandidateFailure& failure) {
-        if (failure.config == finalists.defaults) throw;
-        state.failures.push_back({failure.config, failure.what()});
-        if (finalists.stored == failure.config) finalists.stored.reset();
-        if (finalists.nominee == failure.config) finalists.nominee = finalists.defaults;
-      }
-    }
   }
 
   void finish() {
@@ -258,6 +226,18 @@ class Tuner {
 };
 
 }  // namespace
+
+std::string driver_of(const Machine& machine, const Problem& problem) {
+  return on_gpu(problem) ? gpu_of(machine, problem).driver : "";
+}
+
+Profile present_profile(const std::filesystem::path& file, const Machine& machine) {
+  check_storable(file);
+  if (!std::filesystem::exists(file) || std::filesystem::is_empty(file)) return {};
+  return read_profile(file, [cpu = hardware_of(machine.cpu)](const Hardware& stored) {
+    return stored.kind == "gpu" || match(stored, cpu) != Match::none;
+  });
+}
 
 TuneResult tune(const Machine& machine, const std::vector<Job>& jobs, const TuneOptions& options) {
   return Tuner(machine, jobs, options).run();

@@ -17,7 +17,8 @@ struct Outcome {
   bool resumed = false;  ///< An earlier run had finished it.
   size_t tried = 0;
   std::vector<Failure> failures{};
-  std::string error{};  ///< Why the job failed.
+  std::vector<Evaluation> history{};  ///< Costs are nanoseconds a call, of the slice if there is one.
+  std::string error{};                ///< Why the job failed.
   /// The default's time for the whole problem: measured, scaled up from a slice, or for a job without a result
   /// estimated.
   double whole_default_ns = 0;
@@ -48,6 +49,12 @@ struct TuneResult {
   bool interrupted = false;
   double seconds = 0;
 };
+
+/// The GPU's driver; empty for a problem on the CPU.
+std::string driver_of(const Machine& machine, const Problem& problem);
+
+/// What the file holds that may serve this machine; nothing if it is new. Throws if it could not be written.
+Profile present_profile(const std::filesystem::path& file, const Machine& machine);
 
 /// Refuses an unwritable or unreadable profile before it measures anything. After an interrupt the finished jobs are
 /// stored, and the journal stays for the next run.

@@ -69,7 +69,8 @@ double WorkerPool::sample(const Config& config, double seconds) {
 
 void WorkerPool::check(const Config& config) {
   const Json reply = ask_about(config, {{"check", config_json(config)}});
-  if (reply.contains("fault")) throw CandidateFailure(config, "wrong result: " + text_at(reply, "fault"));
+  if (reply.contains("fault"))
+    throw CandidateFailure(config, "wrong result: " + text_at(reply, "fault"), Fault::wrong_result);
 }
 
 int WorkerPool::bandwidth_probes() {

@@ -1,0 +1,40 @@
+// A user's own kernel as an Op, so that profiles, look-up and the tuner treat it as they treat a built-in one.
+#pragma once
+
+#include "core/op.hpp"
+#include "tftune/user_kernel.hpp"
+
+namespace tftune {
+
+constexpr std::string_view user_op_prefix = "user:";
+
+/// The knobs of such an op mean nothing to tftune, not even one that is named "threads".
+inline bool is_user_op(std::string_view op) { return op.starts_with(user_op_prefix); }
+
+class UserOp : public Op {
+ public:
+  /// Throws if the declaration is not sound. The op takes shapes with the dimensions of `shape`. The kernel must
+  /// outlive it.
+  UserOp(const UserKernel& kernel, const Shape& shape);
+
+  /// A problem of this op, not yet canonical.
+  Problem problem(const Shape& shape, const std::string& device, int threads = 0) const;
+
+  /// Breaks the constraint only if no config was found that keeps it.
+  Config default_config(const Machine& machine, const Problem& problem) const override;
+
+  std::vector<std::string> describe(const Machine& machine, int threads, const Chooser& choose) const override;
+
+  bool keeps_constraint(const Config& config, const Shape& shape) const {
+    return !kernel_.constraint || kernel_.constraint(config, shape);
+  }
+
+ protected:
+  std::optional<std::string> check_knobs(const Machine& machine, const Problem& problem,
+                                         const Config& config) const override;
+
+ private:
+  const UserKernel& kernel_;
+};
+
+}  // namespace tftune

@@ -1,0 +1,70 @@
+// Tunes a kernel of the user's own, with the search and the profile that the built-in ops have. Link tftune::tune.
+#pragma once
+
+#include <exception>
+
+#include "tftune/user_kernel.hpp"
+
+namespace tftune {
+
+/// Why a config could not win.
+enum class Fault { none, illegal, build, run, timeout, wrong_result };
+
+struct Evaluation {
+  Config config;
+  double cost = 0;  ///< What `measure` returned, or nanoseconds a call; 0 after a fault.
+  Fault fault = Fault::none;
+  std::string reason{};  ///< The fault, for people.
+};
+
+/// Thrown by a callback to end the search: tune() stores nothing and lets it through.
+struct Cancelled : std::exception {
+  const char* what() const noexcept override { return "the search was cancelled"; }
+};
+
+/// Callbacks run on the caller's thread. Any std::exception but Cancelled from `measure`, `run` or `check` costs that
+/// one config. Every other exception, and any from the constraint or `on_evaluation`, ends the search.
+struct TuneRequest {
+  Shape shape{};
+
+  /// Exactly one of these two. `measure` returns a finite cost, of which less is better; profiles show it as
+  /// nanoseconds. `run` makes one call of the kernel and waits for it, and tftune does the timing.
+  std::function<double(const Config&)> measure{};
+  std::function<void(const Config&)> run{};
+
+  /// Runs the kernel on poisoned outputs and says whether the result is right. No config wins without passing it.
+  /// Without it the entry is marked unchecked.
+  std::function<bool(const Config&)> check{};
+
+  /// The most calls of `measure`, or the most configs for `run`. Only a winner that is to be stored may take more, if
+  /// no room was left to confirm it. 0 is no limit under a budget, and 200 without.
+  int64_t max_evaluations = 0;
+  double budget_seconds = 0;  ///< 0 is no limit. A callback is never cut off.
+  uint64_t seed = 0;          ///< The same seed and the same costs give the same search.
+
+  /// The profile that gets the entry, and whose nearest entry the search starts from. Empty stores nothing.
+  std::filesystem::path output{};
+  std::string device = "cpu";  ///< The hardware that the entry is for: "cpu", "gpu" or "gpu:N".
+  int threads = 0;             ///< The thread budget that the entry is for; 0 is all that the process may use.
+
+  std::function<void(const Evaluation&)> on_evaluation{};  ///< Hears of each config once it is settled.
+};
+
+struct TuneReport {
+  Config best;
+  double cost = 0;
+  double default_cost = 0;          ///< Of the default or, if that failed, of the first config that worked.
+  bool exhaustive = false;          ///< Every legal config was tried.
+  bool timed = false;               ///< Costs are nanoseconds, from `run`.
+  std::vector<Evaluation> history;  ///< Each config once, in the order in which they were tried.
+};
+
+/// Tries every legal config if the budget allows, and else those that a model of the costs so far favours. Under noise
+/// the best few are measured again, and one that does not then clearly beat the default gives way to it.
+/// Throws Error for a bad request or an unwritable profile before it runs anything, and if no config works.
+TuneReport tune(const UserKernel& kernel, const TuneRequest& request);
+
+/// The history as JSON in T4, the open autotuning results format, version 1.0.0.
+std::string to_t4(const TuneReport& report);
+
+}  // namespace tftune

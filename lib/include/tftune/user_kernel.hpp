@@ -1,0 +1,33 @@
+// A kernel of the user's own, as the profile knows it. Looking its config up needs tftune::runtime only; tune.hpp
+// finds the configs.
+#pragma once
+
+#include "tftune/context.hpp"
+
+namespace tftune {
+
+struct UserKernel {
+  /// Letters, digits, '_', '-' and '.', in any case. Profiles hold it as "user:NAME", apart from every built-in op.
+  std::string name;
+
+  /// The values that each knob may take. A look-up may leave this empty, and then takes an entry's config as it is.
+  std::map<std::string, std::vector<Config::mapped_type>> knobs{};
+
+  /// What runs untuned, and what a winner must beat. A knob that it lacks takes its first value. Where that breaks the
+  /// constraint, a legal config stands in, the same one each time.
+  Config defaults{};
+
+  /// Whether a config can run a shape. It is called very often, so it should run no kernel.
+  std::function<bool(const Config&, const Shape&)> constraint{};
+
+  /// Raise it when the kernel changes: entries of another revision are then stale. At 0 none is.
+  int revision = 0;
+};
+
+/// The shape's own entry in the context's profile, else the nearest legal one, else the default, as for a built-in op.
+/// The names of dimensions are in lower case. `device` is "cpu", "gpu" or "gpu:N". Safe to call from many threads if
+/// the constraint is; keep the result rather than asking before every call.
+Choice look_up(const Context& context, const UserKernel& kernel, const Shape& shape = {},
+               const std::string& device = "cpu");
+
+}  // namespace tftune

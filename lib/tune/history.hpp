@@ -1,0 +1,46 @@
+// The configs that a search has tried, each with its cost or its fault.
+#pragma once
+
+#include "tftune/tune.hpp"
+
+namespace tftune {
+
+struct Failure {
+  Config config;
+  std::string reason;
+  Fault fault = Fault::run;
+};
+
+class History {
+ public:
+  /// A later word on a config replaces the earlier one, in its place.
+  void note(const Evaluation& evaluation) {
+    const auto [place, added] = places_.try_emplace(evaluation.config, evaluations_.size());
+    if (added) evaluations_.emplace_back();
+    evaluations_[place->second] = evaluation;
+  }
+
+  bool contains(const Config& config) const { return places_.contains(config); }
+  bool failed(const Config& config) const {
+    return contains(config) && evaluations_[places_.at(config)].fault != Fault::none;
+  }
+  double cost(const Config& config) const { return evaluations_[places_.at(config)].cost; }
+  size_t size() const { return evaluations_.size(); }
+  const std::vector<Evaluation>& all() const { return evaluations_; }
+
+  /// A config that declared itself illegal is not among them.
+  std::vector<Failure> failures() const {
+    std::vector<Failure> failures;
+    for (const Evaluation& one : evaluations_) {
+      if (one.fault != Fault::none && one.fault != Fault::illegal)
+        failures.push_back({one.config, one.reason, one.fault});
+    }
+    return failures;
+  }
+
+ private:
+  std::vector<Evaluation> evaluations_;
+  std::map<Config, size_t> places_;
+};
+
+}  // namespace tftune

@@ -1,0 +1,61 @@
+// A Gaussian process: from the configs measured so far, it predicts any other's score and how unsure that is.
+// It knows a config only as a list of features. Two configs are the closer the less their features differ, where a
+// difference counts up to 1, times a weight that is learned from the scores.
+#pragma once
+
+#include <span>
+#include <vector>
+
+namespace tftune {
+
+using Features = std::vector<float>;
+
+class Surrogate {
+ public:
+  /// A place to predict at. It keeps its share of the linear algebra, so that each further observation costs it one
+  /// dot product. After clear() it must be made anew.
+  struct Site {
+    Features features;
+    std::vector<float> solved{};
+    float explained = 0;
+  };
+
+  struct Prediction {
+    float mean;
+    float deviation;
+  };
+
+  /// `weights` are what each feature is expected to count for, before anything is learned.
+  explicit Surrogate(const std::vector<float>& weights);
+
+  /// Moves the weights, the signal's variance and the noise towards the most probable ones for these scores, which are
+  /// of the order of 1. Then clears. Takes time cubic in the number of places.
+  void learn(const std::vector<Features>& places, std::span<const float> scores);
+
+  void clear();
+  void observe(Features place);
+  size_t observations() const { return places_.size(); }
+
+  /// One for each observation. NaN is for one whose score is still to come: it is taken to be as predicted.
+  void set_scores(std::span<const float> scores);
+
+  Prediction predict(Site& site) const;
+
+ private:
+  float distance(const Features& one, const Features& other) const;
+  void catch_up(Site& site) const;
+  void apply_parameters();
+  std::vector<float> likelihood_gradient(std::span<const float> scores) const;
+
+  /// Logarithms of the weights, then of the signal's variance and of the noise's.
+  std::vector<float> expected_, parameters_;
+  std::vector<float> weights_;
+  float signal_ = 0;
+  float noise_ = 0;
+
+  std::vector<Features> places_;
+  std::vector<std::vector<float>> factor_;  ///< Rows of the covariance's Cholesky factor, the diagonal last.
+  std::vector<float> solved_scores_;
+};
+
+}  // namespace tftune

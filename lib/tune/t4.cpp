@@ -1,0 +1,29 @@
+#include "tune/t4.hpp"
+
+#include <array>
+
+namespace tftune {
+
+Json t4_json(std::span<const Evaluation> evaluations, bool timed) {
+  constexpr std::array invalidities{"correct", "constraints", "compile", "runtime", "timeout", "correctness"};
+  const std::string objective = timed ? "time" : "cost";
+  Json results = Json::array();
+  for (const Evaluation& evaluation : evaluations) {
+    const bool worked = evaluation.fault == Fault::none;
+    Json result{{"configuration", config_json(evaluation.config)},
+                {"objectives", Json::array({objective})},
+                {"invalidity", invalidities.at(static_cast<size_t>(evaluation.fault))},
+                {"correctness", worked ? 1 : 0},
+                {"times", {{"runtimes", Json::array()}}},
+                {"measurements", Json::array()}};
+    const double value = timed ? evaluation.cost / 1e6 : evaluation.cost;
+    if (worked) result["measurements"].push_back({{"name", objective}, {"value", value}, {"unit", timed ? "ms" : ""}});
+    if (worked && timed) result["times"]["runtimes"].push_back(value);
+    results.push_back(std::move(result));
+  }
+  return {{"schema_version", "1.0.0"}, {"results", std::move(results)}};
+}
+
+std::string to_t4(const TuneReport& report) { return dump(t4_json(report.history, report.timed), 2) + "\n"; }
+
+}  // namespace tftune
