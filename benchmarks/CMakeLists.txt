@@ -5,3 +5,6 @@ target_link_libraries(tftune-peer PRIVATE tftune::tune ${CMAKE_DL_LIBS})
 
 add_executable(tftune-slowed slowed.cpp)
 target_link_libraries(tftune-slowed PRIVATE tftune::tune)
+
+add_executable(tftune-plan-cache-benchmark plan_cache.cpp)
+target_link_libraries(tftune-plan-cache-benchmark PRIVATE tftune::tune)

@@ -19,6 +19,16 @@ foreach(source IN LISTS suite_sources)
   set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " TIMEOUT 600)
 endforeach()
 
+# Small, so that it is quick to build under ThreadSanitizer, and apart, because it replaces operator new.
+file(GLOB thread_sources CONFIGURE_DEPENDS threads/*.cpp)
+add_executable(tftune-thread-tests ${thread_sources})
+set_target_properties(tftune-thread-tests PROPERTIES UNITY_BUILD OFF)
+target_include_directories(tftune-thread-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tftune-thread-tests PRIVATE tftune::runtime tftune_internal doctest::doctest)
+target_compile_options(tftune-thread-tests PRIVATE -O0)
+add_test(NAME threads COMMAND tftune-thread-tests)
+set_tests_properties(threads PROPERTIES TIMEOUT 600)
+
 # The command line is tested from outside, by the system's Python, which has the jsonschema package.
 find_program(TFTUNE_PYTHON python3 HINTS /usr/bin REQUIRED)
 file(GLOB cli_tests CONFIGURE_DEPENDS cli/test_*.py)

@@ -78,6 +78,22 @@ std::vector<Config> each_strategy(Config config) {
 }  // namespace
 
 TEST_SUITE("gpu_elementwise") {
+  GPU_TEST_CASE("the one-call form goes through the plan cache, and its commands outlive the plan") {
+    const Context& context = test_gpu().context();
+    context.clear_plan_cache();
+    const BinaryDescription square{BinaryFunction::mul, DType::i32, {{2}}, {{2}}};
+    const GpuBuffer values = uploaded(std::vector{2, 3});
+    BinaryPlan::cached(context, square);
+    const int64_t hits = context.plan_cache_statistics().hits;
+    run_on_gpu([&](GpuCommands& commands) {
+      for (int round = 0; round < 2; ++round) binary(test_gpu(), commands, square, values, values, values);
+      CHECK(context.plan_cache_statistics().entries == 2);
+      context.clear_plan_cache();
+    });
+    CHECK(context.plan_cache_statistics().hits == hits + 1);
+    CHECK(downloaded<int>(values) == std::vector{16, 81});
+  }
+
   GPU_TEST_CASE("every function, type and strategy, at the edges") {
     int index = 0;
     for (const BinaryFunction function : all_functions) {
@@ -258,9 +274,10 @@ TEST_SUITE("gpu_elementwise") {
       return Entry{
           problem("gpu", size), {{"strategy", strategy}, {"workgroup", workgroup}}, binary_op().spec().revision};
     };
-    context.state().profile.sections = {
-        {hardware_of(machine.gpus[1]), {entry(1000, "tiled", 32)}},
-        {hardware_of(machine.gpus[0]), {entry(1000, "adaptive", 32), entry(mebi, "linear", 4096)}}};
+    Profile profile;
+    profile.sections = {{hardware_of(machine.gpus[1]), {entry(1000, "tiled", 32)}},
+                        {hardware_of(machine.gpus[0]), {entry(1000, "adaptive", 32), entry(mebi, "linear", 4096)}}};
+    context.state().replace_profile({profile});
     const auto choice_at = [&](int64_t size) {
       return GpuBinaryPlan(Gpu(context, test_gpu_name()), {.a = {{size}}, .b = {{size}}}).choice();
     };

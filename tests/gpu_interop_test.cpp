@@ -158,6 +158,13 @@ TEST_SUITE("gpu_interop") {
     CHECK(downloaded<int>(owner) == std::vector{9, -1, -1, -1, 9, 9, 9, 9, 81, 81, 81, 81});
   }
 
+  GPU_TEST_CASE("the plan cache keeps nothing on a borrowed device") {
+    const Gpu gpu = application_gpu();
+    const int64_t entries = gpu.context().plan_cache_statistics().entries;
+    CHECK(GpuBinaryPlan::cached(gpu, {.a = {{7}}, .b = {{7}}}).shape() == std::vector<int64_t>{7});
+    CHECK(gpu.context().plan_cache_statistics().entries == entries);
+  }
+
   GPU_TEST_CASE("a type whose feature was not enabled is an error that names it") {
     const Gpu gpu = application_gpu();
     const auto lacking = [](const std::function<void()>& call) { return error_of(call, ErrorKind::unavailable); };

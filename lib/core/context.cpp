@@ -34,16 +34,20 @@ Context::State::State(const ContextOptions& options)
     : cpu_machine{.cpu = options.machine ? runnable(options.machine->cpu) : detect_cpu()},
       isa(kernel_isa(cpu_machine.cpu)),
       threads(lowered(cpu_machine.cpu.usable_threads, options.threads)),
+      plans(options.plan_cache),
       strict_(options.strict),
       on_warning_(options.on_warning) {
   if (options.machine && !options.machine->gpus.empty()) full_machine_ = {cpu_machine.cpu, options.machine->gpus};
-  if (options.use_profile) load_profile(options);
+  if (auto loaded = options.use_profile ? read_or_warn(options) : std::nullopt) {
+    profile_ = std::make_shared<LoadedProfile>(std::move(*loaded));
+  }
   if (const std::string fault = recording_fault(); !fault.empty()) warn(fault);
 }
 
-void Context::State::load_profile(const ContextOptions& options) {
+std::optional<LoadedProfile> Context::State::read_or_warn(const ContextOptions& options) {
   const std::filesystem::path named = options.profile.empty() ? environment_profile_path() : options.profile;
-  profile_requested_ = options.profile_text || !named.empty();
+  LoadedProfile loaded{.requested = options.profile_text || !named.empty()};
+  Profile& profile = loaded.profile;
   std::error_code missing;
   const std::filesystem::path user = user_profile_path();
   const auto files = !named.empty()                           ? std::vector{named}
@@ -64,24 +68,60 @@ void Context::State::load_profile(const ContextOptions& options) {
         reject("the profile text is larger than the limit of {}", format_bytes(max_profile_bytes));
       }
       profile = in_context("the profile text", [&] { return parse_profile(*options.profile_text, may_serve); });
-      profile_origin = "the profile text";
+      loaded.origin = "the profile text";
     } else {
       for (const auto& file : files) {
         std::ranges::move(read_profile(file, may_serve).sections, std::back_inserter(profile.sections));
-        profile_origin = (files.size() == 1 ? file : file.parent_path()).string();
+        loaded.origin = (files.size() == 1 ? file : file.parent_path()).string();
       }
     }
   } catch (const Error& error) {
-    profile = {};
-    profile_origin.clear();
-    profile_requested_ = false;
-    return warn(error.what());
+    warn(error.what());
+    return std::nullopt;
   }
   const bool serves_cpu = has_section(profile, [](const Hardware& stored) { return stored.kind == "cpu"; });
-  if (profile_requested_ && !serves_cpu && (other_cpus || profile.sections.empty())) {
-    profile_requested_ = false;  // One warning is enough, whatever the GPUs turn out to be.
-    warn(fmt::format("{} was tuned on other hardware and has no entries for {}", profile_origin, to_string(cpu)));
+  if (loaded.requested && !serves_cpu && (other_cpus || profile.sections.empty())) {
+    loaded.requested = false;  // One warning is enough, whatever the GPUs turn out to be.
+    warn(fmt::format("{} was tuned on other hardware and has no entries for {}", loaded.origin, to_string(cpu)));
   }
+  return loaded;
+}
+
+bool Context::State::load_profile(const ContextOptions& options) {
+  {
+    const std::scoped_lock lock(warned_mutex_);
+    warned_.clear();  // The same words would now be about another profile.
+  }
+  std::optional<LoadedProfile> loaded = read_or_warn(options);
+  if (loaded) replace_profile(std::move(*loaded));
+  return loaded.has_value();
+}
+
+void Context::State::replace_profile(LoadedProfile loaded) {
+  std::shared_ptr<const LoadedProfile> other = std::make_shared<LoadedProfile>(std::move(loaded));
+  {
+    const std::scoped_lock lock(profile_mutex_);
+    profile_.swap(other);
+  }
+  // In this order, a plan that the cache keeps from now on was begun after the swap.
+  plans.clear();
+}
+
+std::shared_ptr<const LoadedProfile> Context::State::loaded_profile() const {
+  const std::scoped_lock lock(profile_mutex_);
+  return profile_;
+}
+
+void Context::State::stand_in_for(const Machine& machine) {
+  cpu_machine = {.cpu = machine.cpu};
+  isa = kernel_isa(machine.cpu);
+  threads = machine.cpu.usable_threads;
+  full_machine_ = machine;
+}
+
+bool Context::State::opened(const vulkan::Device& device) {
+  const std::scoped_lock lock(devices_mutex);
+  return std::ranges::any_of(devices, [&](const auto& open) { return open.second.get() == &device; });
 }
 
 void Context::State::warn(const std::string& message) {
@@ -128,14 +168,16 @@ Choice Context::State::choose(const Op& op, Problem problem, const PlanOptions& 
   if (on_gpu(problem)) problem.device = fmt::format("gpu:{}", find_gpu(problem.device).index);
   const Machine& machine = machine_for(problem);
 
+  const std::shared_ptr<const LoadedProfile> loaded = loaded_profile();
+  const Profile& profile = loaded->profile;
   Lookup found = look_up(profile, machine, op, problem, !options.cache);
-  if (!found.fault.empty()) warn(fmt::format("{}: {}", profile_origin, found.fault));
-  if (profile_requested_ && on_gpu(problem) && found.entry == nullptr) {
+  if (!found.fault.empty()) warn(fmt::format("{}: {}", loaded->origin, found.fault));
+  if (loaded->requested && on_gpu(problem) && found.entry == nullptr) {
     const Hardware gpu = hardware_of(machine, problem);
     if (!has_section(profile, [&](const Hardware& stored) {
           return stored.kind == "cpu" || match(stored, gpu) != Match::none;
         })) {
-      warn(fmt::format("{} was tuned on other hardware and has no entries for {}", profile_origin, to_string(gpu)));
+      warn(fmt::format("{} was tuned on other hardware and has no entries for {}", loaded->origin, to_string(gpu)));
     }
   }
   Choice& choice = found.choice;
@@ -161,16 +203,34 @@ Choice Context::choose(const Problem& problem) const {
 }
 
 std::string Context::summary() const {
+  const std::shared_ptr<const LoadedProfile> loaded = state_->loaded_profile();
   size_t entries = 0;
-  for (const Section& section : state_->profile.sections) {
+  for (const Section& section : loaded->profile.sections) {
     if (section.hardware.kind == "cpu") entries += section.entries.size();
   }
-  const std::string& origin = state_->profile_origin;
+  const std::string& origin = loaded->origin;
   return describe(cpu()) +
          (origin.empty() ? "Profile   none\n"
                          : fmt::format("Profile   {}, with {} entries for this CPU\n", origin, entries)) +
-         describe_thresholds(state_->cpu_machine, state_->profile, threads());
+         describe_thresholds(state_->cpu_machine, loaded->profile, threads());
 }
+
+bool Context::load_profile(const std::filesystem::path& file) const {
+  if (file.empty()) reject("load_profile: the file's name is empty");
+  return state_->load_profile({.profile = file});
+}
+
+bool Context::load_profile_text(std::string_view json) const {
+  return state_->load_profile({.profile_text = std::string(json)});
+}
+
+PlanCacheLimits Context::plan_cache_limits() const { return state_->plans.limits(); }
+
+void Context::set_plan_cache_limits(const PlanCacheLimits& limits) const { state_->plans.set_limits(limits); }
+
+PlanCacheStatistics Context::plan_cache_statistics() const { return state_->plans.statistics(); }
+
+void Context::clear_plan_cache() const { state_->plans.clear(); }
 
 const Context& default_context() {
   static const Context context;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/fail.hpp"
+#include "core/plan_cache.hpp"
 
 namespace tftune::vulkan {
 namespace {
@@ -214,6 +215,13 @@ ElementwiseKernel::Dispatch ElementwiseKernel::prepare(Walk piece, const Element
   const std::string shader = text_knob(config_, "strategy") + "_" + work.type;
   return {device_->pipeline(shader, constants), arguments,
           groups_for(device_->info(), launch, items, arguments.total_steps)};
+}
+
+int64_t ElementwiseKernel::heap_bytes() const {
+  int64_t bytes = tftune::heap_bytes(work_.walk.axes) + tftune::heap_bytes(Choice{.config = config_});
+  const std::scoped_lock lock(mutex_);
+  for (const std::vector<Dispatch>& list : by_alignment_) bytes += tftune::heap_bytes(list);
+  return bytes;
 }
 
 void ElementwiseKernel::record(GpuCommands& commands, std::span<const GpuBuffer* const> buffers,

@@ -34,6 +34,9 @@ class ElementwiseKernel {
   void record(GpuCommands& commands, std::span<const GpuBuffer* const> buffers,
               std::span<const char* const> names) const;
 
+  /// What it holds on the host's heap now. Pipelines belong to the device.
+  int64_t heap_bytes() const;
+
  private:
   /// The push constants of shaders/include/elementwise.glsl.
   struct Arguments {

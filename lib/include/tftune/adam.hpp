@@ -25,6 +25,9 @@ class AdamPlan {
  public:
   AdamPlan(const Context& context, int64_t size, const PlanOptions& options = {});
 
+  /// The same plan through the context's plan cache.
+  static AdamPlan cached(const Context& context, int64_t size, const PlanOptions& options = {});
+
   /// `step` counts from 1. The four arrays have the plan's size and any alignment, and must not overlap.
   void run(const AdamSettings& settings, int64_t step, std::span<float> parameters, std::span<const float> gradients,
            std::span<float> m, std::span<float> v) const;
@@ -35,6 +38,12 @@ class AdamPlan {
   struct Impl;
   std::shared_ptr<const Impl> impl_;
 };
+
+/// The one-call form.
+inline void adam(const Context& context, const AdamSettings& settings, int64_t step, std::span<float> parameters,
+                 std::span<const float> gradients, std::span<float> m, std::span<float> v) {
+  AdamPlan::cached(context, std::ssize(parameters)).run(settings, step, parameters, gradients, m, v);
+}
 
 /// One tensor's part in a step. Without gradients the tensor sits the step out, and its own step count stays.
 struct AdamTensor {

@@ -35,6 +35,10 @@ class BinaryPlan {
  public:
   BinaryPlan(const Context& context, const BinaryDescription& description, const PlanOptions& options = {});
 
+  /// The same plan through the context's plan cache.
+  static BinaryPlan cached(const Context& context, const BinaryDescription& description,
+                           const PlanOptions& options = {});
+
   /// Each operand holds at least its layout and is aligned to its elements. `out` may be an input with the same
   /// layout, which works in place; any other overlap with an input throws.
   void run(HostInput a, HostInput b, HostOutput out) const;
@@ -54,6 +58,9 @@ class GpuBinaryPlan {
   /// Throws ErrorKind::unavailable for a type that the device lacks.
   GpuBinaryPlan(const Gpu& gpu, const BinaryDescription& description, const PlanOptions& options = {});
 
+  /// The same plan through the context's plan cache.
+  static GpuBinaryPlan cached(const Gpu& gpu, const BinaryDescription& description, const PlanOptions& options = {});
+
   /// The operands follow the rules of BinaryPlan::run.
   void record(GpuCommands& commands, const GpuBuffer& a, const GpuBuffer& b, const GpuBuffer& out) const;
 
@@ -65,5 +72,15 @@ class GpuBinaryPlan {
   struct Impl;
   std::shared_ptr<const Impl> impl_;
 };
+
+/// The one-call forms.
+inline void binary(const Context& context, const BinaryDescription& description, HostInput a, HostInput b,
+                   HostOutput out) {
+  BinaryPlan::cached(context, description).run(a, b, out);
+}
+inline void binary(const Gpu& gpu, GpuCommands& commands, const BinaryDescription& description, const GpuBuffer& a,
+                   const GpuBuffer& b, const GpuBuffer& out) {
+  GpuBinaryPlan::cached(gpu, description).record(commands, a, b, out);
+}
 
 }  // namespace tftune

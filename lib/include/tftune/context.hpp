@@ -1,4 +1,5 @@
-// A Context holds the machine, the thread budget and the profile from which plans take their configs.
+// A Context holds the machine, the thread budget, the profile from which plans take their configs, and the cache of
+// plans behind the one-call forms.
 #pragma once
 
 #include <filesystem>
@@ -6,11 +7,28 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "tftune/machine.hpp"
 #include "tftune/problem.hpp"
 
 namespace tftune {
+
+/// Either at 0 turns the plan cache off.
+struct PlanCacheLimits {
+  int64_t entries = 256;
+  int64_t bytes = int64_t{8} << 20;
+};
+
+/// Hits, misses, evictions and clears count from the making of the context.
+struct PlanCacheStatistics {
+  int64_t entries = 0;
+  int64_t retained_bytes = 0;  ///< Host memory of the plans and their keys.
+  int64_t hits = 0;
+  int64_t misses = 0;
+  int64_t evictions = 0;  ///< Plans dropped to stay within the limits.
+  int64_t clears = 0;     ///< Loading a profile is one.
+};
 
 struct ContextOptions {
   /// The profile to load. Without it or `profile_text`: the file that TFTUNE_PROFILE names, else the user's
@@ -24,6 +42,7 @@ struct ContextOptions {
   std::optional<Machine> machine{};
   /// Hears of each trouble with the profile once. May be called from any thread that makes a plan.
   std::function<void(const std::string&)> on_warning{};
+  PlanCacheLimits plan_cache{};
 };
 
 /// What a caller can say about one plan.
@@ -51,6 +70,17 @@ class Context {
 
   /// The machine, the profile in use and the thresholds that follow from both, as text for a log.
   std::string summary() const;
+
+  /// Replaces the profile and clears the plan cache. Plans that are held keep their configs. A profile that cannot be
+  /// read changes nothing: it gives a warning and false, or throws in strict mode.
+  bool load_profile(const std::filesystem::path& file) const;
+  bool load_profile_text(std::string_view json) const;
+
+  PlanCacheLimits plan_cache_limits() const;
+  /// Evicts at once what no longer fits.
+  void set_plan_cache_limits(const PlanCacheLimits& limits) const;
+  PlanCacheStatistics plan_cache_statistics() const;
+  void clear_plan_cache() const;
 
   struct State;
   /// For the library's own use.

@@ -63,6 +63,9 @@ class GemmPlan {
  public:
   GemmPlan(const Context& context, const GemmDescription& description, const PlanOptions& options = {});
 
+  /// The same plan through the context's plan cache.
+  static GemmPlan cached(const Context& context, const GemmDescription& description, const PlanOptions& options = {});
+
   void run(std::span<const float> a, std::span<const float> b, std::span<float> c,
            const GemmScaling& scaling = {}) const;
   void run(std::span<const float> a, const PackedMatrix& b, std::span<float> c, const GemmScaling& scaling = {}) const;
@@ -73,6 +76,16 @@ class GemmPlan {
   struct Impl;
   std::shared_ptr<const Impl> impl_;
 };
+
+/// The one-call forms.
+inline void gemm(const Context& context, const GemmDescription& description, std::span<const float> a,
+                 std::span<const float> b, std::span<float> c, const GemmScaling& scaling = {}) {
+  GemmPlan::cached(context, description).run(a, b, c, scaling);
+}
+inline void gemm(const Context& context, const GemmDescription& description, std::span<const float> a,
+                 const PackedMatrix& b, std::span<float> c, const GemmScaling& scaling = {}) {
+  GemmPlan::cached(context, description).run(a, b, c, scaling);
+}
 
 enum class WeightType { f32, q1 };
 

@@ -43,6 +43,9 @@ class GemmQ1Plan {
  public:
   GemmQ1Plan(const Context& context, int64_t m, int64_t n, int64_t k, const PlanOptions& options = {});
 
+  /// The same plan through the context's plan cache.
+  static GemmQ1Plan cached(const Context& context, int64_t m, int64_t n, int64_t k, const PlanOptions& options = {});
+
   /// X and Y are row-major without gaps, at any alignment. `bias` is empty or has n values. A row of X that holds NaN
   /// or an infinity gives a row of NaN.
   void run(std::span<const float> x, const PackedQ1& w, std::span<float> y, std::span<const float> bias = {}) const;
@@ -53,5 +56,11 @@ class GemmQ1Plan {
   struct Impl;
   std::shared_ptr<const Impl> impl_;
 };
+
+/// The one-call form, for `m` rows of X.
+inline void gemm_q1(const Context& context, int64_t m, std::span<const float> x, const PackedQ1& w, std::span<float> y,
+                    std::span<const float> bias = {}) {
+  GemmQ1Plan::cached(context, m, w.n(), w.k()).run(x, w, y, bias);
+}
 
 }  // namespace tftune

@@ -1,6 +1,7 @@
 // The public faces of AdamSchedule: they check the caller's arrays and keep the optimizer's state.
 #include <algorithm>
 
+#include "core/cached_plan.hpp"
 #include "core/fail.hpp"
 #include "core/memory.hpp"
 #include "ops/adam/schedule.hpp"
@@ -28,6 +29,12 @@ struct AdamPlan::Impl : AdamSchedule {
 
 AdamPlan::AdamPlan(const Context& context, int64_t size, const PlanOptions& options)
     : impl_(std::make_shared<Impl>(context, std::span(&size, 1), false, options)) {}
+
+AdamPlan AdamPlan::cached(const Context& context, int64_t size, const PlanOptions& options) {
+  return cached_plan(
+      context, PlanKey("adam", size, options), [&] { return AdamPlan(context, size, options); },
+      [](const AdamPlan&) { return sizeof(Impl) + 3 * sizeof size; });
+}
 
 void AdamPlan::run(const AdamSettings& settings, int64_t step, std::span<float> parameters,
                    std::span<const float> gradients, std::span<float> m, std::span<float> v) const {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/cached_plan.hpp"
 #include "core/memory.hpp"
 #include "core/recording.hpp"
-#include "core/state.hpp"
 #include "core/threads.hpp"
 #include "ops/binary/kernels.hpp"
 #include "ops/binary/problem.hpp"
@@ -130,6 +130,17 @@ struct BinaryPlan::Impl {
 
 BinaryPlan::BinaryPlan(const Context& context, const BinaryDescription& description, const PlanOptions& options)
     : impl_(std::make_shared<Impl>(context, description, options)) {}
+
+BinaryPlan BinaryPlan::cached(const Context& context, const BinaryDescription& description,
+                              const PlanOptions& options) {
+  return cached_plan(
+      context, binary_key("binary", description, options), [&] { return BinaryPlan(context, description, options); },
+      [](const BinaryPlan& plan) {
+        const BinaryShape& shape = plan.impl_->shape;
+        return sizeof(Impl) + heap_bytes(plan.impl_->walk.axes) + heap_bytes(shape.walk.axes) +
+               heap_bytes(shape.out_shape) + heap_bytes(Choice{shape.problem});
+      });
+}
 
 void BinaryPlan::run(HostInput a, HostInput b, HostOutput out) const {
   const Impl& plan = *impl_;

@@ -1,3 +1,4 @@
+#include "core/cached_plan.hpp"
 #include "core/recording.hpp"
 #include "ops/binary/problem.hpp"
 #include "vulkan/elementwise.hpp"
@@ -21,6 +22,15 @@ struct GpuBinaryPlan::Impl {
 
 GpuBinaryPlan::GpuBinaryPlan(const Gpu& gpu, const BinaryDescription& description, const PlanOptions& options)
     : impl_(std::make_shared<Impl>(gpu, description, options, BinaryShape(description))) {}
+
+GpuBinaryPlan GpuBinaryPlan::cached(const Gpu& gpu, const BinaryDescription& description, const PlanOptions& options) {
+  return cached_plan(
+      gpu, binary_key("binary on a GPU", description, options),
+      [&] { return GpuBinaryPlan(gpu, description, options); },
+      [](const GpuBinaryPlan& plan) {
+        return sizeof(Impl) + heap_bytes(plan.shape()) + plan.impl_->kernel.heap_bytes();
+      });
+}
 
 void GpuBinaryPlan::record(GpuCommands& commands, const GpuBuffer& a, const GpuBuffer& b, const GpuBuffer& out) const {
   impl_->kernel.record(commands, std::array{&out, &a, &b}, std::array{"out", "a", "b"});

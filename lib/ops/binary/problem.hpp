@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/op.hpp"
+#include "core/plan_cache.hpp"
 #include "core/walk.hpp"
 #include "tftune/binary.hpp"
 
@@ -22,6 +23,11 @@ struct BinaryShape {
   Walk walk;
   Problem problem;  ///< On the CPU, until the caller says otherwise.
 };
+
+inline PlanKey binary_key(std::string_view kind, const BinaryDescription& description, const PlanOptions& options) {
+  const auto& [function, dtype, a, b, out] = description;
+  return PlanKey(kind, function, dtype, a, b, out, options);
+}
 
 /// The layouts that a problem's dims and attributes stand for, each with its strides. Throws for too few dims.
 BinaryDescription binary_description(const Problem& problem);

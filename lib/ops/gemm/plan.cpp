@@ -1,10 +1,10 @@
 // Checks a caller's description and arrays, and hands them to BlockedGemm.
 #include <array>
 
+#include "core/cached_plan.hpp"
 #include "core/fail.hpp"
 #include "core/memory.hpp"
 #include "core/recording.hpp"
-#include "core/state.hpp"
 #include "core/threads.hpp"
 #include "ops/gemm/blocking.hpp"
 
@@ -157,6 +157,13 @@ struct GemmPlan::Impl {
 
 GemmPlan::GemmPlan(const Context& context, const GemmDescription& description, const PlanOptions& options)
     : impl_(std::make_shared<Impl>(context, description, options)) {}
+
+GemmPlan GemmPlan::cached(const Context& context, const GemmDescription& description, const PlanOptions& options) {
+  const auto& [m, n, k, a, b, lda, ldb, ldc, batch, stride_a, stride_b, stride_c] = description;
+  return cached_plan(
+      context, PlanKey("gemm", m, n, k, a, b, lda, ldb, ldc, batch, stride_a, stride_b, stride_c, options),
+      [&] { return GemmPlan(context, description, options); }, [](const GemmPlan&) { return sizeof(Impl); });
+}
 
 void GemmPlan::run(std::span<const float> a, std::span<const float> b, std::span<float> c,
                    const GemmScaling& scaling) const {

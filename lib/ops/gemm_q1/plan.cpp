@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <array>
 
+#include "core/cached_plan.hpp"
 #include "core/fail.hpp"
 #include "core/recording.hpp"
-#include "core/state.hpp"
 #include "ops/gemm_q1/kernels.hpp"
 #include "ops/grid.hpp"
 #include "tftune/gemm_q1.hpp"
@@ -150,6 +150,12 @@ struct GemmQ1Plan::Impl {
 GemmQ1Plan::GemmQ1Plan(const Context& context, int64_t m, int64_t n, int64_t k, const PlanOptions& options) {
   check_q1_shape(m, n, k);
   impl_ = std::make_shared<Impl>(context, m, n, k, options);
+}
+
+GemmQ1Plan GemmQ1Plan::cached(const Context& context, int64_t m, int64_t n, int64_t k, const PlanOptions& options) {
+  return cached_plan(
+      context, PlanKey("gemm_q1", m, n, k, options), [&] { return GemmQ1Plan(context, m, n, k, options); },
+      [](const GemmQ1Plan&) { return sizeof(Impl); });
 }
 
 void GemmQ1Plan::run(std::span<const float> x, const PackedQ1& w, std::span<float> y,
