@@ -24,17 +24,13 @@ class SimulatedPairing final : public Pairing {
   double now() override { return clock_; }
   double allowance(size_t /*subject*/) const override { return fixed_allowance; }
 
-  std::vector<Round> measure_block(size_t subject) override {
+  Round measure_block(size_t subject) override {
     if (on_block) on_block(subject, ratios_[subject]);
     clock_ += 0.06;
     const double spoiled = noise_() % 16 == 0 ? 5 : 1;
     const double luck = std::exp(spoiled * block_noise_ * normal_(noise_));
     const double baseline_ns = 1000 * (1.5 + 0.5 * std::sin(clock_));
-    std::vector<Round> rounds(5);
-    for (Round& round : rounds) {
-      round = {baseline_ns, baseline_ns * ratios_[subject] * luck * std::exp(block_noise_ * normal_(noise_))};
-    }
-    return rounds;
+    return {baseline_ns, baseline_ns * ratios_[subject] * luck};
   }
 
   std::vector<bool> order_of_rounds(double seconds, double round_seconds) {
@@ -190,6 +186,7 @@ TEST_SUITE("gate") {
     SimulatedPairing pairing({}, 0, 1);
     const std::vector<bool> order = pairing.order_of_rounds(1, 0.007);
     CHECK(2 * std::ranges::count(order, true) == std::ssize(order));
+    CHECK(pairing.order_of_rounds(0.04, 0.015).size() == 6);
     CHECK(pairing.order_of_rounds(0.04, 0.5).size() == 2);
     CHECK(pairing.order_of_rounds(0.04, 3).size() == 1);
   }

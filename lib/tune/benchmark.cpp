@@ -74,8 +74,9 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
   const double gigaflops = 1e-9 * result.work.flops / result.work.peak_over_fma;
   result.compute_limit_ns = gigaflops * median(samples.times(compute));
   const bool by_compute = result.compute_limit_ns >= result.bandwidth_limit_ns;
-  const Ratio to_probe = samples.ratio(chosen, by_compute ? compute : bandwidth);
-  result.fraction_of_limit = (by_compute ? gigaflops : 1) / to_probe.estimate;
+  const Side limit = by_compute ? compute : bandwidth;
+  result.fraction_of_limit = (by_compute ? gigaflops : 1) / samples.ratio(chosen, limit).estimate;
+  const Ratio to_probe = samples.ratio_of_best(chosen, limit);
   result.calibration = {by_compute ? fma_probe_index : probe, result.median_ns / to_probe.estimate,
                         std::log(to_probe.high / to_probe.estimate)};
   return result;

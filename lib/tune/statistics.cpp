@@ -21,6 +21,15 @@ double student_within(double angle, size_t degrees) {
   return odd ? (angle + std::sin(angle) * sum) * 2 / std::numbers::pi : std::sin(angle) * sum;
 }
 
+Ratio student_interval(const std::vector<double>& logs) {
+  const auto count = static_cast<double>(logs.size());
+  const double mean = std::accumulate(logs.begin(), logs.end(), 0.0) / count;
+  double squares = 0;
+  for (const double value : logs) squares += (value - mean) * (value - mean);
+  const double margin = student_t(0.025, logs.size() - 1) * std::sqrt(squares / (count - 1) / count);
+  return {std::exp(mean), std::exp(mean - margin), std::exp(mean + margin)};
+}
+
 }  // namespace
 
 double student_t(double tail, size_t degrees_of_freedom) {
@@ -62,12 +71,18 @@ Ratio PairedSamples::ratio(size_t side, size_t reference) const {
                            [&](const auto& round) { return std::log(round[side] / round[reference]); });
     if (!logs.empty()) medians.push_back(median(logs));
   }
-  const auto count = static_cast<double>(medians.size());
-  const double mean = std::accumulate(medians.begin(), medians.end(), 0.0) / count;
-  double squares = 0;
-  for (const double value : medians) squares += (value - mean) * (value - mean);
-  const double margin = student_t(0.025, medians.size() - 1) * std::sqrt(squares / (count - 1) / count);
-  return {std::exp(mean), std::exp(mean - margin), std::exp(mean + margin)};
+  return student_interval(medians);
+}
+
+Ratio PairedSamples::ratio_of_best(size_t side, size_t reference) const {
+  std::vector<double> logs;
+  for (const auto& block : blocks_) {
+    const auto best = [&](size_t of) {
+      return std::ranges::min(block, {}, [&](const auto& round) { return round[of]; })[of];
+    };
+    if (!block.empty()) logs.push_back(std::log(best(side) / best(reference)));
+  }
+  return student_interval(logs);
 }
 
 }  // namespace tftune

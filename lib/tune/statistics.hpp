@@ -32,6 +32,9 @@ class PairedSamples {
   /// counts once, by its median, and the interval is Student's over the blocks. It needs at least two of them.
   Ratio ratio(size_t side, size_t reference) const;
 
+  /// As ratio(), from each side's best time in each block, as the gate takes it.
+  Ratio ratio_of_best(size_t side, size_t reference) const;
+
  private:
   std::vector<std::vector<std::vector<double>>> blocks_;
 };

@@ -1,6 +1,6 @@
 """A build that speaks worker protocol 1 and insists on its requests. Released builds rely on what it asserts.
 
-Each of its ops has one problem, and takes a made-up time, is "wrong" or will "crash".
+Each of its ops has one problem, and takes a made-up time, is "wrong", will "crash" or is "stalled" every other time.
 """
 
 import json
@@ -45,6 +45,9 @@ def answer(request, state):
         return {"fault": "element 0 differs"} if state["behaviour"] == "wrong" else {}
     assert request["sample"] == {"tile": 4}
     assert request["seconds"] > 0
+    if state["behaviour"] == "stalled":
+        state["samples"] = state.get("samples", 0) + 1
+        return {"ns": 100 if state["samples"] % 2 else 5000}
     return {"ns": state["behaviour"]}
 
 

@@ -130,6 +130,9 @@ class Builds(GateTest):
         self.gate("--baseline-exe", old, "--exe", new, "--op=same,young", code=0)
         self.gate("--baseline-exe", old, "--exe", new, "--op=young", code=3)
 
+    def test_stalled_samples_do_not_count(self):
+        self.gate("--baseline-exe", self.fake("old", a=100), "--exe", self.fake("new", a="stalled"), code=0)
+
     def test_a_wrong_candidate_fails_even_beside_a_wrong_baseline(self):
         build = self.fake("both", broken="wrong", fine=1)
         self.gate("--baseline-exe", build, "--exe", build, code=1)

@@ -105,7 +105,7 @@ class BuildPairing final : public WorkerPairing {
     }
   }
 
-  std::vector<Round> measure_block(size_t subject) override {
+  Round measure_block(size_t subject) override {
     Contest& contest = contests_[subject];
     const double opened = now();
     Json shared = Json::object();

@@ -1,6 +1,7 @@
 // Two programs, run in turn. Each name under which they print a time is a benchmark; without one, the whole process is.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/fail.hpp"
 #include "tune/command.hpp"
@@ -41,17 +42,20 @@ class CommandPairing final : public Pairing {
   void start_pass() override { runs_.clear(); }
 
   /// One pass's runs serve all subjects.
-  std::vector<Round> measure_block(size_t subject) override {
+  Round measure_block(size_t subject) override {
     if (failure_) throw Settled(*failure_);
     if (runs_.empty()) take_runs();
-    std::vector<Round> rounds;
+    std::vector<double> times;
+    std::vector<double> logs;
     const std::string& name = subjects_[subject].name;
     for (const auto& [before, after] : runs_) {
       if (!after.contains(name)) throw Settled(Verdict::missing, "the candidate printed it in some runs only");
       if (!before.contains(name)) throw Settled(Verdict::unmeasured, "the baseline printed it in some runs only");
-      rounds.push_back({before.at(name), after.at(name)});
+      times.push_back(before.at(name));
+      logs.push_back(std::log(after.at(name) / before.at(name)));
     }
-    return rounds;
+    // A program's own times may scatter, and its best one would then hide a slower usual one.
+    return {median(times), median(times) * std::exp(median(logs))};
   }
 
  private:

@@ -15,17 +15,6 @@ constexpr double gate_tail = (1 - gate_confidence) / 2;
 /// A suspect has the machine to itself until its second series is this long.
 constexpr size_t urgent_blocks = 8;
 
-/// The baseline's median, and the candidate's time at the median ratio.
-Round typical_round(const std::vector<Round>& rounds) {
-  std::vector<double> times;
-  std::vector<double> logs;
-  for (const Round& round : rounds) {
-    times.push_back(round.baseline_ns);
-    logs.push_back(std::log(round.candidate_ns / round.baseline_ns));
-  }
-  return {median(times), median(times) * std::exp(median(logs))};
-}
-
 /// One benchmark on its way to a verdict.
 class Inquiry {
  public:
@@ -94,7 +83,7 @@ void take_blocks(Pairing& pairing, const GateOptions& options, std::vector<Inqui
                             pairing.subjects()[index].name);
       }
       try {
-        const Round block = typical_round(pairing.measure_block(index));
+        const Round block = pairing.measure_block(index);
         inquiries[index].add(block, pairing.allowance(index));
       } catch (const Settled& settled) {
         inquiries[index].settle(settled);
@@ -115,7 +104,9 @@ bool fails(Verdict verdict) {
 }
 
 Round typical_times(const Finding& finding) {
-  const double baseline_ns = typical_round(finding.blocks).baseline_ns;
+  std::vector<double> times(finding.blocks.size());
+  std::ranges::transform(finding.blocks, times.begin(), &Round::baseline_ns);
+  const double baseline_ns = median(times);
   return {baseline_ns, baseline_ns * finding.ratio.value_or(Ratio{}).estimate};
 }
 

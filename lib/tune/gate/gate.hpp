@@ -21,7 +21,7 @@ struct Finding {
   Verdict verdict = Verdict::inconclusive;
   std::string note{};
   std::optional<Ratio> ratio{};  ///< Candidate time over baseline time.
-  std::vector<Round> blocks{};   ///< A typical round of each block.
+  std::vector<Round> blocks{};   ///< The times that stand for each block.
 };
 
 struct GateResult {

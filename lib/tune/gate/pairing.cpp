@@ -1,5 +1,6 @@
 #include "tune/gate/pairing.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace tftune {
@@ -12,13 +13,16 @@ std::string to_string(Verdict verdict) {
 void Pairing::alternate(double seconds, const std::function<void(bool)>& round) {
   // Where one round is this slow, twice the blocks are worth more than balanced ones.
   constexpr double slow_round_seconds = 1;
+  constexpr double crowded_seconds = 0.12;
   const double start = now();
-  do {
+  // A crowded machine makes rounds slow, just when a clean sample takes more of them.
+  const auto enough = [&](int pairs) { return now() - start >= std::max(seconds, pairs < 3 ? crowded_seconds : 0); };
+  for (int pairs = 0; pairs == 0 || !enough(pairs); ++pairs) {
     const bool candidate_first = toss();
     round(candidate_first);
     if (now() - start > seconds + slow_round_seconds) return;
     round(!candidate_first);
-  } while (now() - start < seconds);
+  }
 }
 
 }  // namespace tftune

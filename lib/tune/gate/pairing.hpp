@@ -57,8 +57,8 @@ class Pairing {
   /// The blocks that follow share no process and no page with earlier ones.
   virtual void start_pass() = 0;
 
-  /// At least one round. A subject gets at most one block in a pass. Throws Settled, or Stopped.
-  virtual std::vector<Round> measure_block(size_t subject) = 0;
+  /// Times that stand for a few rounds. A subject gets at most one block in a pass. Throws Settled, or Stopped.
+  virtual Round measure_block(size_t subject) = 0;
 
   /// How far, as a logarithm, the subject's ratio may be off for reasons that more blocks would not show.
   virtual double allowance(size_t /*subject*/) const { return 0; }
@@ -79,7 +79,7 @@ class Pairing {
   std::mt19937_64 random_{std::random_device()()};
 };
 
-/// Long enough for a block's median to shrug off a few disturbed samples.
+/// Long enough that each side gets an undisturbed sample.
 constexpr double usual_block_seconds = 0.04;
 
 }  // namespace tftune

@@ -63,7 +63,7 @@ class ProfilePairing final : public WorkerPairing {
 
   void start_pass() override { workers_ = new_workers(setting_.workers); }
 
-  std::vector<Round> measure_block(size_t subject) override {
+  Round measure_block(size_t subject) override {
     Contest& contest = contests_[subject];
     const double opened = now();
     workers_->open(contest.sides[candidate_side].problem, contest.parts, contest.expected_call_seconds);

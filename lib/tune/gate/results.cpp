@@ -82,7 +82,7 @@ class ResultPairing final : public WorkerPairing {
 
   void start_pass() override { workers_ = new_workers(setting_.workers); }
 
-  std::vector<Round> measure_block(size_t subject) override {
+  Round measure_block(size_t subject) override {
     Contest& contest = contests_[subject];
     SavedResult& saved = saved_[subject];
     const Contender& candidate = contest.sides[candidate_side];
@@ -91,12 +91,12 @@ class ResultPairing final : public WorkerPairing {
       workers_->open(candidate.problem, contest.parts, contest.expected_call_seconds);
       if (!std::exchange(contest.checked, true)) workers_->check(candidate.config);
     });
-    return take_rounds(opened, [&](GateSide side) {
+    const Round best = take_rounds(opened, [&](GateSide side) {
       if (side == candidate_side) return workers_->sample(candidate.config, usual_sample_seconds);
-      const double drift = workers_->probe(saved.calibration.probe) / saved.calibration.ns;
-      saved.drifts.push_back(std::log(drift));
-      return saved.median_ns * drift;
+      return saved.median_ns * workers_->probe(saved.calibration.probe) / saved.calibration.ns;
     });
+    saved.drifts.push_back(std::log(best.baseline_ns / saved.median_ns));
+    return best;
   }
 
   double allowance(size_t subject) const override {

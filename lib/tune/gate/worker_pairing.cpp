@@ -1,5 +1,8 @@
 #include "tune/gate/worker_pairing.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/fail.hpp"
 #include "core/state.hpp"
 #include "core/text.hpp"
@@ -57,17 +60,16 @@ std::unique_ptr<WorkerPool> WorkerPairing::new_workers(const WorkerOptions& opti
   return workers;
 }
 
-std::vector<Round> WorkerPairing::take_rounds(double opened, const std::function<double(GateSide)>& time) {
-  std::vector<Round> rounds;
+Round WorkerPairing::take_rounds(double opened, const std::function<double(GateSide)>& time) {
+  std::array best{HUGE_VAL, HUGE_VAL};
   // A block that took long to set up is worth more rounds.
   alternate(std::max(usual_block_seconds, (now() - opened) / 2), [&](bool candidate_first) {
-    Round& round = rounds.emplace_back();
     for (const bool candidate : {candidate_first, !candidate_first}) {
       const GateSide side = candidate ? candidate_side : baseline_side;
-      on_behalf_of(side, [&] { (candidate ? round.candidate_ns : round.baseline_ns) = time(side); });
+      on_behalf_of(side, [&] { best[side] = std::min(best[side], time(side)); });
     }
   });
-  return rounds;
+  return {best[baseline_side], best[candidate_side]};
 }
 
 void WorkerPairing::on_behalf_of(GateSide side, const std::function<void()>& step) {

@@ -44,8 +44,9 @@ class WorkerPairing : public Pairing {
   /// Workers that stop at the deadline.
   std::unique_ptr<WorkerPool> new_workers(const WorkerOptions& options) const;
 
-  /// Rounds of time(side) for a block whose setting up began at `opened`.
-  std::vector<Round> take_rounds(double opened, const std::function<double(GateSide)>& time);
+  /// Each side's best time(side) in a block whose setting up began at `opened`. A sample is the mean of a millisecond's
+  /// calls, to which a neighbour only adds; on a crowded machine it adds to most samples.
+  Round take_rounds(double opened, const std::function<double(GateSide)>& time);
 
   /// Runs `step`. If it fails, that settles the subject: wrong for the candidate, unmeasured for the baseline.
   static void on_behalf_of(GateSide side, const std::function<void()>& step);
