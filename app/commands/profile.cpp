@@ -4,7 +4,12 @@
 #include "commands/commands.hpp"
 #include "core/fail.hpp"
 #include "core/state.hpp"
-#include "profile/lookup.hpp"
+#include "core/text.hpp"
+#include "profile/format.hpp"
+#include "profile/store.hpp"
+#include "render/coverage.hpp"
+#include "render/differences.hpp"
+#include "render/machine.hpp"
 #include "render/profiles.hpp"
 #include "render/terminal.hpp"
 
@@ -14,6 +19,12 @@ namespace {
 struct ProfileArguments {
   std::vector<std::string> files;
   Selectors selectors;
+  std::vector<std::string> machines;
+  std::vector<std::string> names;
+  std::string output;
+  bool covers = false;
+  bool exact = false;
+  bool exit_code = false;
   bool json = false;
 };
 
@@ -26,89 +37,308 @@ std::vector<std::string> files_or_default(const ProfileArguments& arguments) {
   return {(named.empty() ? user_profile_path() : named).string()};
 }
 
-/// The GPU drivers start only if the profile has entries for a GPU.
-const Machine& machine_to_judge(const Context& context, const Profile& profile) {
-  const bool any_gpu =
-      std::ranges::any_of(profile.sections, [](const Section& section) { return section.hardware.kind == "gpu"; });
-  return any_gpu ? context.state().machine_with_gpus() : context.state().cpu_machine;
+/// For this machine, or the one that --machine describes.
+Context context_to_judge(const ProfileArguments& arguments) {
+  Context context({.use_profile = false});
+  if (!arguments.machines.empty()) context.state().stand_in_for(read_machine(arguments.machines.front()));
+  return context;
 }
 
-/// `show` and `check` make the same audit, and differ in what they print and return.
-Exit review(const ProfileArguments& arguments, bool checking) {
-  const Context context({.use_profile = false});
+/// The GPU drivers start only if the profile has entries for a GPU.
+const Machine& machine_to_judge(const Context& context, const Hardware& stored) {
+  return stored.kind == "gpu" ? context.state().machine_with_gpus() : context.state().cpu_machine;
+}
+
+SectionFilter serves(const Context& context) {
+  return
+      [context](const Hardware& stored) { return match_any(stored, machine_to_judge(context, stored)) != Match::none; };
+}
+
+struct Review {
+  Profile serving;  ///< The sections for the machine.
+  std::vector<std::string> faults;
+};
+
+/// Shows each section to `visit` as it is read, so that a fleet's profile is never held whole.
+Review review(const Context& context, const std::string& file, const std::function<void(const SectionAudit&)>& visit) {
+  Review result;
+  read_sections(file, [&](Section section) {
+    const SectionAudit audited = audit(section, machine_to_judge(context, section.hardware));
+    visit(audited);
+    std::ranges::move(audit_faults(audited), std::back_inserter(result.faults));
+    if (audited.match != Match::none && !section.entries.empty()) result.serving.sections.push_back(std::move(section));
+  });
+  if (result.serving.sections.empty()) {
+    result.faults.push_back(fmt::format("no entry is for this machine, {}", to_string(hardware_of(context.cpu()))));
+  }
+  return result;
+}
+
+std::vector<Job> selected_jobs(const Context& context, const Selectors& selectors) {
+  Workload workload = select_workload(context, selectors.parse(), Suite::tune, false);
+  for (const std::string& note : workload.notes) warn(note);
+  return std::move(workload.jobs);
+}
+
+std::vector<Lookup> look_up_jobs(const Context& context, const Profile& profile, const std::vector<Job>& jobs) {
+  std::vector<Lookup> lookups(jobs.size());
+  std::ranges::transform(jobs, lookups.begin(), [&](const Job& job) {
+    return look_up(profile, context.state().machine_for(job.problem), job.tunable->op(), job.problem);
+  });
+  return lookups;
+}
+
+/// What the problems that the profile holds for the machine get.
+std::vector<Lookup> look_up_entries(const Context& context, const Profile& serving) {
+  std::vector<Lookup> lookups;
+  std::set<Problem> seen;
+  for (const Section& section : serving.sections) {
+    const Machine& machine = machine_to_judge(context, section.hardware);
+    for (const EntryAudit& audited : audit(section, machine).entries) {
+      if (!audited.problem) continue;
+      Problem problem = *audited.problem;
+      if (!audited.unknown_op) problem.threads = std::min(problem.threads, context.threads());
+      if (!seen.insert(problem).second) continue;
+      if (!audited.unknown_op) {
+        lookups.push_back(look_up(serving, machine, require_op(problem.op), problem));
+        continue;
+      }
+      const std::string remarks = remarks_on(audited.entry->evidence);
+      const std::string reason = "as stored; " + unknown_op_text(problem) + (remarks.empty() ? "" : "; " + remarks);
+      lookups.push_back({{problem, audited.entry->config, Source::exact, reason}, audited.entry});
+    }
+  }
+  return lookups;
+}
+
+Exit show_profiles(const ProfileArguments& arguments) {
+  const Context context = context_to_judge(arguments);
+  Json reports = Json::array();
+  for (const std::string& file : files_or_default(arguments)) {
+    Json devices = Json::array();
+    std::vector<std::string> texts;
+    const Review reviewed = review(context, file, [&](const SectionAudit& section) {
+      arguments.json ? devices.push_back(audit_json(section, true)) : texts.push_back("\n" + show_text(section));
+    });
+    if (arguments.json) {
+      reports.push_back({{"file", file}, {"devices", std::move(devices)}, {"errors", reviewed.faults}});
+    } else {
+      print(fmt::format("{}: {} device{}\n", file, texts.size(), texts.size() == 1 ? "" : "s"));
+      std::ranges::for_each(texts, print);
+    }
+  }
+  if (arguments.json) print_json({{"profiles", std::move(reports)}});
+  return Exit::success;
+}
+
+Exit check_profiles(const ProfileArguments& arguments, bool with_workload) {
+  const Context context = context_to_judge(arguments);
+  const std::vector<Job> jobs = with_workload ? selected_jobs(context, arguments.selectors) : std::vector<Job>{};
   Json reports = Json::array();
   Exit exit = Exit::success;
   for (const std::string& file : files_or_default(arguments)) {
-    const Profile profile = read_profile(file);
-    const Machine& machine = machine_to_judge(context, profile);
-    const std::vector<SectionAudit> audits = audit(profile, machine);
-    if (checking && !audit_faults(audits, machine).empty()) exit = Exit::failed_check;
+    Json devices = Json::array();
+    std::string text;
+    auto [serving, faults] = review(context, file, [&](const SectionAudit& section) {
+      if (arguments.json) devices.push_back(audit_json(section, section.match != Match::none));
+      text += audit_text(section);
+    });
+    const std::vector<Lookup> lookups = look_up_jobs(context, serving, jobs);
+    std::ranges::move(coverage_faults(lookups, arguments.exact), std::back_inserter(faults));
+    if (!faults.empty()) exit = Exit::failed_check;
     if (arguments.json) {
-      reports.push_back(audit_json(file, audits, machine));
-    } else {
-      print(checking ? check_text(file, audits, machine) : show_text(file, audits));
+      reports.push_back({{"file", file},
+                         {"ok", faults.empty()},
+                         {"devices", devices},
+                         {"coverage", lookups_json(lookups)},
+                         {"errors", faults}});
+      continue;
     }
+    print(text + coverage_text(lookups));
+    for (const std::string& fault : faults) print(fmt::format("error: {}\n", fault));
+    print(fmt::format("{}: {}\n", file, faults.empty() ? "ok" : "failed"));
   }
   if (arguments.json) print_json({{"profiles", reports}});
   return exit;
 }
 
-/// Without selectors: the problems that the profile holds for this machine.
-std::vector<Problem> problems_to_explain(const Context& context, const ProfileArguments& arguments,
-                                         const Profile& profile) {
-  std::vector<Problem> problems;
-  if (!arguments.selectors.names_problems()) {
-    for (const SectionAudit& section : audit(profile, machine_to_judge(context, profile))) {
-      for (const EntryAudit& entry : section.entries) {
-        if (section.match == Match::none || !entry.problem) continue;
-        problems.push_back(*entry.problem);
-        problems.back().threads = std::min(entry.problem->threads, context.threads());
-      }
-    }
-    if (!problems.empty()) return problems;
+Exit explain_profile(const ProfileArguments& arguments) {
+  const Context context = context_to_judge(arguments);
+  const Profile serving = read_profile(files_or_default(arguments).front(), serves(context));
+  std::vector<Lookup> lookups;
+  if (!arguments.selectors.names_problems()) lookups = look_up_entries(context, serving);
+  if (lookups.empty()) lookups = look_up_jobs(context, serving, selected_jobs(context, arguments.selectors));
+  if (arguments.json) {
+    print_json({{"results", lookups_json(lookups)}});
+  } else {
+    for (const Lookup& lookup : lookups) print(to_string(lookup.choice) + "\n");
   }
-  const Workload workload = select_workload(context, arguments.selectors.parse(), Suite::tune, false);
-  for (const std::string& note : workload.notes) warn(note);
-  std::ranges::transform(workload.jobs, std::back_inserter(problems), &Job::problem);
-  return problems;
+  return Exit::success;
 }
 
-Exit explain(const ProfileArguments& arguments) {
-  const std::string file = files_or_default(arguments).front();
-  const Profile profile = read_profile(file);
-  const Context context({.profile = file, .on_warning = warn});
-  Json results = Json::array();
-  for (const Problem& problem : problems_to_explain(context, arguments, profile)) {
-    const Choice choice = context.choose(problem);
-    results.push_back(problem_json(choice.problem));
-    results.back().update(
-        {{"config", config_json(choice.config)}, {"source", to_string(choice.source)}, {"reason", choice.reason}});
-    if (!arguments.json) print(to_string(choice) + "\n");
+Exit diff_profiles(const ProfileArguments& arguments) {
+  ProfileDocument before;
+  ProfileDocument after;
+  before.add_file(arguments.files.at(0));
+  after.add_file(arguments.files.at(1));
+  const ProfileDifference found = difference(before, after);
+  arguments.json ? print_json(difference_json(found)) : print(difference_text(found));
+  return arguments.exit_code && !found.empty() ? Exit::failed_check : Exit::success;
+}
+
+/// `gather` runs under the output's lock, and gets its present text.
+Exit write_gathered(const ProfileArguments& arguments, bool compact,
+                    const std::function<ProfileDocument(const std::string& present)>& gather) {
+  std::string summary;
+  const auto make = [&](const std::string& present) {
+    ProfileDocument document = gather(present);
+    if (document.conflicts() > 0) {
+      warn(fmt::format("entries that gave way to another for the same problem: {}", document.conflicts()));
+    }
+    for (const std::string& name : document.clashing_fields()) {
+      warn(fmt::format("the files disagree on a field '{}'; one value was kept", name));
+    }
+    size_t entries = 0;
+    for (const auto& device : document.devices()) entries += device.second.entries.size();
+    const size_t devices = document.devices().size();
+    summary = fmt::format("{}: {} device{}, {} entr{}\n", arguments.output, devices, devices == 1 ? "" : "s", entries,
+                          entries == 1 ? "y" : "ies");
+    return profile_text(document.release(), compact);
+  };
+  if (arguments.output.empty()) {
+    const std::string text = make("");
+    std::fwrite(text.data(), 1, text.size(), stdout);
+  } else {
+    replace_profile(arguments.output, make);
+    print(summary);
   }
-  if (arguments.json) print_json({{"results", results}});
   return Exit::success;
+}
+
+bool writes_over_input(const ProfileArguments& arguments) {
+  return std::ranges::any_of(files_or_default(arguments), [&](const std::string& file) {
+    std::error_code missing;
+    return std::filesystem::equivalent(file, arguments.output, missing);
+  });
+}
+
+Exit merge_profiles(const ProfileArguments& arguments) {
+  return write_gathered(arguments, false, [&](const std::string& present) {
+    ProfileDocument document;
+    for (const std::string& file : arguments.files) document.add_file(file);
+    if (present.empty() || writes_over_input(arguments)) return document;
+    if (const size_t kept = document.fill_from(parse_json(present)); kept > 0) {
+      warn(fmt::format("entries that only {} had, and keeps: {}", arguments.output, kept));
+    }
+    return document;
+  });
+}
+
+/// One machine or name that `extract` was asked for.
+struct Wish {
+  std::string description;
+  SectionFilter accepts;
+  bool met = false;
+};
+
+std::vector<Wish> wishes_of(const ProfileArguments& arguments, const Context& context) {
+  std::vector<Wish> wishes;
+  for (const std::string& file : arguments.machines) {
+    const Machine machine = read_machine(file);
+    wishes.push_back({fmt::format("the machine of {}, {}", file, to_string(hardware_of(machine.cpu))),
+                      [machine](const Hardware& stored) { return match_any(stored, machine) != Match::none; }});
+  }
+  for (const std::string& name : arguments.names) {
+    wishes.push_back({fmt::format("a device named '{}'", name), [part = lower_case(name)](const Hardware& stored) {
+                        return lower_case(stored.name + "\n" + stored.microarchitecture).find(part) !=
+                               std::string::npos;
+                      }});
+  }
+  if (!wishes.empty()) return wishes;
+  return {{"this machine, " + to_string(hardware_of(context.cpu())), serves(context)}};
+}
+
+Exit extract_profiles(const ProfileArguments& arguments) {
+  if (writes_over_input(arguments)) reject("{} would lose its other machines; give -o another file", arguments.output);
+  std::vector<Wish> wishes = wishes_of(arguments, Context({.use_profile = false}));
+  const auto wanted = [&](const Hardware& stored) {
+    bool any = false;
+    for (Wish& wish : wishes) {
+      if (wish.accepts(stored)) any = wish.met = true;
+    }
+    return any;
+  };
+  return write_gathered(arguments, true, [&](const std::string& /*present*/) {
+    ProfileDocument document;
+    for (const std::string& file : files_or_default(arguments)) document.add_file(file, wanted);
+    for (const Wish& wish : wishes) {
+      if (!wish.met) reject("there are no entries for {}; `tftune profile check` lists the devices", wish.description);
+    }
+    return document;
+  });
+}
+
+bool any_selector_given(const CLI::App& parser) {
+  return std::ranges::any_of(parser.parse_order(),
+                             [](const CLI::Option* option) { return option->get_group() == "Selectors"; });
 }
 
 }  // namespace
 
 void add_profile(CLI::App& app, Commands& commands) {
   const auto arguments = std::make_shared<ProfileArguments>();
-  CLI::App* parent = app.add_subcommand("profile", "Look into a profile")->require_subcommand(1);
-  const auto add = [&](const char* name, const char* help, int most_files, std::function<Exit()> run) {
+  CLI::App* parent = app.add_subcommand("profile", "Look into, compare, join and cut profiles")->require_subcommand(1);
+  constexpr int many = 1 << 20;
+  const auto add = [&](const char* name, const char* help, int least_files, int most_files) {
     CLI::App* parser = parent->add_subcommand(name, help);
-    parser->add_option("file", arguments->files, "Default: the one that the library would find")
-        ->expected(0, most_files)
+    parser->add_option("file", arguments->files, least_files > 0 ? "" : "Default: the one that the library would find")
+        ->expected(least_files, most_files)
+        ->required(least_files > 0)
         ->check(not_empty());
-    parser->add_flag("--json", arguments->json, "Print JSON");
-    commands.push_back({parser, std::move(run)});
     return parser;
   };
-  constexpr int many = 1 << 20;
-  add("show", "List the devices, entries and thresholds", many, [arguments] { return review(*arguments, false); });
-  add("check", "Fail unless the profile is valid and serves this machine", many,
-      [arguments] { return review(*arguments, true); });
-  arguments->selectors.add_to(
-      *add("explain", "Say which config a problem gets, and why", 1, [arguments] { return explain(*arguments); }));
+  const auto with_json = [&](CLI::App* parser) { parser->add_flag("--json", arguments->json, "Print JSON"); };
+  const auto with_output = [&](CLI::App* parser, const char* help) {
+    parser->add_option("-o,--output", arguments->output, help)->type_name("FILE")->check(not_empty());
+  };
+  const auto with_machine = [&](CLI::App* parser, const char* help) {
+    return parser->add_option("--machine", arguments->machines, help)
+        ->type_name("FILE")
+        ->allow_extra_args(false)
+        ->check(not_empty());
+  };
+
+  CLI::App* show = add("show", "List the devices, entries and thresholds", 0, many);
+  CLI::App* check = add("check", "Fail unless the profile is valid, and covers a machine and a workload", 0, many);
+  CLI::App* explain = add("explain", "Say which config a problem gets, and why", 0, 1);
+  CLI::App* diff = add("diff", "List what changed from the first profile to the second", 2, 2);
+  CLI::App* merge = add("merge", "Join the profiles of machines and shards; their order makes no difference", 1, many);
+  CLI::App* extract = add("extract", "Write a compact profile for some machines, by default this one", 0, many);
+  for (CLI::App* parser : {show, check, explain, diff}) with_json(parser);
+  with_output(merge, "The profile to write, or to update as `tune` does; default: standard output");
+  with_output(extract, "The profile to write or replace; default: standard output");
+  for (CLI::App* parser : {check, explain}) {
+    with_machine(parser, "Answer for the machine of this `detect --json` file")->expected(1);
+    arguments->selectors.add_to(*parser);
+  }
+  check->add_flag("--covers", arguments->covers, "Check the workload even without selectors: that of a bare `tune`");
+  check->add_flag("--exact", arguments->exact, "A neighbour's entry does not cover a problem");
+  diff->add_flag("--exit-code", arguments->exit_code, "Exit with 1 if they differ");
+  with_machine(extract, "Keep what serves the machine of this `detect --json` file; may be repeated");
+  extract->add_option("--name", arguments->names, "Keep devices whose name contains this; may be repeated")
+      ->type_name("TEXT")
+      ->allow_extra_args(false)
+      ->check(not_empty());
+
+  commands.push_back({show, [arguments] { return show_profiles(*arguments); }});
+  commands.push_back({check, [arguments, check] {
+                        return check_profiles(*arguments,
+                                              arguments->covers || arguments->exact || any_selector_given(*check));
+                      }});
+  commands.push_back({explain, [arguments] { return explain_profile(*arguments); }});
+  commands.push_back({diff, [arguments] { return diff_profiles(*arguments); }});
+  commands.push_back({merge, [arguments] { return merge_profiles(*arguments); }});
+  commands.push_back({extract, [arguments] { return extract_profiles(*arguments); }});
 }
 
 }  // namespace tftune::app

@@ -4,8 +4,11 @@
 #include "commands/commands.hpp"
 #include "core/fail.hpp"
 #include "core/state.hpp"
+#include "core/text.hpp"
+#include "profile/store.hpp"
 #include "render/outcomes.hpp"
 #include "render/terminal.hpp"
+#include "tune/shard.hpp"
 
 namespace tftune::app {
 namespace {
@@ -14,6 +17,7 @@ struct TuneArguments {
   Selectors selectors;
   std::string budget = "60s";
   std::string output;
+  std::string shard;
   bool dry_run = false;
   bool json = false;
 };
@@ -29,6 +33,22 @@ std::filesystem::path user_profile_to_write() {
   return file;
 }
 
+Shard parse_shard(const std::string& text) {
+  const std::vector<std::string> parts = split(text, '/');
+  if (parts.size() != 2) reject("--shard takes I/N, as in 2/8; got '{}'", text);
+  const Shard shard{parse_count(parts[0], "--shard: I"), parse_count(parts[1], "--shard: N")};
+  if (shard.number > shard.count) reject("--shard: I must be from 1 to N; got '{}'", text);
+  return shard;
+}
+
+void keep_shard(const Machine& machine, Shard shard, Workload& workload) {
+  const size_t problems = workload.jobs.size();
+  workload.jobs = jobs_of_shard(machine, workload.jobs, shard);
+  workload.weighted = false;  // A part of a batch's problems says nothing of the batch's gain.
+  workload.notes.push_back(
+      fmt::format("shard {}/{} has {} of {} problems", shard.number, shard.count, workload.jobs.size(), problems));
+}
+
 Exit exit_of(const TuneResult& result) {
   if (result.interrupted) return Exit::interrupted;
   if (std::ranges::count(result.outcomes, Status::failed, &Outcome::status) > 0) return Exit::machine_failed;
@@ -38,9 +58,12 @@ Exit exit_of(const TuneResult& result) {
 Exit tune_command(const TuneArguments& arguments) {
   TuneOptions options{.budget_seconds = parse_seconds(arguments.budget)};
   const Context context({.use_profile = false});
-  const Workload workload = select_workload(context, arguments.selectors.parse(), Suite::tune);
+  const auto shard = arguments.shard.empty() ? std::nullopt : std::optional(parse_shard(arguments.shard));
+  // Nodes differ in how much memory is free, so for a shard that must not decide which problems there are.
+  Workload workload = select_workload(context, arguments.selectors.parse(), Suite::tune, !shard);
   const bool any_gpu = std::ranges::any_of(workload.jobs, on_gpu, &Job::problem);
   const Machine& machine = any_gpu ? context.state().machine_with_gpus() : context.state().cpu_machine;
+  if (shard) keep_shard(machine, *shard, workload);
   for (const std::string& note : workload.notes) warn(note);
   if (arguments.dry_run) {
     arguments.json ? print_json(plan_json(machine, workload, options.budget_seconds))
@@ -50,6 +73,12 @@ Exit tune_command(const TuneArguments& arguments) {
 
   StatusLine status;
   options.profile = arguments.output.empty() ? user_profile_to_write() : std::filesystem::path(arguments.output);
+  if (workload.jobs.empty()) {
+    // An empty shard still leaves a profile, so that every shard's file can be merged.
+    store(options.profile, {});
+    if (arguments.json) print_json(outcomes_json(machine, workload, {}, options.profile));
+    return Exit::success;
+  }
   options.workers = start_measuring();
   options.on_progress = [&](const Progress& progress) {
     const std::string tried = progress.tried > 0 ? fmt::format(", {} configs tried", progress.tried) : "";
@@ -66,7 +95,7 @@ Exit tune_command(const TuneArguments& arguments) {
     }
     if (outcome.status == Status::failed) warn(fmt::format("{}: {}", short_name(outcome.job.problem), outcome.error));
   }
-  arguments.json ? print_json(outcomes_json(workload, result, options.profile))
+  arguments.json ? print_json(outcomes_json(machine, workload, result, options.profile))
                  : print(outcomes_text(context, workload, result, options.profile));
   return exit_of(result);
 }
@@ -82,6 +111,9 @@ void add_tune(CLI::App& app, Commands& commands) {
       ->add_option("-o,--output", arguments->output,
                    "Default: ~/.config/tftune/profile.json, which the library finds by itself")
       ->type_name("FILE")
+      ->check(not_empty());
+  parser->add_option("--shard", arguments->shard, "Spend the budget on part I, from 1, of N parts of equal cost")
+      ->type_name("I/N")
       ->check(not_empty());
   parser->add_flag("--dry-run", arguments->dry_run, "List the problems and stop");
   parser->add_flag("--json", arguments->json, "Print JSON");

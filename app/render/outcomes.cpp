@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "profile/format.hpp"
 #include "render/benchmarks.hpp"
+#include "render/machine.hpp"
 #include "render/terminal.hpp"
 
 namespace tftune::app {
@@ -126,8 +127,12 @@ std::string outcomes_text(const Context& context, const Workload& workload, cons
   return table.text() + slices + gpu_legend(context, problems) + "\n" + closing_lines(workload, result, profile);
 }
 
-Json outcomes_json(const Workload& workload, const TuneResult& result, const std::filesystem::path& profile) {
-  Json json{{"profile", profile.string()},
+Json outcomes_json(const Machine& machine, const Workload& workload, const TuneResult& result,
+                   const std::filesystem::path& profile) {
+  Json json{{"format", 1},
+            {"machine", machine_json(machine)},
+            {"results", Json::array()},
+            {"profile", profile.string()},
             {"seconds", result.seconds},
             {"interrupted", result.interrupted},
             {"notes", workload.notes},

@@ -11,6 +11,7 @@ Json plan_json(const Machine& machine, const Workload& workload, double budget_s
 
 std::string outcomes_text(const Context& context, const Workload& workload, const TuneResult& result,
                           const std::filesystem::path& profile);
-Json outcomes_json(const Workload& workload, const TuneResult& result, const std::filesystem::path& profile);
+Json outcomes_json(const Machine& machine, const Workload& workload, const TuneResult& result,
+                   const std::filesystem::path& profile);
 
 }  // namespace tftune::app

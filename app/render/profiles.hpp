@@ -6,11 +6,16 @@
 
 namespace tftune::app {
 
-/// What makes `check` fail: entries that cannot run, or no entry for this machine at all.
-std::vector<std::string> audit_faults(const std::vector<SectionAudit>& audits, const Machine& machine);
+/// What an op is that is not built in.
+std::string unknown_op_text(const Problem& problem);
 
-std::string show_text(const std::string& file, const std::vector<SectionAudit>& audits);
-std::string check_text(const std::string& file, const std::vector<SectionAudit>& audits, const Machine& machine);
-Json audit_json(const std::string& file, const std::vector<SectionAudit>& audits, const Machine& machine);
+/// The entries that can never run.
+std::vector<std::string> audit_faults(const SectionAudit& section);
+
+std::string show_text(const SectionAudit& section);
+
+/// The device, and if it is the machine's, the entries that are stale or cannot be judged.
+std::string audit_text(const SectionAudit& section);
+Json audit_json(const SectionAudit& section, bool with_entries);
 
 }  // namespace tftune::app

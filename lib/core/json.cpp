@@ -1,7 +1,12 @@
 #include "core/json.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "core/fail.hpp"
 #include "core/file.hpp"
+#include "core/json_stream.hpp"
 #include "core/op.hpp"
 #include "core/text.hpp"
 
@@ -71,6 +76,38 @@ class DocumentBuilder final : public nlohmann::json_sax<Json> {
   std::vector<std::string> keys_;
 };
 
+/// An input iterator over the pieces of text that `next` returns, up to the first empty one.
+class Letters {
+ public:
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = char;
+
+  Letters() = default;
+  explicit Letters(const std::function<std::string_view()>& next) : next_(&next), rest_(next()) {}
+
+  char operator*() const { return rest_.front(); }
+  Letters& operator++() {
+    rest_.remove_prefix(1);
+    if (rest_.empty()) rest_ = (*next_)();
+    return *this;
+  }
+  bool operator==(const Letters& other) const { return rest_.empty() == other.rest_.empty(); }
+
+ private:
+  const std::function<std::string_view()>* next_ = nullptr;
+  std::string_view rest_;
+};
+
+Json parse_pieces(const std::function<std::string_view()>& next, const JsonVisitor& visit) {
+  Json root;
+  DocumentBuilder builder(root, visit);
+  Json::sax_parse(Letters(next), Letters(), &builder);
+  return root;
+}
+
 const Json& member_at(const Json& object, const std::string& key, bool (Json::*is_type)() const noexcept,
                       const char* expected) {
   const auto member = object.find(key);
@@ -100,16 +137,28 @@ int64_t integer_from(const Json& value, const std::string& key, int64_t low, int
 }  // namespace
 
 Json parse_json(std::string_view text, const JsonVisitor& visit) {
-  Json root;
-  DocumentBuilder builder(root, visit);
-  Json::sax_parse(text, &builder);
-  return root;
+  return parse_pieces([&] { return std::exchange(text, {}); }, visit);
 }
 
-Json read_json(const std::filesystem::path& file, int64_t limit_bytes) {
-  const std::string text = read_file(file, limit_bytes);
-  return in_context(file.string(), [&] { return parse_json(text); });
+Json stream_json(const std::filesystem::path& file, int64_t limit_bytes, const JsonVisitor& visit) {
+  const Descriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status {};
+  if (!input.valid() || fstat(input.get(), &status) != 0) fail_on_file("read", file);
+  char block[16384];
+  int64_t total = 0;  // A pipe has no size to check beforehand.
+  const auto next_block = [&] {
+    const ssize_t count = TEMP_FAILURE_RETRY(read(input.get(), block, sizeof block));
+    if (count < 0) fail_on_file("read", file);
+    total += count;
+    if (std::max<int64_t>(total, status.st_size) > limit_bytes) {
+      reject("the file is larger than the limit of {}", format_bytes(limit_bytes));
+    }
+    return std::string_view(block, count);
+  };
+  return in_context(file.string(), [&] { return parse_pieces(next_block, visit); });
 }
+
+Json read_json(const std::filesystem::path& file, int64_t limit_bytes) { return stream_json(file, limit_bytes, {}); }
 
 std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
 

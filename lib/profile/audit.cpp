@@ -15,11 +15,14 @@ EntryAudit audit_entry(const Entry& entry, const Machine* machine, const std::st
                        const std::string& driver) {
   const Op* op = find_op(entry.problem.op);
   EntryAudit result{.entry = &entry, .unknown_op = op == nullptr};
-  if (op == nullptr) return result;
+  Problem problem = entry.problem;
+  problem.device = device;
+  if (op == nullptr) {
+    result.problem = problem;
+    return result;
+  }
   result.stale = why_stale(entry, *op, driver);
   try {
-    Problem problem = entry.problem;
-    problem.device = device;
     result.problem = problem = op->canonical(problem);
     if (machine == nullptr) return result;
     const Config config = adapt(entry, problem, op->default_config(*machine, problem));
@@ -31,6 +34,12 @@ EntryAudit audit_entry(const Entry& entry, const Machine* machine, const std::st
 }
 
 }  // namespace
+
+Match match_any(const Hardware& stored, const Machine& machine) {
+  Match best = match(stored, hardware_of(machine.cpu));
+  for (const GpuInfo& gpu : machine.gpus) best = std::max(best, match(stored, hardware_of(gpu)));
+  return best;
+}
 
 Machine machine_of(const Hardware& cpu) {
   const auto count = [](int64_t value) { return static_cast<int>(std::min(value, mebi)); };
@@ -51,28 +60,24 @@ Machine machine_of(const Hardware& cpu) {
   return machine;
 }
 
-std::vector<SectionAudit> audit(const Profile& profile, const Machine& machine) {
-  std::vector<SectionAudit> audits;
-  for (const Section& section : profile.sections) {
-    SectionAudit& result = audits.emplace_back(SectionAudit{&section});
-    const Hardware& hardware = section.hardware;
-    const auto gpu = std::ranges::find_if(
-        machine.gpus, [&](const GpuInfo& one) { return match(hardware, hardware_of(one)) != Match::none; });
-    const bool gpu_present = gpu != machine.gpus.end();
-    result.match = gpu_present ? Match::exact : match(hardware, hardware_of(machine.cpu));
-    std::optional<Machine> judge;
-    if (result.match != Match::none) {
-      judge = machine;
-    } else if (hardware.kind == "cpu" && is_isa(hardware.isa)) {
-      judge = machine_of(hardware);
-    }
-    const std::string device = gpu_present ? "gpu:" + std::to_string(gpu->index) : hardware.kind;
-    for (const Entry& entry : section.entries) {
-      result.entries.push_back(
-          audit_entry(entry, judge ? &*judge : nullptr, device, gpu_present ? gpu->driver : entry.driver));
-    }
+SectionAudit audit(const Section& section, const Machine& machine) {
+  const Hardware& hardware = section.hardware;
+  SectionAudit result{&section, match_any(hardware, machine)};
+  const auto gpu = std::ranges::find_if(
+      machine.gpus, [&](const GpuInfo& one) { return match(hardware, hardware_of(one)) != Match::none; });
+  const bool gpu_present = gpu != machine.gpus.end();
+  std::optional<Machine> judge;
+  if (result.match != Match::none) {
+    judge = machine;
+  } else if (hardware.kind == "cpu" && is_isa(hardware.isa)) {
+    judge = machine_of(hardware);
   }
-  return audits;
+  const std::string device = gpu_present ? "gpu:" + std::to_string(gpu->index) : hardware.kind;
+  for (const Entry& entry : section.entries) {
+    result.entries.push_back(
+        audit_entry(entry, judge ? &*judge : nullptr, device, gpu_present ? gpu->driver : entry.driver));
+  }
+  return result;
 }
 
 }  // namespace tftune

@@ -8,7 +8,7 @@ namespace tftune {
 
 struct EntryAudit {
   const Entry* entry;
-  std::optional<Problem> problem{};  ///< With its device, if the problem is one that this release can pose.
+  std::optional<Problem> problem{};  ///< With its device; nothing if its op refuses it.
   std::string fault{};               ///< Why it can never serve.
   std::string stale{};
   bool unknown_op = false;
@@ -22,7 +22,10 @@ struct SectionAudit {
 
 /// A CPU's entries are judged on the hardware that they name, so a fault shows on any machine. A GPU's configs can be
 /// judged only where that GPU is present.
-std::vector<SectionAudit> audit(const Profile& profile, const Machine& machine);
+SectionAudit audit(const Section& section, const Machine& machine);
+
+/// How a section stands with the machine's CPU or with any of its GPUs.
+Match match_any(const Hardware& stored, const Machine& machine);
 
 /// As much of a machine as a CPU section records.
 Machine machine_of(const Hardware& cpu);

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "core/fail.hpp"
-#include "core/file.hpp"
+#include "core/json_stream.hpp"
 #include "core/op.hpp"
 #include "core/text.hpp"
 
@@ -33,26 +33,112 @@ std::vector<NumberField> number_fields(const std::string& kind) {
           {"logical_cpus", &Hardware::logical_cpus}};
 }
 
-/// Nothing for a kind of device that this release does not know.
-std::optional<Section> section_from(const Json& json) {
-  const Json& hardware = object_at(json, "hardware");
-  if (text_at(hardware, "kind") != "cpu" && text_at(hardware, "kind") != "gpu") return std::nullopt;
-  Section section{.hardware = hardware_from(hardware)};
-  size_t index = 0;
-  for (const Json& entry : array_at(json, "entries")) {
-    in_context(fmt::format("entry {}", ++index), [&] {
-      const bool known = find_op(lower_case(trim(text_at(object_at(entry, "problem"), "op")))) != nullptr;
-      try {
-        section.entries.push_back(entry_from(entry));
-      } catch (const Error&) {
-        if (known) throw;
-      }
-    });
+/// Reads entries and sections as the parser closes them, so that no more than one section is held beyond those kept.
+class ProfileReader {
+ public:
+  /// `take` gets each section of a known kind. Those that `spelled` accepts also stay in the parsed document; it gets
+  /// null for an unknown kind.
+  using Spelled = std::function<bool(const Hardware*)>;
+  explicit ProfileReader(SectionVisitor take, Spelled spelled = {})
+      : take_(std::move(take)), spelled_(std::move(spelled)) {}
+
+  void operator()(const std::vector<std::string>& keys, Json& object) {
+    if (keys.empty() || keys[0] != "devices") return;
+    if (keys.size() == 1) close_section(object);
+    if (keys.size() == 2 && keys[1] == "entries") close_entry(object);
   }
-  return section;
+
+  /// Throws unless the whole was a profile.
+  void finish(const Json& document) const {
+    if (!document.is_object() || !document.contains("format")) {
+      reject("not a tftune profile: it has no 'format' number");
+    }
+    if (const int64_t format = integer_at(document, "format", 1); format > profile_format) {
+      reject("the profile has format {}, and this release reads up to {}: upgrade tftune", format, profile_format);
+    }
+    require_objects(document, "devices");
+    if (first_fault_) reject("{}", *first_fault_);
+  }
+
+ private:
+  static void require_objects(const Json& parent, const char* key) {
+    if (!std::ranges::all_of(array_at(parent, key), &Json::is_object)) reject("'{}' must be a list of objects", key);
+  }
+
+  /// An op that this release does not know may have entries of any form.
+  void read_entry(const Json& json) {
+    const std::string& op = text_at(object_at(json, "problem"), "op");
+    try {
+      entries_.push_back(entry_from(json));
+    } catch (const Error&) {
+      if (find_op(lower_case(trim(op))) != nullptr) throw;
+    }
+  }
+
+  void close_entry(Json& json) {
+    ++entries_read_;
+    try {
+      if (!entry_fault_) read_entry(json);
+    } catch (const Error& error) {
+      entry_fault_ = fmt::format("entry {}: {}", entries_read_, error.what());
+    }
+    if (!spelled_) json.clear();
+  }
+
+  /// Nothing for a kind of device that this release does not know.
+  std::optional<Section> read_section(const Json& json) {
+    if (!is_known_kind(object_at(json, "hardware"))) return std::nullopt;
+    Section section{hardware_from(json["hardware"]), std::move(entries_)};
+    require_objects(json, "entries");
+    if (entry_fault_) reject("{}", *entry_fault_);
+    return section;
+  }
+
+  void close_section(Json& json) {
+    ++sections_read_;
+    std::optional<Section> section;
+    try {
+      section = read_section(json);
+    } catch (const Error& error) {
+      if (!first_fault_) first_fault_ = fmt::format("device {}: {}", sections_read_, error.what());
+    }
+    if (!spelled_ || !spelled_(section ? &section->hardware : nullptr)) json.clear();
+    if (section && take_) take_(std::move(*section));
+    entries_.clear();
+    entries_read_ = 0;
+    entry_fault_.reset();
+  }
+
+  SectionVisitor take_;
+  Spelled spelled_;
+  size_t sections_read_ = 0;
+  /// Reported only once the format number, which follows the sections, is known to be ours.
+  std::optional<std::string> first_fault_;
+
+  // Of the open section, whose hardware follows its entries.
+  std::vector<Entry> entries_;
+  size_t entries_read_ = 0;
+  std::optional<std::string> entry_fault_;
+};
+
+Json read_with(const std::filesystem::path& file, ProfileReader reader) {
+  Json document = stream_json(file, max_profile_bytes, std::ref(reader));
+  in_context(file.string(), [&] { reader.finish(document); });
+  return document;
+}
+
+SectionVisitor collect_into(Profile& profile, const SectionFilter& keep) {
+  return [&](Section section) {
+    if (!keep || keep(section.hardware)) profile.sections.push_back(std::move(section));
+  };
 }
 
 }  // namespace
+
+bool is_known_kind(const Json& hardware) {
+  const std::string& kind = text_at(hardware, "kind");
+  return kind == "cpu" || kind == "gpu";
+}
 
 Json hardware_json(const Hardware& hardware) {
   Json json{{"kind", hardware.kind}, {"name", hardware.name}};
@@ -88,55 +174,53 @@ Json entry_json(const Entry& entry) {
   if (!evidence.slice.empty()) json["evidence"]["slice"] = shape_json(evidence.slice);
   if (!evidence.kernels.empty()) json["evidence"]["kernels"] = evidence.kernels;
   if (evidence.unchecked) json["evidence"]["unchecked"] = true;
+  for (const auto& [name, speed] : evidence.speeds) json["evidence"]["speeds"][name] = rounded(speed);
   return json;
 }
 
+Evidence evidence_from(const Json& json) {
+  Evidence evidence{.tuned_ns = number_at(json, "tuned_ns"),
+                    .default_ns = number_at(json, "default_ns"),
+                    .ratio = {number_at(json, "ratio"), number_at(json, "ratio_low"), number_at(json, "ratio_high")},
+                    .slice = json.contains("slice") ? shape_from(object_at(json, "slice")) : Shape{},
+                    .kernels = json.contains("kernels") ? text_at(json, "kernels") : "",
+                    .unchecked = json.contains("unchecked") && json["unchecked"] == true};
+  if (!json.contains("speeds")) return evidence;
+  const Json& speeds = object_at(json, "speeds");
+  for (const auto& named : speeds.items()) evidence.speeds[named.key()] = number_at(speeds, named.key());
+  return evidence;
+}
+
 Entry entry_from(const Json& json) {
-  const Json& evidence = object_at(json, "evidence");
   return {.problem = problem_from(object_at(json, "problem")),
           .config = config_from(object_at(json, "config")),
           .revision = static_cast<int>(integer_at(json, "revision", 0, INT32_MAX)),
           .driver = json.contains("driver") ? text_at(json, "driver") : "",
-          .evidence = {.tuned_ns = number_at(evidence, "tuned_ns"),
-                       .default_ns = number_at(evidence, "default_ns"),
-                       .ratio = {number_at(evidence, "ratio"), number_at(evidence, "ratio_low"),
-                                 number_at(evidence, "ratio_high")},
-                       .slice = evidence.contains("slice") ? shape_from(object_at(evidence, "slice")) : Shape{},
-                       .kernels = evidence.contains("kernels") ? text_at(evidence, "kernels") : "",
-                       .unchecked = evidence.contains("unchecked") && evidence["unchecked"] == true}};
+          .evidence = evidence_from(object_at(json, "evidence"))};
 }
 
 Profile parse_profile(std::string_view text, const SectionFilter& keep) {
   Profile profile;
-  size_t sections_read = 0;
-  // Reported only once the format number, which follows the sections, is known to be ours.
-  std::optional<std::string> first_fault;
-  const Json document = parse_json(text, [&](const std::vector<std::string>& keys, Json& object) {
-    if (keys.size() != 1 || keys[0] != "devices") return;
-    ++sections_read;
-    try {
-      auto section = section_from(object);
-      if (section && (!keep || keep(section->hardware))) profile.sections.push_back(std::move(*section));
-    } catch (const Error& error) {
-      if (!first_fault) first_fault = fmt::format("device {}: {}", sections_read, error.what());
-    }
-    object.clear();
-  });
-  if (!document.is_object() || !document.contains("format")) reject("not a tftune profile: it has no 'format' number");
-  if (const int64_t format = integer_at(document, "format", 1); format > profile_format) {
-    reject("the profile has format {}, and this release reads up to {}: upgrade tftune", format, profile_format);
-  }
-  const Json& devices = array_at(document, "devices");
-  if (!std::all_of(devices.begin(), devices.end(), [](const Json& device) { return device.is_object(); })) {
-    reject("'devices' must be a list of objects");
-  }
-  if (first_fault) reject("{}", *first_fault);
+  ProfileReader reader(collect_into(profile, keep));
+  reader.finish(parse_json(text, std::ref(reader)));
   return profile;
 }
 
 Profile read_profile(const std::filesystem::path& file, const SectionFilter& keep) {
-  const std::string text = read_file(file, max_profile_bytes);
-  return in_context(file.string(), [&] { return parse_profile(text, keep); });
+  Profile profile;
+  read_sections(file, collect_into(profile, keep));
+  return profile;
+}
+
+void read_sections(const std::filesystem::path& file, const SectionVisitor& take) {
+  read_with(file, ProfileReader(take));
+}
+
+Json read_profile_json(const std::filesystem::path& file, const SectionFilter& keep) {
+  const auto spelled = [&](const Hardware* hardware) { return !keep || (hardware != nullptr && keep(*hardware)); };
+  Json document = read_with(file, ProfileReader({}, spelled));
+  std::erase_if(document["devices"].get_ref<Json::array_t&>(), [](const Json& section) { return section.empty(); });
+  return document;
 }
 
 }  // namespace tftune

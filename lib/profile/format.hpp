@@ -9,6 +9,17 @@ namespace tftune {
 Json hardware_json(const Hardware& hardware);
 Json entry_json(const Entry& entry);
 Hardware hardware_from(const Json& json);
+Evidence evidence_from(const Json& json);
 Entry entry_from(const Json& json);
+
+/// Whether hardware_from can read it; a later release may add kinds of device.
+bool is_known_kind(const Json& hardware);
+
+/// As read_profile, but holds one section at a time. It may still throw after it has handed over some.
+using SectionVisitor = std::function<void(Section)>;
+void read_sections(const std::filesystem::path& file, const SectionVisitor& take);
+
+/// A file that read_profile accepts, as it is spelled. With `keep`, only the sections of known kinds that it accepts.
+Json read_profile_json(const std::filesystem::path& file, const SectionFilter& keep = {});
 
 }  // namespace tftune

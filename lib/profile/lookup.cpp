@@ -75,6 +75,17 @@ std::string why_stale(const Entry& entry, const Op& op, const std::string& drive
   return entry.driver == driver ? "" : fmt::format("tuned with driver {}, which is now {}", entry.driver, driver);
 }
 
+std::string remarks_on(const Evidence& evidence) {
+  std::vector<std::string> remarks;
+  if (!evidence.slice.empty()) remarks.push_back("timed on the slice " + format_shape(evidence.slice));
+  if (!evidence.kernels.empty()) remarks.push_back("timed with the kernels of " + evidence.kernels);
+  if (evidence.unchecked) remarks.emplace_back("output unchecked");
+  std::vector<std::string> speeds;
+  for (const auto& [name, speed] : evidence.speeds) speeds.push_back(fmt::format("{} {:.2f}x", name, speed));
+  if (!speeds.empty()) remarks.push_back(fmt::format("speeds: {}", fmt::join(speeds, ", ")));
+  return fmt::format("{}", fmt::join(remarks, "; "));
+}
+
 Config adapt(const Entry& entry, const Problem& problem, const Config& defaults) {
   Config config = entry.config;
   config.insert(defaults.begin(), defaults.end());
@@ -105,16 +116,18 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
     Problem stored = entry.problem;
     stored.device = problem.device;
     const std::string stale = why_stale(entry, op, on_gpu(problem) ? gpu_of(machine, problem).driver : "");
+    const std::string remarks = remarks_on(entry.evidence);
     found.entry = &entry;
+    found.stale = stale;
     choice.config = std::move(config);
     choice.source = exact ? Source::exact : Source::nearest;
-    choice.reason = fmt::format("{}, tuned on {} hardware, {}{}",
+    choice.reason = fmt::format("{}, tuned on {} hardware, {}{}{}",
                                 exact ? "this problem's entry" : "the entry for " + to_string(stored),
                                 neighbour.match == Match::exact ? "this" : "similar",
                                 entry.evidence.ratio.estimate < 1
                                     ? fmt::format("{:.2f}x as fast as the default", 1 / entry.evidence.ratio.estimate)
                                     : "where nothing beat the default",
-                                stale.empty() ? "" : "; stale: " + stale);
+                                remarks.empty() ? "" : "; " + remarks, stale.empty() ? "" : "; stale: " + stale);
     if (exact) choice.problem.cache = stored.cache;
     return found;
   }

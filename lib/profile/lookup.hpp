@@ -14,6 +14,7 @@ struct Lookup {
   const Entry* entry = nullptr;  ///< Null if the default serves.
   /// Why the problem's own entry was passed over; empty if it was not.
   std::string fault{};
+  std::string stale{};  ///< As why_stale, for `entry`.
 };
 
 /// The problem is canonical. With `any_cache`, an entry for the other cache state still counts as exact.
@@ -25,6 +26,9 @@ Hardware hardware_of(const Machine& machine, const Problem& problem);
 
 /// Why an entry may no longer be the best; empty if nothing changed. `driver` is the present one, or empty for a CPU.
 std::string why_stale(const Entry& entry, const Op& op, const std::string& driver);
+
+/// The optional parts of the evidence in words, such as what was timed in the problem's place; often empty.
+std::string remarks_on(const Evidence& evidence);
 
 /// The entry's config as this problem would run it: knobs that it lacks from the default, threads within the budget.
 Config adapt(const Entry& entry, const Problem& problem, const Config& defaults);

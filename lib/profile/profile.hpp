@@ -28,6 +28,8 @@ struct Evidence {
   Shape slice{};  ///< The smaller shape that was timed in the problem's place, if any; the times are the slice's.
   std::string kernels{};   ///< Whose kernels were timed, if they are not the op's own.
   bool unchecked = false;  ///< Nothing verified the config's output.
+  std::map<std::string, double>
+      speeds{};  ///< For a choice among named alternatives: the speed of each over the default.
 };
 
 struct Entry {

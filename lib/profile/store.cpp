@@ -7,8 +7,8 @@
 
 #include "core/fail.hpp"
 #include "core/file.hpp"
-#include "core/op.hpp"
 #include "core/text.hpp"
+#include "profile/document.hpp"
 #include "profile/format.hpp"
 
 namespace tftune {
@@ -69,18 +69,6 @@ Json& section_for(Json& devices, const Hardware& hardware) {
   return devices.emplace_back(Json{{"hardware", hardware_json(hardware)}, {"entries", Json::array()}});
 }
 
-/// Sorts by op, then by the rest of the problem, with numbers in numeric order.
-Json entry_key(const Json& entry) {
-  Json problem = entry["problem"];
-  // As it is read, so that an entry that someone respelled is still replaced.
-  if (find_op(lower_case(trim(text_at(problem, "op")))) != nullptr) problem = problem_json(problem_from(problem));
-  Json key = Json::array();
-  for (const char* field : {"op", "dtype", "attributes", "shape", "threads", "cache"}) {
-    key.push_back(problem.value(field, Json()));
-  }
-  return key;
-}
-
 void merge_entries(Json& entries, const std::vector<Entry>& additions) {
   std::multimap<Json, Json> sorted;
   for (Json& entry : entries) {
@@ -89,12 +77,12 @@ void merge_entries(Json& entries, const std::vector<Entry>& additions) {
   }
   for (const Entry& addition : additions) {
     const Json entry = entry_json(addition);
-    Json key = entry_key(entry);
+    const Json key = entry_key(entry);
     const auto same = sorted.lower_bound(key);
-    if (same != sorted.end() && same->first == key) {
+    if (same != sorted.end() && std::equal(key.begin(), key.end() - 1, same->first.begin())) {
       same->second.update(entry);
     } else {
-      sorted.emplace(std::move(key), entry);
+      sorted.emplace(key, entry);
     }
   }
   entries.clear();
@@ -129,23 +117,24 @@ void check_storable(const fs::path& file) {
   const WriteLock proves_the_folder_writable(target);
 }
 
-void store(const fs::path& file, const Profile& additions) {
+void replace_profile(const fs::path& file, const std::function<std::string(const std::string& present)>& make) {
   const fs::path target = real_target(file);
   const WriteLock lock(target);
-  std::string text = present_text(target);
-  Json document = text.empty() ? Json{{"format", profile_format}, {"devices", Json::array()}} : parse_json(text);
-  Json& devices = document["devices"];
-  for (const Section& section : additions.sections) {
-    merge_entries(section_for(devices, section.hardware)["entries"], section.entries);
-  }
-  std::ranges::stable_sort(devices.get_ref<Json::array_t&>(), [](const Json& one, const Json& other) {
-    return dump(one["hardware"]) < dump(other["hardware"]);
-  });
-  text = dump(document, 2) + "\n";
+  const std::string text = make(present_text(target));
   if (std::ssize(text) > max_profile_bytes) {
     reject("{} is left as it is: it would grow past the limit of {}", file.string(), format_bytes(max_profile_bytes));
   }
   replace_file(target, text);
+}
+
+void store(const fs::path& file, const Profile& additions) {
+  replace_profile(file, [&](const std::string& text) {
+    Json document = text.empty() ? Json{{"format", profile_format}, {"devices", Json::array()}} : parse_json(text);
+    for (const Section& section : additions.sections) {
+      merge_entries(section_for(document["devices"], section.hardware)["entries"], section.entries);
+    }
+    return profile_text(std::move(document));
+  });
 }
 
 }  // namespace tftune

@@ -13,4 +13,8 @@ void check_storable(const std::filesystem::path& file);
 /// as new.
 void store(const std::filesystem::path& file, const Profile& additions);
 
+/// As store, but the file becomes what `make` returns. That runs under the lock, and gets the file's present text.
+void replace_profile(const std::filesystem::path& file,
+                     const std::function<std::string(const std::string& present)>& make);
+
 }  // namespace tftune

@@ -1,0 +1,50 @@
+#include "render/coverage.hpp"
+
+#include <fmt/format.h>
+
+#include "profile/format.hpp"
+#include "render/terminal.hpp"
+
+namespace tftune::app {
+
+Json lookups_json(const std::vector<Lookup>& lookups) {
+  Json results = Json::array();
+  for (const Lookup& lookup : lookups) {
+    const Choice& choice = lookup.choice;
+    Json& result = results.emplace_back(problem_json(choice.problem));
+    result.update({{"config", config_json(choice.config)},
+                   {"source", to_string(choice.source)},
+                   {"reason", choice.reason},
+                   {"stale", lookup.stale}});
+    if (lookup.entry != nullptr) result["evidence"] = entry_json(*lookup.entry)["evidence"];
+  }
+  return results;
+}
+
+std::string coverage_text(const std::vector<Lookup>& lookups) {
+  if (lookups.empty()) return "";
+  Table table({"problem", "on", "source", ""});
+  std::map<Source, size_t> counts;
+  for (const Lookup& lookup : lookups) {
+    const Choice& choice = lookup.choice;
+    table.add({short_name(choice.problem), place_of(choice.problem), to_string(choice.source), choice.reason});
+    ++counts[choice.source];
+  }
+  return fmt::format("\n{}Problems with their own entry: {}; with a neighbour's: {}; with the default: {}.\n",
+                     table.text(), counts[Source::exact], counts[Source::nearest], counts[Source::built_in]);
+}
+
+std::vector<std::string> coverage_faults(const std::vector<Lookup>& lookups, bool own_entries) {
+  std::vector<std::string> faults;
+  for (const Lookup& lookup : lookups) {
+    const Choice& choice = lookup.choice;
+    // The audit of the whole profile reports the faults of built-in ops.
+    if (!lookup.fault.empty() && find_op(choice.problem.op) == nullptr) faults.push_back(lookup.fault);
+    if (choice.source == Source::exact || (choice.source == Source::nearest && !own_entries)) continue;
+    faults.push_back(fmt::format("{} on {} {}", short_name(choice.problem), place_of(choice.problem),
+                                 lookup.entry == nullptr ? "is not covered" : "has no entry of its own"));
+  }
+  return faults;
+}
+
+}  // namespace tftune::app

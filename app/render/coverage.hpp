@@ -1,0 +1,17 @@
+// Which entry of a profile serves each problem of a workload: the output of `profile explain`, and part of `check`'s.
+#pragma once
+
+#include "core/json.hpp"
+#include "profile/lookup.hpp"
+
+namespace tftune::app {
+
+Json lookups_json(const std::vector<Lookup>& lookups);
+
+/// A row for each problem, and how many have an entry of their own, a neighbour's or none.
+std::string coverage_text(const std::vector<Lookup>& lookups);
+
+/// Problems that the defaults would serve. With `own_entries`, also those that a neighbour's entry would.
+std::vector<std::string> coverage_faults(const std::vector<Lookup>& lookups, bool own_entries);
+
+}  // namespace tftune::app

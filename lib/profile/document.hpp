@@ -1,0 +1,64 @@
+// Profiles as their files spell them. Unlike a Profile, a ProfileDocument keeps the fields, ops and kinds of device
+// that this release does not know, so it is what merging, comparing and extracting work on.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "core/json.hpp"
+#include "profile/profile.hpp"
+
+namespace tftune {
+
+/// Sorts entries by op, then by the rest of the problem, with numbers in numeric order. Spellings that are read alike
+/// have one key. Its last element holds the problem's unknown fields.
+Json entry_key(const Json& entry);
+
+/// Puts a file's sections in their order, and returns its text: indented, or `compact` with a line for each entry.
+std::string profile_text(Json profile, bool compact = false);
+
+/// The union of any number of files. Adding is commutative, associative and idempotent; docs/fleets.md has the rule.
+class ProfileDocument {
+ public:
+  struct Device {
+    std::optional<Hardware> hardware;  ///< Nothing for an unknown kind, whose section is all in `fields`.
+    Json fields;                       ///< The section without its entries.
+    std::map<Json, Json> entries;      ///< By entry_key.
+  };
+
+  /// Adds a file, or with `keep` only the sections that it accepts. Throws, and adds nothing, if it is no profile.
+  void add_file(const std::filesystem::path& file, const SectionFilter& keep = {});
+
+  /// Adds a profile that parse_profile accepts.
+  void add(Json profile);
+
+  /// Adds what only `earlier` has, whatever the rank of its other entries. Returns how many entries that is.
+  size_t fill_from(Json earlier);
+
+  /// By a text that is the same for sections of the same hardware.
+  const std::map<std::string, Device>& devices() const { return devices_; }
+
+  /// What stands beside "devices".
+  const Json& fields() const { return fields_; }
+
+  /// How often an entry met another measurement of its problem.
+  size_t conflicts() const { return conflicts_; }
+
+  /// The names of other fields that met another value of themselves.
+  const std::set<std::string>& clashing_fields() const { return clashing_fields_; }
+
+  /// The whole as one profile; leaves the document empty.
+  Json release();
+
+ private:
+  void add_section(Json section);
+  void add_entry(Device& device, Json entry);
+  void join(Json& kept, Json other, const std::string& name);
+
+  Json fields_{{"format", profile_format}};
+  std::map<std::string, Device> devices_;
+  size_t conflicts_ = 0;
+  std::set<std::string> clashing_fields_;
+};
+
+}  // namespace tftune
