@@ -1,7 +1,49 @@
+#include <fcntl.h>
+
+#include "arguments.hpp"
 #include "commands/commands.hpp"
+#include "core/fail.hpp"
+#include "core/file.hpp"
+#include "core/text.hpp"
+#include "render/terminal.hpp"
+#include "report/parts.hpp"
 
 namespace tftune::app {
+namespace {
 
-void add_report(CLI::App& /*app*/, Commands& /*commands*/) {}
+struct ReportArguments {
+  std::vector<std::string> files;
+  std::string output = "report.html";
+  std::string title = "tftune report";
+};
+
+Exit write_report(const ReportArguments& arguments) {
+  const std::filesystem::path output = arguments.output;
+  const bool is_input = std::ranges::any_of(arguments.files, [&](const std::string& file) {
+    std::error_code missing;
+    return std::filesystem::equivalent(file, output, missing);
+  });
+  if (is_input || lower_case(output.extension().string()) == ".json") {
+    reject("-o names the page to write, such as report.html; got {}", arguments.output);
+  }
+  const std::string page = report::page(report::read_input(arguments.files), arguments.title);
+  const Descriptor file(open(output.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file.valid() || !write_all(file, page)) fail_on_file("write", output);
+  warn(fmt::format("wrote {}", arguments.output));
+  return Exit::success;
+}
+
+}  // namespace
+
+void add_report(CLI::App& app, Commands& commands) {
+  const auto arguments = std::make_shared<ReportArguments>();
+  CLI::App* parser = app.add_subcommand("report", "Draw results and profiles on one self-contained HTML page");
+  parser->add_option("file", arguments->files, "Profiles, and what bench, tune, gate and detect print with --json")
+      ->required()
+      ->check(not_empty());
+  parser->add_option("-o,--output", arguments->output, "Default: report.html")->type_name("FILE")->check(not_empty());
+  parser->add_option("--title", arguments->title, "The page's heading")->type_name("TEXT")->check(not_empty());
+  commands.push_back({parser, [arguments] { return write_report(*arguments); }});
+}
 
 }  // namespace tftune::app

@@ -1,0 +1,58 @@
+// Markup as a type of its own, so that no name from a file can become part of it.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+
+namespace tftune::app::report {
+
+struct Html {
+  std::string markup;
+
+  bool empty() const { return markup.empty(); }
+  Html& operator+=(const Html& more) {
+    markup += more.markup;
+    return *this;
+  }
+};
+
+/// Fit for an element's content and for a quoted attribute.
+std::string escaped(std::string_view text);
+
+/// Formats as fmt does, and escapes every argument that is neither Html nor a number.
+template <class... Args>
+Html html(const char* markup, const Args&... arguments) {
+  [[maybe_unused]] const auto safe = []<class Value>(const Value& value) {
+    if constexpr (std::is_same_v<Value, Html>) {
+      return std::string_view(value.markup);
+    } else if constexpr (std::is_arithmetic_v<Value>) {
+      return value;
+    } else {
+      return escaped(value);
+    }
+  };
+  return {fmt::format(fmt::runtime(markup), safe(arguments)...)};
+}
+
+/// Nothing if the content is empty.
+template <class Content>
+Html unless_empty(const char* markup, const Content& content) {
+  return content.empty() ? Html{} : html(markup, content);
+}
+
+/// A headline figure.
+Html tile(std::string_view figure, std::string_view meaning);
+
+/// Three significant digits, and no exponent in the usual range.
+std::string figure_text(double value);
+std::string time_text(double nanoseconds);
+std::string times_text(double factor);
+
+/// "+4.2%" for 1.042.
+std::string change_text(double factor);
+
+/// "1 problem", "2 problems".
+std::string counted(size_t count, std::string_view noun);
+
+}  // namespace tftune::app::report

@@ -1,0 +1,236 @@
+#include "report/input.hpp"
+
+#include <set>
+
+#include "core/fail.hpp"
+#include "core/file.hpp"
+#include "core/text.hpp"
+#include "machine/cpu.hpp"
+#include "profile/format.hpp"
+#include "profile/lookup.hpp"
+#include "render/machine.hpp"
+
+namespace tftune::app::report {
+namespace {
+
+constexpr int results_format = 1;
+
+/// 0 unless a logarithmic axis can hold it, and its quotient with any other.
+double usable(double value) { return value > 1e-30 && value < 1e30 ? value : 0; }
+
+bool has(const Json& json, const char* key) { return json.contains(key) && !json[key].is_null(); }
+double quantity_at(const Json& json, const char* key) { return has(json, key) ? usable(number_at(json, key)) : 0; }
+std::string optional_text_at(const Json& json, const char* key) { return has(json, key) ? text_at(json, key) : ""; }
+Config optional_config_at(const Json& json, const char* key) {
+  return has(json, key) ? config_from(object_at(json, key)) : Config{};
+}
+Shape optional_shape_at(const Json& json, const char* key) {
+  return has(json, key) ? shape_from(object_at(json, key)) : Shape{};
+}
+
+Ratio ratio_at(const Json& json) {
+  return {quantity_at(json, "ratio"), quantity_at(json, "ratio_low"), quantity_at(json, "ratio_high")};
+}
+
+void for_each_item(const Json& json, const char* key, const std::function<void(const Json&)>& visit) {
+  if (!has(json, key)) return;
+  size_t number = 0;
+  for (const Json& item : array_at(json, key))
+    in_context(fmt::format("'{}', item {}", key, ++number), [&] { visit(item); });
+}
+
+/// Takes from the op what the file does not say. One that this release does not have stays out of the charts.
+void add_work(Measurement& measurement, const Shape& slice) {
+  Problem timed = measurement.problem;
+  if (!slice.empty()) timed.shape = slice;
+  timed.cache = CacheState::hot;
+  Work& work = measurement.work;
+  try {
+    const Tunable& tunable = require_tunable(timed.op);
+    timed = tunable.op().canonical(timed);
+    const Work known = tunable.work(timed);
+    work = work.bytes > 0 ? Work{work.bytes, work.flops, known.peak_over_fma} : known;
+    Machine any;
+    complete(any.cpu);
+    // Traffic counts twice what is both read and written; a footprint includes the trial's own copies.
+    measurement.working_set_bytes =
+        on_gpu(timed) ? work.bytes : std::min(work.bytes, tunable.footprint_bytes(any, timed));
+  } catch (const Error&) {
+    measurement.working_set_bytes = work.bytes;
+  }
+}
+
+Measurement entry_measurement(const Entry& entry) {
+  const Evidence& evidence = entry.evidence;
+  const Ratio ratio{usable(evidence.ratio.estimate), usable(evidence.ratio.low), usable(evidence.ratio.high)};
+  Measurement measurement{.problem = entry.problem,
+                          .config = entry.config,
+                          .is_default = ratio.estimate == 1,
+                          .ns = usable(evidence.tuned_ns),
+                          .default_ns = usable(evidence.default_ns),
+                          .ratio = ratio,
+                          .remark = remarks_on(evidence)};
+  add_work(measurement, evidence.slice);
+  return measurement;
+}
+
+Measurement tune_measurement(const Json& json) {
+  const std::string& status = text_at(json, "status");
+  if (!has(json, "config")) {
+    return {.problem = problem_from(json),
+            .remark = status == "unreached" ? "the budget did not reach it"
+                                            : status + ": " + optional_text_at(json, "error")};
+  }
+  return entry_measurement({.problem = problem_from(json),
+                            .config = config_from(object_at(json, "config")),
+                            .evidence = evidence_from(json)});
+}
+
+Measurement bench_measurement(const Json& json) {
+  const Shape whole = optional_shape_at(json, "slice_of");
+  Measurement measurement{.problem = problem_from(json),
+                          .config = config_from(object_at(json, "config")),
+                          .defaults = optional_config_at(json, "default_config"),
+                          .ns = usable(number_at(json, "median_ns")),
+                          .default_ns = quantity_at(json, "default_median_ns"),
+                          .ratio = ratio_at(json),
+                          .remark = whole.empty() ? "" : "a slice of " + format_shape(whole),
+                          .work = {quantity_at(json, "bytes"), quantity_at(json, "flops")},
+                          .bandwidth_limit_ns = quantity_at(json, "bandwidth_limit_ns"),
+                          .compute_limit_ns = quantity_at(json, "compute_limit_ns"),
+                          .fraction_of_limit = quantity_at(json, "fraction_of_limit")};
+  measurement.is_default = measurement.config == measurement.defaults;
+  add_work(measurement, {});
+  for_each_item(json, "sweep", [&](const Json& point) {
+    measurement.sweep.push_back({config_from(object_at(point, "config")), quantity_at(point, "ratio")});
+  });
+  for_each_item(json, "failures", [&](const Json& failure) {
+    measurement.sweep.push_back({config_from(object_at(failure, "config")), 0, text_at(failure, "reason")});
+  });
+  return measurement;
+}
+
+class InputReader {
+ public:
+  void add_file(const std::filesystem::path& file) {
+    const std::string text = read_file(file, max_profile_bytes);
+    file_ = parse_json(dump(file.filename().string()));  // As UTF-8, whatever the name's bytes.
+    input_.files.push_back(file_);
+    runs_.clear();
+    in_context(file.string(), [&] { add_text(text); });
+  }
+
+  ReportInput release() { return std::move(input_); }
+
+ private:
+  void add_text(const std::string& text) {
+    const Json json = parse_json(text, [](const std::vector<std::string>& keys, Json& object) {
+      if (!keys.empty() && keys[0] == "devices") object.clear();
+    });
+    if (json.contains("devices")) return add_profile(parse_profile(text));
+    if (has(json, "format") && integer_at(json, "format") > results_format) {
+      reject("the file has format {}, and this release reads up to {}: upgrade tftune", dump(json["format"]),
+             results_format);
+    }
+    if (json.contains("cpu")) return add_detect(json);
+    if (json.contains("verdict")) return add_gate(json);
+    if (json.contains("results") && json.contains("machine")) return add_results(json);
+    reject("neither a profile nor what bench, tune, gate or detect print with --json");
+  }
+
+  size_t place_of(const Hardware& hardware) {
+    Hardware identity = hardware;
+    if (hardware.kind == "gpu") identity.name.clear();
+    const auto [place, added] = places_.try_emplace(identity, input_.devices.size());
+    if (added) input_.devices.push_back({hardware});
+    return place->second;
+  }
+
+  size_t place_of(const Machine& machine, const Problem& problem) {
+    const size_t place = place_of(hardware_of(machine, problem));
+    if (on_gpu(problem)) {
+      input_.devices[place].gpu = gpu_of(machine, problem);
+    } else {
+      input_.devices[place].cpu = machine.cpu;
+    }
+    return place;
+  }
+
+  /// The present file's.
+  Run& run_at(size_t place, Origin origin) {
+    std::vector<Run>& runs = input_.devices[place].runs;
+    return runs_.insert(place).second ? runs.emplace_back(Run{origin, file_}) : runs.back();
+  }
+
+  void add_profile(Profile profile) {
+    for (Section& section : profile.sections) {
+      Run& run = run_at(place_of(section.hardware), Origin::profile);
+      for (Entry& entry : std::exchange(section.entries, {})) {
+        entry.problem.device = section.hardware.kind;
+        run.measurements.push_back(entry_measurement(entry));
+      }
+    }
+  }
+
+  void add_detect(const Json& json) {
+    const Machine machine = machine_from(json);
+    place_of(machine, {});
+    for (const GpuInfo& gpu : machine.gpus) {
+      if (!gpu.software) place_of(machine, {.device = fmt::format("gpu:{}", gpu.index)});
+    }
+    for_each_item(json, "measured", [&](const Json& item) {
+      const Reading reading{text_at(item, "name"), text_at(item, "device"),
+                            static_cast<int>(integer_at(item, "threads", 1, INT32_MAX)), quantity_at(item, "value"),
+                            text_at(item, "unit")};
+      const size_t place = place_of(machine, {.device = reading.device});
+      if (reading.value > 0) input_.devices[place].readings.push_back(reading);
+    });
+  }
+
+  void add_results(const Json& json) {
+    const Machine machine = machine_from(object_at(json, "machine"));
+    const Origin origin = json.contains("gains") ? Origin::tune : Origin::bench;
+    if (array_at(json, "results").empty()) place_of(machine, {});
+    for_each_item(json, "results", [&](const Json& item) {
+      Measurement measurement = origin == Origin::tune ? tune_measurement(item) : bench_measurement(item);
+      run_at(place_of(machine, measurement.problem), origin).measurements.push_back(std::move(measurement));
+    });
+    // A group's gain is over all its problems, so it belongs to a device only if there is no other.
+    for_each_item(json, "gains", [&](const Json& gain) {
+      if (runs_.size() != 1) return;
+      run_at(*runs_.begin(), origin).group_speedups.emplace_back(text_at(gain, "group"), quantity_at(gain, "speedup"));
+    });
+  }
+
+  void add_gate(const Json& json) {
+    if (has(json, "machine")) place_of(machine_from(object_at(json, "machine")), {});
+    GateRun gate{file_,
+                 text_at(json, "verdict"),
+                 optional_text_at(json, "baseline"),
+                 optional_text_at(json, "candidate"),
+                 quantity_at(json, "threshold"),
+                 quantity_at(json, "confidence"),
+                 quantity_at(json, "seconds")};
+    for_each_item(json, "results", [&](const Json& item) {
+      gate.rows.push_back({text_at(item, "name"), optional_text_at(item, "verdict"), ratio_at(item),
+                           quantity_at(item, "baseline_ns"), quantity_at(item, "median_ns"),
+                           optional_text_at(item, "note")});
+    });
+    input_.gates.push_back(std::move(gate));
+  }
+
+  ReportInput input_;
+  std::map<Hardware, size_t> places_;
+  std::string file_;
+  std::set<size_t> runs_;  ///< The devices for which the present file has results.
+};
+
+}  // namespace
+
+ReportInput read_input(const std::vector<std::string>& files) {
+  InputReader reader;
+  for (const std::string& file : files) reader.add_file(file);
+  return reader.release();
+}
+
+}  // namespace tftune::app::report

@@ -1,0 +1,86 @@
+// What a report is made of: the files of `bench`, `tune`, `gate` and `detect`, and profiles, sorted by device.
+#pragma once
+
+#include "tune/survey.hpp"
+#include "tune/tunable.hpp"
+
+namespace tftune::app::report {
+
+struct SweepPoint {
+  Config config;
+  double ratio = 0;  ///< Its time over the chosen config's; 0 if it failed.
+  std::string failure{};
+};
+
+/// What a file does not tell is 0 or empty.
+struct Measurement {
+  Problem problem{};
+  Config config{};
+  Config defaults{};
+  bool is_default = false;
+  double ns = 0;
+  double default_ns = 0;
+  Ratio ratio{};
+  std::string remark{};
+
+  // Of what was timed, which may be a slice.
+  Work work{};
+  double working_set_bytes = 0;
+
+  double bandwidth_limit_ns = 0;
+  double compute_limit_ns = 0;
+  double fraction_of_limit = 0;
+  std::vector<SweepPoint> sweep{};
+
+  bool measured() const { return ns > 0; }
+};
+
+/// In rising order of how much they tell of a problem.
+enum class Origin { profile, tune, bench };
+
+/// One file's results for one device.
+struct Run {
+  Origin origin;
+  std::string file;
+  std::vector<Measurement> measurements{};
+  std::vector<std::pair<std::string, double>> group_speedups{};
+};
+
+struct DeviceResults {
+  Hardware hardware;
+  std::optional<CpuInfo> cpu{};  ///< A profile has only `hardware`.
+  std::optional<GpuInfo> gpu{};
+  std::vector<Reading> readings{};
+  std::vector<Run> runs{};
+};
+
+struct GateRow {
+  std::string name;
+  std::string verdict;
+  Ratio ratio;  ///< Candidate time over baseline time; each part is 0 if it is not known.
+  double baseline_ns;
+  double candidate_ns;
+  std::string note;
+};
+
+struct GateRun {
+  std::string file;
+  std::string verdict;
+  std::string baseline;
+  std::string candidate;
+  double threshold;
+  double confidence;
+  double seconds;
+  std::vector<GateRow> rows{};
+};
+
+struct ReportInput {
+  std::vector<std::string> files;  ///< Without their folders.
+  std::vector<GateRun> gates;
+  std::vector<DeviceResults> devices;  ///< In the order of their first mention.
+};
+
+/// Throws, naming the file, for one that is of no known kind.
+ReportInput read_input(const std::vector<std::string>& files);
+
+}  // namespace tftune::app::report

@@ -1,0 +1,30 @@
+// The parts of the page. Each is empty if its input holds nothing for it.
+#pragma once
+
+#include "report/html.hpp"
+#include "report/input.hpp"
+
+namespace tftune::app::report {
+
+/// Each problem once, with a time.
+using Points = std::vector<const Measurement*>;
+
+Html gate_part(const GateRun& gate, size_t most_rows);
+Html machine_part(const DeviceResults& device);
+Html roofline_part(const DeviceResults& device, const Points& points);
+Html throughput_part(const DeviceResults& device, const Points& points);
+Html gains_part(const Run& run, size_t most_rows);
+Html sweep_part(const Measurement& measurement);
+
+/// The problem, and where it ran if that is not plain from the device.
+std::string problem_title(const Problem& problem);
+
+/// What a point shows under the pointer.
+std::string point_tooltip(const Measurement& measurement, bool of_default, double rate, std::string_view unit);
+
+/// The whole file.
+std::string page(const ReportInput& input, std::string_view title);
+
+std::string_view style_sheet();
+
+}  // namespace tftune::app::report

@@ -1,0 +1,123 @@
+// Flops a second against flops a byte, under the limits that were measured with the same thread budget.
+#include <algorithm>
+
+#include "machine/cpu.hpp"
+#include "report/parts.hpp"
+#include "report/plot.hpp"
+
+namespace tftune::app::report {
+namespace {
+
+/// In GFLOP/s and GB/s, each the best that was seen; 0 if it was not measured.
+struct Roofs {
+  double fma = 0;
+  double memory = 0;
+  double cache = 0;
+};
+
+/// The limits of `bench` share their rounds with the points, so those of `detect` only fill gaps.
+Roofs roofs_of(const DeviceResults& device, const Points& points, int threads) {
+  Roofs roofs;
+  const auto raise = [](double& roof, double value) { roof = std::max(roof, value); };
+  for (const Measurement* point : points) {
+    if (point->problem.threads != threads) continue;
+    if (point->compute_limit_ns > 0)
+      raise(roofs.fma, point->work.flops / point->work.peak_over_fma / point->compute_limit_ns);
+    if (point->bandwidth_limit_ns == 0) continue;
+    const bool in_memory = point->problem.cache == CacheState::cold || !device.cpu ||
+                           point->working_set_bytes > 2.0 * total_cache_bytes(*device.cpu);
+    raise(in_memory ? roofs.memory : roofs.cache, point->work.bytes / point->bandwidth_limit_ns);
+  }
+  Roofs read;
+  for (const Reading& reading : device.readings) {
+    if (reading.threads != threads) continue;
+    raise(reading.unit != "GB/s"               ? read.fma
+          : reading.name.starts_with("memory") ? read.memory
+                                               : read.cache,
+          reading.value);
+  }
+  for (const auto roof : {&Roofs::fma, &Roofs::memory, &Roofs::cache}) {
+    if (roofs.*roof == 0) roofs.*roof = read.*roof;
+  }
+  return roofs;
+}
+
+double intensity_of(const Measurement& point) { return point.work.flops / point.work.bytes; }
+
+/// `peaks` has each op whose method can pass the FMA peak, and by what factor.
+void draw_roofs(Plot& plot, const Roofs& roofs, const std::map<std::string, double>& peaks) {
+  double top = roofs.fma > 0 ? roofs.fma : plot.y().high;
+  const double steepest = std::max(roofs.memory, roofs.cache);
+  const auto level = [&](double rate, const char* style, const std::string& name) {
+    plot.line(steepest > 0 ? rate / steepest : plot.x().low, rate, plot.x().high, rate, style);
+    plot.legend(style, fmt::format("{}, {} GFLOP/s", name, figure_text(rate)));
+    top = std::max(top, rate);
+  };
+  if (roofs.fma > 0) {
+    level(roofs.fma, "roof", "FMA peak");
+    for (const auto& [op, factor] : peaks) level(roofs.fma * factor, "roof dotted", "peak of " + op);
+  }
+  const auto slope = [&](double rate, const char* style, const char* name) {
+    if (rate == 0) return;
+    const double from = std::max(plot.x().low, plot.y().low / rate);
+    const double to = std::min(plot.x().high, top / rate);
+    if (from < to) plot.line(from, from * rate, to, to * rate, style);
+    plot.legend(style, fmt::format("{}, {} GB/s", name, figure_text(rate)));
+  };
+  slope(roofs.memory, "roof", "memory");
+  slope(roofs.cache, "roof dashed", "caches");
+}
+
+Html roofline_figure(const Points& points, const Roofs& roofs, const std::string& title) {
+  std::vector<double> intensities;
+  std::vector<double> rates;
+  std::map<std::string, double> peaks;
+  for (const Measurement* point : points) {
+    intensities.push_back(intensity_of(*point));
+    for (const double ns : {point->ns, point->default_ns}) {
+      if (ns > 0) rates.push_back(point->work.flops / ns);
+    }
+    if (point->work.peak_over_fma != 1) peaks[point->problem.op] = point->work.peak_over_fma;
+    if (roofs.fma > 0) rates.push_back(roofs.fma * point->work.peak_over_fma);
+  }
+  for (const double bandwidth : {roofs.memory, roofs.cache}) {
+    if (bandwidth > 0 && roofs.fma > 0)
+      intensities.insert(intensities.end(), {roofs.fma / bandwidth / 2, 2 * roofs.fma / bandwidth});
+    if (bandwidth > 0 && roofs.fma > 0) rates.push_back(roofs.fma / 4);
+  }
+  Plot plot(Scale::decades(intensities), Scale::decades(rates));
+  std::map<std::string, std::string> styles;
+  for (const Measurement* point : points) {
+    const auto [style, added] = styles.try_emplace(point->problem.op, series_style(styles.size()));
+    if (added) plot.legend("dot " + style->second, style->first);
+    const double x = intensity_of(*point);
+    const double rate = point->work.flops / point->ns;
+    const double default_rate = point->default_ns > 0 ? point->work.flops / point->default_ns : rate;
+    plot.point(x, default_rate, "ring " + style->second, point_tooltip(*point, true, default_rate, "GFLOP/s"));
+    if (point->is_default) continue;
+    plot.line(x, default_rate, x, rate, "link " + style->second);
+    plot.point(x, rate, "dot " + style->second, point_tooltip(*point, false, rate, "GFLOP/s"));
+  }
+  plot.legend("ring", "default");
+  if (!std::ranges::all_of(points, &Measurement::is_default)) plot.legend("dot", "tuned");
+  draw_roofs(plot, roofs, peaks);
+  if (roofs.fma == 0) plot.legend("none", "For the roofs, add the JSON of bench or of detect --measure.");
+  return plot.figure(title, "flops for each byte moved", "GFLOP/s");
+}
+
+}  // namespace
+
+Html roofline_part(const DeviceResults& device, const Points& points) {
+  std::map<int, Points> by_threads;
+  for (const Measurement* point : points) {
+    if (point->work.flops > 0 && point->work.bytes > 0) by_threads[point->problem.threads].push_back(point);
+  }
+  Html figures;
+  for (const auto& [threads, own] : by_threads) {
+    figures += roofline_figure(own, roofs_of(device, points, threads),
+                               device.hardware.kind == "cpu" ? counted(threads, "thread") : "GPU");
+  }
+  return unless_empty("<div class=\"figures tall\">{}</div>\n", figures);
+}
+
+}  // namespace tftune::app::report
