@@ -2,19 +2,27 @@
 
 #include <pthread.h>
 
+#include <utility>
 #include <vector>
 
 namespace tftune {
 namespace {
 
 std::atomic<bool> forked{false};
+thread_local int host_team_size = 0;
 
 // Registered at load time: the host may use OpenMP and fork before it first calls the library.
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, note_fork);
 
 }  // namespace
 
 bool in_forked_child() { return forked.load(std::memory_order_relaxed); }
+
+void note_fork() { forked = true; }
+
+HostTeam::HostTeam(int threads) : outer_(std::exchange(host_team_size, threads)) {}
+HostTeam::~HostTeam() { host_team_size = outer_; }
+int HostTeam::size() { return host_team_size; }
 
 WorkQueue::WorkQueue(int threads, int64_t count) {
   thread_local std::vector<Share> storage;

@@ -3,6 +3,7 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <span>
@@ -14,12 +15,32 @@ namespace tftune {
 /// True in the child of a fork(), where libgomp would wait for ever on threads that were not copied.
 bool in_forked_child();
 
+/// For a loader that knows of a fork() from before the library was loaded.
+void note_fork();
+
+/// While one lives, its thread's parallel regions start at least `threads` threads, and those that a kernel did not ask
+/// for stay idle. It is for calls between a host's own regions of that size: libgomp ends the threads that a smaller
+/// team leaves out, and the host's next region would have to start them again.
+class HostTeam {
+ public:
+  explicit HostTeam(int threads);
+  ~HostTeam();
+  HostTeam(const HostTeam&) = delete;
+  HostTeam& operator=(const HostTeam&) = delete;
+
+  /// Of the calling thread's innermost one; 0 without any.
+  static int size();
+
+ private:
+  int outer_;
+};
+
 /// Calls body(index, team) once on each thread of a team. The team may be smaller than asked for, down to one.
 template <class Body>
 void parallel(int threads, const Body& body) {
   if (threads <= 1 || in_forked_child()) return body(0, 1);
-#pragma omp parallel num_threads(threads)
-  body(omp_get_thread_num(), omp_get_num_threads());
+#pragma omp parallel num_threads(std::max(threads, HostTeam::size()))
+  if (omp_get_thread_num() < threads) body(omp_get_thread_num(), std::min(omp_get_num_threads(), threads));
 }
 
 /// Hands out the numbers [0, count) to a team. A thread first takes its own contiguous share, which is the same from
