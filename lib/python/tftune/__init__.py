@@ -1,0 +1,45 @@
+"""Tuned kernels on NumPy and PyTorch arrays, and a tuner for kernels of your own."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from . import _process
+
+# Asked before the extension module loads libgomp itself.
+_forked = _process.inherited_openmp()
+
+from . import _native  # noqa: E402
+from ._context import Context, ProfileWarning  # noqa: E402
+from ._knobs import Choice  # noqa: E402
+from ._native import DeviceError, PackedMatrix, PackedQ1  # noqa: E402
+from ._q1 import dequantize_q1, quantize_q1  # noqa: E402
+from ._tuning import Evaluation, TuneResult, tune  # noqa: E402
+
+if _forked:
+    _native.note_fork()
+
+__version__ = _native.version()
+__all__ = [
+    "Choice",
+    "Context",
+    "DeviceError",
+    "Evaluation",
+    "PackedMatrix",
+    "PackedQ1",
+    "ProfileWarning",
+    "TuneResult",
+    "dequantize_q1",
+    "quantize_q1",
+    "tune",
+]
+
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        # PyTorch is optional and takes seconds to import.
+        if name == "torch":
+            return importlib.import_module("tftune.torch")
+        raise AttributeError(f"module 'tftune' has no attribute {name!r}")

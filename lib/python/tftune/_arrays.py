@@ -1,0 +1,119 @@
+"""Sees NumPy's, PyTorch's and other DLPack arrays as NumPy views, and gives results back in the caller's kind."""
+
+import operator
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Array(Protocol):
+    """Host memory that can be shared through DLPack."""
+
+    def __dlpack_device__(self) -> Any: ...
+
+
+ArrayT = TypeVar("ArrayT", bound=Array)
+View: TypeAlias = NDArray[Any]
+Types: TypeAlias = Sequence[np.dtype[Any]]
+
+FLOAT: Types = (np.dtype("float32"),)
+INDICES: Types = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64")))
+NUMBERS: Types = (*FLOAT, np.dtype("float64"), *INDICES)
+
+
+def is_tensor(array: object) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def _tensor_view(what: str, tensor: Any) -> View:
+    if not tensor.is_cpu:
+        raise TypeError(f"{what} must be in host memory; got a tensor on {tensor.device}")
+    if tensor.requires_grad:
+        if sys.modules["torch"].is_grad_enabled():
+            raise ValueError(f"{what} requires a gradient, which tftune's ops do not give; use detach() or no_grad()")
+        tensor = tensor.detach()
+    # Unlike Tensor.numpy(), this leaves the tensor resizable.
+    return np.from_dlpack(tensor.resolve_neg())
+
+
+def view(what: str, array: object, types: Types | None) -> View:
+    """`what` names the op and the argument for messages. Without `types` any will do."""
+    try:
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{what} is a masked array; pass its filled() values")
+        if isinstance(array, np.ndarray | np.generic):
+            seen = np.asarray(array)
+        elif is_tensor(array):
+            seen = _tensor_view(what, array)
+        elif hasattr(array, "__dlpack__"):
+            seen = np.from_dlpack(cast(Any, array))
+        else:
+            raise TypeError(f"{what} must be a NumPy or PyTorch array; got {type(array).__name__}")
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"{what}, of type {getattr(array, 'dtype', 'unknown')}, cannot be read: {error}") from error
+    if types is not None and seen.dtype not in types:
+        raise TypeError(f"{what} must have the type {' or '.join(map(str, types))}; got {seen.dtype}")
+    if not seen.flags.aligned:
+        raise ValueError(f"{what} is not aligned to its {seen.itemsize}-byte elements; pass a copy")
+    return seen
+
+
+def writable(what: str, array: Any, types: Types, shape: tuple[int, ...] | None = None) -> View:
+    seen = view(what, array, types)
+    if shape is not None and seen.shape != shape:
+        raise ValueError(f"{what} must have the shape {shape}; got {seen.shape}")
+    if is_tensor(array) and not array.is_neg():
+        # So that autograd notices if it has saved the old values.
+        sys.modules["torch"].autograd.graph.increment_version(array)
+    elif is_tensor(array) or not seen.flags.writeable:
+        raise ValueError(f"{what} is read-only")
+    return seen
+
+
+def output(op: str, out: Array | None, like: View, shape: tuple[int, ...] | None = None) -> View | None:
+    return None if out is None else writable(f"{op}: out", out, (like.dtype,), shape)
+
+
+def require_dense(what: str, array: View) -> View:
+    if not array.flags.c_contiguous:
+        raise ValueError(f"{what} must be contiguous; got the shape {array.shape} with strides {array.strides}")
+    return array
+
+
+def result(values: View, like: ArrayT, out: ArrayT | None = None) -> ArrayT:
+    if out is not None:
+        return out
+    if is_tensor(like):
+        tensor, dtype = sys.modules["torch"].from_numpy(values), cast(Any, like).dtype
+        return cast(ArrayT, tensor if tensor.dtype is dtype else tensor.view(dtype))
+    return cast(ArrayT, values)
+
+
+def bits(array: Any) -> Any:
+    """The same memory as integers, for an op that moves elements of any type without reading them."""
+    if is_tensor(array):
+        torch = sys.modules["torch"]
+        if array.dtype.is_floating_point and array.element_size() <= 2:  # NumPy lacks most of these.
+            return array.view(torch.int16 if array.element_size() == 2 else torch.int8)
+    return array
+
+
+def integer(what: str, value: Any, least: int = -(2**63), most: int = 2**63 - 1) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be an integer; got {value!r}")
+    if not least <= (number := operator.index(value)) <= most:
+        raise ValueError(f"{what} must be from {least} to {most}; got {number}")
+    return number
+
+
+def integers(what: str, values: Iterable[int]) -> list[int]:
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{what} must be a sequence of integers; got {values!r}")
+    return [integer(f"{what}: each value", value) for value in values]
+
+
+def thread_budget(threads: int | None) -> int:
+    return 0 if threads is None else integer("threads", threads, 1, 2**31 - 1)

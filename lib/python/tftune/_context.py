@@ -1,0 +1,215 @@
+"""The Context, whose methods are the ops."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from . import _native, _products
+from ._arrays import (
+    FLOAT,
+    NUMBERS,
+    Array,
+    ArrayT,
+    bits,
+    integer,
+    integers,
+    output,
+    require_dense,
+    result,
+    thread_budget,
+    view,
+    writable,
+)
+from ._knobs import (
+    Choice,
+    Config,
+    Shape,
+    Space,
+    read_choice,
+    stored_config,
+    stored_constraint,
+    stored_shape,
+    stored_space,
+)
+from ._native import PackedMatrix, PackedQ1
+from ._q1 import Blocks, block_bytes
+
+Knobs: TypeAlias = Mapping[str, int | str] | None
+Axes: TypeAlias = Sequence[int]
+
+
+class ProfileWarning(UserWarning):
+    """A profile cannot be read or does not fit this machine, so defaults run in its place."""
+
+
+class Context:
+    """The machine, a thread budget and a profile. Threads may share one, and every op releases the GIL.
+
+    Ops read NumPy and PyTorch arrays in place, and return the kind of their first array. With `out` they write there
+    and return it. `config` replaces knobs of the profile's choice.
+
+    Without `profile` (a file) or `profile_text` (its JSON), the profile is the file that TFTUNE_PROFILE names, else the
+    user's own. A bad one gives a ProfileWarning, or with `strict` a ValueError.
+    """
+
+    def __init__(
+        self,
+        profile: str | PathLike[str] | None = None,
+        threads: int | None = None,
+        *,
+        profile_text: str | None = None,
+        use_profile: bool = True,
+        strict: bool = False,
+    ) -> None:
+        if profile is not None and not isinstance(profile, str | PathLike):
+            raise TypeError(f"profile must be a path; got {profile!r}")
+        budget = thread_budget(threads)
+        self._native = _native.Context.make(profile, profile_text, use_profile, strict, budget, ProfileWarning)
+
+    @property
+    def threads(self) -> int:
+        return self._native.threads()
+
+    def gpus(self) -> dict[str, str]:
+        """The name of each Vulkan device by its `device` argument, "gpu:N"."""
+        return {f"gpu:{gpu.index}": gpu.name for gpu in self._native.gpus()}
+
+    def summary(self) -> str:
+        """The machine, the profile in use and the thresholds that follow from both, for a log."""
+        return self._native.summary()
+
+    def load_profile(self, profile: str | PathLike[str]) -> bool:
+        """Replaces the profile. One that cannot be read changes nothing, and gives False."""
+        return self._native.load_profile(profile)
+
+    def plan_cache_statistics(self) -> dict[str, int]:
+        return self._native.plan_cache_statistics()
+
+    def clear_plan_cache(self) -> None:
+        self._native.clear_plan_cache()
+
+    def choose(
+        self, op: str, shape: Shape, *, dtype: str = "f32", device: str = "cpu", cold: bool = False, **attributes: str
+    ) -> Choice:
+        """The config that a built-in op gets. `tftune ops OP` lists its dimensions and attributes."""
+        return read_choice(self._native.choose(op, stored_shape(shape), dtype, attributes, device, cold))
+
+    def lookup(
+        self,
+        name: str,
+        shape: Shape = None,
+        *,
+        space: Space | None = None,
+        default: Mapping[str, Any] | None = None,
+        constraint: Callable[[Config], object] | None = None,
+        device: str = "cpu",
+        revision: int = 0,
+    ) -> Choice:
+        """The config that tftune.tune stored for this shape, else for the nearest, else the default.
+
+        An entry must lie within `space` and meet `constraint`. Without an entry, `space` and `default`, it is empty.
+        """
+        return read_choice(
+            _native.look_up(
+                self._native,
+                name,
+                stored_space(space or {}),
+                stored_config(default),
+                stored_constraint(constraint),
+                integer("lookup: revision", revision, 0, 2**31 - 1),
+                stored_shape(shape),
+                device,
+            )
+        )
+
+    def pack(self, w: Array) -> PackedMatrix:
+        """A copy of w[N, K] that gemm reads faster."""
+        return _products.pack(self._native, w)
+
+    def gemm(
+        self,
+        x: ArrayT,
+        w: Array | PackedMatrix,
+        bias: Array | None = None,
+        *,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        out: ArrayT | None = None,
+        config: Knobs = None,
+    ) -> ArrayT:
+        """alpha * x[..., K] @ w[N, K].T + beta * out + bias[N] in fp32; or a batch, x[B, M, K] with w[B, N, K]."""
+        return result(_products.gemm(self._native, x, w, bias, alpha, beta, out, stored_config(config)), x, out)
+
+    def pack_q1(self, blocks: Blocks, n: int, k: int) -> PackedQ1:
+        """A copy of 1-bit weights [n, k] for gemm_q1, from the bytes of a GGUF tensor of type Q1_0."""
+        data = block_bytes("pack_q1: blocks", blocks)
+        return _native.pack_q1(self._native, data, integer("pack_q1: n", n), integer("pack_q1: k", k))
+
+    def gemm_q1(
+        self, x: ArrayT, w: PackedQ1, bias: Array | None = None, *, out: ArrayT | None = None, config: Knobs = None
+    ) -> ArrayT:
+        """x[..., K] @ w[N, K].T + bias[N], with x rounded to int8 as in ggml."""
+        return result(_products.gemm_q1(self._native, x, w, bias, out, stored_config(config)), x, out)
+
+    def adam(
+        self,
+        parameters: Array,
+        gradients: Array,
+        m: Array,
+        v: Array,
+        *,
+        step: int,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        decoupled_weight_decay: bool = False,
+        device: str = "cpu",
+        config: Knobs = None,
+    ) -> None:
+        """One step of torch.optim.Adam's rule, in place, on contiguous fp32 arrays. `step` counts from 1."""
+        g = require_dense("adam: gradients", view("adam: gradients", gradients, FLOAT))
+        p, first, second = (
+            require_dense(f"adam: {what}", writable(f"adam: {what}", array, FLOAT, g.shape))
+            for what, array in (("parameters", parameters), ("m", m), ("v", v))
+        )
+        settings = _native.AdamSettings(lr, *betas, eps, weight_decay, decoupled_weight_decay)
+        count = integer("adam: step", step)
+        _native.adam(self._native, settings, count, p, g, first, second, device, stored_config(config))
+
+    def binary(
+        self,
+        function: Literal["add", "sub", "mul", "div", "pow", "prelu", "min", "max"],
+        a: ArrayT,
+        b: Array | float,
+        *,
+        out: ArrayT | None = None,
+        device: str = "cpu",
+        config: Knobs = None,
+    ) -> ArrayT:
+        """function(a, b) for each element, with NumPy's broadcasting. Both have one type, or b is a Python number."""
+        left = view("binary: a", a, NUMBERS)
+        if type(b) is int or (type(b) is float and left.dtype.kind == "f"):
+            b = np.array(b, left.dtype)
+        right = view("binary: b", b, (left.dtype,))
+        target = output("binary", out, left)
+        return result(
+            _native.binary(self._native, function, left, right, target, device, stored_config(config)), a, out
+        )
+
+    def permute(
+        self, x: ArrayT, axes: Axes, *, out: ArrayT | None = None, device: str = "cpu", config: Knobs = None
+    ) -> ArrayT:
+        """numpy.transpose(x, axes) as a contiguous copy, for any type of 1, 2, 4 or 8 bytes."""
+        source = view("permute: x", bits(x), None)
+        if source.dtype.kind not in "biufc" or source.itemsize > 8 or not source.dtype.isnative:
+            raise TypeError(f"permute: x must hold numbers of at most 8 bytes in native order; got {source.dtype}")
+        order = [axis + source.ndim if axis < 0 else axis for axis in integers("permute: axes", axes)]
+        if sorted(order) != list(range(source.ndim)):
+            raise ValueError(f"permute: axes must name each of {source.ndim} axes once; got {axes}")
+        target = output("permute", bits(out), source, tuple(source.shape[axis] for axis in order))
+        if target is not None:
+            require_dense("permute: out", target)
+        return result(_native.permute(self._native, source, order, target, device, stored_config(config)), x, out)

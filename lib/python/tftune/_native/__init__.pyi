@@ -1,0 +1,162 @@
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+_Array: TypeAlias = NDArray[Any]
+_Axes: TypeAlias = Sequence[int]
+_Config: TypeAlias = Mapping[str, int | str]
+_Constraint: TypeAlias = Callable[[_Config, _Shape], bool]
+_Knobs: TypeAlias = Mapping[str, Sequence[int | str]]
+_Path: TypeAlias = str | PathLike[str]
+_Placement: TypeAlias = tuple[bool, int, int]
+_Shape: TypeAlias = Mapping[str, Sequence[int]]
+
+class DeviceError(RuntimeError): ...
+
+class Choice:
+    config: dict[str, int | str]
+    source: str
+    reason: str
+
+class Gpu:
+    index: int
+    name: str
+    software: bool
+
+class Context:
+    @staticmethod
+    def make(
+        profile: _Path | None, text: str | None, use: bool, strict: bool, threads: int, warning: type[Warning], /
+    ) -> Context: ...
+    def threads(self) -> int: ...
+    def gpus(self) -> list[Gpu]: ...
+    def summary(self) -> str: ...
+    def choose(
+        self, op: str, shape: _Shape, dtype: str, attributes: Mapping[str, str], device: str, cold: bool, /
+    ) -> Choice: ...
+    def load_profile(self, file: _Path, /) -> bool: ...
+    def plan_cache_statistics(self) -> dict[str, int]: ...
+    def clear_plan_cache(self) -> None: ...
+
+class PackedMatrix:
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def nbytes(self) -> int: ...
+
+class PackedQ1:
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def nbytes(self) -> int: ...
+
+class AdamSettings:
+    def __init__(self, lr: float, beta1: float, beta2: float, eps: float, decay: float, decoupled: bool, /) -> None: ...
+
+class Evaluation:
+    config: dict[str, int | str]
+    cost: float
+    reason: str
+    failed: bool
+
+class TuneReport:
+    best: dict[str, int | str]
+    cost: float
+    default_cost: float
+    exhaustive: bool
+    history: list[Evaluation]
+    def to_t4(self) -> str: ...
+
+def version() -> str: ...
+def note_fork() -> None: ...
+def pack(context: Context, w: _Array, at: _Placement, n: int, k: int, /) -> PackedMatrix: ...
+def gemm(
+    context: Context,
+    sizes: tuple[int, int, int, int],
+    x: _Array,
+    x_at: _Placement,
+    w: _Array | PackedMatrix,
+    w_at: _Placement,
+    out: _Array,
+    out_at: _Placement,
+    bias: _Array | None,
+    alpha: float,
+    beta: float,
+    config: _Config,
+    /,
+) -> None: ...
+def pack_q1(context: Context, blocks: _Array, n: int, k: int, /) -> PackedQ1: ...
+def gemm_q1(
+    context: Context, m: int, x: _Array, w: PackedQ1, out: _Array, bias: _Array | None, config: _Config, /
+) -> None: ...
+def q1_bytes(weights: int, /) -> int: ...
+def convert_q1(weights: _Array, blocks: _Array, quantize: bool, /) -> None: ...
+def adam(
+    context: Context,
+    settings: AdamSettings,
+    step: int,
+    p: _Array,
+    g: _Array,
+    m: _Array,
+    v: _Array,
+    device: str,
+    config: _Config,
+    /,
+) -> None: ...
+def binary(
+    context: Context, function: str, a: _Array, b: _Array, out: _Array | None, device: str, config: _Config, /
+) -> _Array: ...
+def permute(
+    context: Context, x: _Array, axes: _Axes, out: _Array | None, device: str, config: _Config, /
+) -> _Array: ...
+def pack_weight(
+    context: Context, weight: int, n: int, k: int, rows_are_outputs: bool, threads: int, /
+) -> PackedMatrix: ...
+def linear(
+    context: Context,
+    x: int,
+    weight: int | PackedMatrix,
+    bias: int,
+    out: int,
+    m: int,
+    n: int,
+    k: int,
+    rows_are_outputs: bool,
+    threads: int,
+    /,
+) -> None: ...
+def step_tensors(
+    context: Context, entries: Sequence[tuple[AdamSettings, int, int, int, int, int, int]], threads: int, /
+) -> None: ...
+def tune(
+    name: str,
+    knobs: _Knobs,
+    defaults: _Config,
+    constraint: _Constraint | None,
+    revision: int,
+    shape: _Shape,
+    measure: Callable[[_Config], float] | None,
+    run: Callable[[_Config], object] | None,
+    check: Callable[[_Config], bool] | None,
+    max_evaluations: int,
+    budget_seconds: float,
+    seed: int,
+    output: _Path | None,
+    device: str,
+    threads: int,
+    on_evaluation: Callable[[Evaluation], object] | None,
+    /,
+) -> TuneReport: ...
+def look_up(
+    context: Context,
+    name: str,
+    knobs: _Knobs,
+    defaults: _Config,
+    constraint: _Constraint | None,
+    revision: int,
+    shape: _Shape,
+    device: str,
+    /,
+) -> Choice: ...

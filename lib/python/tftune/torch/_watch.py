@@ -1,0 +1,82 @@
+"""Knows whether a weight may have been written since a packed copy was made of it.
+
+A tensor's version counter misses writes through `.data`, NumPy and DLPack. But all of them must ask the storage for a
+writable pointer, and PyTorch clears a storage's copy-on-write mark when one does. So a weight is marked, which copies
+nothing as no clone is kept, and it is unchanged for as long as that mark stays. This holds only if nobody had such a
+pointer before, so a weight is marked only while nothing else refers to its memory.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+
+from .._process import private_file_mappings
+
+
+@dataclass(frozen=True, eq=False)
+class Seal:
+    """Stands for one storage's content, from its marking to its next write."""
+
+
+@dataclass(frozen=True)
+class Unwatchable:
+    reason: str
+
+
+_IN_USE = Unwatchable("a view, a state_dict or an autograd graph refers to its memory")
+_FOREIGN = Unwatchable("its memory is shared, or is not PyTorch's")
+
+# Layers may share a storage, and a mark that one of them renews must not pass for the mark that another saw.
+_seals: weakref.WeakKeyDictionary[torch.UntypedStorage, Seal] = weakref.WeakKeyDictionary()
+# A refusal to mark is an exception, too slow to meet in every call.
+_foreign: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+
+_storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_data_address"]  # PyTorch's stubs lack it.
+
+
+def address(tensor: torch.Tensor) -> int:
+    """Of the first element, for reading: data_ptr() would clear the mark."""
+    return int(_storage_address(tensor) + tensor.storage_offset() * tensor.element_size())
+
+
+def _has_other_users(weight: torch.Tensor) -> bool:
+    # A storage's own two are the weight and the storage's Python object.
+    return bool(weight._use_count() > 1 or torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > 2)
+
+
+def seal(weight: torch.Tensor) -> Seal | Unwatchable:
+    """The same seal as last time if, and only if, nothing can have written to the weight's storage since."""
+    storage = weight.untyped_storage()
+    if torch._C._is_cow_tensor(weight) and (current := _seals.get(storage)):
+        return current
+    if storage in _foreign:
+        return _FOREIGN
+    if _has_other_users(weight):
+        return _IN_USE
+    # The new seal comes before the mark, so that another thread never sees the mark beside the old one.
+    _seals[storage] = fresh = Seal()
+    try:
+        torch._lazy_clone(weight.detach())
+    except RuntimeError:
+        _foreign.add(storage)
+        return _FOREIGN
+    return fresh
+
+
+def unmap(weights: Iterable[torch.Tensor]) -> int:
+    """Moves weights that are a checkpoint file's private mapping, which takes no mark, into PyTorch's own memory.
+
+    Returns the bytes moved.
+    """
+    mappings = private_file_mappings()
+    moved = 0
+    for weight in weights:
+        start = address(weight)
+        if not _has_other_users(weight) and any(start in mapping for mapping in mappings):
+            with torch.inference_mode(weight.is_inference()):
+                weight.data = weight.detach().clone()
+            moved += weight.nbytes
+    return moved

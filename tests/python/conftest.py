@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import tftune
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_profile_of_the_user(tmp_path_factory):
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+    for name in ("TFTUNE_PROFILE", "TFTUNE_RECORD"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def ctx():
+    return tftune.Context(use_profile=False)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request, ctx):
+    """The CPU, and the first Vulkan device, which scripts/test-python makes sure of."""
+    return "cpu" if request.param == "cpu" else next(iter(ctx.gpus()))
+
+
+@pytest.fixture
+def python():
+    """Runs Python in a fresh process, and gives what it printed."""
+
+    def run(*arguments, **environment):
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

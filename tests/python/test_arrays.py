@@ -1,0 +1,145 @@
+"""How arrays cross into the library: without copies, without the GIL, and with clear refusals."""
+
+import json
+import sys
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+import tftune
+
+ones = np.ones((4, 8), np.float32)
+frozen = np.broadcast_to(ones, ones.shape)
+
+
+def test_tensors_give_tensors(ctx):
+    x, w = torch.randn(3, 8), torch.nn.Linear(8, 4).weight
+    with torch.no_grad():
+        torch.testing.assert_close(ctx.gemm(x, w), x @ w.T)
+    torch.testing.assert_close(ctx.binary("add", x.T, ones[0, :3]), x.T + 1)
+    torch.testing.assert_close(ctx.permute(x.bfloat16(), (1, 0)), x.bfloat16().T)
+    negated = torch.complex(x, x).conj().imag
+    torch.testing.assert_close(ctx.binary("add", negated, x), torch.zeros(3, 8))
+    assert x.resize_(100).numel() == 100
+
+
+def test_autograd_notices_a_write(ctx):
+    x, saved = torch.ones(3, requires_grad=True), torch.ones(3)
+    loss = (x * saved).sum()
+    ctx.binary("add", saved, saved, out=saved)
+    assert saved.tolist() == [2, 2, 2]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+def test_nothing_is_copied(ctx, kind):
+    a, b, out = (kind(np.ones((512, 512), np.float32)) for _ in range(3))
+    tracemalloc.start()
+    ctx.gemm(a.T, b, out=out)
+    ctx.gemm(a[:, :100], b.T[:, :100], out=out)
+    ctx.permute(a, (1, 0), out=out)
+    ctx.binary("add", a.T, b, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
+    assert (out == 2).all()
+
+
+def test_another_thread_runs_during_an_op(ctx):
+    """With no forced switches, the other thread runs only if this one lets go of the GIL."""
+    x, out = np.ones((600, 600), np.float32), np.empty((600, 600), np.float32)
+    go, ran = threading.Event(), []
+    thread = threading.Thread(target=lambda: go.wait() and ran.append(True))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        thread.start()
+        go.set()
+        assert any(ctx.gemm(x, x, out=out) is out and ran for _ in range(500))
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda c: c.gemm([[1.0]], ones), TypeError, "gemm: x must be a NumPy or PyTorch array; got list"),
+        (lambda c: c.gemm(ones.astype(float), ones), TypeError, "x must have the type float32; got float64"),
+        (lambda c: c.gemm(ones.astype(">f4"), ones), TypeError, "got >f4"),
+        (lambda c: c.gemm(torch.ones(4, 8).bfloat16(), ones), TypeError, "bfloat16"),
+        (lambda c: c.gemm(torch.ones(4, 8).to_sparse(), ones), TypeError, "gemm: x"),
+        (lambda c: c.gemm(torch.ones(4, 8, device="meta"), ones), TypeError, "host memory; got a tensor on meta"),
+        (lambda c: c.gemm(torch.ones(4, 8, requires_grad=True), ones), ValueError, "requires a gradient"),
+        (lambda c: c.gemm(np.ma.array(ones), ones), TypeError, "masked"),
+        (lambda c: c.gemm(np.frombuffer(bytes(33), np.float32, 8, 1), ones), ValueError, "not aligned"),
+        (lambda c: c.gemm(ones, ones.T), ValueError, r"x must be \[\.\.\., 4\]; got \(4, 8\)"),
+        (lambda c: c.gemm(ones, ones[0]), ValueError, "w must have 2 or 3 axes"),
+        (lambda c: c.gemm(ones, ones, ones[0]), ValueError, r"bias must have the shape \(4,\)"),
+        (lambda c: c.gemm(ones, ones, beta=1), ValueError, "needs out"),
+        (lambda c: c.gemm(ones, ones, out=ones), ValueError, r"out must have the shape \(4, 4\)"),
+        (lambda c: c.gemm(ones, ones, out=frozen[:, :4]), ValueError, "out is read-only"),
+        (lambda c: c.gemm(ones, ones, out=ones[:, :4]), ValueError, "must not overlap"),
+        (lambda c: c.gemm(ones, ones, out=ones.copy()[:, ::2]), ValueError, "contiguous"),
+        (lambda c: c.gemm(ones, ones, config={"kc": 0}), ValueError, "kc"),
+        (lambda c: c.gemm_q1(ones, c.pack(ones)), TypeError, "must come from pack_q1"),
+        (lambda c: c.pack_q1(bytes(17), 1, 128), ValueError, "17"),
+        (lambda c: c.adam(frozen, ones, ones, ones, step=1), ValueError, "parameters is read-only"),
+        (lambda c: c.adam(ones, ones, ones, ones, step=1), ValueError, "overlap"),
+        (lambda c: c.binary("plus", ones, ones), ValueError, "add"),
+        (lambda c: c.binary("add", ones, ones.T), ValueError, "broadcast"),
+        (lambda c: c.binary("add", ones, ones.astype(int)), TypeError, "b must have the type float32; got int64"),
+        (lambda c: c.binary("add", ones, ones, out=frozen), ValueError, "read-only"),
+        (lambda c: c.binary("add", ones, ones, device="cuda"), tftune.DeviceError, "cuda"),
+        (lambda c: c.permute(ones, (0, 0)), ValueError, "each of 2 axes once"),
+        (lambda c: c.permute(ones, (0.0, 1)), TypeError, "must be an integer"),
+        (lambda c: c.permute(ones.astype(object), (0, 1)), TypeError, "object"),
+        (lambda c: tftune.Context(threads=0), ValueError, "threads must be from 1"),
+    ],
+)
+def test_refusals(ctx, call, error, message):
+    with pytest.raises(error, match=message):
+        call(ctx)
+    assert (ones == 1).all()
+
+
+def test_a_missing_gpu(python):
+    code = """import numpy, tftune
+try:
+    tftune.Context().permute(numpy.ones(3), [0], device="gpu")
+except tftune.DeviceError as error:
+    print(error)"""
+    assert "no GPU" in python("-c", code, VK_ICD_FILENAMES="none.json", VK_DRIVER_FILES="none.json")
+
+
+def test_a_bad_profile_warns_or_raises(tmp_path):
+    bad = tmp_path / "bad.json"
+    bad.write_text("{")
+    with pytest.warns(tftune.ProfileWarning, match="bad.json") as heard:
+        context = tftune.Context(bad, threads=1)
+    assert heard[0].filename == __file__
+    assert context.threads == 1
+    assert context.choose("gemm", {"m": 8, "n": 64, "k": 64}, b="packed").source == "default"
+    with pytest.raises(ValueError, match=r"bad\.json"):
+        tftune.Context(bad, strict=True)
+
+
+def test_plans_are_cached():
+    context = tftune.Context()
+    for _ in range(3):
+        context.gemm(ones, ones)
+    assert context.plan_cache_statistics()["hits"] == 2
+    context.clear_plan_cache()
+    assert context.plan_cache_statistics()["entries"] == 0
+
+
+def test_calls_are_recorded_without_importing_pytorch(python, tmp_path):
+    code = """import sys, numpy, tftune
+tftune.Context().gemm(numpy.ones((2, 5), "f"), numpy.ones((3, 5), "f"))
+assert "torch" not in sys.modules"""
+    python("-c", code, TFTUNE_RECORD=str(tmp_path / "calls.jsonl"))
+    assert json.loads((tmp_path / "calls.jsonl").read_text())["problem"]["shape"] == {"m": 2, "n": 3, "k": 5}

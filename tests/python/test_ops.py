@@ -1,0 +1,100 @@
+"""Every op against NumPy, on arrays of many layouts."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tftune
+
+rng = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def relaid(array):
+    """The same values in memory of a random order, direction and spacing."""
+    order = rng.permutation(array.ndim)
+    steps = rng.choice([1, 1, 1, 2, -1], array.ndim)
+    room = np.zeros([array.shape[axis] * abs(steps[axis]) + rng.integers(2) for axis in order], array.dtype)
+    view = room.transpose(np.argsort(order))[(..., *(slice(None, None, step) for step in steps))]
+    view = view[(..., *map(slice, array.shape))]
+    view[...] = array
+    return view
+
+
+@pytest.mark.parametrize("rows", [(), (1,), (7,), (2, 3), (0,), (2, 0, 3), (40,)])
+def test_gemm(ctx, rows):
+    for _ in range(30):
+        n, k = rng.choice([0, 1, 5, 33, 130], 2)
+        x, w, bias = floats(*rows, k), floats(n, k), floats(n)
+        expected = x.astype(float) @ w.T + bias
+        for weights in (relaid(w), ctx.pack(relaid(w))):
+            got = ctx.gemm(relaid(x), weights, relaid(bias))
+            assert got.dtype == np.float32
+            assert_allclose(got, expected, atol=1e-4, strict=False)
+            assert got.shape == expected.shape
+
+
+def test_gemm_batches_and_scaling(ctx):
+    for _ in range(40):
+        x, w, before = floats(3, 5, 9), floats(3, 4, 9), floats(3, 5, 4)
+        out = np.zeros((3, 5, 6), np.float32)[..., :4]
+        out[...] = before
+        assert ctx.gemm(relaid(x), relaid(w), alpha=2, beta=-1, out=out) is out
+        assert_allclose(out, 2 * x @ w.mT - before, atol=1e-4)
+        assert not out.base[..., 4:].any()
+    assert_allclose(ctx.gemm(x, np.broadcast_to(w[0], w.shape)), x @ w[0].T, atol=1e-4)
+
+
+def test_gemm_q1(ctx):
+    x, w, bias = floats(2, 3, 256), floats(37, 256), floats(37)
+    blocks = tftune.quantize_q1(w)
+    assert blocks.shape == (37, 36)
+    weights = tftune.dequantize_q1(blocks, 37, 256)
+    scales = np.abs(w).reshape(37, 2, 128).mean(axis=2).repeat(128, axis=1)
+    assert_allclose(weights, np.sign(w) * scales, rtol=1e-3)
+    for data in (blocks, blocks.tobytes(), memoryview(blocks), torch.from_numpy(blocks)):
+        packed = ctx.pack_q1(data, 37, 256)
+        assert packed.shape == (37, 256)
+        assert_allclose(ctx.gemm_q1(relaid(x), packed, bias), x @ weights.T + bias, atol=0.4)
+
+
+def test_adam(ctx, device):
+    reference = torch.nn.Parameter(torch.from_numpy(floats(5, 31)))
+    options = {"lr": 0.1, "betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.2, "decoupled_weight_decay": True}
+    optimizer = torch.optim.Adam([reference], **options)
+    p, m, v = reference.detach().numpy().copy(), np.zeros((5, 31), np.float32), np.zeros((5, 31), np.float32)
+    for step in (1, 2, 3):
+        reference.grad = torch.from_numpy(floats(5, 31))
+        optimizer.step()
+        ctx.adam(p, reference.grad, m, v, step=step, device=device, **options)
+    assert_allclose(p, reference.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint32", "uint64"])
+def test_binary(ctx, device, dtype):
+    for function, reference in {"add": np.add, "sub": np.subtract, "max": np.maximum}.items():
+        for shapes in [((3, 4, 5), (4, 1)), ((), (7,)), ((), ()), ((0, 3), (3,))]:
+            a, b = (np.asarray(rng.integers(100, size=shape), dtype) for shape in shapes)
+            assert_array_equal(ctx.binary(function, relaid(a), relaid(b), device=device), reference(a, b), strict=True)
+
+
+def test_binary_in_place_leaves_the_gaps(ctx, device):
+    whole = floats(6, 8)
+    expected = whole.copy()
+    expected[::-2, ::2] *= 3
+    part = whole[::-2, ::2]
+    assert ctx.binary("mul", part, 3, out=part, device=device) is part
+    assert_array_equal(whole, expected)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "complex64"])
+def test_permute(ctx, device, dtype):
+    for shape in [(2, 3, 17, 5), (4, 0, 2), (9,), ()]:
+        x, axes = np.asarray(rng.integers(3, size=shape), dtype), rng.permutation(len(shape))
+        got = ctx.permute(relaid(x), axes - len(shape), device=device)
+        assert got.flags.c_contiguous
+        assert_array_equal(got, x.transpose(axes), strict=True)
