@@ -21,14 +21,16 @@ void step_optimizer(const tftune::Context& context) {
     }
   }
   std::vector<std::vector<float>> parameters(sizes.size());
-  const std::vector<float> gradients(sizes.front(), 0.5F);
+  std::vector<float> gradients(sizes.front(), 0.5F);
+  tftune::AdamOptimizer optimizer(context);
+  const int group = optimizer.add_group({.learning_rate = 0.1, .weight_decay = 0.1, .decoupled_decay = true});
   std::vector<tftune::AdamTensor> tensors;
   for (size_t index = 0; index < sizes.size(); ++index) {
     parameters[index].assign(sizes[index], 1);
-    tensors.push_back({parameters[index], std::span(gradients).first(sizes[index])});
+    tensors.push_back(
+        {optimizer.add_tensor(group, sizes[index]), parameters[index], std::span(gradients).first(sizes[index])});
   }
-  tftune::AdamOptimizer optimizer(context, sizes);
-  optimizer.step({.learning_rate = 0.1, .weight_decay = 0.1, .decoupled_decay = true}, tensors);
+  optimizer.step(tensors);
   std::cout << to_string(optimizer.choice()) << "\n  result: " << parameters.back().back() << "\n";
 }
 

@@ -26,14 +26,15 @@ layout(push_constant, std430) uniform Arguments {
   Segments segments;
   uint segment_count;
   uint blocks;
-  float l2, gain1, beta2, gain2, shrink, step_size, v_scale, epsilon;
+  float l2, gain1, beta2, gain2, shrink, step_size, v_scale, epsilon, g_scale;
 };
 
 const uint BLOCK = 4 * THREADS * ITEMS;
 
 // `precise` keeps the bits the same on both paths and for every config.
 void update(inout float p, float g, inout float m, inout float v) {
-  precise float gradient = L2_DECAY ? fma(l2, p, g) : g;
+  precise float scaled = g * g_scale;
+  precise float gradient = L2_DECAY ? fma(l2, p, scaled) : scaled;
   precise float mean = fma(gradient - m, gain1, m);
   precise float square = fma(gradient * gain2, gradient, v * beta2);
   precise float direction = mean / fma(sqrt(square), v_scale, epsilon);

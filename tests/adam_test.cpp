@@ -6,48 +6,12 @@
 #include <cfenv>
 #include <cmath>
 
-#include "core/state.hpp"
 #include "core/threads.hpp"
-#include "support/arrays.hpp"
+#include "support/adam.hpp"
 #include "support/common.hpp"
-#include "support/spaces.hpp"
 
 namespace tftune::test {
 namespace {
-
-/// One parameter under torch.optim.Adam's documented algorithm, in double precision.
-struct ReferenceAdam {
-  double p;
-  double m = 0;
-  double v = 0;
-  int steps = 0;
-
-  void step(const AdamSettings& s, double g) {
-    ++steps;
-    if (s.decoupled_decay) {
-      p *= 1 - s.learning_rate * s.weight_decay;
-    } else {
-      g += s.weight_decay * p;
-    }
-    m = s.beta1 * m + (1 - s.beta1) * g;
-    v = s.beta2 * v + (1 - s.beta2) * g * g;
-    p -= s.learning_rate * m / (1 - std::pow(s.beta1, steps)) /
-         (std::sqrt(v / (1 - std::pow(s.beta2, steps))) + s.epsilon);
-  }
-};
-
-struct AdamArraySet {
-  explicit AdamArraySet(int64_t size) : p(size, 1), g(size, 2, 0.25, 1), m(size, 3), v(size, 4, 0, 1) {}
-  void step(const AdamPlan& plan, const AdamSettings& settings, int64_t number) {
-    plan.run(settings, number, p, g, m, v);
-  }
-  bool same_bits(const AdamArraySet& other) const {
-    return p.same_bits(other.p) && m.same_bits(other.m) && v.same_bits(other.v);
-  }
-  Unaligned p, g, m, v;
-};
-
-const AdamSettings with_l2{.learning_rate = 0.01, .weight_decay = 0.1};
 
 bool keeps_denormals() {
   volatile float tiny = 1e-38F;
@@ -60,7 +24,8 @@ TEST_SUITE("adam") {
   TEST_CASE("ten steps follow the reference at every tail length, unaligned, on every ISA") {
     for (const Context& context : context_per_isa()) {
       for (const AdamSettings& settings :
-           {AdamSettings{}, with_l2, AdamSettings{.beta1 = 0, .weight_decay = 0.3, .decoupled_decay = true}}) {
+           {AdamSettings{}, with_l2, AdamSettings{.beta1 = 0, .weight_decay = 0.3, .decoupled_decay = true},
+            AdamSettings{.weight_decay = 0.2, .maximize = true}}) {
         double worst = 0;
         for (int64_t size = 0; size < 70; ++size) {
           AdamArraySet arrays(size);
@@ -83,63 +48,6 @@ TEST_SUITE("adam") {
         CHECK(worst < 2e-6);
       }
     }
-  }
-
-  TEST_CASE("every config, layout and thread count gives the same bits") {
-    const Tunable& tunable = require_tunable("adam");
-    const std::vector<int64_t> sizes{5003, 1, 0, 16, 2500};
-    for (const Context& context : context_per_isa()) {
-      std::vector<AdamArraySet> expected(sizes.begin(), sizes.end());
-      for (AdamArraySet& arrays : expected) arrays.step(AdamPlan(context, arrays.p.size(), {.threads = 1}), with_l2, 8);
-      const Problem problem = AdamOptimizer(context, sizes).choice().problem;
-      for (Config config : covering_configs(tunable, context.state().cpu_machine, problem, 20)) {
-        INFO(to_string(config));
-        std::vector<AdamArraySet> got(sizes.begin(), sizes.end());
-        AdamOptimizer optimizer(context, sizes, {.config = config});
-        std::vector<AdamTensor> tensors;
-        for (size_t i = 0; i < sizes.size(); ++i) {
-          optimizer.import_state(i, got[i].m, got[i].v, 7);
-          tensors.push_back({got[i].p, got[i].g});
-        }
-        optimizer.step(with_l2, tensors);
-        for (size_t i = 0; i < sizes.size(); ++i) {
-          optimizer.export_state(i, got[i].m, got[i].v);
-          CHECK(got[i].same_bits(expected[i]));
-        }
-        config.erase("layout");
-        AdamArraySet own(sizes[0]);
-        own.step(AdamPlan(context, sizes[0], {.config = config}), with_l2, 8);
-        CHECK(own.same_bits(expected[0]));
-      }
-    }
-  }
-
-  TEST_CASE("a tensor without gradients sits the step out, and a refused step changes nothing") {
-    AdamOptimizer optimizer(context_per_isa().back(), std::vector<int64_t>{20, 30});
-    AdamArraySet first(20);
-    AdamArraySet second(30);
-    const AdamArraySet untouched(30);
-    optimizer.step({}, std::vector<AdamTensor>{{first.p, first.g}, {second.p, {}}});
-    CHECK(second.p.same_bits(untouched.p));
-    const Unaligned before = first.p;
-    CHECK_REJECTS(optimizer.step({}, std::vector<AdamTensor>{{first.p, first.g}, {second.p, first.g}}),
-                  "30 elements; got 20");
-    CHECK(first.p.same_bits(before));
-    CHECK(optimizer.export_state(0, first.m, first.v) == 1);
-    CHECK(optimizer.export_state(1, second.m, second.v) == 0);
-    CHECK(second.m[29] == 0);
-  }
-
-  TEST_CASE("timing a trial leaves a live optimizer's state alone") {
-    const Context& context = context_per_isa().back();
-    AdamOptimizer optimizer(context, std::vector<int64_t>{100});
-    const Choice& choice = optimizer.choice();
-    require_tunable("adam").open(context, choice.problem, {})->prepare(choice.config)(5);
-    AdamArraySet arrays(100);
-    ReferenceAdam expected{arrays.p[99]};
-    optimizer.step(with_l2, std::vector<AdamTensor>{{arrays.p, arrays.g}});
-    expected.step(with_l2, arrays.g[99]);
-    CHECK(arrays.p[99] == doctest::Approx(expected.p).epsilon(1e-6));
   }
 
   TEST_CASE("denormal moments are flushed on every thread, and every thread's floating-point mode survives") {

@@ -45,7 +45,8 @@ AdamLists stepped_on_gpu(AdamLists lists, const AdamSettings& settings, const Co
 TEST_SUITE("gpu_adam") {
   GPU_TEST_CASE("steps in one submission match the CPU, with the same bits for every config") {
     for (const bool decoupled : {false, true}) {
-      const AdamSettings settings{.learning_rate = 0.01, .weight_decay = 0.1, .decoupled_decay = decoupled};
+      const AdamSettings settings{
+          .learning_rate = 0.01, .weight_decay = 0.1, .decoupled_decay = decoupled, .maximize = decoupled};
       AdamLists expected = initial_adam_lists();
       const AdamPlan on_cpu(test_gpu().context(), gpu_adam_total);
       for (int step = 1; step <= gpu_adam_steps; ++step) {

@@ -5,6 +5,8 @@
 
 #include <memory>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "tftune/context.hpp"
 #include "tftune/gpu.hpp"
@@ -18,6 +20,7 @@ struct AdamSettings {
   double epsilon = 1e-8;
   double weight_decay = 0;
   bool decoupled_decay = false;  ///< True is AdamW, which shrinks the parameters; false adds L2 decay to the gradient.
+  bool maximize = false;         ///< Climbs the gradient.
 };
 
 /// A step on arrays that the caller owns. Immutable and safe to share between threads.
@@ -45,29 +48,70 @@ inline void adam(const Context& context, const AdamSettings& settings, int64_t s
   AdamPlan::cached(context, std::ssize(parameters)).run(settings, step, parameters, gradients, m, v);
 }
 
-/// One tensor's part in a step. Without gradients the tensor sits the step out, and its own step count stays.
+/// Names a tensor of one optimizer, wherever its memory moves. No value is given out twice, and 0 never is.
+enum class AdamHandle : int64_t {};
+
+/// One tensor's part in a step. With no gradients it sits the step out, as does a tensor that is not listed.
 struct AdamTensor {
+  AdamHandle handle{};
   std::span<float> parameters{};
-  std::span<const float> gradients{};
+  std::span<float> gradients{};  ///< Written only by `zero_gradients`.
 };
 
-/// Owns the moments of a list of tensors, in the layout that the profile chose, and steps them all in one parallel
-/// region. A tensor is known by its place in the list. One thread at a time may use an optimizer.
+/// Work on the gradients that the step's one pass does along the way.
+struct AdamStepOptions {
+  double gradient_scale = 1;  ///< Gradients count as this multiple: for clipping, accumulation or loss scaling.
+  bool zero_gradients = false;
+};
+
+struct AdamStatistics {
+  int64_t tensors = 0;
+  int64_t tensors_with_state = 0;
+  int64_t state_bytes = 0;
+  /// Parameters, gradients and moments of the tensors with state; of all tensors if none has any yet.
+  int64_t working_set_bytes = 0;
+  int cache_level = 0;                ///< The innermost that holds the working set; 0 if none does.
+  std::vector<std::string> advice{};  ///< For people, from the profile's measurements; the wording may change.
+};
+
+/// Owns the moments of a set of tensors, in the layout that the profile chose, and steps them all in one parallel
+/// region. One thread at a time may use an optimizer.
 class AdamOptimizer {
  public:
-  AdamOptimizer(const Context& context, std::span<const int64_t> sizes, const PlanOptions& options = {});
+  explicit AdamOptimizer(const Context& context, const PlanOptions& options = {});
   AdamOptimizer(AdamOptimizer&&) noexcept;
   AdamOptimizer& operator=(AdamOptimizer&&) noexcept;
   ~AdamOptimizer();
 
-  /// Takes one entry for each tensor. If it throws, nothing was changed.
-  void step(const AdamSettings& settings, std::span<const AdamTensor> tensors);
+  /// Groups are numbered from 0, in the order of these calls. Their settings may change between any two steps.
+  int add_group(const AdamSettings& settings);
+  AdamSettings settings(int group) const;
+  void set_settings(int group, const AdamSettings& settings);
+  void set_learning_rate(int group, double learning_rate);
 
-  /// Copies out a tensor's moments, whatever their layout, and returns the number of steps that it has taken.
-  int64_t export_state(size_t tensor, std::span<float> m, std::span<float> v) const;
-  void import_state(size_t tensor, std::span<const float> m, std::span<const float> v, int64_t steps);
+  /// A tensor has no state, and takes no memory for it, until its first step or import.
+  AdamHandle add_tensor(int group, int64_t size);
+  void remove_tensor(AdamHandle tensor);
 
-  const Choice& choice() const;
+  /// Takes each tensor at most once, in any order. No two arrays may overlap, except gradients that are not zeroed.
+  /// If it throws, no parameter, moment or step count has changed.
+  void step(std::span<const AdamTensor> tensors, const AdamStepOptions& options = {});
+
+  /// The steps that this tensor has taken; 0 if it has no state.
+  int64_t steps(AdamHandle tensor) const;
+
+  /// Copies out a tensor's moments, whatever their layout, and returns steps(). Without state they are zeros.
+  int64_t export_state(AdamHandle tensor, std::span<float> m, std::span<float> v) const;
+  void import_state(AdamHandle tensor, std::span<const float> m, std::span<const float> v, int64_t steps);
+
+  /// Frees the state of each tensor that sat out the last `steps` calls of step() and was not imported meanwhile; 0
+  /// frees all. Returns those tensors, which stay valid and start afresh at their next step.
+  std::vector<AdamHandle> release_unused(int64_t steps);
+
+  AdamStatistics statistics() const;
+
+  /// The config for the working set as it is now.
+  Choice choice() const;
 
  private:
   struct Impl;

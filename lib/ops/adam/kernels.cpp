@@ -15,7 +15,7 @@ HWY_INLINE void update_line(const AdamCoefficients& c, float* HWY_RESTRICT p, co
   const Floats d;
   for (int64_t i = 0; i < adam_line; i += lanes) {
     const auto parameter = hn::LoadU(d, p + i);
-    auto gradient = hn::LoadU(d, g + i);
+    auto gradient = hn::Mul(hn::LoadU(d, g + i), hn::Set(d, c.g_scale));
     if constexpr (l2_decay) gradient = hn::MulAdd(hn::Set(d, c.l2), parameter, gradient);
     const auto old_mean = hn::LoadU(d, m + i);
     const auto mean = hn::MulAdd(hn::Sub(gradient, old_mean), hn::Set(d, c.gain1), old_mean);
@@ -47,7 +47,8 @@ HWY_NOINLINE void update_tail(const AdamCoefficients& c, float* p, const float* 
 template <int64_t unroll, int64_t spread, bool l2_decay>
 void update_run(const AdamCoefficients& coefficients, const AdamArrays& arrays, int64_t prefetch_lines) {
   const AdamCoefficients c = coefficients;  // A copy cannot alias the arrays, so it stays in registers.
-  const auto [p, g, m, v, size] = arrays;
+  const auto [p, g, m, v, size, zero_gradients] = arrays;
+  float* const zeroed = zero_gradients ? const_cast<float*>(g) : nullptr;
   const int64_t ahead = prefetch_lines * adam_line;
   int64_t i = 0;
   for (; i + unroll * adam_line <= size; i += unroll * adam_line) {
@@ -62,9 +63,14 @@ void update_run(const AdamCoefficients& coefficients, const AdamArrays& arrays, 
       }
       update_line<l2_decay>(c, p + at, g + at, m + at * spread, v + at * spread);
     }
+    if (zeroed == nullptr) continue;
+    for (int64_t at = 0; at < unroll * adam_line; at += lanes)
+      hn::StoreU(hn::Zero(Floats()), Floats(), zeroed + i + at);
   }
+  const int64_t rest = i;
   for (; i + adam_line <= size; i += adam_line) update_line<l2_decay>(c, p + i, g + i, m + i * spread, v + i * spread);
   if (i < size) update_tail<l2_decay>(coefficients, p + i, g + i, m + i * spread, v + i * spread, size - i);
+  if (zeroed != nullptr) std::memset(zeroed + rest, 0, (size - rest) * sizeof(float));
 }
 
 /// Without L2 decay the term is left out, not multiplied by zero: an infinite parameter must not reach the moments.

@@ -8,10 +8,10 @@
 namespace tftune {
 
 /// One step's scalars, worked out in double precision. The update is
-///   g += l2 * p;  m += (g - m) * gain1;  v = v * beta2 + g * g * gain2;
+///   g = g * g_scale + l2 * p;  m += (g - m) * gain1;  v = v * beta2 + g * g * gain2;
 ///   p = p * shrink - step_size * m / (sqrt(v) * v_scale + epsilon).
 struct AdamCoefficients {
-  float l2, gain1, beta2, gain2, shrink, step_size, v_scale, epsilon;
+  float l2, gain1, beta2, gain2, shrink, step_size, v_scale, epsilon, g_scale;
 };
 
 /// Interleaved state alternates this many elements of m and of v: one cache line of each.
@@ -23,6 +23,7 @@ struct AdamArrays {
   float* m;
   float* v;
   int64_t size;
+  bool zero_gradients;  ///< If so, they are not const.
 };
 
 /// Prefetches `prefetch_lines` cache lines ahead, unless that is 0.

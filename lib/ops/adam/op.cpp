@@ -2,8 +2,8 @@
 #include <bit>
 
 #include "core/arithmetic.hpp"
+#include "core/describe.hpp"
 #include "core/fail.hpp"
-#include "core/text.hpp"
 #include "machine/cpu.hpp"
 #include "ops/adam/schedule.hpp"
 #include "vulkan/strategy.hpp"
@@ -45,10 +45,7 @@ class AdamOp final : public Op {
 
   std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
     const auto config_at = [&](int64_t n) { return choose({.shape = {{"n", {n}}}, .threads = threads}); };
-    int64_t from = kibi;
-    while (from < gibi && int_knob(config_at(from), "threads") == 1) from *= 2;
-    return {fmt::format("at 16Mi elements: {}", to_string(config_at(16 * mebi))),
-            from < gibi ? fmt::format("threads pay from {} elements", format_count(from)) : "threads never pay"};
+    return {fmt::format("at 16Mi elements: {}", to_string(config_at(16 * mebi))), threads_pay_from(config_at)};
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "core/fail.hpp"
 #include "core/float_mode.hpp"
@@ -10,7 +11,7 @@
 
 namespace tftune {
 
-AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step) {
+AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, double gradient_scale) {
   const auto require = [](const char* name, double value, bool below_one) {
     if (value >= 0 && value < (below_one ? 1 : INFINITY)) return;
     reject("adam: {} must be {}; got {}", name, below_one ? "at least 0 and below 1" : "finite and at least 0", value);
@@ -21,6 +22,9 @@ AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step) {
   require("epsilon", settings.epsilon, false);
   require("weight_decay", settings.weight_decay, false);
   if (step < 1) reject("adam: steps count from 1; got {}", step);
+  if (!(std::abs(gradient_scale) <= std::numeric_limits<float>::max())) {
+    reject("adam: gradient_scale must be finite as a float; got {}", gradient_scale);
+  }
   const bool decoupled = settings.decoupled_decay;
   return {.l2 = static_cast<float>(decoupled ? 0 : settings.weight_decay),
           .gain1 = static_cast<float>(1 - settings.beta1),
@@ -29,7 +33,12 @@ AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step) {
           .shrink = static_cast<float>(decoupled ? 1 - settings.learning_rate * settings.weight_decay : 1),
           .step_size = static_cast<float>(settings.learning_rate / (1 - std::pow(settings.beta1, step))),
           .v_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(settings.beta2, step))),
-          .epsilon = static_cast<float>(settings.epsilon)};
+          .epsilon = static_cast<float>(settings.epsilon),
+          .g_scale = static_cast<float>(settings.maximize ? -gradient_scale : gradient_scale)};
+}
+
+void require_adam_size(const char* array, size_t size, int64_t expected) {
+  if (static_cast<int64_t>(size) != expected) reject("adam: {} must have {} elements; got {}", array, expected, size);
 }
 
 AdamSchedule::AdamSchedule(const Context& context, std::span<const int64_t> sizes, bool owned,
@@ -60,11 +69,6 @@ AdamSchedule::AdamSchedule(const Context& context, std::span<const int64_t> size
                      [&]<Isa isa>() { return adam_kernel<isa>(int_knob(config, "unroll"), interleaved_); });
 }
 
-std::pair<float*, float*> AdamSchedule::moments(float* state, size_t tensor) const {
-  float* m = state + moment_offset(starts_[tensor]);
-  return {m, m + (interleaved_ ? adam_line : starts_.back() + stagger)};
-}
-
 void AdamSchedule::run_range(std::span<const AdamTask> tasks, int64_t begin, int64_t end) const {
   for (size_t tensor = std::ranges::upper_bound(starts_, begin) - starts_.begin() - 1;
        tensor < tasks.size() && starts_[tensor] < end; ++tensor) {
@@ -72,10 +76,11 @@ void AdamSchedule::run_range(std::span<const AdamTask> tasks, int64_t begin, int
     const int64_t first = std::max<int64_t>(begin - starts_[tensor], 0);
     const int64_t count = std::min(end - starts_[tensor], sizes_[tensor]) - first;
     if (task.gradients == nullptr || count <= 0) continue;
-    const int64_t offset = moment_offset(first);
-    kernel_(task.coefficients,
-            {task.parameters + first, task.gradients + first, task.m + offset, task.v + offset, count},
-            prefetch_lines_);
+    const int64_t offset = AdamStateLayout{.interleaved = interleaved_}.offset(first);
+    kernel_(
+        task.coefficients,
+        {task.parameters + first, task.gradients + first, task.m + offset, task.v + offset, count, task.zero_gradients},
+        prefetch_lines_);
   }
 }
 

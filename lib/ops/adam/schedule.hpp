@@ -6,15 +6,18 @@
 
 #include "core/op.hpp"
 #include "core/recording.hpp"
-#include "ops/adam/kernels.hpp"
+#include "ops/adam/state_layout.hpp"
 #include "tftune/adam.hpp"
 
 namespace tftune {
 
 const Op& adam_op();
 
-/// Throws for settings that PyTorch refuses too, and for a step below 1.
-AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step);
+/// Throws for settings that PyTorch refuses too, for a step below 1 and for a scale that is no finite float.
+AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, double gradient_scale = 1);
+
+/// Throws, naming the array, unless it has the expected size.
+void require_adam_size(const char* array, size_t size, int64_t expected);
 
 /// Where one tensor is during one step. Null gradients skip it.
 struct AdamTask {
@@ -23,32 +26,23 @@ struct AdamTask {
   float* m = nullptr;
   float* v = nullptr;
   AdamCoefficients coefficients{};
+  bool zero_gradients = false;  ///< If so, they are not const.
 };
 
 /// Immutable. It holds no state, so the tuner runs every config on the same arrays.
 class AdamSchedule {
  public:
-  /// `owned` says that the moments lie in one array of state_floats(), where moments() finds them.
+  /// `owned` says that each tensor's moments lie as an AdamStateLayout with interleaved() has them.
   AdamSchedule(const Context& context, std::span<const int64_t> sizes, bool owned, const PlanOptions& options);
 
   /// Takes a task for each tensor.
   void run(std::span<const AdamTask> tasks) const;
 
-  int64_t state_floats() const { return 2 * (starts_.back() + stagger); }
-
-  /// The first elements of a tensor's m and v within the owned state.
-  std::pair<float*, float*> moments(float* state, size_t tensor) const;
-
-  /// How far element `index` of a moment lies from its first.
-  int64_t moment_offset(int64_t index) const { return interleaved_ ? index + index / adam_line * adam_line : index; }
-
+  bool interleaved() const { return interleaved_; }
   const std::vector<int64_t>& sizes() const { return sizes_; }
   const Choice& choice() const { return choice_; }
 
  private:
-  /// Keeps m[i] and v[i] out of one cache set when the size is a power of two: 17 lines.
-  static constexpr int64_t stagger = 17 * adam_line;
-
   void run_range(std::span<const AdamTask> tasks, int64_t begin, int64_t end) const;
 
   Choice choice_;

@@ -7,6 +7,7 @@
 
 #include "core/memory.hpp"
 #include "machine/cpu.hpp"
+#include "ops/adam/advice.hpp"
 #include "ops/adam/schedule.hpp"
 #include "ops/adam/tunable_shared.hpp"
 #include "tune/limit.hpp"
@@ -35,11 +36,17 @@ class AdamTrial final : public Trial {
  public:
   AdamTrial(Context context, const Problem& problem, std::span<const int64_t> parts)
       : context_(std::move(context)), problem_(problem), sizes_(tensor_sizes(problem, parts)) {
-    for (const int64_t size : sizes_) starts_.push_back(starts_.back() + round_up(size, adam_line));
-    // Parameters, gradients, then the moments. The gap keeps equal indices out of one cache set, as a heap would.
-    array_floats_ = starts_.back() + 21 * adam_line;
+    for (const int64_t size : sizes_) {
+      starts_.push_back(starts_.back() + round_up(size, adam_line));
+      state_starts_.push_back(state_starts_.back() + AdamStateLayout{size}.floats());
+    }
+    // The gap keeps equal indices out of one cache set, as a heap would.
+    array_floats_ = round_up(state_starts_.back() / 2, adam_line) + 13 * adam_line;
     copies_ = rotation_copies(context_.cpu(), problem, 16.0 * array_floats_);
-    memory_ = operand_buffer("parameters, gradients, m, v", copies_ * 16 * array_floats_);
+    const int64_t bytes = (2 * copies_ * array_floats_ + moments_gap) * 4;
+    operands_ = operand_buffer("parameters, gradients", bytes);
+    // How the optimizer lays out its own moments is up to each build.
+    moments_ = owned_ ? Buffer(bytes) : operand_buffer("m, v", bytes);
     for (int64_t copy = 0; copy < copies_; ++copy) reset(copy);
   }
 
@@ -50,6 +57,7 @@ class AdamTrial final : public Trial {
 
   std::optional<std::string> check(const Config& config) override {
     const AdamSchedule schedule = make_schedule(config);
+    const AdamStateLayout layout{.interleaved = schedule.interleaved()};
     for (const bool decoupled : {false, true}) {
       AdamSettings checked = trial_adam_settings;
       checked.decoupled_decay = decoupled;
@@ -59,7 +67,7 @@ class AdamTrial final : public Trial {
       for (size_t tensor = 0; tensor < sizes_.size(); ++tensor) {
         for (const int64_t index :
              sample_indices(sizes_[tensor], std::max<int64_t>(64, 16 * kibi / std::ssize(sizes_)))) {
-          if (auto fault = check_element(checked, tasks_[tensor], index, schedule.moment_offset(index))) {
+          if (auto fault = check_element(checked, tasks_[tensor], index, layout.offset(index))) {
             return fmt::format("element {} of tensor {}: {}", index, tensor, *fault);
           }
         }
@@ -76,7 +84,14 @@ class AdamTrial final : public Trial {
   }
 
  private:
-  float* array(int64_t copy, int64_t which) const { return memory_.as<float>() + (4 * copy + which) * array_floats_; }
+  /// Before m, since both buffers may start on a huge page.
+  static constexpr int64_t moments_gap = 43 * adam_line;
+
+  /// Parameters, gradients, m and v. Owned moments take the room of the last two.
+  float* array(int64_t copy, int64_t which) const {
+    return (which < 2 ? operands_.as<float>() : moments_.as<float>() + moments_gap) +
+           (2 * copy + which % 2) * array_floats_;
+  }
 
   /// Gradients are positive, so m is too, and the state is valid whichever layout reads it next.
   static float initial(int64_t which, int64_t index) { return random_value(index, which, which == 0 ? -1 : 0.1F, 1); }
@@ -88,17 +103,15 @@ class AdamTrial final : public Trial {
     }
   }
 
-  bool owned() const { return problem_.attributes.at("state") == "owned"; }
-
   AdamSchedule make_schedule(const Config& config) const {
-    return {context_, sizes_, owned(), plan_options(problem_, config)};
+    return {context_, sizes_, owned_, plan_options(problem_, config)};
   }
 
   void step(const AdamSchedule& schedule, const AdamSettings& used, int64_t copy) {
     const AdamCoefficients coefficients = adam_coefficients(used, trial_adam_step);
     for (size_t tensor = 0; tensor < sizes_.size(); ++tensor) {
-      const auto [m, v] =
-          owned() ? schedule.moments(array(copy, 2), tensor) : std::pair(array(copy, 2), array(copy, 3));
+      float* const m = array(copy, 2) + state_starts_[tensor];
+      float* const v = owned_ ? m + AdamStateLayout{sizes_[tensor], schedule.interleaved()}.v_start() : array(copy, 3);
       tasks_[tensor] = {array(copy, 0) + starts_[tensor], array(copy, 1) + starts_[tensor], m, v, coefficients};
     }
     schedule.run(tasks_);
@@ -106,24 +119,28 @@ class AdamTrial final : public Trial {
 
   std::optional<std::string> check_element(const AdamSettings& used, const AdamTask& task, int64_t index,
                                            int64_t offset) const {
-    const auto before = [&](const float* element) {
-      const int64_t place = element - memory_.as<float>();
-      return initial(place / array_floats_, place % array_floats_);
+    const auto moment_before = [&](const float* element) {
+      const int64_t place = element - array(0, 2);
+      return initial(2 + place / array_floats_, place % array_floats_);
     };
     return adam_fault(used, task.gradients[index],
-                      {before(task.parameters + index), before(task.m + offset), before(task.v + offset)},
+                      {initial(0, task.parameters + index - array(0, 0)), moment_before(task.m + offset),
+                       moment_before(task.v + offset)},
                       {task.parameters[index], task.m[offset], task.v[offset]});
   }
 
   Context context_;
   Problem problem_;
+  bool owned_ = problem_.attributes.at("state") == "owned";
   std::vector<int64_t> sizes_;
   std::vector<int64_t> starts_{0};
+  std::vector<int64_t> state_starts_{0};
   std::vector<AdamTask> tasks_ = std::vector<AdamTask>(sizes_.size());
   int64_t array_floats_;
   int64_t copies_;
   Rotation rotation_;
-  Buffer memory_;
+  Buffer operands_;
+  Buffer moments_;
 };
 
 class AdamTunable final : public Tunable {
@@ -188,15 +205,15 @@ class AdamTunable final : public Tunable {
     return rules;
   }
 
-  /// Four arrays read and three written.
   Work work(const Problem& problem) const override {
-    return {.bytes = 28.0 * dimension(problem, "n"), .flops = on_gpu(problem) ? 0 : 12.0 * dimension(problem, "n")};
+    return {.bytes = adam_traffic_bytes * dimension(problem, "n"),
+            .flops = on_gpu(problem) ? 0 : 12.0 * dimension(problem, "n")};
   }
 
   double footprint_bytes(const Machine& machine, const Problem& problem) const override {
     if (on_gpu(problem)) return vulkan::gpu_footprint_bytes(problem, gpu_adam_bytes(problem));
     const double tensors = dimension(problem, "tensors");
-    const double bytes = 16 * (dimension(problem, "n") + adam_line * tensors);
+    const double bytes = 16 * (dimension(problem, "n") + 10 * adam_line * tensors);
     return bytes * rotation_copies(machine.cpu, problem, bytes) + 128 * tensors;
   }
 
@@ -212,6 +229,10 @@ class AdamTunable final : public Tunable {
                               std::span<const int64_t> parts) const override {
     if (on_gpu(problem)) return open_gpu_adam_trial(context, problem, tensor_sizes(problem, parts));
     return std::make_unique<AdamTrial>(context, problem, parts);
+  }
+
+  std::vector<std::string> advice(const Context& context, const Choice& choice) const override {
+    return on_gpu(choice.problem) ? std::vector<std::string>() : adam_advice(context, choice);
   }
 
  private:

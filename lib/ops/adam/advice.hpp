@@ -1,0 +1,20 @@
+// What the machine's caches and the profile's measurements say about a step on the CPU.
+#pragma once
+
+#include "tftune/context.hpp"
+
+namespace tftune {
+
+/// A parameter, its gradient and two moments.
+constexpr int64_t adam_element_bytes = 16;
+
+/// Four arrays read and three written.
+constexpr double adam_traffic_bytes = 28;
+
+/// The innermost cache whose part within reach of the config's threads holds the working set; 0 if none does.
+int adam_cache_level(const CpuInfo& cpu, const Problem& problem, const Config& config);
+
+/// Sentences in lower case, the first of them about the working set.
+std::vector<std::string> adam_advice(const Context& context, const Choice& choice);
+
+}  // namespace tftune
