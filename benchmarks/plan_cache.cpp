@@ -7,6 +7,7 @@
 #include "tftune/binary.hpp"
 #include "tftune/gemm.hpp"
 #include "tftune/gemm_q1.hpp"
+#include "tftune/indexing.hpp"
 #include "tune/statistics.hpp"
 #include "tune/tunable.hpp"
 
@@ -62,4 +63,11 @@ int main() {
         return BinaryDescription{.a = {{batch, 64, 56, 56}}, .b = {{batch, 64, 56, 56}, {200704, 1, 3584, 64}}};
       },
       cached<BinaryPlan>);
+  print_row(
+      "`gather` of rows",
+      [](int64_t count) {
+        return GatherDescription{DType::f32, DType::i64, {{50257, 768}}, {{8, count}}, {2}, {0}, {}, {},
+                                 {0},        2,          {1, 768}};
+      },
+      cached<GatherPlan>);
 }

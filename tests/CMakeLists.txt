@@ -39,8 +39,8 @@ foreach(source IN LISTS cli_tests)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT TFTUNE_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
 endforeach()
 
-# Without the outside data its test cases are skipped within their suites; these two make that show in the summary.
-foreach(suite machine model)
+# Without the outside data its test cases are skipped within their suites; these make that show in the summary.
+foreach(suite indexing machine model)
   add_test(NAME ${suite}_data COMMAND tftune-tests --test-suite=${suite} "--test-case=real *")
   set_tests_properties(${suite}_data PROPERTIES SKIP_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()

@@ -13,7 +13,7 @@ import suites
 from arena import Arena, Peer
 from sides import Side
 
-SUITES = ("adam", "gemm", "gemm_q1", "permute", "lookup")
+SUITES = ("adam", "gemm", "gemm_q1", "permute", "indexing", "lookup")
 
 # Holds every library to AVX2 on a CPU that has more. ggml is built for it instead.
 AVX2_ONLY = {
@@ -60,18 +60,23 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
             its_own_runtime = str(libraries / "libstdc++.so.6")
             return peer("oneDNN", native("onednn", libraries / "libdnnl.so.3"), variants, LD_PRELOAD=its_own_runtime)
 
-        if suite == "adam":
-            command = [sys.executable, str(Path(__file__).with_name("torch_adam.py"))]
+        def torch(variants: list[str]) -> Peer:
+            command = [sys.executable, str(Path(__file__).with_name(f"torch_{suite}.py"))]
             # Unbound, its threads wake on one core after each stop. The C++ workers move theirs apart themselves.
-            suites.adam(arena, peer("PyTorch", command, ["fused"], OMP_PROC_BIND="true"))
+            # It gets huge pages, as the other sides have.
+            return peer("PyTorch", command, variants, OMP_PROC_BIND="true", THP_MEM_ALLOC_ENABLE="1")
+
+        if suite == "adam":
+            suites.adam(arena, torch(["fused"]))
+        elif suite == "indexing":
+            suites.indexing(
+                arena, {"gather": torch(["index_select", "gather"]), "scatter": torch(["index_add_", "scatter_add_"])}
+            )
         elif suite == "gemm_q1":
             build = "ggml-avx2" if arguments.avx2 else "ggml-native"
             suites.gemm_q1(arena, peer("ggml", native("ggml", arguments.peers / build / "libggml-cpu.so"), ["mul_mat"]))
         elif suite == "permute":
-            command = [sys.executable, str(Path(__file__).with_name("torch_permute.py"))]
-            # With huge pages, as the other sides have.
-            torch = peer("PyTorch", command, ["copy"], OMP_PROC_BIND="true", THP_MEM_ALLOC_ENABLE="1")
-            suites.permute(arena, [torch, onednn(["reorder"])], arguments.batch)
+            suites.permute(arena, [torch(["copy"]), onednn(["reorder"])], arguments.batch)
         elif suite == "gemm":
             unpacked = ["plain", "transposed"]
             blis = native("blas", libraries / "libblis.so.4")

@@ -1,7 +1,7 @@
 """The comparisons, each printed as a Markdown table."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from arena import LIMIT, OURS, Arena, Peer
@@ -48,7 +48,7 @@ def _shapes(layers: Iterable[tuple[int, int]], batches: Sequence[int]) -> list[s
 def adam(arena: Arena, torch: Peer) -> None:
     _heading(f"Adam, {arena.threads} threads", "Elements", "tftune, us", "PyTorch, us", "Speed-up", "Of bandwidth")
     gpt2 = f"n={sum(GPT2_TENSORS)},tensors={len(GPT2_TENSORS)}"
-    cases = {"64Ki": "n=64Ki", "1Mi": "n=1Mi", "16Mi": "n=16Mi", "GPT-2's 148 tensors": gpt2}
+    cases = {"64Ki": "n=64Ki", "256Ki": "n=256Ki", "1Mi": "n=1Mi", "16Mi": "n=16Mi", "GPT-2's 148 tensors": gpt2}
     for name, shape in cases.items():
         selectors = ["--op=adam", f"--shape={shape}"]
         arena.tune(selectors)
@@ -135,6 +135,29 @@ def permute(arena: Arena, peers: Sequence[Peer], batch: int) -> None:
         f"\n{len(ratios)} conversions: geometric means {statistics.geometric_mean(shares):.0%} of a copy and "
         f"{statistics.geometric_mean(ratios):.2f} times the faster peer; least {min(shares):.0%} and {min(ratios):.2f}."
     )
+
+
+def indexing(arena: Arena, torch: Mapping[str, Peer]) -> None:
+    _heading(
+        f"8192 rows of 50257 x 768, {arena.threads} threads",
+        "Op",
+        "Indices",
+        "tftune, us",
+        "PyTorch, us",
+        "Speed-up",
+        "Of a copy's speed",
+    )
+    for op, peer in torch.items():
+        for distribution in ("uniform", "zipf"):
+            selectors = [
+                f"--op={op}",
+                "--shape=rows=50257,width=768,indices=8192",
+                f"--attr=distribution={distribution}",
+            ]
+            arena.tune(selectors)
+            result = arena.compare(arena.choices(selectors)[0], [peer], limit=True)
+            times = (f"{result.median_ns(side) / 1e3:.0f}" for side in (OURS, peer.side.name))
+            _row(op, distribution, *times, f"**{result.over(peer.side.name):.2f}**", f"{result.over(LIMIT):.0%}")
 
 
 def lookup(arena: Arena) -> None:

@@ -12,6 +12,7 @@
 #include "tftune/binary.hpp"
 #include "tftune/gemm.hpp"
 #include "tftune/gemm_q1.hpp"
+#include "tftune/indexing.hpp"
 #include "threads/counted_heap.hpp"
 
 namespace tftune::test {
@@ -43,7 +44,18 @@ int64_t call_during(const std::function<void(std::mt19937&)>& call, const std::f
 /// For each op, a call of its one-call form. The descriptions and the arrays are made here, once.
 std::vector<std::function<void()>> one_call_forms(const Context& context) {
   const std::vector<float> in(128, 1);
-  return {[=, out = in]() mutable { gemm(context, {.m = 4, .n = 4, .k = 4}, in, in, out); },
+  const std::vector<int64_t> indices{3, 1};
+  const TensorLayout table{{8, 16}};
+  const GatherDescription rows{DType::f32, DType::i64, table, {{2}}, {1}, {0}, {}, {}, {0}, 1, {1, 16}};
+  const ScatterDescription sums{Combiner::add, DType::f32, DType::i64, table, {{2}}, {{2, 16}},
+                                {1},           {0},        {},         {},    {0},   1};
+  const DynamicSliceDescription slice{.operand = table, .slice_sizes = {2, 2}};
+  const DynamicUpdateSliceDescription update{.operand = table, .update = {{2, 2}}};
+  return {[=, out = in]() mutable { gather(context, rows, in, indices, out); },
+          [=, out = in]() mutable { scatter(context, sums, in, indices, in, out); },
+          [=, out = in]() mutable { dynamic_slice(context, slice, in, indices, out); },
+          [=, out = in]() mutable { dynamic_update_slice(context, update, in, in, indices, out); },
+          [=, out = in]() mutable { gemm(context, {.m = 4, .n = 4, .k = 4}, in, in, out); },
           [=, out = std::vector<float>(1), weights = PackedQ1(context, std::vector<std::byte>(18), 1, 128)]() mutable {
             gemm_q1(context, 1, in, weights, out);
           },

@@ -1,0 +1,179 @@
+#include "ops/indexing/kernels.hpp"
+
+#include <hwy/cache_control.h>
+
+#include <cstring>
+
+#include "core/simd.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tftune {
+namespace {
+
+constexpr int64_t line_bytes = 64;
+
+template <Combiner combiner, class V>
+HWY_INLINE V combined(V old, V update) {
+  if constexpr (combiner == Combiner::add) return hn::Add(old, update);
+  if constexpr (combiner == Combiner::mul) return hn::Mul(old, update);
+  if constexpr (combiner == Combiner::min || combiner == Combiner::max) {
+    constexpr bool least = combiner == Combiner::min;
+    // A comparison with a NaN is false, which picks the update.
+    const V picked = hn::IfThenElse(least ? hn::Lt(old, update) : hn::Lt(update, old), old, update);
+    if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
+      // Equal values differ at most in the sign of a zero.
+      const V tied = least ? hn::Or(old, update) : hn::And(old, update);
+      return hn::IfThenElse(hn::IsNaN(old), old, hn::IfThenElse(hn::Eq(old, update), tied, picked));
+    }
+    return picked;
+  }
+}
+
+template <Combiner combiner, class T>
+HWY_INLINE void move_element(std::byte* to, const std::byte* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  if constexpr (combiner != Combiner::replace) {
+    const hn::CappedTag<T, 1> one;
+    T old;
+    std::memcpy(&old, to, sizeof old);
+    value = hn::GetLane(combined<combiner>(hn::Set(one, old), hn::Set(one, value)));
+  }
+  std::memcpy(to, &value, sizeof value);
+}
+
+template <Combiner combiner, class T, bool streaming = false, int64_t bytes = line_bytes>
+HWY_INLINE void move_line(std::byte* to, const std::byte* from) {
+  const hn::CappedTag<T, bytes / sizeof(T)> d;
+  T* const out = reinterpret_cast<T*>(to);
+  TFTUNE_UNROLL
+  for (size_t i = 0; i < bytes / sizeof(T); i += hn::MaxLanes(d)) {
+    const auto value = hn::LoadU(d, reinterpret_cast<const T*>(from) + i);
+    if constexpr (streaming) {
+      hn::Stream(value, d, out + i);
+    } else if constexpr (combiner == Combiner::replace) {
+      hn::StoreU(value, d, out + i);
+    } else {
+      hn::StoreU(combined<combiner>(hn::LoadU(d, out + i), value), d, out + i);
+    }
+  }
+}
+
+/// Less than a line.
+template <Combiner combiner, class T>
+HWY_INLINE void move_part(std::byte* to, const std::byte* from, int64_t bytes) {
+  int64_t at = 0;
+  for (; at + 16 <= bytes; at += 16) move_line<combiner, T, false, 16>(to + at, from + at);
+  TFTUNE_UNROLL
+  for (size_t left = 16 / sizeof(T) - 1; left > 0; --left, at += sizeof(T)) {
+    if (at < bytes) move_element<combiner, T>(to + at, from + at);
+  }
+}
+
+/// One operand's side of a list of runs.
+template <int64_t Run::*offset>
+struct Side {
+  std::byte* base;
+  int64_t step;
+  HWY_INLINE std::byte* operator[](const Run& run) const { return base + run.*offset; }
+};
+
+/// A line that streaming stores will fill is not prefetched, since it need never be read.
+template <Combiner combiner, class T, bool streaming, class To, class From>
+HWY_INLINE void move_runs(const RunList& list, const To to, const From from) {
+  constexpr auto size = static_cast<int64_t>(sizeof(T));
+  const Run* const runs = list.runs;
+  const int64_t count = list.count;
+  const int64_t width = list.width;
+  const int64_t runs_ahead = list.runs_ahead;
+  const int64_t bytes_ahead = list.bytes_ahead;
+  const bool fetch = runs_ahead + bytes_ahead != 0;
+  const auto later = [&](int64_t index) -> const Run& { return runs[HWY_MIN(index + runs_ahead, count - 1)]; };
+  if (width == 1) {
+    for (int64_t index = 0; index < count; ++index) {
+      if (fetch) prefetch(list.table, later(index).table + list.first * list.table_step);
+      move_element<combiner, T>(to[runs[index]], from[runs[index]]);
+    }
+    return;
+  }
+  for (int64_t index = 0; index < count; ++index) {
+    std::byte* const out = to[runs[index]];
+    const std::byte* const in = from[runs[index]];
+    const std::byte* const next_out = to[later(index)];
+    const std::byte* const next_in = from[later(index)];
+    const int64_t length = HWY_MIN(runs[index].length, width);
+    if (to.step != size || from.step != size) {
+      for (int64_t i = 0; i < length; ++i) {
+        if (runs_ahead != 0) {
+          prefetch(next_in, i * from.step);
+          prefetch(next_out, i * to.step);
+        }
+        move_element<combiner, T>(out + i * to.step, in + i * from.step);
+      }
+      continue;
+    }
+    const int64_t bytes = length * size;
+    const auto fetch_line = [&](int64_t at) {
+      if (!fetch) return;
+      prefetch<2>(next_in, at + bytes_ahead);
+      if constexpr (!streaming) prefetch<2>(next_out, at + bytes_ahead);
+    };
+    int64_t at = 0;
+    if constexpr (streaming) {
+      at = HWY_MIN(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(out) % line_bytes));
+      fetch_line(0);
+      move_part<combiner, T>(out, in, at);
+    }
+    for (; at + line_bytes <= bytes; at += line_bytes) {
+      fetch_line(at);
+      move_line<combiner, T, streaming>(out + at, in + at);
+    }
+    if (at < bytes) {
+      fetch_line(at);
+      move_part<combiner, T>(out + at, in + at, bytes - at);
+    }
+    fetch_line(bytes - 1);  // A run that starts within a line reaches into one more.
+  }
+  if constexpr (streaming) hwy::FlushStream();
+}
+
+template <Combiner combiner, class T, bool streaming = false, bool to_table = true>
+void runs_kernel(const RunList& given) {
+  const RunList list = given;  // A copy cannot alias the output, so it stays in registers.
+  const Side<&Run::table> table{list.table + list.first * list.table_step, list.table_step};
+  const Side<&Run::slices> slices{list.slices + list.first * list.slices_step, list.slices_step};
+  if constexpr (to_table) {
+    move_runs<combiner, T, streaming>(list, table, slices);
+  } else {
+    move_runs<combiner, T, streaming>(list, slices, table);
+  }
+}
+
+/// Signed integers add and multiply as `Wrapping` ones.
+template <class T, class Wrapping = T>
+constexpr RunKernel combining_kernels[] = {runs_kernel<Combiner::add, Wrapping>, runs_kernel<Combiner::mul, Wrapping>,
+                                           runs_kernel<Combiner::min, T>, runs_kernel<Combiner::max, T>};
+
+template <class T>
+constexpr RunKernel copying_kernels[2][2] = {
+    {runs_kernel<Combiner::replace, T, false, false>, runs_kernel<Combiner::replace, T, false, true>},
+    {runs_kernel<Combiner::replace, T, true, false>, runs_kernel<Combiner::replace, T, true, true>}};
+
+}  // namespace
+}  // namespace tftune
+HWY_AFTER_NAMESPACE();
+
+template <>
+tftune::RunKernel tftune::run_kernel<tftune::this_isa>(DType dtype, std::optional<Combiner> combiner, bool streaming) {
+  if (combiner.value_or(Combiner::replace) == Combiner::replace) {
+    const auto& kernels = size_of(dtype) == 4 ? copying_kernels<uint32_t> : copying_kernels<uint64_t>;
+    return kernels[streaming ? 1 : 0][combiner ? 1 : 0];
+  }
+  constexpr const RunKernel* by_type[] = {combining_kernels<float>,
+                                          combining_kernels<double>,
+                                          combining_kernels<int32_t, uint32_t>,
+                                          combining_kernels<int64_t, uint64_t>,
+                                          combining_kernels<uint32_t>,
+                                          combining_kernels<uint64_t>};
+  return by_type[static_cast<int>(dtype)][static_cast<int>(*combiner)];
+}

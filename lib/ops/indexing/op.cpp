@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <bit>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "machine/cpu.hpp"
+#include "ops/indexing/problem.hpp"
+
+namespace tftune {
+namespace {
+
+OpSpec slice_spec(const char* name, const char* summary) {
+  return {.name = name,
+          .summary = summary,
+          .devices = {"cpu"},
+          .dtypes = {"f32", "f64", "i32", "i64", "u32", "u64"},
+          .dimensions = {{"rows", "runs in the slice"}, {"width", "elements in a run"}},
+          .attributes = {{"window",
+                          "whether a run's elements lie side by side in both tensors",
+                          {"contiguous", "strided"}}},
+          .knobs = {{"block", "bytes that a thread takes at a time"},
+                    {"stores", "cached, or streaming past the caches"},
+                    {"prefetch", "cache lines to prefetch ahead; 0 leaves it to the hardware"},
+                    {"threads", "threads to use"}}};
+}
+
+OpSpec lookup_spec(const char* name, const char* summary) {
+  OpSpec spec = slice_spec(name, summary);
+  spec.dimensions = {{"rows", "rows of the operand"}, {"width", "elements in a row"}, {"indices", "rows to move"}};
+  spec.attributes.push_back({"distribution", "how the indices spread over the rows", distribution_names()});
+  return spec;
+}
+
+OpSpec scatter_spec() {
+  OpSpec spec = lookup_spec("scatter", "Combines updates into an operand at indices, as StableHLO's scatter does");
+  spec.attributes.push_back({"combiner", "what an update does to an element", combiner_names()});
+  spec.knobs.erase(spec.knobs.begin(), spec.knobs.begin() + 2);
+  spec.knobs.push_back({"split", "whether each thread owns some of the operand's rows or some of its columns"});
+  return spec;
+}
+
+class IndexingOp final : public Op {
+ public:
+  using Op::Op;
+
+  Config default_config(const Machine& machine, const Problem& problem) const override {
+    const double element_bytes = size_of(parse_dtype(problem.dtype));
+    const double bytes = element_bytes * moved_elements(problem);
+    const double runs = moved_elements(problem) / dimension(problem, "width");
+    const double table_bytes = element_bytes * dimension(problem, "rows") * dimension(problem, "width");
+    const bool strided = strided_window(problem);
+    const bool in_l2 = problem.cache == CacheState::hot && table_bytes <= core_cache_bytes(machine.cpu, 2);
+    // One thread's time: it finds a run in a few nanoseconds, and moves 30 GB/s within L2 and 8 GB/s outside it.
+    const double cost = 3 * runs + (strided ? moved_elements(problem) : bytes / (in_l2 ? 30 : 8));
+    const int threads = threads_for(machine.cpu, problem.threads, cost);
+    Config config{{"prefetch", in_l2 ? 0 : 32}, {"threads", threads}};
+    if (problem.attributes.contains("combiner")) {
+      config["split"] = strided ? "columns" : "rows";
+      // Each thread reads every index to find its own, which is most of the work where rows are short and cached.
+      if (in_l2 && !strided && bytes < 256 * runs) config["threads"] = 1;
+      return config;
+    }
+    // Eight blocks a thread even out their speeds; the first run of each is not prefetched.
+    config["block"] = static_cast<int64_t>(
+        std::bit_floor(static_cast<uint64_t>(std::clamp<double>(bytes / (8 * threads), 4 * kibi, 256 * kibi))));
+    // An output that would push half of all that is cached out will not be there for its reader anyway.
+    const bool streams = !strided && bytes >= 512 * runs && 4 * bytes > total_cache_bytes(machine.cpu);
+    config["stores"] = streams ? "streaming" : "cached";
+    return config;
+  }
+
+  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
+    if (spec().dimensions.size() < 3) return {};
+    const Shape embedding{{"rows", {50257}}, {"width", {768}}, {"indices", {8192}}};
+    return {"at 8192 rows of 50257x768: " + to_string(choose({.shape = embedding, .threads = threads}))};
+  }
+
+ private:
+  void normalize(Problem& problem) const override {
+    for (const char* count : {"rows", "indices"}) {
+      checked_elements(std::array{dimension(problem, count), dimension(problem, "width")},
+                       fmt::format("{}: {} x width", spec().name, count));
+    }
+    if (dimension(problem, "width") == 1) problem.attributes["window"] = "contiguous";
+  }
+
+  std::optional<std::string> check_knobs(const Machine& /*machine*/, const Problem& /*problem*/,
+                                         const Config& config) const override {
+    if (auto reason = outside_range(config, "prefetch", 0, 1024)) return reason;
+    if (config.contains("split")) return not_among(config, "split", {"rows", "columns"});
+    if (auto reason = outside_range(config, "block", 64, gibi)) return reason;
+    return not_among(config, "stores", {"cached", "streaming"});
+  }
+};
+
+}  // namespace
+
+const Op& gather_op() {
+  static const IndexingOp op(
+      lookup_spec("gather", "Copies slices of an operand at indices, as StableHLO's gather does"));
+  return op;
+}
+
+const Op& scatter_op() {
+  static const IndexingOp op(scatter_spec());
+  return op;
+}
+
+const Op& dynamic_slice_op() {
+  static const IndexingOp op(slice_spec("dynamic_slice", "Copies one slice whose start is known only at the call"));
+  return op;
+}
+
+const Op& dynamic_update_slice_op() {
+  static const IndexingOp op(
+      slice_spec("dynamic_update_slice", "Replaces one slice whose start is known only at the call"));
+  return op;
+}
+
+}  // namespace tftune

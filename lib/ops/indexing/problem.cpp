@@ -1,0 +1,62 @@
+#include "ops/indexing/problem.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+
+namespace tftune {
+namespace {
+
+const char* window_attribute(const Nest& nest) {
+  return nest.run.table == nest.element_bytes && nest.run.slices == nest.element_bytes ? "contiguous" : "strided";
+}
+
+const std::string& enumerator_name(const std::vector<std::string>& names, const char* type, int value) {
+  if (value < 0 || value >= std::ssize(names)) reject("{} is not {}", value, type);
+  return names[value];
+}
+
+}  // namespace
+
+const std::vector<std::string>& combiner_names() {
+  static const std::vector<std::string> names{"add", "mul", "min", "max", "replace"};
+  return names;
+}
+
+const std::vector<std::string>& distribution_names() {
+  static const std::vector<std::string> names{"uniform", "zipf"};
+  return names;
+}
+
+std::string to_string(Combiner combiner) {
+  return enumerator_name(combiner_names(), "a Combiner", static_cast<int>(combiner));
+}
+
+Combiner parse_combiner(std::string_view name) {
+  const auto& names = combiner_names();
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) reject("combiner must be one of {}; got '{}'", fmt::join(names, ", "), name);
+  return static_cast<Combiner>(found - names.begin());
+}
+
+Problem lookup_problem(const Windows& windows, const Nest& nest, IndexDistribution distribution) {
+  const int64_t width = nest.run.extent;
+  const int64_t rows = checked_elements(windows.table.shape, "operand") / width;
+  Problem problem{.dtype = to_string(windows.dtype),
+                  .shape = {{"rows", {std::max<int64_t>(rows, 1)}},
+                            {"width", {width}},
+                            {"indices", {std::max<int64_t>(nest.points, 1)}}},
+                  .attributes = {{"window", window_attribute(nest)},
+                                 {"distribution", enumerator_name(distribution_names(), "an IndexDistribution",
+                                                                  static_cast<int>(distribution))}}};
+  if (windows.combiner) problem.attributes["combiner"] = to_string(*windows.combiner);
+  return problem;
+}
+
+Problem slice_problem(const Windows& windows, const Nest& nest) {
+  return {.dtype = to_string(windows.dtype),
+          .shape = {{"rows", {std::max<int64_t>(nest.points, 1)}}, {"width", {nest.run.extent}}},
+          .attributes = {{"window", window_attribute(nest)}}};
+}
+
+}  // namespace tftune
