@@ -40,7 +40,7 @@ Html gate_row(const GateRow& row, const Scale& scale, double threshold) {
       R"(<tr class="{}"><td class="name">{}{}</td><td class="bar">{}</td><td class="figure">{}</td><td class="times">{}</td><td class="end">{}</td></tr>
 )",
       verdict_style(row.verdict), row.name, unless_empty("<small>{}</small>", row.note),
-      interval_bar(scale, ratio.estimate, ratio.low, ratio.high, 1 + threshold), change, times,
+      interval_bar(scale, ratio, threshold > 0 ? 1 + threshold : 0), change, times,
       unless_empty("<span class=\"badge\">{}</span>", row.verdict));
 }
 
@@ -50,7 +50,10 @@ std::string gate_summary(const GateRun& gate) {
     if (!row.verdict.empty()) ++counts[{concern_of(row.verdict), row.verdict}];
   }
   std::vector<std::string> parts;
-  for (const auto& [verdict, count] : counts) parts.push_back(fmt::format("{} {}", count, verdict.second));
+  for (const auto& [verdict, count] : counts)
+    parts.push_back(verdict.second == "regression"
+                        ? counted(count, verdict.second)
+                        : fmt::format("{} {}", count, verdict.second == "pass" ? "passed" : verdict.second));
   return counted(gate.rows.size(), "benchmark") +
          (gate.seconds > 0 ? fmt::format(" in {} s", figure_text(gate.seconds)) : "") +
          (parts.empty() ? "" : fmt::format(": {}", fmt::join(parts, ", ")));
@@ -64,14 +67,8 @@ Html gate_part(const GateRun& gate, size_t most_rows) {
                            [](const GateRow& row) { return std::pair(concern_of(row.verdict), -row.ratio.estimate); });
   const size_t left_out = rows.size() - std::min(rows.size(), most_rows);
   rows.resize(rows.size() - left_out);
-  // One very wide interval would squeeze all the others, so the axis follows each only so far.
   std::vector<double> factors{1 + 1.5 * gate.threshold, 1 / (1 + gate.threshold)};
-  for (const GateRow& row : rows) {
-    const auto [estimate, low, high] = row.ratio;
-    if (estimate > 0)
-      factors.insert(factors.end(),
-                     {estimate, std::max(low, estimate / 1.25), std::clamp(high, estimate, estimate * 1.25)});
-  }
+  for (const GateRow& row : rows) hold_interval(factors, row.ratio);
   const Scale scale = Scale::factors(factors, change_tick);
   Html body;
   for (const GateRow& row : rows) body += gate_row(row, scale, gate.threshold);
@@ -82,14 +79,14 @@ Html gate_part(const GateRun& gate, size_t most_rows) {
     method += fmt::format(". The dashed line is the threshold, {:.3g}% slower", 100 * gate.threshold);
   if (left_out > 0) method += fmt::format(". {} of less concern are left out", left_out);
   return html(R"(<div class="card"><div class="verdict {}"><b>{}</b><span>{}</span></div>
-<dl class="sides">{}{}<dt>From</dt><dd>{}</dd></dl>
+<dl class="sides">{}{}<dt>From</dt><dd><code>{}</code></dd></dl>
 <table class="intervals"><thead><tr><th class="name">Benchmark</th><th class="bar">{}</th><th class="figure">Change</th><th class="times">Baseline → candidate</th><th class="end">Verdict</th></tr></thead>
 <tbody>{}</tbody></table><p class="note">{}.</p></div>
 )",
               verdict_style(gate.verdict), gate.verdict, gate_summary(gate),
-              unless_empty("<dt>Baseline</dt><dd>{}</dd>", gate.baseline),
-              unless_empty("<dt>Candidate</dt><dd>{}</dd>", gate.candidate), gate.file, interval_axis(scale), body,
-              method);
+              unless_empty("<dt>Baseline</dt><dd><code>{}</code></dd>", gate.baseline),
+              unless_empty("<dt>Candidate</dt><dd><code>{}</code></dd>", gate.candidate), gate.file,
+              interval_axis(scale), body, method);
 }
 
 }  // namespace tftune::app::report

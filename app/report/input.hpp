@@ -33,6 +33,7 @@ struct Measurement {
   std::vector<SweepPoint> sweep{};
 
   bool measured() const { return ns > 0; }
+  bool surely_faster() const { return !is_default && ratio.estimate > 0 && ratio.high > 0 && ratio.high < 1; }
 };
 
 /// In rising order of how much they tell of a problem.

@@ -38,17 +38,20 @@ Points best_points(const DeviceResults& device) {
 
 struct Totals {
   size_t problems = 0;
-  size_t faster = 0;  ///< With the whole interval.
+  size_t compared = 0;
+  size_t faster = 0;
   double mean_speedup = 1;
-  const Measurement* best = nullptr;
+  const Measurement* best = nullptr;  ///< The largest of the sure gains.
 };
 
 Totals totals_of(const Points& points) {
   Totals totals{points.size()};
   for (const Measurement* point : points) {
     if (point->is_default || point->ratio.estimate == 0) continue;
-    totals.faster += point->ratio.high < 1 ? 1 : 0;
+    ++totals.compared;
     totals.mean_speedup *= std::pow(point->ratio.estimate, -1 / static_cast<double>(points.size()));
+    if (!point->surely_faster()) continue;
+    ++totals.faster;
     if (totals.best == nullptr || point->ratio.estimate < totals.best->ratio.estimate) totals.best = point;
   }
   return totals;
@@ -56,10 +59,12 @@ Totals totals_of(const Points& points) {
 
 Html headline_tiles(const DeviceResults& device, const Totals& totals) {
   Html tiles;
-  if (totals.best != nullptr) {
+  if (totals.compared > 0) {
     tiles += tile(times_text(totals.mean_speedup), "as fast as the defaults, in the geometric mean");
     tiles +=
         tile(fmt::format("{} of {}", totals.faster, totals.problems), "problems are surely faster than their default");
+  }
+  if (totals.best != nullptr) {
     tiles += tile(times_text(1 / totals.best->ratio.estimate), "at best: " + short_name(totals.best->problem));
   }
   std::vector<double> fractions;
@@ -138,13 +143,13 @@ Html fleet_table(const std::vector<DeviceResults>& devices, const std::vector<Po
   Html rows;
   for (size_t index = 0; index < devices.size(); ++index) {
     const Hardware& hardware = devices[index].hardware;
-    const double mean = totals[index].best != nullptr ? means[index] : 0;
+    const double mean = totals[index].problems > 0 ? means[index] : 0;
     rows += html(
         R"(<tr class="gain"><td class="name"><a href="#device-{}">{}</a><small>{}</small></td><td class="bar">{}</td><td class="figure"><b>{}</b></td><td class="times">{} of {}</td></tr>
 )",
         index + 1, hardware.name,
         hardware.kind == "gpu" ? "GPU" : fmt::format("{}, {}", hardware.isa, counted(hardware.physical_cores, "core")),
-        interval_bar(scale, mean, mean, mean), mean > 0 ? times_text(mean) : "", totals[index].faster,
+        interval_bar(scale, {mean, mean, mean}), mean > 0 ? times_text(mean) : "", totals[index].faster,
         totals[index].problems);
   }
   return html(
@@ -158,6 +163,12 @@ Html fleet_table(const std::vector<DeviceResults>& devices, const std::vector<Po
 
 std::string problem_title(const Problem& problem) {
   return on_gpu(problem) ? short_name(problem) : short_name(problem) + " · " + counted(problem.threads, "thread");
+}
+
+std::string knobs_text(const Config& config) {
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : config) parts.push_back(name + "=" + to_string(value));
+  return fmt::format("{}", fmt::join(parts, " "));
 }
 
 std::string point_tooltip(const Measurement& measurement, bool of_default, double rate, std::string_view unit) {

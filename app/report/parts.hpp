@@ -19,6 +19,9 @@ Html sweep_part(const Measurement& measurement);
 /// The problem, and where it ran if that is not plain from the device.
 std::string problem_title(const Problem& problem);
 
+/// With spaces, at which a line can break.
+std::string knobs_text(const Config& config);
+
 /// What a point shows under the pointer.
 std::string point_tooltip(const Measurement& measurement, bool of_default, double rate, std::string_view unit);
 

@@ -61,7 +61,7 @@ Scale Scale::factors(std::vector<double> values, std::string (*label)(double)) {
   const double margin = std::pow(most / least, 0.05);
   Scale scale{least / margin, most * margin, true};
   const bool wide = most / least > 3;
-  const double step = wide ? std::ceil(std::log2(most / least) / 4) : round_step((most - least) / 4);
+  const double step = wide ? std::ceil(std::log2(most / least) / 4) : round_step((most - least) / 3.2);
   for (int index = -most_ticks; index <= most_ticks; ++index) {
     const double value = wide ? std::exp2(index * step) : 1 + index * step;
     if (value >= scale.low && value <= scale.high) scale.ticks.push_back({value, label(value)});
@@ -92,6 +92,10 @@ void Plot::edge(double x, std::string_view name) {
   lines_ += html(R"(<text class="{}" x="{:.1f}%" y="-5">{}</text>)", crowded ? "after" : "before", percent, name);
 }
 
+void Plot::name_level(double y, std::string_view name) {
+  lines_ += html(R"(<text class="before" x="100%" y="{:.1f}%" dy="-6">{}</text>)", 100 - y_.percent(y), name);
+}
+
 void Plot::legend(std::string_view style, std::string_view meaning) {
   legend_ += html("<li><i class=\"{}\"></i>{}</li>", style, meaning);
 }
@@ -119,18 +123,27 @@ std::string speedup_tick(double factor) { return figure_text(factor) + "×"; }
 
 std::string series_style(size_t index) { return fmt::format("s{}", index % 8); }
 
-Html interval_bar(const Scale& scale, double estimate, double low, double high, double threshold) {
-  Html marks = vertical_line(scale.percent(1), "axis");
+void hold_interval(std::vector<double>& factors, const Ratio& ratio) {
+  const auto [estimate, low, high] = ratio;
+  if (estimate == 0) return;
+  factors.insert(factors.end(),
+                 {std::clamp(low, estimate / 1.25, estimate), std::clamp(high, estimate, estimate * 1.25)});
+}
+
+Html interval_bar(const Scale& scale, const Ratio& ratio, double threshold) {
+  const double one = scale.percent(1);
+  Html marks = vertical_line(one, "axis");
   if (threshold > 0) marks += vertical_line(scale.percent(threshold), "threshold");
-  if (estimate > 0) {
-    const double one = scale.percent(1);
-    const double at = scale.percent(estimate);
-    marks += html(
-        R"(<rect x="{:.1f}%" y="32%" width="{:.1f}%" height="36%"/><line class="interval" x1="{:.1f}%" x2="{:.1f}%" y1="50%" y2="50%"/>)"
-        R"(<circle class="dot" cx="{:.1f}%" cy="50%" r="4"/>)",
-        std::min(one, at), std::abs(at - one), scale.percent(low), high > 0 ? scale.percent(high) : 100, at);
-  }
-  return html("<svg aria-hidden=\"true\">{}</svg>", marks);
+  if (ratio.estimate == 0) return html(R"(<svg class="bare" aria-hidden="true">{}</svg>)", marks);
+  const double at = scale.percent(ratio.estimate);
+  const double high = ratio.high > 0 ? ratio.high : HUGE_VAL;
+  marks += html(R"(<rect x="{:.1f}%" y="32%" width="{:.1f}%" height="36%"/>)", std::min(one, at), std::abs(at - one));
+  marks += html(R"(<line class="interval" x1="{:.1f}%" x2="{:.1f}%" y1="50%" y2="50%"/>)", scale.percent(ratio.low),
+                scale.percent(high));
+  const char* const arrow = R"(<svg x="{0}%" y="50%"><path d="M{1} -4L0 0L{1} 4"/></svg>)";
+  if (ratio.low < scale.low) marks += html(arrow, 0, 5);
+  if (high > scale.high) marks += html(arrow, 100, -5);
+  return html(R"(<svg aria-hidden="true">{}<circle class="dot" cx="{:.1f}%" cy="50%" r="4"/></svg>)", marks, at);
 }
 
 Html interval_axis(const Scale& scale) {

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "profile/profile.hpp"
 #include "report/html.hpp"
 
 namespace tftune::app::report {
@@ -45,6 +46,9 @@ class Plot {
   /// A line from top to bottom, named above the plot. They come from left to right.
   void edge(double x, std::string_view name);
 
+  /// Above the right end of a level line.
+  void name_level(double y, std::string_view name);
+
   void legend(std::string_view style, std::string_view meaning);
 
   Html figure(std::string_view title, std::string_view x_title, std::string_view y_title) const;
@@ -64,8 +68,11 @@ std::string speedup_tick(double factor);
 /// The class that gives the series of this number its colour.
 std::string series_style(size_t index);
 
+/// Adds what an axis must hold to show the ratio. Of a very wide interval, which would squeeze all others, only a part.
+void hold_interval(std::vector<double>& factors, const Ratio& ratio);
+
 /// For a table's cell: an estimate with its interval, over lines at 1 and at `threshold`. A part that is 0 is unknown.
-Html interval_bar(const Scale& scale, double estimate, double low, double high, double threshold = 0);
+Html interval_bar(const Scale& scale, const Ratio& ratio, double threshold = 0);
 
 /// For the heading of a column of such cells.
 Html interval_axis(const Scale& scale);

@@ -24,9 +24,14 @@ Roofs roofs_of(const DeviceResults& device, const Points& points, int threads) {
     if (point->compute_limit_ns > 0)
       raise(roofs.fma, point->work.flops / point->work.peak_over_fma / point->compute_limit_ns);
     if (point->bandwidth_limit_ns == 0) continue;
-    const bool in_memory = point->problem.cache == CacheState::cold || !device.cpu ||
-                           point->working_set_bytes > 2.0 * total_cache_bytes(*device.cpu);
-    raise(in_memory ? roofs.memory : roofs.cache, point->work.bytes / point->bandwidth_limit_ns);
+    const double rate = point->work.bytes / point->bandwidth_limit_ns;
+    if (!device.cpu || point->working_set_bytes > 2.0 * total_cache_bytes(*device.cpu)) {
+      raise(roofs.memory, rate);
+    } else if (point->problem.cache == CacheState::hot) {
+      raise(roofs.cache, rate);
+    } else if (point->bandwidth_limit_ns > point->compute_limit_ns) {
+      raise(roofs.memory, rate);  // With more arithmetic, many of a cold problem's bytes are inputs that stay cached.
+    }
   }
   Roofs read;
   for (const Reading& reading : device.readings) {
@@ -50,7 +55,7 @@ void draw_roofs(Plot& plot, const Roofs& roofs, const std::map<std::string, doub
   const double steepest = std::max(roofs.memory, roofs.cache);
   const auto level = [&](double rate, const char* style, const std::string& name) {
     plot.line(steepest > 0 ? rate / steepest : plot.x().low, rate, plot.x().high, rate, style);
-    plot.legend(style, fmt::format("{}, {} GFLOP/s", name, figure_text(rate)));
+    plot.name_level(rate, fmt::format("{}, {} GFLOP/s", name, figure_text(rate)));
     top = std::max(top, rate);
   };
   if (roofs.fma > 0) {
@@ -83,7 +88,6 @@ Html roofline_figure(const Points& points, const Roofs& roofs, const std::string
   for (const double bandwidth : {roofs.memory, roofs.cache}) {
     if (bandwidth > 0 && roofs.fma > 0)
       intensities.insert(intensities.end(), {roofs.fma / bandwidth / 2, 2 * roofs.fma / bandwidth});
-    if (bandwidth > 0 && roofs.fma > 0) rates.push_back(roofs.fma / 4);
   }
   Plot plot(Scale::decades(intensities), Scale::decades(rates));
   std::map<std::string, std::string> styles;

@@ -16,7 +16,7 @@ std::string_view style_sheet() {
 @media screen and (prefers-color-scheme: dark) {
   :root {
     --page: #10131a; --card: #191e28; --ink: #e6e9f0; --soft: #9aa4b6; --rule: #2a3140; --axis: #566076;
-    --good: #4cc98a; --bad: #ff7b72; --unsure: #e5b04a; --faster: 50 125 230; --slower: 205 95 20;
+    --good: #4cc98a; --bad: #ff7b72; --unsure: #e5b04a; --faster: 50 125 230; --slower: 180 88 28;
     --s0: #6aa6ff; --s1: #ffa257; --s2: #3fd0ae; --s3: #dd8ce3; --s4: #e3c94f; --s5: #7fd6f5; --s6: #ff7fa3; --s7: #aab1bf;
   }
 }
@@ -44,6 +44,8 @@ nav { display: flex; flex-wrap: wrap; gap: 4px 20px; margin: -4px 0 14px; font-s
 footer { margin-top: 40px; font-size: 13px }
 details { border-bottom: 1px solid var(--rule); padding: 10px 0 }
 summary { cursor: pointer }
+.card details { border: 0; padding: 10px 0 0 }
+.card summary { padding-bottom: 4px; color: var(--soft); font-size: 13px }
 summary h2 { display: inline; font-size: 17px }
 summary + div { margin-top: 14px; scroll-margin: 56px }
 .lead { font-size: 14px; margin-bottom: 12px }
@@ -63,7 +65,7 @@ summary + div { margin-top: 14px; scroll-margin: 56px }
 
 .verdict { display: flex; flex-wrap: wrap; align-items: baseline; gap: 0 16px }
 .verdict b { color: var(--c); font-size: 28px; letter-spacing: -.02em; text-transform: capitalize }
-.sides { display: grid; grid-template-columns: max-content 1fr; gap: 0 12px; margin: 4px 0 14px; font-size: 13px }
+.sides { display: grid; align-items: baseline; grid-template-columns: max-content 1fr; gap: 0 12px; margin: 4px 0 14px; font-size: 13px }
 .badge { color: var(--c); border: 1px solid; border-radius: 10px; padding: 1px 9px; font-size: 12px; font-weight: 600 }
 
 svg { display: block; width: 100%; height: 100%; overflow: visible }
@@ -78,6 +80,7 @@ line.curve, line.link { opacity: .55 }
 line.limit { stroke-width: 2; opacity: .45 }
 line.roof { stroke: var(--ink); stroke-width: 1.5; opacity: .75 }
 line.dashed { stroke-dasharray: 7 4 } line.dotted { stroke-dasharray: 2 3 }
+path { fill: none; stroke: var(--c); stroke-width: 2 }
 rect { fill: var(--c); opacity: .16 }
 circle.dot { fill: var(--c) }
 circle.ring { fill: var(--card); stroke: var(--c); stroke-width: 1.5 }
@@ -106,7 +109,7 @@ circle.ring { fill: var(--card); stroke: var(--c); stroke-width: 1.5 }
 .intervals .figure { width: 124px } .intervals .times { width: 164px } .intervals .end { width: 146px }
 .intervals .figure b { color: var(--c) }
 .meter { display: block; width: 112px; height: 5px; margin: 5px 0 2px auto; border-radius: 3px; background: var(--rule) }
-.meter i { display: block; height: 100%; border-radius: 3px; background: var(--s2) }
+.meter i { display: block; height: 100%; border-radius: 3px; background: var(--c) }
 
 .heat { display: grid; grid-template-columns: fit-content(130px) 1fr; gap: 3px 14px; font-size: 12px }
 .heat dt { padding-top: 11px; font-size: 13px; text-align: right }
@@ -136,6 +139,7 @@ circle.ring { fill: var(--card); stroke: var(--c); stroke-width: 1.5 }
   .intervals .name { grid-column: 1 / -1 }
   .intervals .bar { height: 30px; margin: 0 8px }
   .intervals .times { color: var(--soft); font-size: 12px; text-align: left }
+  .intervals .bar:has(.bare), .intervals .figure:empty { display: none }
   .intervals thead tr { padding: 0 }
   .intervals thead :is(.name, .times, .end) { display: none }
   .heat { display: block }

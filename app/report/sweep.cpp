@@ -38,10 +38,8 @@ Html sweep_part(const Measurement& measurement) {
     if (point.ratio > 0 && point.ratio < best->ratio) best = &point;
     const Config changed = changed_knobs(point.config, measurement.config);
     if (changed.size() == 1) knobs[changed.begin()->first][changed.begin()->second] = &point;
-    if (changed.size() < 2) continue;
-    std::string label = to_string(changed);
-    std::ranges::replace(label, ',', ' ');
-    several += sweep_cell(measurement, point, label, point.config == measurement.defaults);
+    if (changed.size() > 1)
+      several += sweep_cell(measurement, point, knobs_text(changed), point.config == measurement.defaults);
   }
   Html rows;
   for (auto& [knob, values] : knobs) {
