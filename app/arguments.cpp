@@ -22,9 +22,10 @@ std::optional<int64_t> whole_number(std::string_view text, std::string_view what
   return value;
 }
 
-/// The pairs of "a=1,b=2", with names in lower case. A piece without "=" continues the value before it.
-std::map<std::string, std::string> assignments(std::string_view text, std::string_view option,
-                                               std::string_view example) {
+/// The pairs of "a=1,b=2", with names in lower case unless `as_typed`. A piece without "=" continues the value before
+/// it.
+std::map<std::string, std::string> assignments(std::string_view text, std::string_view option, std::string_view example,
+                                               bool as_typed = false) {
   std::map<std::string, std::string> pairs;
   std::string* last = nullptr;
   for (const std::string& piece : split(text, ',')) {
@@ -36,8 +37,8 @@ std::map<std::string, std::string> assignments(std::string_view text, std::strin
     }
     if (equals == std::string::npos || equals == 0)
       reject("{} takes NAME=VALUE, as in {}; got '{}'", option, example, text);
-    const auto [pair, added] =
-        pairs.try_emplace(lower_case(trim(piece.substr(0, equals))), trim(piece.substr(equals + 1)));
+    const std::string name(trim(piece.substr(0, equals)));
+    const auto [pair, added] = pairs.try_emplace(as_typed ? name : lower_case(name), trim(piece.substr(equals + 1)));
     if (!added) reject("{} gives {} twice", option, pair->first);
     last = &pair->second;
   }
@@ -77,13 +78,14 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
-Config parse_config(std::string_view text) {
+Config parse_config(std::string_view text, bool as_typed) {
   Config config;
-  for (const auto& [name, value] : assignments(text, "--config", "threads=2")) {
-    if (const auto number = whole_number(value, "--config: " + name)) {
+  for (const auto& [name, value] : assignments(text, "--config", "threads=2", as_typed)) {
+    if (const auto number = whole_number(value, "--config: " + name);
+        number && (!as_typed || std::to_string(*number) == value)) {
       config[name] = *number;
     } else {
-      config[name] = lower_case(value);
+      config[name] = as_typed ? value : lower_case(value);
     }
   }
   return config;
@@ -127,6 +129,7 @@ void Selectors::add_to(CLI::App& parser) {
   add("--batch", batches_, "N,...", "The model's batch sizes, in rows; default: 1,8,64,512");
   add("--for", purpose_, "USE", "inference (no optimizer) or training (unpacked weights, head at every batch)");
   add("--workload", recording_, "FILE", "The problems that an application logged under TFTUNE_RECORD=FILE");
+  add("--spec", spec_, "FILE", "A program of your own: its knobs, and the commands that build, run and check it");
 }
 
 Selection Selectors::parse() const {
@@ -134,7 +137,8 @@ Selection Selectors::parse() const {
                       .device = parse_device(device_),
                       .model = model_,
                       .purpose = one_of(purpose_, "--for", {"inference", "training"}),
-                      .recording = recording_};
+                      .recording = recording_,
+                      .spec = spec_};
   for (const std::string& ops : ops_) std::ranges::copy(split(lower_case(ops), ','), std::back_inserter(selection.ops));
   std::ranges::transform(shapes_, std::back_inserter(selection.shapes), parse_shape);
   if (!attributes_.empty()) {

@@ -8,3 +8,8 @@ target_link_libraries(tftune-slowed PRIVATE tftune::tune)
 
 add_executable(tftune-plan-cache-benchmark plan_cache.cpp)
 target_link_libraries(tftune-plan-cache-benchmark PRIVATE tftune::tune)
+
+foreach(name replay sweep)
+  add_executable(tftune-${name} search/${name}.cpp)
+  target_link_libraries(tftune-${name} PRIVATE tftune::tune)
+endforeach()

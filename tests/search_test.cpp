@@ -168,7 +168,7 @@ TEST_SUITE("search") {
       for (const double outlier : {1.0, 50.0, 1.0}) samples.add_round({outlier * std::exp(log_ratio), 1});
     }
     CHECK(std::log(samples.ratio(0, 1).estimate) == doctest::Approx(0.2));
-    CHECK(std::log(samples.ratio(0, 1).high) == doctest::Approx(0.2 + 4.303 * 0.1 / std::sqrt(3)));
+    CHECK(std::log(samples.ratio(0, 1).high) == doctest::Approx(0.2 + 4.302653 * 0.1 / std::sqrt(3)));
     CHECK(quantile({4, 1, 3, 2}, 0.25) == 1.75);
   }
 }

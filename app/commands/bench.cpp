@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/state.hpp"
 #include "render/benchmarks.hpp"
+#include "render/t4_file.hpp"
 #include "render/terminal.hpp"
 
 namespace tftune::app {
@@ -12,6 +13,7 @@ namespace {
 
 struct BenchArguments {
   Selectors selectors;
+  T4File t4;
   std::string profile;
   std::string config;
   bool sweep = false;
@@ -40,15 +42,23 @@ std::vector<Choice> choose_configs(const Context& context, const Workload& workl
   return choices;
 }
 
+std::vector<Evaluation> swept(const Benchmark& result) {
+  std::vector<Evaluation> all;
+  for (const Ranked& ranked : result.sweep) all.push_back({ranked.config, result.median_ns * ranked.relative_time});
+  for (const Failure& failure : result.failures) all.push_back({failure.config, 0, failure.fault, failure.reason});
+  return all;
+}
+
 Exit bench(const BenchArguments& arguments) {
   const Selection selection = arguments.selectors.parse();
-  const Config typed = arguments.config.empty() ? Config{} : parse_config(arguments.config);
+  const Config typed = arguments.config.empty() ? Config{} : parse_config(arguments.config, !selection.spec.empty());
   // The library would carry on with defaults, but whoever names a profile here wants its numbers.
   if (!arguments.profile.empty()) read_profile(arguments.profile, [](const Hardware&) { return false; });
   const Context context({.profile = arguments.profile, .on_warning = warn});
   const Workload workload = select_workload(context, selection, Suite::bench);
   const std::vector<Choice> choices = choose_configs(context, workload, typed);
   for (const std::string& note : workload.notes) warn(note);
+  arguments.t4.check(choices.size(), arguments.profile);
 
   WorkerPool workers(start_measuring());
   const double seconds = std::clamp(3.0 / static_cast<double>(choices.size()), 0.3, 1.5);
@@ -75,6 +85,7 @@ Exit bench(const BenchArguments& arguments) {
     }
   }
   status.clear();
+  if (!results.empty()) arguments.t4.write(swept(results.front()));
   if (arguments.json) {
     print_json(benchmarks_json(context, results));
   } else if (!results.empty()) {
@@ -96,7 +107,8 @@ void add_bench(CLI::App& app, Commands& commands) {
   parser->add_option("--config", arguments->config, "Knobs that replace the looked-up ones")
       ->type_name("K=V,...")
       ->check(not_empty());
-  parser->add_flag("--sweep", arguments->sweep, "Also rank the configs around the chosen one");
+  CLI::Option* sweep = parser->add_flag("--sweep", arguments->sweep, "Also rank the configs around the chosen one");
+  arguments->t4.add_to(*parser)->needs(sweep);
   parser->add_flag("--json", arguments->json, "Print JSON");
   commands.push_back({parser, [arguments] { return bench(*arguments); }});
 }

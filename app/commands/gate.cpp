@@ -49,7 +49,7 @@ std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
   const Selection selection = arguments.selectors.parse();
   std::vector<fs::path> taken{
       arguments.baseline_exe,     arguments.exe,   arguments.baseline_profile, arguments.profile,
-      arguments.baseline_results, selection.model, selection.recording};
+      arguments.baseline_results, selection.model, selection.recording,        selection.spec};
   const auto resolved = [](const fs::path& file) {
     std::error_code ignored;
     return fs::weakly_canonical(fs::absolute(file, ignored), ignored);
@@ -88,6 +88,8 @@ std::unique_ptr<Pairing> make_pairing(const GateArguments& arguments, GateSettin
     report.candidate = candidate.empty() ? fmt::format("tftune {}", version()) : candidate;
   };
   if (!arguments.baseline_exe.empty()) {
+    if (!setting.selection.spec.empty())
+      reject("--baseline-exe compares builds of tftune; gate a spec with --baseline or --baseline-profile");
     name_sides("exe", arguments.baseline_exe, arguments.exe);
     if (!arguments.exe.empty()) setting.workers.command.front() = arguments.exe;
     return pair_builds(setting, {arguments.baseline_exe, "worker"}, arguments.profile);

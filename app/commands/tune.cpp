@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "profile/store.hpp"
 #include "render/outcomes.hpp"
+#include "render/t4_file.hpp"
 #include "render/terminal.hpp"
 #include "tune/shard.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 
 struct TuneArguments {
   Selectors selectors;
+  T4File t4;
   std::string budget = "60s";
   std::string output;
   std::string shard;
@@ -51,6 +53,7 @@ void keep_shard(const Machine& machine, Shard shard, Workload& workload) {
 
 Exit exit_of(const TuneResult& result) {
   if (result.interrupted) return Exit::interrupted;
+  if (std::ranges::any_of(result.outcomes, &Outcome::bad_input)) return Exit::bad_input;
   if (std::ranges::count(result.outcomes, Status::failed, &Outcome::status) > 0) return Exit::machine_failed;
   return std::ranges::any_of(result.outcomes, &Outcome::has_entry) ? Exit::success : Exit::inconclusive;
 }
@@ -80,6 +83,7 @@ Exit tune_command(const TuneArguments& arguments) {
     return Exit::success;
   }
   options.workers = start_measuring();
+  arguments.t4.check(workload.jobs.size(), options.profile);
   options.on_progress = [&](const Progress& progress) {
     const std::string tried = progress.tried > 0 ? fmt::format(", {} configs tried", progress.tried) : "";
     status.show(fmt::format("[{}/{}] {} on {}", progress.finished_jobs + 1, workload.jobs.size(),
@@ -88,6 +92,7 @@ Exit tune_command(const TuneArguments& arguments) {
   };
   const TuneResult result = tune(machine, workload.jobs, options);
   status.clear();
+  arguments.t4.write(result.outcomes.front().history);
   for (const Outcome& outcome : result.outcomes) {
     for (const Failure& failure : outcome.failures) {
       warn(fmt::format("{}: skipped {}: {}", short_name(outcome.job.problem), to_string(failure.config),
@@ -116,6 +121,7 @@ void add_tune(CLI::App& app, Commands& commands) {
       ->type_name("I/N")
       ->check(not_empty());
   parser->add_flag("--dry-run", arguments->dry_run, "List the problems and stop");
+  arguments->t4.add_to(*parser);
   parser->add_flag("--json", arguments->json, "Print JSON");
   commands.push_back({parser, [arguments] { return tune_command(*arguments); }});
 }

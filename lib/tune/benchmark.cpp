@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/user_op.hpp"
 #include "tune/statistics.hpp"
 #include "tune/worker.hpp"
 
@@ -36,10 +37,15 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
                    .parts = job.parts,
                    .defaults = job.tunable->op().default_config(machine, choice.problem),
                    .work = job.tunable->work(timed)};
-  const bool is_default = choice.config == result.defaults;
   workers.open(timed, job.parts, estimated_seconds(machine, *job.tunable, timed));
   workers.check(choice.config);
-  if (!is_default) workers.check(result.defaults);
+  try {
+    if (choice.config != result.defaults) workers.check(result.defaults);
+  } catch (const CandidateFailure&) {
+    if (!is_user_op(timed.op)) throw;
+    result.defaults = choice.config;  // A user's default may be no more than each knob's first value.
+  }
+  const bool is_default = choice.config == result.defaults;
   std::mt19937_64 random{std::random_device()()};
   // A user's own program has no probes and no known work; the FMA kernel then serves for calibration alone.
   const bool has_bandwidth = workers.bandwidth_probes() > 0;
@@ -96,7 +102,7 @@ void add_sweep(WorkerPool& workers, const Machine& machine, const Job& job, doub
       workers.check(config);
       configs.push_back(config);
     } catch (const CandidateFailure& failure) {
-      result.failures.push_back({config, failure.what()});
+      result.failures.push_back({config, failure.what(), failure.fault});
     }
   }
   std::mt19937_64 random{std::random_device()()};
@@ -107,7 +113,7 @@ void add_sweep(WorkerPool& workers, const Machine& machine, const Job& job, doub
           configs.size(), random, [&](size_t side) { return workers.sample(configs[side], usual_sample_seconds); }));
     } catch (const CandidateFailure& failure) {
       if (failure.config == chosen) throw;
-      result.failures.push_back({failure.config, failure.what()});
+      result.failures.push_back({failure.config, failure.what(), failure.fault});
       std::erase(configs, failure.config);
       rounds.clear();
     }

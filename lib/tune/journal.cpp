@@ -10,7 +10,7 @@
 
 namespace tftune {
 
-Journal::Journal(const std::filesystem::path& profile, std::string_view identity)
+Journal::Journal(const std::filesystem::path& profile, std::string_view identity, const std::string& kernels)
     : file_(hidden_beside(profile, fmt::format("{:016x}.journal", std::hash<std::string_view>()(identity)))),
       output_(open(file_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666)) {
   if (!output_.valid()) fail_on_file("write", file_);
@@ -18,9 +18,14 @@ Journal::Journal(const std::filesystem::path& profile, std::string_view identity
     output_ = Descriptor();
     return;
   }
-  replay(read_file(file_, gibi));
   // Ends a line that a crash may have torn, and marks whatever was running then as having been cut off.
-  write_all(output_, "\n" + dump({{"run", true}}) + "\n");
+  const std::string opening = "\n" + dump({{"run", kernels}}) + "\n";
+  if (const std::string text = read_file(file_, gibi); text.starts_with(opening)) {
+    replay(text);
+  } else if (ftruncate(output_.get(), 0) != 0) {
+    fail_on_file("write", file_);
+  }
+  write_all(output_, opening);
 }
 
 void Journal::replay(std::string_view text) {

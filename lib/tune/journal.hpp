@@ -22,9 +22,9 @@ class Journal {
   /// Records nothing.
   Journal() = default;
 
-  /// `identity` tells runs apart: only one with the same jobs, hardware and kernels resumes. While another process
-  /// holds the same journal, this one records nothing.
-  Journal(const std::filesystem::path& profile, std::string_view identity);
+  /// `identity` tells runs apart: only one with the same jobs and hardware resumes. What was recorded for other
+  /// `kernels` is discarded. While another process holds the same journal, this one records nothing.
+  Journal(const std::filesystem::path& profile, std::string_view identity, const std::string& kernels);
 
   /// What earlier runs left. A config that was running for the first time when a run died counts as failed.
   Record recall(size_t job) const;

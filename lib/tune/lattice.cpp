@@ -17,16 +17,6 @@ constexpr float alignment_weight = 0.15F;
 /// A knob of up to this many values has all the others as neighbours.
 constexpr size_t most_values_in_reach = 16;
 
-/// Fractions are held as text, and still have an order.
-std::optional<double> number_in(const Config::mapped_type& value) {
-  if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<double>(*whole);
-  const auto& text = std::get<std::string>(value);
-  double number = 0;
-  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (status != std::errc() || end != text.data() + text.size() || !std::isfinite(number)) return std::nullopt;
-  return number;
-}
-
 /// Scaled to span 0 to 1; empty if all are the same.
 std::vector<float> unit_range(std::vector<float> values) {
   const auto [low, high] = std::ranges::minmax(values);
@@ -60,6 +50,15 @@ std::vector<float> misalignments_of(const std::vector<Config::mapped_type>& valu
 }
 
 }  // namespace
+
+std::optional<double> number_in(const Config::mapped_type& value) {
+  if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<double>(*whole);
+  const auto& text = std::get<std::string>(value);
+  double number = 0;
+  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (status != std::errc() || end != text.data() + text.size() || !std::isfinite(number)) return std::nullopt;
+  return number;
+}
 
 Lattice::Lattice(const SearchSpace& space, const std::vector<Config>& known) : space_(space), config_(space.defaults) {
   for (const auto& [name, value] : space.defaults) {

@@ -14,6 +14,9 @@ struct SearchSpace {
   std::function<bool(const Config&)> legal;
 };
 
+/// A knob's value as a number, if it is one. Fractions are held as text, and still have an order.
+std::optional<double> number_in(const Config::mapped_type& value);
+
 class Lattice {
  public:
   /// The grid has the knobs' values and those of the `known` configs, which are complete. The space must outlive it.

@@ -101,6 +101,12 @@ void ChildProcess::resume() const { kill(pid_, SIGCONT); }
 
 std::string ChildProcess::end() {
   if (pid_ < 0) return "";
+  // A worker that is running a command ends that first. Its socket closes as it dies.
+  kill(pid_, SIGTERM);
+  resume();
+  pollfd closed{socket_.get(), POLLRDHUP, 0};
+  while (poll(&closed, 1, 2000) < 0 && errno == EINTR) {
+  }
   kill(pid_, SIGKILL);
   int status = 0;
   while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {

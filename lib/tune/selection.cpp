@@ -8,6 +8,7 @@
 #include "core/state.hpp"
 #include "core/text.hpp"
 #include "tune/model/jobs.hpp"
+#include "tune/spec/spec_tunable.hpp"
 
 namespace tftune {
 namespace {
@@ -40,7 +41,8 @@ class Selector {
     workload_.weighted = from_files;
     if (!selection_.model.empty()) add_model();
     if (!selection_.recording.empty()) add_recording();
-    if (!from_files) add_ops();
+    if (!selection_.spec.empty()) add_spec(from_files);
+    if (!from_files && selection_.spec.empty()) add_ops();
     if (workload_.jobs.empty()) {
       if (first_refusal_) throw Error(*first_refusal_);
       workload_.notes.insert(workload_.notes.begin(), "nothing to run: no problem matches the selectors");
@@ -64,11 +66,18 @@ class Selector {
     if (!first_refusal_) first_refusal_ = error;
   }
 
+  void skip_gpu(const Error& error) {
+    note(fmt::format("skipping the GPU: {}", error.what()));
+    refuse(error);
+  }
+
+  /// "gpu" becomes "gpu:N".
+  std::string resolved(const std::string& device) {
+    return device == "cpu" ? device : fmt::format("gpu:{}", state_.find_gpu(device).index);
+  }
+
   /// The named device; else a named op's first device that exists; else every device that exists.
   std::vector<std::string> devices_for(const OpSpec& op) {
-    const auto resolved = [&](const std::string& device) {
-      return device == "cpu" ? device : fmt::format("gpu:{}", state_.find_gpu(device).index);
-    };
     if (!selection_.device.empty()) {
       if (among(op.devices, selection_.device.substr(0, 3))) return {resolved(selection_.device)};
       if (!selection_.ops.empty())
@@ -81,8 +90,7 @@ class Selector {
       try {
         devices.push_back(resolved(kind));
       } catch (const Error& error) {
-        note(fmt::format("skipping the GPU: {}", error.what()));
-        refuse(error);
+        skip_gpu(error);
       }
     }
     return devices;
@@ -191,8 +199,17 @@ class Selector {
     const OpSpec& op = job.tunable->op().spec();
     if (std::ranges::count(tunables_, job.tunable) == 0 || !among(op.devices, device.substr(0, 3))) return;
     job.problem = selected(op, job.problem);
-    job.problem.device = device == "cpu" ? device : fmt::format("gpu:{}", state_.find_gpu(device).index);
+    job.problem.device = resolved(device);
     add(std::move(job));
+  }
+
+  void add_spec(bool with_files) {
+    if (with_files || !selection_.ops.empty() || !selection_.dtype.empty() || !selection_.attributes.empty() ||
+        selection_.cache) {
+      reject("--spec cannot go with --op, --dtype, --attr, --cache, --model or --workload");
+    }
+    const std::string device = resolved(selection_.device.empty() ? "cpu" : selection_.device);
+    for (const Job& job : spec_jobs(selection_.spec, selection_.shapes, device, budgets_)) add(job);
   }
 
   void add_model() {
@@ -223,8 +240,7 @@ class Selector {
           add_from_file(job, selection_.device.empty() ? problem.device.substr(0, 3) : selection_.device);
         } catch (const Error& error) {
           if (error.kind() != ErrorKind::unavailable) reject("{}: {}", selection_.recording.string(), error.what());
-          note(fmt::format("skipping the GPU: {}", error.what()));
-          refuse(error);
+          skip_gpu(error);
         }
       }
     }

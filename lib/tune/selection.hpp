@@ -22,6 +22,7 @@ struct Selection {
   std::string purpose{};  ///< "inference" or "training".
 
   std::filesystem::path recording{};
+  std::filesystem::path spec{};
 };
 
 /// Checks everything that can be checked without running a kernel. If the jobs are `to_run`, a shape that the user

@@ -1,14 +1,18 @@
-#include "tune/t4.hpp"
-
+// T4, the open format in which autotuners exchange results: github.com/odgaard/TuningSchema, with the value "correct"
+// that Kernel Tuner's copy of the schema adds for a config that worked.
 #include <array>
+
+#include "core/json.hpp"
+#include "tftune/tune.hpp"
 
 namespace tftune {
 
-Json t4_json(std::span<const Evaluation> evaluations, bool timed) {
+std::string to_t4(const TuneReport& report) {
+  const bool timed = report.timed;
   constexpr std::array invalidities{"correct", "constraints", "compile", "runtime", "timeout", "correctness"};
   const std::string objective = timed ? "time" : "cost";
   Json results = Json::array();
-  for (const Evaluation& evaluation : evaluations) {
+  for (const Evaluation& evaluation : report.history) {
     const bool worked = evaluation.fault == Fault::none;
     Json result{{"configuration", config_json(evaluation.config)},
                 {"objectives", Json::array({objective})},
@@ -21,9 +25,7 @@ Json t4_json(std::span<const Evaluation> evaluations, bool timed) {
     if (worked && timed) result["times"]["runtimes"].push_back(value);
     results.push_back(std::move(result));
   }
-  return {{"schema_version", "1.0.0"}, {"results", std::move(results)}};
+  return dump({{"schema_version", "1.0.0"}, {"results", std::move(results)}}, 2) + "\n";
 }
-
-std::string to_t4(const TuneReport& report) { return dump(t4_json(report.history, report.timed), 2) + "\n"; }
 
 }  // namespace tftune

@@ -1,11 +1,14 @@
 #include "tune/tuner.hpp"
 
+#include <cmath>
+
 #include "core/fail.hpp"
 #include "machine/limits.hpp"
 #include "profile/lookup.hpp"
 #include "profile/store.hpp"
 #include "tune/confirm.hpp"
 #include "tune/journal.hpp"
+#include "tune/spec/spec_tunable.hpp"
 
 namespace tftune {
 namespace {
@@ -15,6 +18,12 @@ constexpr double longest_call_seconds = 0.05;
 
 /// The rest of the budget covers a last problem that runs over, and writing the profile.
 constexpr double planned_share = 0.97;
+
+/// A request that is still unanswered so far past the budget is cut off.
+constexpr double overrun_share = 0.06;
+
+/// With fewer, racing would reach too few configs.
+constexpr double fewest_samples_to_race = 500;
 
 /// Less does not get past the first race.
 constexpr double shortest_slot_seconds = 0.5;
@@ -48,13 +57,14 @@ class JournalledSampler final : public Sampler {
   std::set<Config> seen_;
 };
 
-std::string run_identity(const Machine& machine, const std::vector<Job>& jobs) {
-  std::string identity = version();
+Journal open_journal(const std::filesystem::path& profile, const Machine& machine, const std::vector<Job>& jobs) {
+  std::string identity;
+  std::string kernels = version();
   for (const Job& job : jobs) {
-    identity += fmt::format("|{} {} {} {}", to_string(job.problem), job.tunable->op().spec().revision,
-                            to_string(hardware_of(machine, job.problem)), driver_of(machine, job.problem));
+    identity += fmt::format("|{} {}", to_string(job.problem), to_string(hardware_of(machine, job.problem)));
+    kernels += fmt::format("|{} {}", job.tunable->op().spec().revision, driver_of(machine, job.problem));
   }
-  return identity;
+  return {profile, identity, kernels};
 }
 
 class Tuner {
@@ -64,7 +74,7 @@ class Tuner {
         options_(options),
         end_(options.started + planned_share * options.budget_seconds),
         profile_(present_profile(options.profile, machine)),
-        journal_(options.profile, run_identity(machine, jobs)),
+        journal_(open_journal(options.profile, machine, jobs)),
         workers_(options.workers) {
     for (const Job& job : jobs) result_.outcomes.push_back({.job = job});
     shares_ = budget_shares(machine, jobs);
@@ -81,7 +91,6 @@ class Tuner {
     // The budget is for the whole run: a resumed one gets the part that its remaining jobs would have had.
     end_ =
         std::min(end_, options_.started + std::max(options_.budget_seconds * pending_share, 4 * shortest_slot_seconds));
-    workers_.stop_at(end_ + 0.06 * options_.budget_seconds);
     // The weightiest go first, so that if time runs out the jobs left over are those that matter least.
     std::ranges::stable_sort(pending, std::greater(), [&](size_t index) { return shares_[index]; });
     for (const size_t index : pending) {
@@ -136,6 +145,7 @@ class Tuner {
     } catch (const Error& error) {
       outcome.status = Status::failed;
       outcome.error = error.what();
+      outcome.bad_input = error.kind() == ErrorKind::invalid_input && spec_of(outcome.job.problem) != nullptr;
     }
     note_search(outcome, state);
   }
@@ -150,43 +160,80 @@ class Tuner {
     report();
     const Problem timed = timed_problem(machine_, job, std::clamp(slot_seconds / 100, 0.004, longest_call_seconds),
                                         memory_allowance(machine_, job.problem) / 2);
+    workers_.stop_at(end_ + overrun_share * options_.budget_seconds);
     workers_.open(timed, job.parts, estimated_seconds(machine_, *job.tunable, timed));
-    const double refresh_seconds = steady_seconds() - start;
+    const ProgramSpec* const program = spec_of(job.problem);
+    ConfirmTimes times{.deadline = start + slot_seconds,
+                       .refresh_seconds = steady_seconds() - start,
+                       .quota_period_seconds = on_gpu(job.problem) ? 0 : quota_period_seconds_,
+                       .rounds = program != nullptr ? 1 : least_rounds};
 
     SearchSpace space = search_space(*job.tunable, machine_, job.problem);
     JournalledSampler sampler(workers_, journal_, index, space.defaults);
-    sampler.check(space.defaults);
-    const double sample_seconds = usual_sample_seconds + 2e-9 * sampler.sample(space.defaults, usual_sample_seconds);
-    SearchControl control;
+    SearchControl control{.deadline = [&](const Config& /*best*/) { return times.deadline; },
+                          .on_evaluation =
+                              [&](const Evaluation& evaluation, const SearchState& now) {
+                                journal_.tried(index, evaluation, now.best);
+                                report();
+                              }};
     const Search search{sampler, space, control, random_, state};
-    Finalists finalists{
-        space.defaults, warm_start(search, look_up(profile_, machine_, job.tunable->op(), job.problem).choice), {}};
+    const auto stored = warm_start(search, look_up(profile_, machine_, job.tunable->op(), job.problem).choice);
+    const double sample_seconds = program != nullptr ? try_program(search, *program) : try_default(search);
     if (state.best.empty() || !space.legal(state.best) || state.history.failed(state.best))
-      state.best = finalists.stored.value_or(space.defaults);
+      state.best = stored.value_or(space.defaults);
 
-    const double period = on_gpu(job.problem) ? 0 : quota_period_seconds_;
-    const double least_confirm = least_blocks * std::max(refresh_seconds + 2 * least_rounds * sample_seconds, period);
+    const double least_confirm =
+        least_blocks * std::max(times.refresh_seconds + 2 * times.rounds * sample_seconds, times.quota_period_seconds);
     const double full_confirm = std::max(least_confirm, std::min(0.3 * slot_seconds, options_.longest_confirm_seconds));
-    const double end = start + slot_seconds;
     control.deadline = [&](const Config& best) {
-      const double reserve = best == space.defaults && !finalists.stored ? least_confirm : full_confirm;
-      return end - std::min(reserve, 0.6 * slot_seconds);
+      const double reserve = best == space.defaults && !stored ? least_confirm : full_confirm;
+      return times.deadline - std::min(reserve, 0.6 * slot_seconds);
     };
-    control.on_evaluation = [&](const Evaluation& evaluation, const SearchState& now) {
-      journal_.tried(index, evaluation, now.best);
-      report();
-    };
-    race(search);
-    if (state.history.size() <= 1 && !neighbours(space, space.defaults).empty()) return std::nullopt;
+    if (program == nullptr) {
+      race(search);
+      if (state.history.size() <= 1 && !neighbours(space, space.defaults).empty()) return std::nullopt;
+    } else if (!search_program(search, slot_seconds / sample_seconds, times.deadline)) {
+      return std::nullopt;
+    }
 
-    finalists.nominee = state.best;
-    Verdict verdict =
-        confirm_surviving(sampler, finalists, {std::min(end, steady_seconds() + full_confirm), refresh_seconds, period},
-                          random_, state.history);
+    times.deadline = std::min(times.deadline, steady_seconds() + full_confirm);
+    Verdict verdict = confirm_surviving(sampler, {space.defaults, stored, state.best}, times, random_, state.history);
     if (timed.shape != job.problem.shape) verdict.evidence.slice = timed.shape;
     job.tunable->annotate(machine_, job.problem, sampler, verdict.evidence);
     return Entry{job.problem, verdict.config, job.tunable->op().spec().revision, driver_of(machine_, job.problem),
                  verdict.evidence};
+  }
+
+  /// Returns the seconds that a sample takes.
+  static double try_default(const Search& search) {
+    search.sampler.check(search.space.defaults);
+    return usual_sample_seconds + 2e-9 * search.sampler.sample(search.space.defaults, usual_sample_seconds);
+  }
+
+  /// As try_default. Where each build replaces the last, a sample takes a build.
+  static double try_program(const Search& search, const ProgramSpec& program) {
+    double start = steady_seconds();
+    const size_t known = search.state.history.size();
+    find_working_default(search);
+    if (program.builds_apart()) start = steady_seconds();
+    search.sampler.sample(search.space.defaults, usual_sample_seconds);
+    const size_t builds = program.builds_apart() ? 1 : std::max<size_t>(search.state.history.size() - known, 1);
+    return (steady_seconds() - start) / static_cast<double>(builds);
+  }
+
+  /// A command that is still running at `cut_off` is ended, and what was found before it stands. Confirming that is
+  /// held only to the commands' timeouts. False if no challenger was reached.
+  bool search_program(const Search& search, double affordable_samples, double cut_off) {
+    workers_.stop_at(cut_off);
+    bool reached = false;
+    try {
+      affordable_samples >= fewest_samples_to_race ? race(search) : screen(search);
+    } catch (const Stopped& stop) {
+      if (stop.interrupted) throw;
+      reached = true;
+    }
+    workers_.stop_at(INFINITY);
+    return reached || search.state.history.size() > 1 || search.state.exhausted;
   }
 
   void finish() {

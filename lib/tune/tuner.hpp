@@ -19,6 +19,7 @@ struct Outcome {
   std::vector<Failure> failures{};
   std::vector<Evaluation> history{};  ///< Costs are nanoseconds a call, of the slice if there is one.
   std::string error{};                ///< Why the job failed.
+  bool bad_input = false;             ///< The cause is the user's program, not the machine.
   /// The default's time for the whole problem: measured, scaled up from a slice, or for a job without a result
   /// estimated.
   double whole_default_ns = 0;

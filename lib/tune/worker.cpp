@@ -11,7 +11,9 @@
 #include "tune/catalog.hpp"
 #include "tune/limit.hpp"
 #include "tune/process.hpp"
+#include "tune/sampler.hpp"
 #include "tune/shared_operands.hpp"
+#include "tune/spec/program_trial.hpp"
 #include "tune/stopwatch.hpp"
 #include "tune/team.hpp"
 
@@ -55,6 +57,11 @@ class Worker {
     close();
     const Problem problem = problem_from(request["open"]);
     budget_ = problem.threads;
+    runs_program_ = request.contains("spec");
+    if (runs_program_) {
+      trial_ = open_program_trial(request["spec"], problem);
+      return Json::object();
+    }
     settle_team(budget_);
     if (request.contains("shared")) shared_.emplace(shared_memory_descriptor, request["shared"]);
     const SharedOperands::InUse in_use(shared_ ? &*shared_ : nullptr);
@@ -70,6 +77,10 @@ class Worker {
   }
 
   double sample(const Config& config, double seconds) {
+    if (runs_program_) {
+      settle_team(1);
+      return trial_->prepare(config)(1);  // A run of a program warms nothing up for the next.
+    }
     auto candidate = candidates_.find(config);
     if (candidate == candidates_.end()) {
       // A search never returns to most configs, and a prepared one may hold pipelines.
@@ -83,6 +94,7 @@ class Worker {
   const TrialOpener& open_trial_;
   Context context_{{.use_profile = false}};
   int budget_ = 1;
+  bool runs_program_ = false;
   Catalog catalog_;
   std::optional<SharedOperands> shared_;
   std::unique_ptr<Trial> trial_;
@@ -107,6 +119,8 @@ void serve_worker(const TrialOpener& open_trial) {
       Json reply;
       try {
         reply = worker.answer(parse_json(*request));
+      } catch (const CandidateFailure& failure) {
+        reply = {{"failure", failure.what()}, {"kind", failure.fault}};
       } catch (const Error& error) {
         reply = {{"error", error.what()}, {"kind", error.kind()}};
       } catch (const std::bad_alloc&) {

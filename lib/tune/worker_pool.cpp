@@ -1,6 +1,9 @@
 #include "tune/worker_pool.hpp"
 
+#include <cmath>
+
 #include "core/fail.hpp"
+#include "tune/spec/spec_tunable.hpp"
 
 namespace tftune {
 namespace {
@@ -16,6 +19,10 @@ void WorkerPool::open(const Problem& problem, const std::vector<int64_t>& parts,
   if (shared != nullptr) open_request_["shared"] = *shared;
   opened_ = false;
   longest_request_seconds_ = expected_call_seconds;
+  if (Json spec = spec_for_worker(problem); !spec.is_null()) {
+    open_request_["spec"] = std::move(spec);
+    longest_request_seconds_ = INFINITY;  // The worker holds each command to its own timeout.
+  }
   const Json reply = ready();
   if (shared != nullptr) *shared = object_at(reply, "shared");
 }
@@ -57,6 +64,7 @@ Json WorkerPool::ask_about(const Config& config, Json about) {
     const double start = now();
     Json reply = request(about, options_.patience_seconds + 50 * longest_request_seconds_);
     if (about.contains("sample")) longest_request_seconds_ = std::max(longest_request_seconds_, now() - start);
+    if (reply.contains("failure")) throw CandidateFailure(config, reply["failure"], reply["kind"]);
     return reply;
   } catch (const Error& error) {
     throw CandidateFailure(config, error.what());

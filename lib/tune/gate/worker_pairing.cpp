@@ -11,7 +11,8 @@
 namespace tftune {
 
 bool brings_problems(const Selection& selection) {
-  return !selection.shapes.empty() || !selection.model.empty() || !selection.recording.empty();
+  return !selection.shapes.empty() || !selection.model.empty() || !selection.recording.empty() ||
+         !selection.spec.empty();
 }
 
 std::string subject_name(const Problem& problem) { return short_name(problem) + " " + place_of(problem); }
