@@ -9,7 +9,7 @@ namespace tftune {
 namespace {
 
 /// The model starts once this many configs have been named, and half as many have worked.
-constexpr size_t opening_configs = 8;
+constexpr size_t opening_configs = 6;
 
 /// The model learns its weights anew whenever the observations have grown by this share.
 constexpr double rebuild_growth = 0.2;
@@ -36,13 +36,9 @@ constexpr size_t local_period = 4;
 /// beside those that ask for too much.
 constexpr float fault_rank = 0.75F;
 
-constexpr float score_bend = 0.05F;
-
-/// From a rank between 0 and 1. It spreads out the good configs, and hardly tells the bad ones apart.
-float score_of(float rank) {
-  const float span = std::log(1 + 1 / score_bend);
-  return 4 * (std::log(1 + rank / score_bend) / span - 0.7F);
-}
+/// From a rank between 0 and 1, to a score with a mean near 0 and a deviation near 1. It tells good configs apart
+/// more than bad ones.
+float score_of(float rank) { return 3.6F * (std::log(1 + 2 * rank) - 0.65F); }
 
 float expected_improvement(Surrogate::Prediction prediction, float to_beat) {
   const float margin = (to_beat - prediction.mean) / prediction.deviation;
@@ -246,12 +242,13 @@ std::optional<GridPoint> Guide::most_promising() {
 std::optional<Config> Guide::next() {
   while (!seeds_.empty() && claimed_.contains(seeds_.back())) seeds_.pop_back();
   const auto worked = [&] {
-    return std::ranges::count_if(observations_, [](const Observation& seen) { return std::isfinite(seen.cost); });
+    return static_cast<size_t>(
+        std::ranges::count_if(observations_, [](const Observation& seen) { return std::isfinite(seen.cost); }));
   };
   std::optional<GridPoint> point;
   if (!seeds_.empty()) {
     point = seeds_.back();
-  } else if (rebuild_at_ > 0 || (observations_.size() >= opening_configs && 2 * worked() >= int64_t(opening_configs))) {
+  } else if (rebuild_at_ > 0 || (observations_.size() >= opening_configs && 2 * worked() >= opening_configs)) {
     point = most_promising();
   }
   if (!point) point = random_point();

@@ -9,10 +9,12 @@
 namespace tftune {
 namespace {
 
-/// Expected weights: of a knob's whole range, of any change in it, and of its whole range of alignments.
-constexpr float order_weight = 1.0F;
-constexpr float change_weight = 0.15F;
-constexpr float alignment_weight = 0.15F;
+// Expected weights, each for its feature's whole range.
+constexpr float order_weight = 0.33F;
+constexpr float change_weight = 0.033F;
+constexpr float choice_weight = 0.12F;  ///< For a change in a knob with two values, or with no order.
+constexpr float alignment_weight = 0.05F;
+constexpr float volume_weight = 0.5F;
 
 /// A knob of up to this many values has all the others as neighbours.
 constexpr size_t most_values_in_reach = 16;
@@ -25,16 +27,20 @@ std::vector<float> unit_range(std::vector<float> values) {
   return values;
 }
 
-/// Sizes act by their ratios, so a value lies halfway between its place in the list and its place on a log scale.
-std::vector<float> positions_of(const std::vector<Config::mapped_type>& values) {
+/// Each value's doublings from the least; empty unless all are numbers above zero.
+std::vector<float> octaves_of(const std::vector<Config::mapped_type>& values) {
   const double least = number_in(values.front()).value_or(0);
-  const double octaves = least > 0 ? std::log2(number_in(values.back()).value_or(0) / least) : 0;
-  std::vector<float> positions(values.size());
-  for (size_t index = 0; index < values.size(); ++index) {
-    positions[index] = static_cast<float>(index) / static_cast<float>(values.size() - 1);
-    if (octaves > 0) positions[index] += std::log2(number_in(values[index]).value_or(0) / least) / octaves;
-  }
-  return unit_range(positions);
+  std::vector<float> octaves(least > 0 ? values.size() : 0);
+  for (size_t index = 0; index < octaves.size(); ++index)
+    octaves[index] = std::log2(number_in(values[index]).value_or(0)) - std::log2(least);
+  return !octaves.empty() && octaves.back() > 0 ? octaves : std::vector<float>();
+}
+
+/// Sizes act by their ratios, so a value lies halfway between its place in the list and its place on a log scale.
+std::vector<float> positions_of(std::vector<float> indices, const std::vector<float>& octaves) {
+  indices = unit_range(indices);
+  for (size_t index = 0; index < octaves.size(); ++index) indices[index] += octaves[index] / octaves.back();
+  return unit_range(indices);
 }
 
 /// Hardware favours powers of two, so 64 may be more like 128 than like 80. This is the logarithm of each value's odd
@@ -68,6 +74,10 @@ Lattice::Lattice(const SearchSpace& space, const std::vector<Config>& known) : s
     for (const Config& config : known) values.insert(config.at(name));
     if (values.size() > 1) add_side(name, {values.begin(), values.end()});
   }
+  const auto sized = [](const Side& side) { return !side.octaves.empty(); };
+  if (std::ranges::count_if(sides_, sized) < 2) return;
+  for (const Side& side : sides_) volume_octaves_ += sized(side) ? side.octaves.back() : 0;
+  weights_.push_back(volume_weight);
 }
 
 void Lattice::add_side(const std::string& name, std::vector<Config::mapped_type> values) {
@@ -81,9 +91,10 @@ void Lattice::add_side(const std::string& name, std::vector<Config::mapped_type>
   std::vector<float> indices(values.size());
   for (size_t index = 0; index < values.size(); ++index) indices[index] = static_cast<float>(index);
   const bool ordered = values.size() > 2 && number_in(values[1]);
-  add_feature(indices, ordered ? change_weight : change_weight + order_weight / 4);
+  add_feature(indices, ordered ? change_weight : choice_weight);
   if (ordered) {
-    add_feature(positions_of(values), order_weight);
+    side.octaves = octaves_of(values);
+    add_feature(positions_of(indices, side.octaves), order_weight);
     add_feature(misalignments_of(values), alignment_weight);
   }
   sides_.push_back(std::move(side));
@@ -110,10 +121,14 @@ const Config& Lattice::config(const GridPoint& point) {
 Features Lattice::features(const GridPoint& point) const {
   Features all;
   all.reserve(weights_.size());
+  float octaves = 0;
   for (size_t knob = 0; knob < sides_.size(); ++knob) {
     const Features& own = sides_[knob].features[point[knob]];
     all.insert(all.end(), own.begin(), own.end());
+    if (!sides_[knob].octaves.empty()) octaves += sides_[knob].octaves[point[knob]];
   }
+  // Sizes multiply into what a tile or a group needs of the hardware, so one may make up for another.
+  if (volume_octaves_ > 0) all.push_back(octaves / volume_octaves_);
   return all;
 }
 

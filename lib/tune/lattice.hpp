@@ -46,6 +46,7 @@ class Lattice {
     std::string name;
     std::vector<Config::mapped_type> values;  ///< Numbers ascend.
     std::vector<Features> features{};         ///< For each value.
+    std::vector<float> octaves{};             ///< For each value, if the knob is a size.
   };
 
   void add_side(const std::string& name, std::vector<Config::mapped_type> values);
@@ -53,6 +54,7 @@ class Lattice {
   const SearchSpace& space_;
   std::vector<Side> sides_;
   std::vector<float> weights_;
+  float volume_octaves_ = 0;  ///< The range of the product of all sizes; 0 if that is no feature.
   Config config_;
 };
 

@@ -33,7 +33,7 @@ class Screening : Search {
   double room() const {
     const double left = control.deadline(state.best) - sampler.now();
     const double used = sampler.now() - start_;
-    return std::floor(used > 0 ? left * samples_ / used : std::ceil(left));
+    return std::floor(samples_ > 0 && used > 0 ? left * samples_ / used : std::ceil(left));
   }
 
   void note_failure(const CandidateFailure& failure) {

@@ -29,15 +29,9 @@ float dot_product(const float* one, const float* other, size_t count) {
 }
 
 float feature_gap(float one, float other) {
-  const float square = (one - other) * (one - other);
-  return square < 1 ? square : 1;
+  const float gap = std::abs(one - other);
+  return gap < 1 ? gap : 1;
 }
-
-/// Matern's correlation of order 3/2: run times are continuous in most knobs, but far from smooth.
-float correlation(float distance) { return (1 + distance) * std::exp(-distance); }
-
-/// Its derivative by the square of the distance.
-float correlation_slope(float distance) { return -std::exp(-distance) / 2; }
 
 }  // namespace
 
@@ -61,7 +55,8 @@ void Surrogate::clear() {
   solved_scores_.clear();
 }
 
-float Surrogate::distance(const Features& one, const Features& other) const {
+/// It falls exponentially, with a kink where two places meet: run times are far from smooth.
+float Surrogate::correlation(const Features& one, const Features& other) const {
   const float* const first = one.data();
   const float* const second = other.data();
   const float* const weights = weights_.data();
@@ -69,12 +64,12 @@ float Surrogate::distance(const Features& one, const Features& other) const {
   float sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (size_t index = 0; index < count; ++index) sum += weights[index] * feature_gap(first[index], second[index]);
-  return std::sqrt(sum);
+  return std::exp(-sum);
 }
 
 void Surrogate::catch_up(Site& site) const {
   for (size_t row = site.solved.size(); row < places_.size(); ++row) {
-    const float covariance = level_variance + signal_ * correlation(distance(site.features, places_[row]));
+    const float covariance = level_variance + signal_ * correlation(site.features, places_[row]);
     const float value = (covariance - dot_product(factor_[row].data(), site.solved.data(), row)) / factor_[row][row];
     site.solved.push_back(value);
     site.explained += value * value;
@@ -104,7 +99,7 @@ Surrogate::Prediction Surrogate::predict(Site& site) const {
 }
 
 /// With K the covariance and a = inverse(K) scores, a parameter's slope is trace((a a' - inverse(K)) dK) / 2.
-std::vector<float> Surrogate::likelihood_gradient(std::span<const float> scores) const {
+std::vector<float> Surrogate::likelihood_gradient() const {
   const size_t count = places_.size();
   // Column j of the factor's inverse, from its diagonal down.
   std::vector<std::vector<float>> inverse(count);
@@ -117,7 +112,7 @@ std::vector<float> Surrogate::likelihood_gradient(std::span<const float> scores)
       values[row - column] =
           (unit - dot_product(&factor_[row][column], values.data(), row - column)) / factor_[row][row];
     }
-    alpha[column] = dot_product(values.data(), &solved_scores_[column], scores.size() - column);
+    alpha[column] = dot_product(values.data(), &solved_scores_[column], count - column);
   }
 
   const size_t features = weights_.size();
@@ -131,14 +126,13 @@ std::vector<float> Surrogate::likelihood_gradient(std::span<const float> scores)
         gradient.back() += excess * (noise_ - least_noise) / 2;
         continue;
       }
-      const float apart = distance(places_[row], places_[column]);
-      gradient[features] += excess * signal_ * correlation(apart);
-      const float slope = excess * signal_ * correlation_slope(apart);
+      const float slope = excess * signal_ * correlation(places_[row], places_[column]);
+      gradient[features] += slope;
       const float* const first = places_[row].data();
       const float* const second = places_[column].data();
       float* const sums = gradient.data();
 #pragma omp simd
-      for (size_t index = 0; index < features; ++index) sums[index] += slope * feature_gap(first[index], second[index]);
+      for (size_t index = 0; index < features; ++index) sums[index] -= slope * feature_gap(first[index], second[index]);
     }
   }
   for (size_t index = 0; index < features; ++index) gradient[index] *= weights_[index];
@@ -153,7 +147,7 @@ void Surrogate::learn(const std::vector<Features>& places, std::span<const float
   for (int step = 0; step < learning_steps; ++step) {
     for (const Features& place : places) observe(place);
     set_scores(scores);
-    const std::vector<float> gradient = likelihood_gradient(scores);
+    const std::vector<float> gradient = likelihood_gradient();
     for (size_t index = 0; index < parameters_.size(); ++index) {
       const float slope = gradient[index] - (parameters_[index] - expected_[index]) / (prior_spread * prior_spread);
       if (step > 0) steps[index] *= slope * last_slopes[index] > 0 ? 1.2F : 0.5F;

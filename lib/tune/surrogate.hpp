@@ -42,10 +42,10 @@ class Surrogate {
   Prediction predict(Site& site) const;
 
  private:
-  float distance(const Features& one, const Features& other) const;
+  float correlation(const Features& one, const Features& other) const;
   void catch_up(Site& site) const;
   void apply_parameters();
-  std::vector<float> likelihood_gradient(std::span<const float> scores) const;
+  std::vector<float> likelihood_gradient() const;
 
   /// Logarithms of the weights, then of the signal's variance and of the noise's.
   std::vector<float> expected_, parameters_;
