@@ -98,7 +98,7 @@ TEST_SUITE("gemm") {
             INFO(tile.name, " m=", m, " n=", n);
             const GappedProduct product({.m = m, .n = n + m % 2, .k = 19, .b = b_form_for(tile.kind)}, 1);
             CHECK(product.wrong_elements(context, {{"microkernel", tile.name}}, -0.5F, 2, true) == 0);
-            if (tile.kind != TileKind::panels || m > 4) continue;
+            if (tile.kind != TileKind::panels || m > 8) continue;
             CHECK(product.wrong_elements(context, {{"microkernel", tile.name}, {"prefetch", "l1"}}, 1, 0, false) == 0);
           }
         }

@@ -40,7 +40,7 @@ struct Tile {
 using TileKernel = void (*)(const Tile& tile);
 
 /// Taller tiles do not wait for memory.
-constexpr int64_t max_l1_rows = 4;
+constexpr int64_t max_l1_rows = 8;
 
 struct GemmKernels {
   /// By kind, rows and vectors; null unless has_tile.

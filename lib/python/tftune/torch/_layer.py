@@ -87,6 +87,7 @@ class LayerForward:
         self.router = router
         self._rows_are_outputs = rows_are_outputs
         self._copy: _Copy | None = None
+        self._left_to_torch: set[tuple[int, int]] = set()  # By the input's elements and the threads.
         self.unpacked_because = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -119,15 +120,20 @@ class LayerForward:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module
-        if not torch.compiler.is_compiling() and len(args) == 1 and not kwargs:
-            result = self._routed(args[0], module.weight, module.bias)
-            if result is not None:
+        if not torch.compiler.is_compiling() and len(args) == 1 and not kwargs and type(x := args[0]) is torch.Tensor:
+            # A product leaves the caches cold, and then the checks take tens of microseconds.
+            call = (x.numel(), torch.get_num_threads())
+            if call not in self._left_to_torch and (result := self._routed(x, *call)) is not None:
                 return result
         return type(module).forward(module, *args, **kwargs)
 
-    def _routed(self, x: Any, weight: Any, bias: Any) -> Any:
+    def _routed(self, x: torch.Tensor, elements: int, threads: int) -> Any:
         """None leaves the call to PyTorch, which also words the errors."""
-        if not is_matrix(weight):
+        start = time.perf_counter()
+        parameters = self.module._parameters
+        weight: Any = parameters.get("weight")
+        bias = parameters.get("bias")
+        if not is_matrix(weight) or "bias" not in parameters:
             self._copy = None
             return None
         if not is_plain(x) or _is_observed():
@@ -139,21 +145,23 @@ class LayerForward:
             x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
         ):
             return None
-        m = x.numel() // k
+        m = elements // k
         if m == 0 or x.shape[-1:] != (k,):
             return None
 
-        router, threads = self.router, torch.get_num_threads()
+        router = self.router
         packed = self.pack(weight) if "packed" in router.routes else None
         routes = router.routes if packed else router.without_packing
-        if len(routes) > 1 and torch.are_deterministic_algorithms_enabled():
+        if len(routes) > 1 and torch._C._get_deterministic_algorithms():
             return None
         key = (n, k, row_class(m), threads, self._rows_are_outputs, routes)
         race = router.races.get(key) or router.races.setdefault(key, Race(routes))
         route = race.winner or race.next()
 
-        start = time.perf_counter()
         if route == "torch":
+            if race.winner and routes is router.routes:
+                self._left_to_torch.add((elements, threads))
+            start = time.perf_counter()  # Only the other routes need the checks, so only they are charged for them.
             out = type(self.module).forward(self.module, x)
         else:
             x = x.contiguous()

@@ -6,7 +6,6 @@ nothing as no clone is kept, and it is unchanged for as long as that mark stays.
 pointer before, so a weight is marked only while nothing else refers to its memory.
 """
 
-import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -28,11 +27,9 @@ class Unwatchable:
 _IN_USE = Unwatchable("a view, a state_dict or an autograd graph refers to its memory")
 _FOREIGN = Unwatchable("its memory is shared, or is not PyTorch's")
 
-# Layers may share a storage, and a mark that one of them renews must not pass for the mark that another saw.
-_seals: weakref.WeakKeyDictionary[torch.UntypedStorage, Seal] = weakref.WeakKeyDictionary()
-# A refusal to mark is an exception, too slow to meet in every call.
-_foreign: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
-
+# The attribute in which a storage keeps its seal, or _FOREIGN. Layers may share a storage, and a mark that one of them
+# renews must not pass for the mark that another saw.
+_STATE = "_tftune_seal"
 
 _storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_data_address"]  # PyTorch's stubs lack it.
 
@@ -49,19 +46,18 @@ def _has_other_users(weight: torch.Tensor) -> bool:
 
 def seal(weight: torch.Tensor) -> Seal | Unwatchable:
     """The same seal as last time if, and only if, nothing can have written to the weight's storage since."""
-    storage = weight.untyped_storage()
-    if torch._C._is_cow_tensor(weight) and (current := _seals.get(storage)):
+    attributes = vars(weight.untyped_storage())
+    current: Seal | Unwatchable | None = attributes.get(_STATE)
+    if current is _FOREIGN or (current and torch._C._is_cow_tensor(weight)):
         return current
-    if storage in _foreign:
-        return _FOREIGN
     if _has_other_users(weight):
         return _IN_USE
     # The new seal comes before the mark, so that another thread never sees the mark beside the old one.
-    _seals[storage] = fresh = Seal()
+    attributes[_STATE] = fresh = Seal()
     try:
         torch._lazy_clone(weight.detach())
     except RuntimeError:
-        _foreign.add(storage)
+        attributes[_STATE] = _FOREIGN
         return _FOREIGN
     return fresh
 
