@@ -39,6 +39,9 @@ foreach(source IN LISTS cli_tests)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT TFTUNE_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
 endforeach()
 
+add_test(NAME c_example COMMAND example-linear-layer)
+set_tests_properties(c_example PROPERTIES PASS_REGULAR_EXPRESSION "m=8,n=3072,k=768.*result: 386\n")
+
 # Without the outside data its test cases are skipped within their suites; these make that show in the summary.
 foreach(suite indexing machine model)
   add_test(NAME ${suite}_data COMMAND tftune-tests --test-suite=${suite} "--test-case=real *")
