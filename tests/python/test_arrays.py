@@ -98,6 +98,10 @@ def test_another_thread_runs_during_an_op(ctx):
         (lambda c: c.permute(ones, (0, 0)), ValueError, "each of 2 axes once"),
         (lambda c: c.permute(ones, (0.0, 1)), TypeError, "must be an integer"),
         (lambda c: c.permute(ones.astype(object), (0, 1)), TypeError, "object"),
+        (lambda c: c.gather(ones, ones, start_index_map=[0], slice_sizes=[1, 8]), TypeError, "indices must have"),
+        (lambda c: c.dynamic_slice(ones, [0], [1, 1]), ValueError, "an index for each of 2 axes"),
+        (lambda c: c.dynamic_slice(ones, [0, 0], [9, 1]), ValueError, "9"),
+        (lambda c: c.dynamic_slice(ones, [0, 2**70], [1, 1]), ValueError, "must be from"),
         (lambda c: tftune.Context(threads=0), ValueError, "threads must be from 1"),
     ],
 )

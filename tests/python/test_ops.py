@@ -98,3 +98,60 @@ def test_permute(ctx, device, dtype):
         got = ctx.permute(relaid(x), axes - len(shape), device=device)
         assert got.flags.c_contiguous
         assert_array_equal(got, x.transpose(axes), strict=True)
+
+
+@pytest.mark.parametrize("index_type", ["int32", "int64", "uint32", "uint64"])
+def test_gather_and_scatter_rows(ctx, index_type):
+    table, updates = floats(10, 6), floats(4, 6)
+    rows = np.array([[3], [99], [3], [0]], index_type)
+    gathered = ctx.gather(
+        relaid(table), relaid(rows), offset_dims=[1], collapsed_slice_dims=[0], start_index_map=[0], slice_sizes=[1, 6]
+    )
+    assert_array_equal(gathered, table[[3, 9, 3, 0]])
+
+    attributes = {"update_window_dims": [1], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+    expected = table.copy()
+    np.add.at(expected, [3, 3, 0], updates[[0, 2, 3]])
+    assert_array_equal(ctx.scatter(relaid(table), relaid(rows), relaid(updates), **attributes), expected)
+    expected = table.copy()
+    np.maximum.at(expected, [3, 9, 3, 0], updates)
+    ctx.scatter(table, rows, updates, combiner="max", clamp=True, out=table, **attributes)
+    assert_array_equal(table, expected)
+
+
+def test_gather_and_scatter_with_batching_dims(ctx):
+    x, columns = floats(4, 7), rng.integers(7, size=(4, 1))
+    gathered = ctx.gather(
+        x,
+        columns,
+        collapsed_slice_dims=[1],
+        operand_batching_dims=[0],
+        start_indices_batching_dims=[0],
+        start_index_map=[1],
+        index_vector_dim=2,
+        slice_sizes=[1, 1],
+    )
+    assert_array_equal(gathered, np.take_along_axis(x, columns, 1))
+    scattered = ctx.scatter(
+        x,
+        columns,
+        -gathered,
+        inserted_window_dims=[1],
+        input_batching_dims=[0],
+        scatter_indices_batching_dims=[0],
+        scatter_dims_to_operand_dims=[1],
+        index_vector_dim=2,
+    )
+    np.put_along_axis(x, columns, 0, 1)
+    assert_array_equal(scattered, x)
+
+
+def test_dynamic_slices(ctx):
+    x, update = floats(5, 8), floats(2, 3)
+    for starts in ((1, 99), np.array([1, 99], np.int32), torch.tensor([1, 99])):
+        assert_array_equal(ctx.dynamic_slice(relaid(x), starts, slice_sizes=(2, 3)), x[1:3, 5:])
+    expected = x.copy()
+    expected[:2, 4:7] = update
+    assert_array_equal(ctx.dynamic_update_slice(relaid(x), relaid(update), (-3, 4)), expected)
+    ctx.dynamic_update_slice(x, update, (0, 4), out=x)
+    assert_array_equal(x, expected)

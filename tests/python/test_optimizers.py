@@ -39,7 +39,7 @@ def train(all_of_them, optimizer, steps, schedule=None):
             schedule.step()
 
 
-@pytest.mark.parametrize("options", [{}, {"eps": 0.1}])
+@pytest.mark.parametrize("options", [{}, {"maximize": True, "eps": 0.1}])
 @pytest.mark.parametrize("pair", PAIRS)
 def test_groups_schedules_and_missing_gradients(pair, options):
     runs = [make(kind, **options) for kind in pair]

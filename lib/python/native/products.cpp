@@ -97,7 +97,7 @@ void bind_packed(nb::module_& module, const char* name, const char* doc) {
 void bind_products(nb::module_& module) {
   bind_packed<PackedMatrix>(module, "PackedMatrix", "fp32 weights [N, K] as kernels read them, from Context.pack.");
   bind_packed<PackedQ1>(module, "PackedQ1", "Q1_0 weights [N, K] as kernels read them, from Context.pack_q1.");
-  nb::class_<AdamSettings>(module, "AdamSettings").def(nb::init<double, double, double, double, double, bool>());
+  nb::class_<AdamSettings>(module, "AdamSettings").def(nb::init<double, double, double, double, double, bool, bool>());
   module.def("pack", pack_floats);
   module.def("gemm", run_gemm);
   module.def("pack_q1", pack_blocks);

@@ -9,9 +9,11 @@ import numpy as np
 from . import _native, _products
 from ._arrays import (
     FLOAT,
+    INDICES,
     NUMBERS,
     Array,
     ArrayT,
+    View,
     bits,
     integer,
     integers,
@@ -42,6 +44,20 @@ Axes: TypeAlias = Sequence[int]
 
 class ProfileWarning(UserWarning):
     """A profile cannot be read or does not fit this machine, so defaults run in its place."""
+
+
+def _starts(op: str, starts: Array | Axes, rank: int) -> View:
+    what = f"{op}: starts"
+    values = np.array(integers(what, starts), np.int64) if isinstance(starts, Sequence) else view(what, starts, INDICES)
+    if values.shape != (rank,):
+        raise ValueError(f"{what} must have an index for each of {rank} axes; got the shape {values.shape}")
+    return np.ascontiguousarray(values)
+
+
+def _vector_axis(op: str, index_vector_dim: int | None, indices: View) -> int:
+    return (
+        max(indices.ndim - 1, 0) if index_vector_dim is None else integer(f"{op}: index_vector_dim", index_vector_dim)
+    )
 
 
 class Context:
@@ -166,6 +182,7 @@ class Context:
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         decoupled_weight_decay: bool = False,
+        maximize: bool = False,
         device: str = "cpu",
         config: Knobs = None,
     ) -> None:
@@ -175,7 +192,7 @@ class Context:
             require_dense(f"adam: {what}", writable(f"adam: {what}", array, FLOAT, g.shape))
             for what, array in (("parameters", parameters), ("m", m), ("v", v))
         )
-        settings = _native.AdamSettings(lr, *betas, eps, weight_decay, decoupled_weight_decay)
+        settings = _native.AdamSettings(lr, *betas, eps, weight_decay, decoupled_weight_decay, maximize)
         count = integer("adam: step", step)
         _native.adam(self._native, settings, count, p, g, first, second, device, stored_config(config))
 
@@ -213,3 +230,111 @@ class Context:
         if target is not None:
             require_dense("permute: out", target)
         return result(_native.permute(self._native, source, order, target, device, stored_config(config)), x, out)
+
+    def gather(
+        self,
+        operand: ArrayT,
+        indices: Array,
+        *,
+        offset_dims: Axes = (),
+        collapsed_slice_dims: Axes = (),
+        operand_batching_dims: Axes = (),
+        start_indices_batching_dims: Axes = (),
+        start_index_map: Axes,
+        index_vector_dim: int | None = None,
+        slice_sizes: Axes,
+        indices_are_sorted: bool = False,
+        out: ArrayT | None = None,
+        config: Knobs = None,
+    ) -> ArrayT:
+        """StableHLO's gather. Index vectors lie along the last axis unless `index_vector_dim` names another.
+
+        Starts are clamped. `indices_are_sorted` is a promise that the kernels do not need.
+        """
+        source, starts = view("gather: operand", operand, NUMBERS), view("gather: indices", indices, INDICES)
+        gathered = _native.gather(
+            self._native,
+            source,
+            starts,
+            integers("gather: offset_dims", offset_dims),
+            integers("gather: collapsed_slice_dims", collapsed_slice_dims),
+            integers("gather: operand_batching_dims", operand_batching_dims),
+            integers("gather: start_indices_batching_dims", start_indices_batching_dims),
+            integers("gather: start_index_map", start_index_map),
+            _vector_axis("gather", index_vector_dim, starts),
+            integers("gather: slice_sizes", slice_sizes),
+            output("gather", out, source),
+            stored_config(config),
+        )
+        return result(gathered, operand, out)
+
+    def scatter(
+        self,
+        operand: ArrayT,
+        indices: Array,
+        updates: Array,
+        *,
+        update_window_dims: Axes = (),
+        inserted_window_dims: Axes = (),
+        input_batching_dims: Axes = (),
+        scatter_indices_batching_dims: Axes = (),
+        scatter_dims_to_operand_dims: Axes,
+        index_vector_dim: int | None = None,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        combiner: Literal["add", "mul", "min", "max", "replace"] = "add",
+        clamp: bool = False,
+        out: ArrayT | None = None,
+        config: Knobs = None,
+    ) -> ArrayT:
+        """StableHLO's scatter, in the order of the indices. `out=operand` works in place.
+
+        Updates that fall outside are skipped, or with `clamp` their window moves inside. `indices_are_sorted` and
+        `unique_indices` are promises that the kernels do not need.
+        """
+        source, starts = view("scatter: operand", operand, NUMBERS), view("scatter: indices", indices, INDICES)
+        scattered = _native.scatter(
+            self._native,
+            source,
+            starts,
+            view("scatter: updates", updates, (source.dtype,)),
+            integers("scatter: update_window_dims", update_window_dims),
+            integers("scatter: inserted_window_dims", inserted_window_dims),
+            integers("scatter: input_batching_dims", input_batching_dims),
+            integers("scatter: scatter_indices_batching_dims", scatter_indices_batching_dims),
+            integers("scatter: scatter_dims_to_operand_dims", scatter_dims_to_operand_dims),
+            _vector_axis("scatter", index_vector_dim, starts),
+            combiner,
+            bool(clamp),
+            output("scatter", out, source, source.shape),
+            stored_config(config),
+        )
+        return result(scattered, operand, out)
+
+    def dynamic_slice(
+        self,
+        operand: ArrayT,
+        starts: Array | Axes,
+        slice_sizes: Axes,
+        *,
+        out: ArrayT | None = None,
+        config: Knobs = None,
+    ) -> ArrayT:
+        """A copy of one slice, whose starts are clamped so that it lies within the operand."""
+        op = "dynamic_slice"
+        source, sizes = view(f"{op}: operand", operand, NUMBERS), integers(f"{op}: slice_sizes", slice_sizes)
+        at, target = _starts(op, starts, source.ndim), output(op, out, source, tuple(sizes))
+        return result(
+            _native.dynamic_slice(self._native, source, at, sizes, target, stored_config(config)), operand, out
+        )
+
+    def dynamic_update_slice(
+        self, operand: ArrayT, update: Array, starts: Array | Axes, *, out: ArrayT | None = None, config: Knobs = None
+    ) -> ArrayT:
+        """The operand with one slice replaced, whose starts are clamped. `out=operand` works in place."""
+        op = "dynamic_update_slice"
+        source = view(f"{op}: operand", operand, NUMBERS)
+        values, at = view(f"{op}: update", update, (source.dtype,)), _starts(op, starts, source.ndim)
+        target = output(op, out, source, source.shape)
+        updated = _native.dynamic_update_slice(self._native, source, values, at, target, stored_config(config))
+        return result(updated, operand, out)

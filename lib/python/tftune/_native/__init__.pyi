@@ -53,7 +53,9 @@ class PackedQ1:
     def nbytes(self) -> int: ...
 
 class AdamSettings:
-    def __init__(self, lr: float, beta1: float, beta2: float, eps: float, decay: float, decoupled: bool, /) -> None: ...
+    def __init__(
+        self, lr: float, beta1: float, beta2: float, eps: float, decay: float, decoupled: bool, maximize: bool, /
+    ) -> None: ...
 
 class Evaluation:
     config: dict[str, int | str]
@@ -110,6 +112,44 @@ def binary(
 ) -> _Array: ...
 def permute(
     context: Context, x: _Array, axes: _Axes, out: _Array | None, device: str, config: _Config, /
+) -> _Array: ...
+def gather(
+    context: Context,
+    operand: _Array,
+    indices: _Array,
+    offset_dims: _Axes,
+    collapsed_slice_dims: _Axes,
+    operand_batching_dims: _Axes,
+    start_indices_batching_dims: _Axes,
+    start_index_map: _Axes,
+    index_vector_dim: int,
+    slice_sizes: _Axes,
+    out: _Array | None,
+    config: _Config,
+    /,
+) -> _Array: ...
+def scatter(
+    context: Context,
+    operand: _Array,
+    indices: _Array,
+    updates: _Array,
+    update_window_dims: _Axes,
+    inserted_window_dims: _Axes,
+    input_batching_dims: _Axes,
+    scatter_indices_batching_dims: _Axes,
+    scatter_dims_to_operand_dims: _Axes,
+    index_vector_dim: int,
+    combiner: str,
+    clamp: bool,
+    out: _Array | None,
+    config: _Config,
+    /,
+) -> _Array: ...
+def dynamic_slice(
+    context: Context, operand: _Array, starts: _Array, sizes: _Axes, out: _Array | None, config: _Config, /
+) -> _Array: ...
+def dynamic_update_slice(
+    context: Context, operand: _Array, update: _Array, starts: _Array, out: _Array | None, config: _Config, /
 ) -> _Array: ...
 def pack_weight(
     context: Context, weight: int, n: int, k: int, rows_are_outputs: bool, threads: int, /

@@ -13,7 +13,7 @@ from .. import _native
 from .._context import Context
 from ._layer import is_plain
 
-_LACKING = ("amsgrad", "maximize", "capturable", "differentiable")
+_LACKING = ("amsgrad", "capturable", "differentiable")
 
 
 @functools.cache
@@ -101,8 +101,8 @@ class Adam(torch.optim.Adam):
             _require_supported(group)
             numbers = group["lr"], *group["betas"], group["eps"], group["weight_decay"]
             lr, beta1, beta2, eps, decay = map(float, numbers)
-            decoupled = bool(group["decoupled_weight_decay"])
-            settings = _native.AdamSettings(lr, beta1, beta2, eps, decay, decoupled)
+            decoupled, maximize = bool(group["decoupled_weight_decay"]), bool(group["maximize"])
+            settings = _native.AdamSettings(lr, beta1, beta2, eps, decay, decoupled, maximize)
             for parameter in group["params"]:
                 if parameter.grad is not None:
                     operands = p, g, m, v = self._operands(parameter, parameter.grad)
