@@ -165,6 +165,24 @@ TEST_SUITE("permute") {
     CHECK((empty.shape() == std::vector<int64_t>{5, 0}));
   }
 
+  TEST_CASE("the one-call form plans once for each size of element, layout and order") {
+    const Context context({.use_profile = false});
+    const std::vector<int16_t> in{0, 1, 2, 3, 4, 5, 6, 7};
+    const auto permuted = [&](const PermuteDescription& description) {
+      std::vector<int16_t> out(8);
+      permute(context, description, in, out);
+      return fmt::format("{}", fmt::join(out, ""));
+    };
+    for (int call = 0; call < 2; ++call) {
+      CHECK(permuted({2, {{2, 2}}, {1, 0}}) == "02130000");
+      CHECK(permuted({4, {{2, 2}}, {1, 0}}) == "01452367");
+      CHECK(permuted({2, {{2, 2}, {4, 1}}, {1, 0}}) == "04150000");
+      CHECK(permuted({2, {{2, 2}}, {0, 1}}) == "01230000");
+    }
+    CHECK(context.plan_cache_statistics().misses == 4);
+    CHECK(context.plan_cache_statistics().hits == 4);
+  }
+
   TEST_CASE("threads share one plan") {
     const PermutePlan plan(context_per_isa().back(), {.in = {{100, 130}}, .axes = {1, 0}},
                            {.config = {{"stores", "staged"}}, .threads = 1});

@@ -1,7 +1,57 @@
+#include "arguments.hpp"
 #include "commands/commands.hpp"
+#include "render/networks.hpp"
+#include "render/terminal.hpp"
 
 namespace tftune::app {
+namespace {
 
-void add_layout(CLI::App& /*app*/, Commands& /*commands*/) {}
+struct LayoutArguments {
+  std::string network;
+  std::string threads;
+  std::string profile;
+  std::string budget = "4s";
+  bool json = false;
+};
+
+Exit layout_command(const LayoutArguments& arguments) {
+  const double seconds = parse_seconds(arguments.budget);
+  const int64_t threads = arguments.threads.empty() ? 0 : parse_count(arguments.threads, "--threads");
+  const Network network = read_network(arguments.network);
+  if (!arguments.profile.empty()) read_profile(arguments.profile, [](const Hardware&) { return false; });
+  const Context context({.profile = arguments.profile,
+                         .threads = static_cast<int>(std::min<int64_t>(threads, INT32_MAX)),
+                         .on_warning = warn});
+  if (threads > context.threads()) warn("this process may use only " + std::to_string(context.threads()) + " threads");
+
+  StatusLine status;
+  status.show("timing the ops of " + arguments.network, "");
+  const NetworkPlan plan = plan_network(context, network, seconds);
+  status.clear();
+  for (const std::string& note : plan.notes) warn(note);
+  for (const std::string& fault : plan.faults) warn(fault);
+  arguments.json ? print_json(network_plan_json(network, plan)) : print(network_plan_text(network, plan));
+  return plan.faults.empty() ? Exit::success : Exit::failed_check;
+}
+
+}  // namespace
+
+void add_layout(CLI::App& app, Commands& commands) {
+  const auto arguments = std::make_shared<LayoutArguments>();
+  CLI::App* parser = app.add_subcommand("layout", "Plan the memory layouts of a chain of ops, and time the plan");
+  parser->add_option("network", arguments->network, "The chain; examples/networks has two")
+      ->type_name("NETWORK.json")
+      ->required()
+      ->check(not_empty());
+  parser->add_option("--threads", arguments->threads, "Default: all that this process may use")
+      ->type_name("N")
+      ->check(not_empty());
+  parser->add_option("--profile", arguments->profile, "For tftune's own kernels; default: the library's")
+      ->type_name("FILE")
+      ->check(not_empty());
+  parser->add_option("--budget", arguments->budget, "How long to measure; default: 4s")->type_name("TIME");
+  parser->add_flag("--json", arguments->json, "Print JSON");
+  commands.push_back({parser, [arguments] { return layout_command(*arguments); }});
+}
 
 }  // namespace tftune::app

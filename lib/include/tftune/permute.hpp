@@ -23,6 +23,10 @@ class PermutePlan {
  public:
   PermutePlan(const Context& context, const PermuteDescription& description, const PlanOptions& options = {});
 
+  /// The same plan through the context's plan cache.
+  static PermutePlan cached(const Context& context, const PermuteDescription& description,
+                            const PlanOptions& options = {});
+
   /// Each operand holds at least its tensor and is aligned to its elements. They must not overlap.
   void run(HostInput in, HostOutput out) const;
 
@@ -41,6 +45,9 @@ class GpuPermutePlan {
   /// Throws ErrorKind::unavailable for 1- or 2-byte elements on a device that cannot address them.
   GpuPermutePlan(const Gpu& gpu, const PermuteDescription& description, const PlanOptions& options = {});
 
+  /// The same plan through the context's plan cache.
+  static GpuPermutePlan cached(const Gpu& gpu, const PermuteDescription& description, const PlanOptions& options = {});
+
   /// Each buffer holds at least its tensor and is aligned to its elements. They must not overlap.
   void record(GpuCommands& commands, const GpuBuffer& in, const GpuBuffer& out) const;
 
@@ -52,5 +59,14 @@ class GpuPermutePlan {
   struct Impl;
   std::shared_ptr<const Impl> impl_;
 };
+
+/// The one-call forms.
+inline void permute(const Context& context, const PermuteDescription& description, HostInput in, HostOutput out) {
+  PermutePlan::cached(context, description).run(in, out);
+}
+inline void permute(const Gpu& gpu, GpuCommands& commands, const PermuteDescription& description, const GpuBuffer& in,
+                    const GpuBuffer& out) {
+  GpuPermutePlan::cached(gpu, description).record(commands, in, out);
+}
 
 }  // namespace tftune

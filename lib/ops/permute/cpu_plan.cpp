@@ -1,5 +1,5 @@
+#include "core/cached_plan.hpp"
 #include "core/recording.hpp"
-#include "core/state.hpp"
 #include "ops/permute/problem.hpp"
 #include "ops/permute/schedule.hpp"
 
@@ -49,6 +49,19 @@ struct PermutePlan::Impl {
 
 PermutePlan::PermutePlan(const Context& context, const PermuteDescription& description, const PlanOptions& options)
     : impl_(std::make_shared<Impl>(context, description.element_bytes, options, PermuteShape(description))) {}
+
+PermutePlan PermutePlan::cached(const Context& context, const PermuteDescription& description,
+                                const PlanOptions& options) {
+  return cached_plan(
+      context, PlanKey("permute", description.element_bytes, description.in, description.axes, options),
+      [&] { return PermutePlan(context, description, options); },
+      [](const PermutePlan& plan) {
+        const Impl& impl = *plan.impl_;
+        int64_t bytes = sizeof(Impl) + heap_bytes(impl.shape) + heap_bytes(impl.walk.axes) + heap_bytes(impl.schedules);
+        for (const PermuteSchedule& schedule : impl.schedules) bytes += schedule.heap_bytes();
+        return bytes;
+      });
+}
 
 void PermutePlan::run(HostInput in, HostOutput out) const {
   const Impl& plan = *impl_;

@@ -1,3 +1,4 @@
+#include "core/cached_plan.hpp"
 #include "core/recording.hpp"
 #include "ops/permute/problem.hpp"
 #include "vulkan/elementwise.hpp"
@@ -34,6 +35,16 @@ struct GpuPermutePlan::Impl {
 
 GpuPermutePlan::GpuPermutePlan(const Gpu& gpu, const PermuteDescription& description, const PlanOptions& options)
     : impl_(std::make_shared<Impl>(gpu, description.element_bytes, options, PermuteShape(description))) {}
+
+GpuPermutePlan GpuPermutePlan::cached(const Gpu& gpu, const PermuteDescription& description,
+                                      const PlanOptions& options) {
+  return cached_plan(
+      gpu, PlanKey("permute on a GPU", description.element_bytes, description.in, description.axes, options),
+      [&] { return GpuPermutePlan(gpu, description, options); },
+      [](const GpuPermutePlan& plan) {
+        return sizeof(Impl) + heap_bytes(plan.shape()) + plan.impl_->kernel.heap_bytes();
+      });
+}
 
 void GpuPermutePlan::record(GpuCommands& commands, const GpuBuffer& in, const GpuBuffer& out) const {
   impl_->kernel.record(commands, std::array{&out, &in}, std::array{"out", "in"});
