@@ -50,6 +50,28 @@ TEST_SUITE("adam") {
     }
   }
 
+  TEST_CASE("the direction is the true quotient to an ulp, for any magnitudes, zeros and infinities") {
+    // With these settings and no gradient, the parameter becomes -(m / 2) / sqrt(v / 4).
+    const AdamSettings settings{.learning_rate = 1, .beta1 = 0.5, .beta2 = 0.25, .epsilon = 0};
+    for (const Context& context : context_per_isa()) {
+      AdamArraySet arrays(5000);
+      arrays.p.fill(0);
+      arrays.g.fill(0);
+      for (int i = 0; i < 5000; ++i) {
+        arrays.m[i] = i % 101 == 0 ? 0 : std::ldexp(arrays.m[i], i % 81 - 40);
+        arrays.v[i] = i % 7 == 0 ? 0 : i % 11 == 0 ? INFINITY : std::ldexp(arrays.v[i], i % 181 - 90);
+      }
+      arrays.step(AdamPlan(context, 5000, {.threads = 1}), settings, 1000);
+      int wrong = 0;
+      for (int i = 0; i < 5000; ++i) {
+        const float expected = -arrays.m[i] / std::sqrt(arrays.v[i]);
+        const bool same = arrays.p[i] == expected || (std::isnan(arrays.p[i]) && std::isnan(expected));
+        wrong += same || (std::isnormal(expected) && std::nextafter(arrays.p[i], expected) == expected) ? 0 : 1;
+      }
+      CHECK(wrong == 0);
+    }
+  }
+
   TEST_CASE("denormal moments are flushed on every thread, and every thread's floating-point mode survives") {
     for (const Context& context : context_per_isa()) {
       AdamArraySet arrays(5000);

@@ -8,7 +8,19 @@ HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
 
-/// Square root and division are the exact ones: approximations differ between CPU vendors.
+/// Square root and division share one unit, which takes 19 and 11 cycles for an AVX-512 vector on Intel's cores and so
+/// bounds a cached step. There the quotient comes from a 14-bit reciprocal instead: one Newton step and one correction
+/// leave it within an ulp. Other ISAs divide, since their estimates are coarser and differ between vendors.
+HWY_INLINE FloatVector quotient(FloatVector dividend, FloatVector divisor) {
+  if constexpr (this_isa != Isa::avx512) return hn::Div(dividend, divisor);
+  const auto estimate = hn::ApproximateReciprocal(divisor);
+  const auto reciprocal = hn::MulAdd(estimate, hn::NegMulAdd(divisor, estimate, hn::Set(Floats(), 1)), estimate);
+  const auto rough = hn::Mul(dividend, reciprocal);
+  const auto corrected = hn::MulAdd(reciprocal, hn::NegMulAdd(divisor, rough, dividend), rough);
+  // A divisor of zero or infinity makes a NaN of the steps above, and is exact in the estimate.
+  return hn::IfThenElse(hn::Eq(corrected, corrected), corrected, hn::Mul(dividend, estimate));
+}
+
 template <bool l2_decay>
 HWY_INLINE void update_line(const AdamCoefficients& c, float* HWY_RESTRICT p, const float* HWY_RESTRICT g,
                             float* HWY_RESTRICT m, float* HWY_RESTRICT v) {
@@ -21,7 +33,7 @@ HWY_INLINE void update_line(const AdamCoefficients& c, float* HWY_RESTRICT p, co
     const auto mean = hn::MulAdd(hn::Sub(gradient, old_mean), hn::Set(d, c.gain1), old_mean);
     const auto square =
         hn::MulAdd(hn::Mul(gradient, hn::Set(d, c.gain2)), gradient, hn::Mul(hn::LoadU(d, v + i), hn::Set(d, c.beta2)));
-    const auto direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(square), hn::Set(d, c.v_scale), hn::Set(d, c.epsilon)));
+    const auto direction = quotient(mean, hn::MulAdd(hn::Sqrt(square), hn::Set(d, c.v_scale), hn::Set(d, c.epsilon)));
     hn::StoreU(mean, d, m + i);
     hn::StoreU(square, d, v + i);
     hn::StoreU(hn::NegMulAdd(hn::Set(d, c.step_size), direction, hn::Mul(parameter, hn::Set(d, c.shrink))), d, p + i);
