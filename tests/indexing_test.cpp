@@ -13,7 +13,7 @@ namespace {
 /// Small blocks and several threads, so that even a small case is cut up.
 Config random_indexing_config(const std::string& op, std::mt19937_64& random) {
   const auto pick = [&](std::vector<Config::mapped_type> values) { return values[random() % values.size()]; };
-  Config config{{"threads", pick({1, 2, 3})}, {"prefetch", pick({0, 1, 40})}};
+  Config config{{"threads", pick({1, 2, 3})}, {"prefetch", pick({0, 1, 40})}, {"streams", pick({1, 3, 16})}};
   if (op == "scatter") {
     config["split"] = pick({"rows", "columns"});
   } else {
@@ -119,7 +119,7 @@ TEST_SUITE("indexing") {
         for (const char* split : {"rows", "columns"}) {
           std::vector<float> sums(expected.size());
           ScatterPlan(context_for(runnable_isas().back(), threads), into_rows(200, width, count),
-                      {.config = {{"threads", threads}, {"split", split}}})
+                      {.config = {{"threads", threads}, {"split", split}, {"streams", 1 + threads % 3}}})
               .run(sums, indices, updates, sums);
           CHECK(sums == expected);
         }

@@ -78,6 +78,52 @@ struct Side {
   HWY_INLINE std::byte* operator[](const Run& run) const { return base + run.*offset; }
 };
 
+/// What comes before the first line that a streaming store can fill.
+template <bool streaming>
+HWY_INLINE int64_t head_bytes(const std::byte* out, int64_t bytes) {
+  return streaming ? HWY_MIN(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(out) % line_bytes)) : 0;
+}
+
+/// The hardware prefetches only a few lines along each page, so several runs at once keep more of them in flight: a
+/// quarter more bandwidth from memory on Ice Lake. Each element still gets its updates in the list's order.
+template <Combiner combiner, class T, bool streaming, class To, class From>
+HWY_INLINE void move_side_by_side(const RunList& list, const To to, const From from) {
+  const int64_t bytes = list.width * static_cast<int64_t>(sizeof(T));
+  for (int64_t first = 0; first < list.count; first += list.streams) {
+    const int64_t streams = HWY_MIN(list.streams, list.count - first);
+    std::byte* out[max_run_streams];
+    const std::byte* in[max_run_streams];
+    int64_t common = bytes;
+    for (int64_t stream = 0; stream < streams; ++stream) {
+      const Run& run = list.runs[first + stream];
+      const int64_t head = head_bytes<streaming>(to[run], bytes);
+      if constexpr (streaming) move_part<combiner, T>(to[run], from[run], head);
+      out[stream] = to[run] + head;
+      in[stream] = from[run] + head;
+      common = HWY_MIN(common, (bytes - head) / line_bytes * line_bytes);
+    }
+    for (int64_t at = 0; at < common; at += line_bytes) {
+      // Near its end, each stream prefetches the start of its next run.
+      const bool next = at + list.bytes_ahead >= bytes && first + list.streams + streams <= list.count;
+      const Run* const fetched = list.runs + first + (next ? list.streams : 0);
+      const int64_t ahead = at + list.bytes_ahead - (next ? bytes : 0);
+      for (int64_t stream = 0; stream < streams; ++stream) {
+        if (list.bytes_ahead != 0) {
+          prefetch(from[fetched[stream]], ahead);
+          if constexpr (!streaming) prefetch(to[fetched[stream]], ahead);
+        }
+        move_line<combiner, T, streaming>(out[stream] + at, in[stream] + at);
+      }
+    }
+    for (int64_t stream = 0; stream < streams; ++stream) {
+      const int64_t end = to[list.runs[first + stream]] + bytes - out[stream];
+      const int64_t at = end / line_bytes * line_bytes;
+      if (at > common) move_line<combiner, T, streaming>(out[stream] + common, in[stream] + common);
+      move_part<combiner, T>(out[stream] + at, in[stream] + at, end - at);
+    }
+  }
+}
+
 /// A line that streaming stores will fill is not prefetched, since it need never be read.
 template <Combiner combiner, class T, bool streaming, class To, class From>
 HWY_INLINE void move_runs(const RunList& list, const To to, const From from) {
@@ -89,6 +135,7 @@ HWY_INLINE void move_runs(const RunList& list, const To to, const From from) {
   const int64_t bytes_ahead = list.bytes_ahead;
   const bool fetch = runs_ahead + bytes_ahead != 0;
   const auto later = [&](int64_t index) -> const Run& { return runs[HWY_MIN(index + runs_ahead, count - 1)]; };
+  if (list.streams > 1) return move_side_by_side<combiner, T, streaming>(list, to, from);
   if (width == 1) {
     for (int64_t index = 0; index < count; ++index) {
       if (fetch) prefetch(list.table, later(index).table + list.first * list.table_step);
@@ -118,9 +165,8 @@ HWY_INLINE void move_runs(const RunList& list, const To to, const From from) {
       prefetch<2>(next_in, at + bytes_ahead);
       if constexpr (!streaming) prefetch<2>(next_out, at + bytes_ahead);
     };
-    int64_t at = 0;
+    int64_t at = head_bytes<streaming>(out, bytes);
     if constexpr (streaming) {
-      at = HWY_MIN(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(out) % line_bytes));
       fetch_line(0);
       move_part<combiner, T>(out, in, at);
     }
@@ -134,7 +180,6 @@ HWY_INLINE void move_runs(const RunList& list, const To to, const From from) {
     }
     fetch_line(bytes - 1);  // A run that starts within a line reaches into one more.
   }
-  if constexpr (streaming) hwy::FlushStream();
 }
 
 template <Combiner combiner, class T, bool streaming = false, bool to_table = true>
@@ -147,6 +192,7 @@ void runs_kernel(const RunList& given) {
   } else {
     move_runs<combiner, T, streaming>(list, slices, table);
   }
+  if constexpr (streaming) hwy::FlushStream();
 }
 
 /// Signed integers add and multiply as `Wrapping` ones.

@@ -16,6 +16,8 @@ struct Run {
   int64_t length;
 };
 
+constexpr int64_t max_run_streams = 16;
+
 struct RunList {
   const Run* runs;
   int64_t count;
@@ -29,6 +31,9 @@ struct RunList {
   /// While an element moves, that which lies this many runs and bytes on is prefetched. Both 0: none is.
   int64_t runs_ahead;
   int64_t bytes_ahead;
+  /// Runs that move side by side, a line of each in turn. More than one needs contiguous runs of `width` elements, of
+  /// which any two are either the same in the table or apart.
+  int64_t streams;
 };
 
 /// Takes the runs in order.

@@ -38,6 +38,9 @@ WindowMover::WindowMover(Nest nest, const Windows& windows, Isa isa, const Confi
   const bool streaming = config.contains("stores") && text_knob(config, "stores") == "streaming";
   kernel_ = with_isa(isa, [&]<Isa chosen>() { return run_kernel<chosen>(windows.dtype, windows.combiner, streaming); });
   if (nest_.points == 0) return;
+  if (nest_.contiguous() && !nest_.run_start && nest_.run.extent >= 2 * line_columns) {
+    streams_ = std::min(int_knob(config, "streams"), nest_.points);
+  }
   if (nest_.ordered) {
     cut_in_order(text_knob(config, "split") == "columns");
   } else {
@@ -51,8 +54,8 @@ WindowMover::WindowMover(Nest nest, const Windows& windows, Isa isa, const Confi
   const int64_t step = std::clamp(std::abs(nest_.run.table), nest_.element_bytes, cache_line_bytes);
   const int64_t run_lines = divide_up(std::min(tile_, piece_columns_) * step, cache_line_bytes);
   // Past two pages, the start of the next run is too far off, and a small part of all that is to be fetched.
-  if (run_lines > 128) {
-    bytes_ahead_ = lines * cache_line_bytes;
+  if (streams_ > 1 || run_lines > 128) {
+    bytes_ahead_ = std::min(divide_up(lines, streams_), run_lines) * cache_line_bytes;
   } else {
     runs_ahead_ = divide_up(lines, run_lines);
   }
@@ -65,8 +68,8 @@ void WindowMover::cut_freely(int64_t block_bytes) {
     piece_columns_ = round_up(divide_up(block, piece_points_), tile_);
     return;
   }
-  if (!nest_.run_start) piece_columns_ = std::min(piece_columns_, round_up(block, line_columns));
-  piece_points_ = divide_up(block, piece_columns_);
+  if (!nest_.run_start) piece_columns_ = std::min(piece_columns_, round_up(divide_up(block, streams_), line_columns));
+  piece_points_ = round_up(divide_up(block, piece_columns_), streams_);
 }
 
 /// Every element of the table gets all its updates from one thread, in the nest's order.
@@ -99,7 +102,8 @@ void WindowMover::run_piece(const Operands& operands, int64_t piece, RunOwner ow
                .first = column,
                .width = std::min(tile_, end_column - column),
                .runs_ahead = runs_ahead_,
-               .bytes_ahead = bytes_ahead_});
+               .bytes_ahead = bytes_ahead_,
+               .streams = streams_});
     }
   }
 }

@@ -31,6 +31,7 @@ class WindowMover {
   int threads_;
   int64_t tile_;   ///< Columns, which are positions along the runs, that one pass over a list of runs moves.
   int64_t chunk_;  ///< Points whose runs are listed at a time.
+  int64_t streams_ = 1;
   int64_t piece_points_;
   int64_t piece_columns_;
   int64_t point_pieces_ = 0;

@@ -41,6 +41,8 @@ struct Nest {
   /// their number. `vectors` is the lowest address of the indices, each of which is read once for each run.
   int64_t list_runs(const std::byte* vectors, Range range, RunOwner owner, Run* runs) const;
 
+  bool contiguous() const { return run.table == element_bytes && run.slices == element_bytes; }
+
   int64_t element_bytes;
   DType index_dtype;
   bool clamp;

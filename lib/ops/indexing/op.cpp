@@ -21,6 +21,7 @@ OpSpec slice_spec(const char* name, const char* summary) {
           .knobs = {{"block", "bytes that a thread takes at a time"},
                     {"stores", "cached, or streaming past the caches"},
                     {"prefetch", "cache lines to prefetch ahead; 0 leaves it to the hardware"},
+                    {"streams", "contiguous runs that a thread moves side by side"},
                     {"threads", "threads to use"}}};
 }
 
@@ -49,11 +50,12 @@ class IndexingOp final : public Op {
     const double runs = moved_elements(problem) / dimension(problem, "width");
     const double table_bytes = element_bytes * dimension(problem, "rows") * dimension(problem, "width");
     const bool strided = strided_window(problem);
+    const bool long_runs = !strided && bytes >= 512 * runs;
     const bool in_l2 = problem.cache == CacheState::hot && table_bytes <= core_cache_bytes(machine.cpu, 2);
     // One thread's time: it finds a run in a few nanoseconds, and moves 30 GB/s within L2 and 8 GB/s outside it.
     const double cost = 3 * runs + (strided ? moved_elements(problem) : bytes / (in_l2 ? 30 : 8));
     const int threads = threads_for(machine.cpu, problem.threads, cost);
-    Config config{{"prefetch", in_l2 ? 0 : 32}, {"threads", threads}};
+    Config config{{"prefetch", in_l2 ? 0 : 32}, {"streams", in_l2 || !long_runs ? 1 : 4}, {"threads", threads}};
     if (problem.attributes.contains("combiner")) {
       config["split"] = strided ? "columns" : "rows";
       // Each thread reads every index to find its own, which is most of the work where rows are short and cached.
@@ -63,9 +65,9 @@ class IndexingOp final : public Op {
     // Eight blocks a thread even out their speeds; the first run of each is not prefetched.
     config["block"] = static_cast<int64_t>(
         std::bit_floor(static_cast<uint64_t>(std::clamp<double>(bytes / (8 * threads), 4 * kibi, 256 * kibi))));
-    // An output that would push half of all that is cached out will not be there for its reader anyway.
-    const bool streams = !strided && bytes >= 512 * runs && 4 * bytes > total_cache_bytes(machine.cpu);
-    config["stores"] = streams ? "streaming" : "cached";
+    // An output that can stay cached is left there for its reader. A shared cache holds far less than its size.
+    const double room = std::max(threads * core_cache_bytes(machine.cpu, 2), total_cache_bytes(machine.cpu) / 4);
+    config["stores"] = long_runs && 2 * bytes > room ? "streaming" : "cached";
     return config;
   }
 
@@ -87,6 +89,7 @@ class IndexingOp final : public Op {
   std::optional<std::string> check_knobs(const Machine& /*machine*/, const Problem& /*problem*/,
                                          const Config& config) const override {
     if (auto reason = outside_range(config, "prefetch", 0, 1024)) return reason;
+    if (auto reason = outside_range(config, "streams", 1, max_run_streams)) return reason;
     if (config.contains("split")) return not_among(config, "split", {"rows", "columns"});
     if (auto reason = outside_range(config, "block", 64, gibi)) return reason;
     return not_among(config, "stores", {"cached", "streaming"});

@@ -7,9 +7,7 @@
 namespace tftune {
 namespace {
 
-const char* window_attribute(const Nest& nest) {
-  return nest.run.table == nest.element_bytes && nest.run.slices == nest.element_bytes ? "contiguous" : "strided";
-}
+const char* window_attribute(const Nest& nest) { return nest.contiguous() ? "contiguous" : "strided"; }
 
 const std::string& enumerator_name(const std::vector<std::string>& names, const char* type, int value) {
   if (value < 0 || value >= std::ssize(names)) reject("{} is not {}", value, type);

@@ -62,19 +62,20 @@ class IndexingTunable final : public Tunable {
 
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
     std::vector<Knob> knobs{{"prefetch", {0, 8, 16, 32, 64, 128, 256}}, threads_knob(machine, problem)};
+    const bool whole_lines = !strided_window(problem) && dimension(problem, "width") >= 32;
+    if (whole_lines) knobs.push_back({"streams", {1, 2, 4, 8, 16}});
     if (&op_ == &scatter_op()) {
       if (problem.threads > 1 && dimension(problem, "width") > 1) knobs.push_back({"split", {"rows", "columns"}});
       return knobs;
     }
     knobs.push_back({"block", {4 * kibi, 16 * kibi, 64 * kibi, 256 * kibi, mebi}});
-    if (!strided_window(problem) && dimension(problem, "width") >= 16)
-      knobs.push_back({"stores", {"cached", "streaming"}});
+    if (whole_lines) knobs.push_back({"stores", {"cached", "streaming"}});
     return knobs;
   }
 
   /// A loop of memcpy calls, or of additions, on all threads.
   std::vector<Config> seeds(const Machine& /*machine*/, const Problem& problem) const override {
-    Config plain{{"prefetch", 0}, {"threads", problem.threads}};
+    Config plain{{"prefetch", 0}, {"streams", 1}, {"threads", problem.threads}};
     if (&op_ != &scatter_op()) plain["stores"] = "cached";
     return {plain};
   }
