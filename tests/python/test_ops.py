@@ -155,3 +155,12 @@ def test_dynamic_slices(ctx):
     assert_array_equal(ctx.dynamic_update_slice(relaid(x), relaid(update), (-3, 4)), expected)
     ctx.dynamic_update_slice(x, update, (0, 4), out=x)
     assert_array_equal(x, expected)
+
+
+def test_choose_layout(ctx):
+    pointwise, strided = (ctx.choose_layout("conv2d", (8, 64, 56, 56), kernel=size, stride=2) for size in (1, 3))
+    assert (strided.layout, strided.source, strided.speeds) == ("NHWC", "default", {})
+    assert pointwise.layout in repr(pointwise)
+    assert ctx.choose_layout("attention", (2, 128, 768), heads=12).layout == "BSF"
+    with pytest.raises(ValueError, match="heads"):
+        ctx.choose_layout("conv2d", (8, 64, 56, 56), heads=12)

@@ -34,13 +34,7 @@ nb::object run_on_gpu(const Gpu& gpu, const Plan& plan, const Operand& out, cons
 
 template <class Plan, class Owner, class Description>
 Plan cached_for(const Owner& owner, const Description& description, const Config& config) {
-  return without_gil([&] {
-    if constexpr (std::is_same_v<Description, PermuteDescription>) {
-      return Plan(owner, description, {.config = config});
-    } else {
-      return Plan::cached(owner, description, {.config = config});
-    }
-  });
+  return without_gil([&] { return Plan::cached(owner, description, {.config = config}); });
 }
 
 template <class CpuPlan, class GpuPlan, class Description, class... Inputs>

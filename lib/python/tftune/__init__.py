@@ -12,7 +12,7 @@ _forked = _process.inherited_openmp()
 from . import _native  # noqa: E402
 from ._context import Context, ProfileWarning  # noqa: E402
 from ._knobs import Choice  # noqa: E402
-from ._native import DeviceError, PackedMatrix, PackedQ1  # noqa: E402
+from ._native import DeviceError, LayoutChoice, PackedMatrix, PackedQ1  # noqa: E402
 from ._q1 import dequantize_q1, quantize_q1  # noqa: E402
 from ._tuning import Evaluation, TuneResult, tune  # noqa: E402
 
@@ -25,6 +25,7 @@ __all__ = [
     "Context",
     "DeviceError",
     "Evaluation",
+    "LayoutChoice",
     "PackedMatrix",
     "PackedQ1",
     "ProfileWarning",

@@ -35,7 +35,7 @@ from ._knobs import (
     stored_shape,
     stored_space,
 )
-from ._native import PackedMatrix, PackedQ1
+from ._native import LayoutChoice, PackedMatrix, PackedQ1
 from ._q1 import Blocks, block_bytes
 
 Knobs: TypeAlias = Mapping[str, int | str] | None
@@ -111,6 +111,43 @@ class Context:
     ) -> Choice:
         """The config that a built-in op gets. `tftune ops OP` lists its dimensions and attributes."""
         return read_choice(self._native.choose(op, stored_shape(shape), dtype, attributes, device, cold))
+
+    def choose_layout(
+        self,
+        op: Literal["conv2d", "matmul", "batch_norm", "layer_norm", "attention", "elementwise", "pooling"],
+        dims: Axes,
+        *,
+        outputs: int = 0,
+        kernel: int = 1,
+        stride: int = 1,
+        padded: bool = True,
+        groups: int = 1,
+        heads: int = 1,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        function: str = "",
+        device: str = "cpu",
+        allow_blocked: bool = True,
+    ) -> LayoutChoice:
+        """The layout in which a layer runs fastest, for an input of N, C, H, W or B, S, F. It runs nothing.
+
+        The answer is from the profile's entry for a near layer, and else from a rule of thumb.
+        """
+        return self._native.choose_layout(
+            op,
+            integers("choose_layout: dims", dims),
+            outputs,
+            kernel,
+            stride,
+            padded,
+            groups,
+            heads,
+            transpose_a,
+            transpose_b,
+            function,
+            device,
+            allow_blocked,
+        )
 
     def lookup(
         self,

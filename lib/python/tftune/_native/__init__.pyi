@@ -20,10 +20,16 @@ class Choice:
     source: str
     reason: str
 
+class LayoutChoice:
+    layout: str
+    source: str
+    speeds: dict[str, float]
+    kernels: str
+    reason: str
+
 class Gpu:
     index: int
     name: str
-    software: bool
 
 class Context:
     @staticmethod
@@ -36,6 +42,23 @@ class Context:
     def choose(
         self, op: str, shape: _Shape, dtype: str, attributes: Mapping[str, str], device: str, cold: bool, /
     ) -> Choice: ...
+    def choose_layout(
+        self,
+        op: str,
+        dims: _Axes,
+        outputs: int,
+        kernel: int,
+        stride: int,
+        padded: bool,
+        groups: int,
+        heads: int,
+        transpose_a: bool,
+        transpose_b: bool,
+        function: str,
+        device: str,
+        allow_blocked: bool,
+        /,
+    ) -> LayoutChoice: ...
     def load_profile(self, file: _Path, /) -> bool: ...
     def plan_cache_statistics(self) -> dict[str, int]: ...
     def clear_plan_cache(self) -> None: ...
