@@ -92,6 +92,7 @@ TEST_SUITE("profile_file") {
     Json document = profile_json({marked_entry(gemm_problem(8), 24)}, some_cpu);
     document["devices"][0]["entries"][0]["problem"].merge_patch(
         {{"op", "GEMM"}, {"cache", "Hot "}, {"attributes", {{"a", " PLAIN"}}}, {"shape", {{"m", 8.0}}}});
+    document["devices"][0]["hardware"]["kind"] = "CPU";
     const Folder folder;
     const fs::path file = folder.write("typed.json", dump(document));
     CHECK((read_profile(file).sections.at(0).entries.at(0).problem == gemm_problem(8)));

@@ -50,6 +50,7 @@ std::string gate_summary(const GateRun& gate) {
     if (!row.verdict.empty()) ++counts[{concern_of(row.verdict), row.verdict}];
   }
   std::vector<std::string> parts;
+  parts.reserve(counts.size());
   for (const auto& [verdict, count] : counts)
     parts.push_back(verdict.second == "regression"
                         ? counted(count, verdict.second)

@@ -69,7 +69,7 @@ Measurement entry_measurement(const Entry& entry) {
                           .ns = usable(evidence.tuned_ns),
                           .default_ns = usable(evidence.default_ns),
                           .ratio = ratio,
-                          .remark = remarks_on(evidence)};
+                          .remark = evidence.tuned_ns > 0 ? remarks_on(evidence) : "its cost is not a time"};
   add_work(measurement, evidence.slice);
   return measurement;
 }
@@ -205,14 +205,14 @@ class InputReader {
   void add_gate(const Json& json) {
     if (has(json, "machine")) place_of(machine_from(object_at(json, "machine")), {});
     GateRun gate{file_,
-                 text_at(json, "verdict"),
+                 lower_case(trim(text_at(json, "verdict"))),
                  optional_text_at(json, "baseline"),
                  optional_text_at(json, "candidate"),
                  quantity_at(json, "threshold"),
                  quantity_at(json, "confidence"),
                  quantity_at(json, "seconds")};
     for_each_item(json, "results", [&](const Json& item) {
-      gate.rows.push_back({text_at(item, "name"), optional_text_at(item, "verdict"), ratio_at(item),
+      gate.rows.push_back({text_at(item, "name"), lower_case(trim(optional_text_at(item, "verdict"))), ratio_at(item),
                            quantity_at(item, "baseline_ns"), quantity_at(item, "median_ns"),
                            optional_text_at(item, "note")});
     });

@@ -138,6 +138,7 @@ Html device_body(const DeviceResults& device, const Points& points, size_t numbe
 Html fleet_table(const std::vector<DeviceResults>& devices, const std::vector<Points>& points) {
   std::vector<Totals> totals;
   std::vector<double> means;
+  means.reserve(points.size());
   for (const Points& own : points) means.push_back(totals.emplace_back(totals_of(own)).mean_speedup);
   const Scale scale = Scale::factors(means, speedup_tick);
   Html rows;

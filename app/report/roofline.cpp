@@ -25,13 +25,11 @@ Roofs roofs_of(const DeviceResults& device, const Points& points, int threads) {
       raise(roofs.fma, point->work.flops / point->work.peak_over_fma / point->compute_limit_ns);
     if (point->bandwidth_limit_ns == 0) continue;
     const double rate = point->work.bytes / point->bandwidth_limit_ns;
-    if (!device.cpu || point->working_set_bytes > 2.0 * total_cache_bytes(*device.cpu)) {
-      raise(roofs.memory, rate);
-    } else if (point->problem.cache == CacheState::hot) {
-      raise(roofs.cache, rate);
-    } else if (point->bandwidth_limit_ns > point->compute_limit_ns) {
-      raise(roofs.memory, rate);  // With more arithmetic, many of a cold problem's bytes are inputs that stay cached.
-    }
+    const bool large = !device.cpu || point->working_set_bytes > 2.0 * total_cache_bytes(*device.cpu);
+    const bool cold = point->problem.cache == CacheState::cold;
+    // Where arithmetic is the limit, many of a cold problem's bytes are inputs that stay cached.
+    if (large || (cold && point->bandwidth_limit_ns > point->compute_limit_ns)) raise(roofs.memory, rate);
+    if (!large && !cold) raise(roofs.cache, rate);
   }
   Roofs read;
   for (const Reading& reading : device.readings) {

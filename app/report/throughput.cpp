@@ -27,7 +27,7 @@ std::map<double, std::string> cache_edges(const DeviceResults& device, int threa
 /// All that sets a problem apart but its size.
 std::vector<std::string> traits_of(const Problem& problem) {
   std::vector<std::string> traits{problem.dtype};
-  for (const auto& [name, value] : problem.attributes) traits.push_back(name + "=" + value);
+  for (const auto& [name, value] : problem.attributes) traits.push_back(fmt::format("{}={}", name, value));
   for (const auto& named : problem.shape) traits.push_back("with " + named.first);
   traits.push_back(to_string(problem.cache));
   return traits;
@@ -65,6 +65,7 @@ class ThroughputChart {
 
   Html figure(const std::string& title, const std::map<double, std::string>& edges) const {
     std::vector<double> sizes;
+    sizes.reserve(edges.size() + points_.size());
     std::vector<double> rates{1e-30};
     for (const auto& edge : edges) sizes.push_back(edge.first);
     for (const Measurement* point : points_) {

@@ -20,7 +20,7 @@ std::string profile_text(Json profile, bool compact = false);
 /// The union of any number of files. Adding is commutative, associative and idempotent; docs/fleets.md has the rule.
 class ProfileDocument {
  public:
-  struct Device {
+  struct Device {                      // NOLINT(bugprone-exception-escape): a null Json cannot throw
     std::optional<Hardware> hardware;  ///< Nothing for an unknown kind, whose section is all in `fields`.
     Json fields;                       ///< The section without its entries.
     std::map<Json, Json> entries;      ///< By entry_key.

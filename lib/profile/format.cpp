@@ -136,7 +136,7 @@ SectionVisitor collect_into(Profile& profile, const SectionFilter& keep) {
 }  // namespace
 
 bool is_known_kind(const Json& hardware) {
-  const std::string& kind = text_at(hardware, "kind");
+  const std::string kind = lower_case(trim(text_at(hardware, "kind")));
   return kind == "cpu" || kind == "gpu";
 }
 
@@ -150,7 +150,7 @@ Json hardware_json(const Hardware& hardware) {
 }
 
 Hardware hardware_from(const Json& json) {
-  Hardware hardware{.kind = text_at(json, "kind"), .name = text_at(json, "name")};
+  Hardware hardware{.kind = lower_case(trim(text_at(json, "kind"))), .name = text_at(json, "name")};
   for (const auto& [key, field] : number_fields(hardware.kind)) hardware.*field = integer_at(json, key);
   if (hardware.kind == "cpu") {
     for (const auto& [key, field] : cpu_texts) hardware.*field = text_at(json, key);

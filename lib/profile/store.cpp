@@ -64,7 +64,7 @@ std::string present_text(const fs::path& file) {
 Json& section_for(Json& devices, const Hardware& hardware) {
   for (Json& section : devices) {
     const Json& stored = section["hardware"];
-    if (stored["kind"] == hardware.kind && match(hardware_from(stored), hardware) == Match::exact) return section;
+    if (is_known_kind(stored) && match(hardware_from(stored), hardware) == Match::exact) return section;
   }
   return devices.emplace_back(Json{{"hardware", hardware_json(hardware)}, {"entries", Json::array()}});
 }

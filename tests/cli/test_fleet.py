@@ -115,6 +115,16 @@ class Fleet(CommandTest):
                 output, _ = self.run_program("profile", command, self.profile)
                 self.assertIn("kernels of oneDNN 2.6; output unchecked", output)
 
+    def test_a_spec_is_covered_as_a_built_in_op_is(self):
+        spec = {"name": "own", "knobs": {"tile": [1, 2]}, "shapes": [{"n": 8}], "run": ["echo", "tftune-time-ns: 5"]}
+        self.write("spec.json", spec)
+        (problem,) = self.planned("--spec=spec.json")
+        self.write_profile([(problem, {"tile": 2})])
+        (report,) = self.json_of("profile", "check", self.profile, "--spec=spec.json", "--exact")["profiles"]
+        self.assertEqual(report["coverage"][0]["config"], {"tile": 2})
+        self.write("spec.json", spec | {"knobs": {"tile": [1, 4]}})
+        self.assertIn("not usable", self.run_program("profile", "check", self.profile, "--spec=spec.json", code=1)[0])
+
 
 class SlurmScript(CommandTest):
     """With an sbatch that runs each task at once. scripts/test-slurm uses a real Slurm."""
