@@ -121,7 +121,7 @@ Html Plot::figure(std::string_view title, std::string_view x_title, std::string_
 
 std::string speedup_tick(double factor) { return figure_text(factor) + "×"; }
 
-std::string series_style(size_t index) { return fmt::format("s{}", index % 8); }
+std::string series_style(size_t index) { return fmt::format("s{}", index % series_colours); }
 
 void hold_interval(std::vector<double>& factors, const Ratio& ratio) {
   const auto [estimate, low, high] = ratio;

@@ -65,6 +65,8 @@ class Plot {
 /// A label for Scale::factors.
 std::string speedup_tick(double factor);
 
+constexpr size_t series_colours = 8;
+
 /// The class that gives the series of this number its colour.
 std::string series_style(size_t index);
 

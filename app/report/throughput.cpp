@@ -28,7 +28,7 @@ std::map<double, std::string> cache_edges(const DeviceResults& device, int threa
 std::vector<std::string> traits_of(const Problem& problem) {
   std::vector<std::string> traits{problem.dtype};
   for (const auto& [name, value] : problem.attributes) traits.push_back(fmt::format("{}={}", name, value));
-  for (const auto& named : problem.shape) traits.push_back("with " + named.first);
+  for (const auto& named : problem.shape) traits.push_back("+" + named.first);
   traits.push_back(to_string(problem.cache));
   return traits;
 }
@@ -75,10 +75,12 @@ class ThroughputChart {
     Plot plot(Scale::bytes(sizes), Scale::from_zero(rates));
     for (const auto& [bytes, name] : edges) plot.edge(bytes, name);
     const std::map<std::string, Points> series = series_of(points_);
+    const bool named = series.size() <= series_colours && (series.size() > 1 || !series.begin()->first.empty());
+    if (series.size() > series_colours) plot.legend("none", fmt::format("{} kinds of problem", series.size()));
     size_t index = 0;
     for (const auto& [name, own] : series) {
       const std::string style = series_style(index++);
-      if (!name.empty() || series.size() > 1) plot.legend("dot " + style, name.empty() ? "plain" : name);
+      if (named) plot.legend("dot " + style, name.empty() ? "plain" : name);
       draw_series(plot, own, style);
     }
     plot.legend("ring", "default");
@@ -123,13 +125,15 @@ class ThroughputChart {
 }  // namespace
 
 Html throughput_part(const DeviceResults& device, const Points& points) {
-  std::map<std::pair<std::string, int>, Points> charts;
+  // Problems without flops would lie on the axis of a chart in GFLOP/s.
+  std::map<std::tuple<std::string, int, bool>, Points> charts;
   for (const Measurement* point : points) {
-    if (point->working_set_bytes > 0) charts[{point->problem.op, point->problem.threads}].push_back(point);
+    if (point->working_set_bytes > 0)
+      charts[{point->problem.op, point->problem.threads, point->work.flops == 0}].push_back(point);
   }
   Html figures;
   for (const auto& [subject, own] : charts) {
-    const auto& [op, threads] = subject;
+    const auto& [op, threads, without_flops] = subject;
     const std::string title = device.hardware.kind == "cpu" ? op + ", " + counted(threads, "thread") : op;
     figures += ThroughputChart(own).figure(title, cache_edges(device, threads));
   }
