@@ -11,6 +11,11 @@ namespace {
 /// The model starts once this many configs have been named, and half as many have worked.
 constexpr size_t opening_configs = 6;
 
+/// Each of those is the best of this many random ones: for each value that it shares with an earlier one, a config
+/// gets this much more handicap.
+constexpr size_t opening_choices = 20;
+constexpr float repeat_handicap = 0.3F;
+
 /// The model learns its weights anew whenever the observations have grown by this share.
 constexpr double rebuild_growth = 0.2;
 
@@ -20,7 +25,7 @@ constexpr size_t most_modelled = 224;
 constexpr size_t most_between_rebuilds = 64;
 
 /// Candidates come from the whole space, from around the best configs, and from around the best candidates.
-constexpr size_t random_candidates = 400;
+constexpr size_t random_candidates = 200;
 constexpr size_t expanded_leaders = 5;
 constexpr size_t most_climbs = 4;
 constexpr size_t jumps_per_expansion = 16;
@@ -29,8 +34,8 @@ constexpr size_t most_candidates = 3000;
 /// Calls of the constraint for one batch of random candidates, while there are other candidates.
 constexpr int64_t usual_draws = 8000;
 
-/// Every so many configs, one is taken from the single steps of the best: a model misses what is peculiar to a knob.
-constexpr size_t local_period = 4;
+/// Run times hold more surprises than a normal distribution does.
+constexpr float deviation_stretch = 1.3F;
 
 /// A fault counts as a cost of this rank among those that worked, not as the worst: the best configs often lie right
 /// beside those that ask for too much.
@@ -91,6 +96,14 @@ bool Guide::draw(int64_t attempts) {
   return false;
 }
 
+/// Leaves none in drawn_ that is claimed, and at its end up to `count` that are new, or once the walk has ended random.
+void Guide::draw_batch(size_t count) {
+  std::erase_if(drawn_, [&](const GridPoint& point) { return claimed_.contains(point); });
+  const size_t wanted = drawn_.size() + count;
+  for (int64_t attempts = 0; attempts < usual_draws && !walked_ && drawn_.size() < wanted; ++attempts) draw(1);
+  if (walked_) std::ranges::shuffle(drawn_, random_);
+}
+
 bool Guide::at_most_left(size_t count) {
   std::erase_if(drawn_, [&](const GridPoint& point) { return claimed_.contains(point); });
   while (drawn_.size() <= count && draw(usual_draws)) {
@@ -115,6 +128,19 @@ std::optional<GridPoint> Guide::random_point() {
   return std::nullopt;
 }
 
+std::optional<GridPoint> Guide::opening_point() {
+  draw_batch(opening_choices);
+  if (drawn_.empty()) return std::nullopt;
+  return std::ranges::min(
+      std::span(drawn_).last(std::min(drawn_.size(), opening_choices)), {}, [&](const GridPoint& point) {
+        int repeats = 0;
+        for (const Observation& seen : std::span(observations_).last(std::min(observations_.size(), most_modelled)))
+          repeats =
+              std::inner_product(point.begin(), point.end(), seen.point.begin(), repeats, std::plus(), std::equal_to());
+        return lattice_.handicap(point) + repeat_handicap * static_cast<float>(repeats);
+      });
+}
+
 /// For each observation that the model holds. Costs count by their rank, so that neither their scale nor an outlier
 /// matters.
 std::vector<float> Guide::scores() const {
@@ -136,6 +162,13 @@ std::vector<float> Guide::scores() const {
   return scores;
 }
 
+/// The model learns only what the handicaps do not explain.
+std::vector<float> Guide::less_handicaps(std::vector<float> scores) const {
+  for (size_t place = 0; place < scores.size(); ++place)
+    scores[place] -= lattice_.handicap(observations_[modelled_[place]].point);
+  return scores;
+}
+
 void Guide::rebuild() {
   const auto keep = [&](size_t most) {
     if (modelled_.size() <= most) return;
@@ -153,7 +186,7 @@ void Guide::rebuild() {
   keep(most_learned_from);
   std::vector<Features> places;
   for (const size_t index : modelled_) places.push_back(lattice_.features(observations_[index].point));
-  model_.learn(places, scores());
+  model_.learn(places, less_handicaps(scores()));
   modelled_ = kept;
   modelled_.insert(modelled_.end(), pending.begin(), pending.end());
   for (const size_t index : modelled_) model_.observe(lattice_.features(observations_[index].point));
@@ -166,20 +199,14 @@ void Guide::rebuild() {
   candidates_.clear();
   offered_.clear();
   expanded_.clear();
-  // Until the walk ends, points that were drawn are kept: they are all that is left to try once it has.
-  std::erase_if(drawn_, [&](const GridPoint& point) { return claimed_.contains(point); });
-  for (int64_t attempts = 0, before = std::ssize(drawn_);
-       attempts < usual_draws && !walked_ && drawn_.size() < before + random_candidates; ++attempts) {
-    draw(1);
-  }
-  if (walked_) std::ranges::shuffle(drawn_, random_);
+  draw_batch(random_candidates);
   points.insert(points.end(), drawn_.end() - std::min(drawn_.size(), random_candidates), drawn_.end());
   for (const GridPoint& point : points) offer(point);
 }
 
 void Guide::offer(const GridPoint& point) {
   if (claimed_.contains(point) || !offered_.insert(point).second || !lattice_.legal(point)) return;
-  candidates_.push_back({point, {lattice_.features(point)}});
+  candidates_.push_back({point, {lattice_.features(point)}, lattice_.handicap(point)});
 }
 
 /// Offers the points around this one, unless that was done before.
@@ -192,7 +219,8 @@ bool Guide::expand(const GridPoint& centre) {
 
 void Guide::rate(size_t first_candidate) {
   for (Candidate& candidate : std::span(candidates_).subspan(first_candidate)) {
-    candidate.promise = expected_improvement(model_.predict(candidate.site), to_beat_);
+    const auto [mean, deviation] = model_.predict(candidate.site);
+    candidate.promise = expected_improvement({mean + candidate.handicap, deviation_stretch * deviation}, to_beat_);
   }
 }
 
@@ -203,7 +231,7 @@ std::optional<GridPoint> Guide::most_promising() {
     model_.observe(lattice_.features(observations_[caught_up_].point));
   }
   const std::vector<float> scored = scores();
-  model_.set_scores(scored);
+  model_.set_scores(less_handicaps(scored));
   std::vector<size_t> leaders(scored.size());
   std::iota(leaders.begin(), leaders.end(), 0);
   std::erase_if(leaders, [&](size_t place) { return std::isnan(scored[place]); });
@@ -220,17 +248,6 @@ std::optional<GridPoint> Guide::most_promising() {
   rate(0);
   if (candidates_.empty()) return std::nullopt;
 
-  if (observations_.size() % local_period == 0) {
-    const GridPoint& best = observations_[modelled_[leaders.front()]].point;
-    const Candidate* chosen = nullptr;
-    for (const Candidate& candidate : candidates_) {
-      if (chosen != nullptr && candidate.promise <= chosen->promise) continue;
-      const auto changes =
-          std::inner_product(best.begin(), best.end(), candidate.point.begin(), 0, std::plus(), std::not_equal_to());
-      if (changes == 1) chosen = &candidate;
-    }
-    if (chosen != nullptr) return chosen->point;
-  }
   for (size_t climb = 0;; ++climb) {
     const size_t rated = candidates_.size();
     const GridPoint top = std::ranges::max_element(candidates_, {}, &Candidate::promise)->point;
@@ -250,6 +267,8 @@ std::optional<Config> Guide::next() {
     point = seeds_.back();
   } else if (rebuild_at_ > 0 || (observations_.size() >= opening_configs && 2 * worked() >= opening_configs)) {
     point = most_promising();
+  } else {
+    point = opening_point();
   }
   if (!point) point = random_point();
   if (!point) return std::nullopt;

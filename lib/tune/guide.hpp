@@ -1,4 +1,4 @@
-// Says which config to measure next: the default and the seeds, a few at random, and from then on the one of which a
+// Says which config to measure next: the default and the seeds, a few far apart, and from then on the one of which a
 // model of the costs so far expects the most. It names each legal config once, so a search with time for all of them
 // is exhaustive; yet it never lists a space, and its time for each config is bounded.
 #pragma once
@@ -37,13 +37,17 @@ class Guide {
   struct Candidate {
     GridPoint point;
     Surrogate::Site site;
+    float handicap;
     float promise = 0;
   };
 
   size_t claim(const GridPoint& point);
   bool draw(int64_t attempts);
+  void draw_batch(size_t count);
   std::optional<GridPoint> random_point();
+  std::optional<GridPoint> opening_point();
   std::vector<float> scores() const;
+  std::vector<float> less_handicaps(std::vector<float> scores) const;
   void rebuild();
   void offer(const GridPoint& point);
   bool expand(const GridPoint& centre);

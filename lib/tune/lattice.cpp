@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 namespace tftune {
@@ -15,6 +16,11 @@ constexpr float change_weight = 0.033F;
 constexpr float choice_weight = 0.12F;  ///< For a change in a knob with two values, or with no order.
 constexpr float alignment_weight = 0.05F;
 constexpr float volume_weight = 0.5F;
+
+// People choose a knob's range around what they believe to be good, and hardware favours powers of two. A few
+// measurements outweigh either.
+constexpr float end_handicap = 0.25F;
+constexpr float misalignment_handicap = 0.3F;
 
 /// A knob of up to this many values has all the others as neighbours.
 constexpr size_t most_values_in_reach = 16;
@@ -53,6 +59,18 @@ std::vector<float> misalignments_of(const std::vector<Config::mapped_type>& valu
     logarithms.push_back(*whole == 0 ? 0 : std::log2(*whole >> std::countr_zero<uint64_t>(*whole)));
   }
   return unit_range(logarithms);
+}
+
+std::vector<float> handicaps_of(const std::vector<float>& positions, const std::vector<float>& misalignments) {
+  std::vector<float> handicaps(positions.size());
+  for (size_t index = 0; index < positions.size(); ++index) {
+    const float from_middle = 2 * positions[index] - 1;
+    handicaps[index] = end_handicap * from_middle * from_middle +
+                       (misalignments.empty() ? 0 : misalignment_handicap * misalignments[index]);
+  }
+  const float mean = std::reduce(handicaps.begin(), handicaps.end()) / static_cast<float>(handicaps.size());
+  for (float& handicap : handicaps) handicap -= mean;
+  return handicaps;
 }
 
 }  // namespace
@@ -94,8 +112,11 @@ void Lattice::add_side(const std::string& name, std::vector<Config::mapped_type>
   add_feature(indices, ordered ? change_weight : choice_weight);
   if (ordered) {
     side.octaves = octaves_of(values);
-    add_feature(positions_of(indices, side.octaves), order_weight);
-    add_feature(misalignments_of(values), alignment_weight);
+    const std::vector<float> positions = positions_of(indices, side.octaves);
+    const std::vector<float> misalignments = misalignments_of(values);
+    add_feature(positions, order_weight);
+    add_feature(misalignments, alignment_weight);
+    side.handicaps = handicaps_of(positions, misalignments);
   }
   sides_.push_back(std::move(side));
 }
@@ -130,6 +151,14 @@ Features Lattice::features(const GridPoint& point) const {
   // Sizes multiply into what a tile or a group needs of the hardware, so one may make up for another.
   if (volume_octaves_ > 0) all.push_back(octaves / volume_octaves_);
   return all;
+}
+
+float Lattice::handicap(const GridPoint& point) const {
+  float sum = 0;
+  for (size_t knob = 0; knob < sides_.size(); ++knob) {
+    if (!sides_[knob].handicaps.empty()) sum += sides_[knob].handicaps[point[knob]];
+  }
+  return sum;
 }
 
 std::vector<GridPoint> Lattice::steps_from(const GridPoint& centre) const {

@@ -31,6 +31,9 @@ class Lattice {
 
   Features features(const GridPoint& point) const;
 
+  /// How much worse than the average a point's score is expected to be, before anything is measured.
+  float handicap(const GridPoint& point) const;
+
   /// What each feature is expected to count for in the distance between two points.
   const std::vector<float>& weights() const { return weights_; }
 
@@ -47,6 +50,7 @@ class Lattice {
     std::vector<Config::mapped_type> values;  ///< Numbers ascend.
     std::vector<Features> features{};         ///< For each value.
     std::vector<float> octaves{};             ///< For each value, if the knob is a size.
+    std::vector<float> handicaps{};           ///< For each value, if the knob has an order.
   };
 
   void add_side(const std::string& name, std::vector<Config::mapped_type> values);
