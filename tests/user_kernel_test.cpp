@@ -180,6 +180,8 @@ TEST_SUITE("user_kernel") {
     request.shape = {{"n", {4096}}};
     request.max_evaluations = 2;
     CHECK(tune(kernel, request).best == winner);
+    request.max_evaluations = 1;
+    CHECK(tune(kernel, request).best == winner);  // A search too short to reach the stored config does not lose it.
   }
 
   TEST_CASE("with run, tftune times the kernel, within a count or a time") {

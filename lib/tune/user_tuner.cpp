@@ -181,6 +181,7 @@ class UserTuner {
   /// Costs without noise need no second look, and a result that is not stored gets one only within the budget.
   bool needs_confirming() {
     if (state_.best == space_.defaults && !stored_) return false;
+    if (stored_ && !state_.history.contains(*stored_)) return true;
     if (!state_.repeatable && stores()) {
       try {
         state_.repeatable = sampler_.sample(state_.best, usual_sample_seconds) == state_.history.cost(state_.best);

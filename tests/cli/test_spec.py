@@ -199,6 +199,16 @@ class SpecTest(CommandTest):
         self.assert_refused((*self.tuning(), "--op", "adam"), "--spec cannot go with")
         self.assertFalse(self.profile.exists())
 
+    def test_a_built_in_sweep_is_exported_and_overwrites_no_other_file(self):
+        sweep = ("bench", "--op", "adam", "--shape", "n=4096", "--sweep", "--t4")
+        ranked = self.json_of(*sweep, "sweep.json")["results"][0]["sweep"]
+        exported = json.loads((self.folder / "sweep.json").read_text())["results"]
+        self.assertEqual([one["configuration"] for one in exported], [one["config"] for one in ranked])
+        self.write_spec()
+        self.assert_refused((*sweep, self.spec), "left as it is")
+        self.assert_refused((*self.tuning(), "--t4", self.profile), "left as it is")
+        self.assert_refused((*sweep, "other.json", "--shape", "n=8"), "holds one problem")
+
     def test_the_examples(self):
         self.spec = ROOT / "examples/matmul/spec.json"
         result = self.tuned("--shape", "n=96", budget="6s")
