@@ -18,8 +18,10 @@ std::string op_text(const OpSpec& op) {
   const auto add = [&](std::string kind, const auto& specs, const auto& meaning) {
     for (const auto& spec : specs) table.add({std::exchange(kind, ""), spec.name, meaning(spec)});
   };
-  add("  shape", op.dimensions,
-      [](const DimensionSpec& spec) { return spec.optional ? spec.meaning + " (default 1)" : spec.meaning; });
+  add("  shape", op.dimensions, [](const DimensionSpec& spec) {
+    const bool says_its_default = spec.meaning.find("default") != std::string::npos;
+    return spec.optional && !says_its_default ? spec.meaning + " (default 1)" : spec.meaning;
+  });
   add("  attributes", op.attributes, [](const AttributeSpec& spec) {
     return spec.values.empty() ? spec.meaning : fmt::format("{}: {}", fmt::join(spec.values, "|"), spec.meaning);
   });

@@ -55,7 +55,7 @@ class OnednnTest(CommandTest):
                 self.assertGreater(plan["measured_ns"], 0)
 
     def test_an_entry_records_the_kernels_and_each_layouts_speed(self):
-        self.run_program("tune", *CONVOLUTION, "--budget", "5s", "-o", self.profile)
+        self.run_program("tune", *CONVOLUTION, "--budget", "3s", "-o", self.profile)
         (entry,) = json.loads(self.profile.read_text())["devices"][0]["entries"]
         self.assertRegex(entry["evidence"]["kernels"], r"^oneDNN \d")
         self.assertLessEqual({"NCHW", "NHWC", entry["config"]["layout"]}, set(entry["evidence"]["speeds"]))

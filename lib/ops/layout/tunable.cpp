@@ -131,8 +131,8 @@ class LayoutTunable final : public Tunable {
       problem.attributes.insert(own.attributes.begin(), own.attributes.end());
       (runs_by_default(machine, problem) ? suitable : refused).push_back(problem);
     }
-    if (suitable.empty() && !base.attributes.empty()) return {refused.front()};
-    return suitable;
+    if (!suitable.empty()) return suitable;
+    return suite == Suite::bench ? standard_problems(machine, base, Suite::tune) : std::vector{refused.front()};
   }
 
   std::vector<Problem> test_problems(const std::string& /*device*/) const override {

@@ -147,7 +147,8 @@ class NetworkPlanner {
     }
   }
 
-  /// Layers run in the network's order, so that each finds the caches as the one before it leaves them.
+  /// Layers run in the network's order, so that each finds the caches as the one before it leaves them. One that
+  /// lacks the pass's layout runs in another.
   void time_steps(double deadline) {
     const ChainMemory memory = new_memory();
     std::vector<std::string> order(layouts_.begin(), layouts_.end());
@@ -156,8 +157,9 @@ class NetworkPlanner {
       settle_team(result_.threads);
       for (const std::string& layout : order) {
         for (size_t index = 0; index < kernels_.size(); ++index) {
-          const auto found = kernels_[index].find(layout);
-          if (found != kernels_[index].end()) found->second.times.push_back(memory.time(found->second.call, index));
+          auto& steps = kernels_[index];
+          TimedStep& step = steps.contains(layout) ? steps.at(layout) : steps.rbegin()->second;
+          step.times.push_back(memory.time(step.call, index));
         }
       }
       for (auto& [key, step] : conversions_) {
