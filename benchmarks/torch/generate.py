@@ -69,7 +69,7 @@ def compare(options: argparse.Namespace, prompts: torch.Tensor) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2")
-    parser.add_argument("--batch", type=int, nargs="+", default=[1, 4, 8, 16])
+    parser.add_argument("--batch", type=int, nargs="+", default=[1, 4, 8])
     parser.add_argument("--prompt", type=int, default=16, help="tokens in each prompt")
     parser.add_argument("--tokens", type=int, default=32, help="tokens to generate")
     parser.add_argument("--rounds", type=int, default=7)

@@ -50,7 +50,7 @@ T& required(T* pointer, const char* name) {
 
 /// `make` returns what the handle holds.
 template <class Handle, class Make>
-tftune_status created(Handle** handle, const Make& make) noexcept {
+tftune_status created(Handle** handle, const Make& make) {
   return guarded([&] {
     required(handle, "the place for the new handle") = nullptr;
     *handle = new Handle{make()};
