@@ -103,6 +103,28 @@ TEST_SUITE("indexing") {
     }
   }
 
+  TEST_CASE("single elements match the reference for every type, combiner and index type") {
+    std::mt19937_64 random(3);
+    for (int turn = 0; turn < 240; ++turn) {
+      // The types and the values of a random case that has enough of them.
+      IndexingCase given;
+      while (given.indices.bits.size() < 20 || given.operand.bits.size() < 4 || given.updates.bits.size() < 20) {
+        given = random_case(turn % 4 == 0 ? "gather" : "scatter", random);
+      }
+      for (const auto& [tensor, size] : {std::pair(&given.operand, 4), {&given.indices, 20}, {&given.updates, 20}}) {
+        tensor->shape = {size};
+        tensor->bits.resize(size);
+      }
+      given.offset_dims = given.operand_batching_dims = given.indices_batching_dims = {};
+      given.collapsed_dims = given.index_map = {0};
+      given.index_vector_dim = 1;
+      given.slice_sizes = {1};
+      const Context& context = context_per_isa()[turn % context_per_isa().size()];
+      INFO(turn);
+      CHECK(gives(context, given, reference_result(given), Arrangement::shuffled, {{"prefetch", turn % 5}}, random));
+    }
+  }
+
   TEST_CASE("thousands of duplicates add up in their order on any number of threads") {
     constexpr int64_t count = 9000;
     std::mt19937_64 random(2);

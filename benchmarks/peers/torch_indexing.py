@@ -9,7 +9,7 @@ from torch_worker import Variants, serve
 
 def make_calls(rows: int, width: int, indices: int, *, zipf: bool) -> Variants:
     """As in tftune's trial, each call takes the next of as many sets of indices as cover the table twice."""
-    table, slices = torch.zeros(rows, width), torch.rand(indices, width)
+    table, slices = torch.rand(rows, width), torch.rand(indices, width)
     uniform = torch.rand(max(2 * rows // indices, 2), indices, dtype=torch.float64)
     drawn = ((rows + 1) ** uniform - 1 if zipf else rows * uniform).long().clamp(max=rows - 1)
     flat = itertools.cycle(drawn.unbind())

@@ -56,7 +56,7 @@ class CaseMaker {
       if (role > 0 && below(4) < (role < 3 ? 3 : 2)) made_.index_map.push_back(dim);
     }
     for (int64_t more = below(8) == 0 ? 0 : 1 + below(2); more > 0; --more) {
-      batch.emplace_back(below(40) == 0 ? 0 : 1 + below(more == 1 ? 9 : 3), -1);
+      batch.emplace_back(below(40) == 0 ? 0 : 1 + below(more > 1 ? 3 : window.empty() ? 60 : 9), -1);
     }
     std::ranges::shuffle(batch, random_);
     std::ranges::shuffle(made_.index_map, random_);

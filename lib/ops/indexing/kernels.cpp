@@ -182,7 +182,7 @@ HWY_INLINE void move_runs(const RunList& list, const To to, const From from) {
   }
 }
 
-template <Combiner combiner, class T, bool streaming = false, bool to_table = true>
+template <Combiner combiner, class T, bool streaming, bool to_table>
 void runs_kernel(const RunList& given) {
   const RunList list = given;  // A copy cannot alias the output, so it stays in registers.
   const Side<&Run::table> table{list.table + list.first * list.table_step, list.table_step};
@@ -195,31 +195,64 @@ void runs_kernel(const RunList& given) {
   if constexpr (streaming) hwy::FlushStream();
 }
 
+template <Combiner combiner, class T, bool to_table, class Index>
+HWY_INLINE void move_elements(const ElementLine line) {
+  const auto index_at = [&](int64_t i) -> int64_t {
+    return *reinterpret_cast<const Index*>(line.indices + i * line.indices_step);
+  };
+  const auto held = [&](int64_t index) { return HWY_MIN(HWY_MAX(index, 0), line.last); };
+  const int64_t fetching = line.ahead == 0 ? 0 : line.count - line.ahead;
+  for (int64_t i = 0; i < line.count; ++i) {
+    if (i < fetching)
+      prefetch(line.table, (i + line.ahead) * line.table_step + held(index_at(i + line.ahead)) * line.stride);
+    int64_t index = index_at(i);
+    if (HWY_UNLIKELY(static_cast<uint64_t>(index) > static_cast<uint64_t>(line.last))) {
+      if (!line.clamp) continue;
+      index = held(index);
+    }
+    std::byte* const in_table = line.table + (i * line.table_step + index * line.stride);
+    std::byte* const in_slices = line.slices + i * line.slices_step;
+    move_element<combiner, T>(to_table ? in_table : in_slices, to_table ? in_slices : in_table);
+  }
+}
+
+template <Combiner combiner, class T, bool to_table>
+void elements_kernel(const ElementLine& line) {
+  line.wide_indices ? move_elements<combiner, T, to_table, int64_t>(line)
+                    : move_elements<combiner, T, to_table, int32_t>(line);
+}
+
+template <Combiner combiner, class T, bool streaming = false, bool to_table = true>
+constexpr IndexingKernels kernels_for{runs_kernel<combiner, T, streaming, to_table>,
+                                      elements_kernel<combiner, T, to_table>};
+
 /// Signed integers add and multiply as `Wrapping` ones.
 template <class T, class Wrapping = T>
-constexpr RunKernel combining_kernels[] = {runs_kernel<Combiner::add, Wrapping>, runs_kernel<Combiner::mul, Wrapping>,
-                                           runs_kernel<Combiner::min, T>, runs_kernel<Combiner::max, T>};
+constexpr IndexingKernels combining_kernels[] = {kernels_for<Combiner::add, Wrapping>,
+                                                 kernels_for<Combiner::mul, Wrapping>, kernels_for<Combiner::min, T>,
+                                                 kernels_for<Combiner::max, T>};
 
 template <class T>
-constexpr RunKernel copying_kernels[2][2] = {
-    {runs_kernel<Combiner::replace, T, false, false>, runs_kernel<Combiner::replace, T, false, true>},
-    {runs_kernel<Combiner::replace, T, true, false>, runs_kernel<Combiner::replace, T, true, true>}};
+constexpr IndexingKernels copying_kernels[2][2] = {
+    {kernels_for<Combiner::replace, T, false, false>, kernels_for<Combiner::replace, T, false, true>},
+    {kernels_for<Combiner::replace, T, true, false>, kernels_for<Combiner::replace, T, true, true>}};
 
 }  // namespace
 }  // namespace tftune
 HWY_AFTER_NAMESPACE();
 
 template <>
-tftune::RunKernel tftune::run_kernel<tftune::this_isa>(DType dtype, std::optional<Combiner> combiner, bool streaming) {
+tftune::IndexingKernels tftune::indexing_kernels<tftune::this_isa>(DType dtype, std::optional<Combiner> combiner,
+                                                                   bool streaming) {
   if (combiner.value_or(Combiner::replace) == Combiner::replace) {
     const auto& kernels = size_of(dtype) == 4 ? copying_kernels<uint32_t> : copying_kernels<uint64_t>;
     return kernels[streaming ? 1 : 0][combiner ? 1 : 0];
   }
-  constexpr const RunKernel* by_type[] = {combining_kernels<float>,
-                                          combining_kernels<double>,
-                                          combining_kernels<int32_t, uint32_t>,
-                                          combining_kernels<int64_t, uint64_t>,
-                                          combining_kernels<uint32_t>,
-                                          combining_kernels<uint64_t>};
+  constexpr const IndexingKernels* by_type[] = {combining_kernels<float>,
+                                                combining_kernels<double>,
+                                                combining_kernels<int32_t, uint32_t>,
+                                                combining_kernels<int64_t, uint64_t>,
+                                                combining_kernels<uint32_t>,
+                                                combining_kernels<uint64_t>};
   return by_type[static_cast<int>(dtype)][static_cast<int>(*combiner)];
 }

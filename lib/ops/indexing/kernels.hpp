@@ -36,11 +36,30 @@ struct RunList {
   int64_t streams;
 };
 
-/// Takes the runs in order.
-using RunKernel = void (*)(const RunList& list);
+/// Single elements along one axis, each placed by one signed index. A list of their runs would cost more than they do.
+struct ElementLine {
+  int64_t count;
+  std::byte* table;
+  std::byte* slices;
+  const std::byte* indices;
+  int64_t table_step;  ///< Bytes from one element to the next, in each operand.
+  int64_t slices_step;
+  int64_t indices_step;
+  bool wide_indices;  ///< 64 bits, not 32.
+  int64_t stride;     ///< Bytes of the table for each unit of an index.
+  int64_t last;       ///< The highest index within the table.
+  bool clamp;
+  int64_t ahead;  ///< Elements to prefetch ahead; 0 for none.
+};
 
-/// Without a combiner it copies from the table to the slices. `streaming` lets a copy's stores bypass the caches.
+/// Both keep to the order that they are given.
+struct IndexingKernels {
+  void (*runs)(const RunList& list);
+  void (*elements)(const ElementLine& line);
+};
+
+/// Without a combiner they copy from the table to the slices. `streaming` lets a copy's stores bypass the caches.
 template <Isa isa>
-RunKernel run_kernel(DType dtype, std::optional<Combiner> combiner, bool streaming);
+IndexingKernels indexing_kernels(DType dtype, std::optional<Combiner> combiner, bool streaming);
 
 }  // namespace tftune

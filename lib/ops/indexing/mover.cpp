@@ -36,7 +36,8 @@ WindowMover::WindowMover(Nest nest, const Windows& windows, Isa isa, const Confi
       piece_points_(nest_.points),
       piece_columns_(nest_.run.extent) {
   const bool streaming = config.contains("stores") && text_knob(config, "stores") == "streaming";
-  kernel_ = with_isa(isa, [&]<Isa chosen>() { return run_kernel<chosen>(windows.dtype, windows.combiner, streaming); });
+  kernels_ =
+      with_isa(isa, [&]<Isa chosen>() { return indexing_kernels<chosen>(windows.dtype, windows.combiner, streaming); });
   if (nest_.points == 0) return;
   if (nest_.contiguous() && !nest_.run_start && nest_.run.extent >= 2 * line_columns) {
     streams_ = std::min(int_knob(config, "streams"), nest_.points);
@@ -49,6 +50,9 @@ WindowMover::WindowMover(Nest nest, const Windows& windows, Isa isa, const Confi
   point_pieces_ = divide_up(nest_.points, piece_points_);
   pieces_ = point_pieces_ * divide_up(nest_.run.extent, piece_columns_);
   if (!by_owner_) threads_ = static_cast<int>(std::min<int64_t>(threads_, pieces_));
+  // Along a short axis, a list gives the prefetches more room.
+  by_elements_ = nest_.plain() && nest_.run.extent == 1 && !by_owner_ && nest_.axes.front().extent >= line_columns &&
+                 (nest_.index_dtype == DType::i32 || nest_.index_dtype == DType::i64);
 
   const int64_t lines = int_knob(config, "prefetch");
   const int64_t step = std::clamp(std::abs(nest_.run.table), nest_.element_bytes, cache_line_bytes);
@@ -85,25 +89,45 @@ void WindowMover::cut_in_order(bool by_columns) {
   }
 }
 
+void WindowMover::move_elements(const Operands& operands, Range points) const {
+  const NestAxis& step = nest_.axes.front();
+  const NestStart& start = nest_.starts.front();
+  nest_.for_each_line(points, [&](const NestPosition& /*position*/, const NestAxis& at, int64_t count) {
+    kernels_.elements({.count = count,
+                       .table = const_cast<std::byte*>(operands.table) + at.table,
+                       .slices = const_cast<std::byte*>(operands.slices) + at.slices,
+                       .indices = operands.indices + (at.indices + start.offset),
+                       .table_step = step.table,
+                       .slices_step = step.slices,
+                       .indices_step = step.indices,
+                       .wide_indices = nest_.index_dtype == DType::i64,
+                       .stride = start.stride,
+                       .last = start.last,
+                       .clamp = nest_.clamp,
+                       .ahead = runs_ahead_});
+  });
+}
+
 void WindowMover::run_piece(const Operands& operands, int64_t piece, RunOwner owner, Run* runs) const {
   const int64_t first_point = piece % point_pieces_ * piece_points_;
   const int64_t first_column = piece / point_pieces_ * piece_columns_;
   const int64_t end_point = std::min(first_point + piece_points_, nest_.points);
+  if (by_elements_) return move_elements(operands, {first_point, end_point});
   const int64_t end_column = std::min(first_column + piece_columns_, nest_.run.extent);
   for (int64_t point = first_point; point < end_point; point += chunk_) {
     const int64_t count = nest_.list_runs(operands.indices, {point, std::min(point + chunk_, end_point)}, owner, runs);
     for (int64_t column = first_column; column < end_column; column += tile_) {
-      kernel_({.runs = runs,
-               .count = count,
-               .table = const_cast<std::byte*>(operands.table),
-               .slices = const_cast<std::byte*>(operands.slices),
-               .table_step = nest_.run.table,
-               .slices_step = nest_.run.slices,
-               .first = column,
-               .width = std::min(tile_, end_column - column),
-               .runs_ahead = runs_ahead_,
-               .bytes_ahead = bytes_ahead_,
-               .streams = streams_});
+      kernels_.runs({.runs = runs,
+                     .count = count,
+                     .table = const_cast<std::byte*>(operands.table),
+                     .slices = const_cast<std::byte*>(operands.slices),
+                     .table_step = nest_.run.table,
+                     .slices_step = nest_.run.slices,
+                     .first = column,
+                     .width = std::min(tile_, end_column - column),
+                     .runs_ahead = runs_ahead_,
+                     .bytes_ahead = bytes_ahead_,
+                     .streams = streams_});
     }
   }
 }

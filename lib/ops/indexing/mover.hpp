@@ -24,10 +24,11 @@ class WindowMover {
  private:
   void cut_freely(int64_t block_bytes);
   void cut_in_order(bool by_columns);
+  void move_elements(const Operands& operands, Range points) const;
   void run_piece(const Operands& operands, int64_t piece, RunOwner owner, Run* runs) const;
 
   Nest nest_;
-  RunKernel kernel_;
+  IndexingKernels kernels_;
   int threads_;
   int64_t tile_;   ///< Columns, which are positions along the runs, that one pass over a list of runs moves.
   int64_t chunk_;  ///< Points whose runs are listed at a time.
@@ -36,7 +37,8 @@ class WindowMover {
   int64_t piece_columns_;
   int64_t point_pieces_ = 0;
   int64_t pieces_ = 0;
-  bool by_owner_ = false;  ///< There is one piece, of which each thread takes the runs that it owns.
+  bool by_owner_ = false;     ///< There is one piece, of which each thread takes the runs that it owns.
+  bool by_elements_ = false;  ///< Runs are not listed.
   int64_t runs_ahead_ = 0;
   int64_t bytes_ahead_ = 0;
 };

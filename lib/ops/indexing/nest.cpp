@@ -70,18 +70,10 @@ bool owns(RunOwner owner, int64_t line) {
   return ((static_cast<uint64_t>(line) >> 8) * 0x9E3779B97F4A7C15 >> 32) * owner.count >> 32 == owner.index;
 }
 
-using NestPosition = std::array<int64_t, max_tensor_rank>;
-
-/// Lists `count` points along the first axis. `plain` promises one start, which no window's extent adds to.
+/// Lists `count` points along the first axis. `plain` is Nest::plain().
 template <class Index, bool plain>
-Run* list_line(const Nest& nest, const std::byte* vectors, NestPosition position, int64_t count, RunOwner owner,
-               Run* next) {
-  NestAxis at = nest.origin;
-  for (size_t axis = 0; axis < nest.axes.size(); ++axis) {
-    at.table += position[axis] * nest.axes[axis].table;
-    at.slices += position[axis] * nest.axes[axis].slices;
-    at.indices += position[axis] * nest.axes[axis].indices;
-  }
+Run* list_line(const Nest& nest, const std::byte* vectors, NestPosition position, NestAxis at, int64_t count,
+               RunOwner owner, Run* next) {
   // Copies, which the stores to `next` cannot alias.
   const NestAxis step = nest.axes.front();
   const NestAxis along = nest.run;
@@ -122,8 +114,7 @@ Run* list_line(const Nest& nest, const std::byte* vectors, NestPosition position
 
 template <class Index>
 auto line_lister(const Nest& nest) {
-  const bool plain = nest.starts.size() == 1 && nest.starts.front().axis < 0 && !nest.run_start;
-  return plain ? list_line<Index, true> : list_line<Index, false>;
+  return nest.plain() ? list_line<Index, true> : list_line<Index, false>;
 }
 
 }  // namespace
@@ -228,18 +219,10 @@ int64_t Nest::list_runs(const std::byte* vectors, Range range, RunOwner owner, R
                     : index_dtype == DType::i32 ? line_lister<int32_t>(*this)
                     : index_dtype == DType::u32 ? line_lister<uint32_t>(*this)
                                                 : line_lister<uint64_t>(*this);
-  NestPosition position{};
-  for (int64_t axis = 0, rest = range.begin; rest > 0; rest /= axes[axis++].extent) {
-    position[axis] = rest % axes[axis].extent;
-  }
   Run* next = runs;
-  for (int64_t left = range.size(); left > 0;) {
-    const int64_t count = std::min(left, axes.front().extent - position[0]);
-    next = list(*this, vectors, position, count, owner, next);
-    left -= count;
-    position[0] = 0;
-    for (size_t axis = 1; axis < axes.size() && ++position[axis] == axes[axis].extent; ++axis) position[axis] = 0;
-  }
+  for_each_line(range, [&](const NestPosition& position, const NestAxis& at, int64_t count) {
+    next = list(*this, vectors, position, at, count, owner, next);
+  });
   return next - runs;
 }
 

@@ -2,6 +2,7 @@
 // the other axes, those of the indices and of the window alike, has one run. Strides and offsets are in bytes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "core/arithmetic.hpp"
@@ -34,6 +35,8 @@ struct RunOwner {
   uint64_t count = 1;
 };
 
+using NestPosition = std::array<int64_t, max_tensor_rank>;
+
 struct Nest {
   explicit Nest(const Windows& windows);
 
@@ -41,6 +44,31 @@ struct Nest {
   /// their number. `vectors` is the lowest address of the indices, each of which is read once for each run.
   int64_t list_runs(const std::byte* vectors, Range range, RunOwner owner, Run* runs) const;
 
+  /// Calls visit(position, at, count) for each stretch of these points that lies along the first axis. `at` has the
+  /// offsets of its first point.
+  template <class Visit>
+  void for_each_line(Range range, const Visit& visit) const {
+    NestPosition position{};
+    for (int64_t axis = 0, rest = range.begin; rest > 0; rest /= axes[axis++].extent) {
+      position[axis] = rest % axes[axis].extent;
+    }
+    for (int64_t left = range.size(); left > 0;) {
+      NestAxis at = origin;
+      for (size_t axis = 0; axis < axes.size(); ++axis) {
+        at.table += position[axis] * axes[axis].table;
+        at.slices += position[axis] * axes[axis].slices;
+        at.indices += position[axis] * axes[axis].indices;
+      }
+      const int64_t count = std::min(left, axes.front().extent - position[0]);
+      visit(position, at, count);
+      left -= count;
+      position[0] = 0;
+      for (size_t axis = 1; axis < axes.size() && ++position[axis] == axes[axis].extent; ++axis) position[axis] = 0;
+    }
+  }
+
+  /// Whether a run's place depends on one index, and on no position within the window.
+  bool plain() const { return starts.size() == 1 && starts.front().axis < 0 && !run_start; }
   bool contiguous() const { return run.table == element_bytes && run.slices == element_bytes; }
 
   int64_t element_bytes;

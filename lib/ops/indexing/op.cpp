@@ -50,21 +50,24 @@ class IndexingOp final : public Op {
     const double runs = moved_elements(problem) / dimension(problem, "width");
     const double table_bytes = element_bytes * dimension(problem, "rows") * dimension(problem, "width");
     const bool strided = strided_window(problem);
-    const bool long_runs = !strided && bytes >= 512 * runs;
+    const int64_t run_bytes = static_cast<int64_t>(element_bytes) * dimension(problem, "width");
+    const bool long_runs = !strided && run_bytes >= 512;
     const bool in_l2 = problem.cache == CacheState::hot && table_bytes <= core_cache_bytes(machine.cpu, 2);
     // One thread's time: it finds a run in a few nanoseconds, and moves 30 GB/s within L2 and 8 GB/s outside it.
     const double cost = 3 * runs + (strided ? moved_elements(problem) : bytes / (in_l2 ? 30 : 8));
     const int threads = threads_for(machine.cpu, problem.threads, cost);
-    Config config{{"prefetch", in_l2 ? 0 : 32}, {"streams", in_l2 || !long_runs ? 1 : 4}, {"threads", threads}};
+    // Long runs that are whole pages apart would meet in the same cache sets all along.
+    const bool side_by_side = long_runs && !in_l2 && (run_bytes <= 16 * kibi || run_bytes % (4 * kibi) != 0);
+    Config config{{"prefetch", in_l2 ? 0 : 32}, {"streams", side_by_side ? 4 : 1}, {"threads", threads}};
     if (problem.attributes.contains("combiner")) {
       config["split"] = strided ? "columns" : "rows";
       // Each thread reads every index to find its own, which is most of the work where rows are short and cached.
-      if (in_l2 && !strided && bytes < 256 * runs) config["threads"] = 1;
+      if (in_l2 && !strided && run_bytes < 256) config["threads"] = 1;
       return config;
     }
     // Eight blocks a thread even out their speeds; the first run of each is not prefetched.
-    config["block"] = static_cast<int64_t>(
-        std::bit_floor(static_cast<uint64_t>(std::clamp<double>(bytes / (8 * threads), 4 * kibi, 256 * kibi))));
+    config["block"] = static_cast<int64_t>(std::bit_floor(
+        static_cast<uint64_t>(std::clamp<double>(threads == 1 ? gibi : bytes / (8 * threads), 16 * kibi, 256 * kibi))));
     // An output that can stay cached is left there for its reader. A shared cache holds far less than its size.
     const double room = std::max(threads * core_cache_bytes(machine.cpu, 2), total_cache_bytes(machine.cpu) / 4);
     config["stores"] = long_runs && 2 * bytes > room ? "streaming" : "cached";

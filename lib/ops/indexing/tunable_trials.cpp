@@ -102,6 +102,8 @@ class IndexingTrial : public Trial {
         tables_(operand_buffer("table", sizes_.copies * sizes_.table_bytes)),
         slices_(operand_buffer("slices", sizes_.slices_bytes)),
         indices_{0, 0, 0, sizes_.width} {
+    // Not zeros, which some CPUs store faster over zeros. Two such floats are a normal double too.
+    fill_random({tables_.as<float>(), static_cast<size_t>(tables_.bytes() / 4)}, 1, 1, 2, problem.threads);
     if (!sizes_.lookup) return;
     indices_.resize(sizes_.index_sets * sizes_.count);
     std::mt19937_64 random(sizes_.rows);
@@ -184,7 +186,6 @@ class IndexingTrial : public Trial {
 class ReadingTrial final : public IndexingTrial {
  public:
   ReadingTrial(Context context, const Problem& problem) : IndexingTrial(std::move(context), problem) {
-    fill_random({tables_.as<float>(), static_cast<size_t>(tables_.bytes() / 4)}, 1, -1, 1, problem.threads);
     zero(slices_, problem.threads);
   }
 
@@ -241,13 +242,12 @@ class ReadingTrial final : public IndexingTrial {
   }
 };
 
-/// Works in place. All values are small whole numbers, for which every type's arithmetic is exact.
+/// Works in place. The values that are checked are small whole numbers, for which every type's arithmetic is exact.
 class WritingTrial final : public IndexingTrial {
  public:
   WritingTrial(Context context, const Problem& problem)
       : IndexingTrial(std::move(context), problem),
         combiner_(sizes_.lookup ? parse_combiner(problem.attributes.at("combiner")) : Combiner::replace) {
-    zero(tables_, problem.threads);
     const TrialMatrix updates(slices().data(), sizes_.slices(), sizes_.dtype);
     parallel(problem.threads, [&](int thread, int team) {
       const Range range = even_part(sizes_.count, team, thread);
