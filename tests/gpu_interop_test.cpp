@@ -101,10 +101,10 @@ Gpu application_gpu() { return import_device(test_gpu().context(), application()
 
 /// A device function that returns `result` in place of running, unless that is VK_SUCCESS.
 template <class Function>
-struct Fault;
+struct Mistake;
 
 template <class... Args>
-struct Fault<VkResult (*)(Args...)> {
+struct Mistake<VkResult (*)(Args...)> {
   static VkResult call(Args... args) { return result == VK_SUCCESS ? real(args...) : result; }
   static PFN_vkVoidFunction wrap(PFN_vkVoidFunction function) {
     real = reinterpret_cast<decltype(real)>(function);
@@ -119,8 +119,8 @@ PFN_vkVoidFunction faulty_device_function(VkDevice device, const char* name) {
   if (std::strcmp(name, "vkGetDeviceProcAddr") == 0)
     return reinterpret_cast<PFN_vkVoidFunction>(faulty_device_function);
   const PFN_vkVoidFunction real = VULKAN_CALL(vkGetDeviceProcAddr)(device, name);
-  if (std::strcmp(name, "vkAllocateMemory") == 0) return Fault<PFN_vkAllocateMemory>::wrap(real);
-  return std::strcmp(name, "vkQueueSubmit") == 0 ? Fault<PFN_vkQueueSubmit>::wrap(real) : real;
+  if (std::strcmp(name, "vkAllocateMemory") == 0) return Mistake<PFN_vkAllocateMemory>::wrap(real);
+  return std::strcmp(name, "vkQueueSubmit") == 0 ? Mistake<PFN_vkQueueSubmit>::wrap(real) : real;
 }
 
 PFN_vkVoidFunction faulty_instance_function(VkInstance instance, const char* name) {
@@ -203,9 +203,9 @@ TEST_SUITE("gpu_interop") {
 
   GPU_TEST_CASE("after memory runs out the device still works") {
     const Gpu gpu = faulty_gpu();
-    Fault<PFN_vkAllocateMemory>::result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    Mistake<PFN_vkAllocateMemory>::result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
     CHECK_HAS(error_of([&] { GpuBuffer(gpu, 4096).bytes(); }, ErrorKind::out_of_memory), "cannot allocate 4 KiB");
-    Fault<PFN_vkAllocateMemory>::result = VK_SUCCESS;
+    Mistake<PFN_vkAllocateMemory>::result = VK_SUCCESS;
     CHECK(downloaded<int>(uploaded(std::vector{1, 2}, gpu)) == std::vector{1, 2});
   }
 
@@ -214,9 +214,9 @@ TEST_SUITE("gpu_interop") {
     const GpuBuffer buffer = uploaded(std::vector{1}, gpu);
     GpuCommands commands(gpu);
     commands.fill(buffer, 2);
-    Fault<PFN_vkQueueSubmit>::result = VK_ERROR_DEVICE_LOST;
+    Mistake<PFN_vkQueueSubmit>::result = VK_ERROR_DEVICE_LOST;
     CHECK_HAS(error_of([&] { commands.run(); }, ErrorKind::device_lost), "cannot submit");
-    Fault<PFN_vkQueueSubmit>::result = VK_SUCCESS;
+    Mistake<PFN_vkQueueSubmit>::result = VK_SUCCESS;
     CHECK_HAS(error_of([&] { downloaded<int>(buffer); }, ErrorKind::device_lost), "lost earlier");
     CHECK_HAS(error_of([&] { GpuBuffer(gpu, 4).bytes(); }, ErrorKind::device_lost), "lost earlier");
   }

@@ -56,7 +56,7 @@ const SearchSpace& plane() {
 }
 
 struct Tuned {
-  Verdict verdict;
+  Confirmed verdict;
   SearchState state;
 };
 

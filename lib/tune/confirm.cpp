@@ -47,7 +47,7 @@ PairedSamples sample_finalists(Sampler& sampler, const std::vector<Config>& side
 
 }  // namespace
 
-Verdict confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes& times, std::mt19937_64& random) {
+Confirmed confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes& times, std::mt19937_64& random) {
   std::vector<Config> sides{finalists.defaults};
   const auto side_of = [&](const Config& config) {
     const size_t side = std::ranges::find(sides, config) - sides.begin();
@@ -69,8 +69,8 @@ Verdict confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes
   return {sides[chosen], {.tuned_ns = default_ns * ratio.estimate, .default_ns = default_ns, .ratio = ratio}};
 }
 
-Verdict confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,
-                          History& history) {
+Confirmed confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,
+                            History& history) {
   for (;;) {
     try {
       return confirm(sampler, finalists, times, random);

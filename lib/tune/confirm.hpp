@@ -21,7 +21,7 @@ struct Finalists {
   Config nominee;
 };
 
-struct Verdict {
+struct Confirmed {
   Config config;
   Evidence evidence;
 };
@@ -35,10 +35,10 @@ struct ConfirmTimes {
 
 /// The nominee must beat both others beyond the tie band, with an interval that excludes a tie. Else the stored config
 /// stays while it is no slower than the default, so that choices do not flap from run to run.
-Verdict confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes& times, std::mt19937_64& random);
+Confirmed confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes& times, std::mt19937_64& random);
 
 /// As confirm(), but a finalist that fails only now is entered in the history and dropped, unless it is the default.
-Verdict confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,
-                          History& history);
+Confirmed confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,
+                            History& history);
 
 }  // namespace tftune

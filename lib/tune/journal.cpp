@@ -29,12 +29,13 @@ Journal::Journal(const std::filesystem::path& profile, std::string_view identity
 }
 
 void Journal::replay(std::string_view text) {
-  std::optional<std::pair<size_t, Config>> running;
+  Record* running = nullptr;
+  Config started;
   const auto end_run = [&] {
-    if (!running) return;
-    records_[running->first].search.history.note(
-        {.config = running->second, .fault = Fault::run, .reason = "an earlier run died while timing it"});
-    running.reset();
+    if (running == nullptr) return;
+    running->search.history.note(
+        {.config = started, .fault = Fault::run, .reason = "an earlier run died while timing it"});
+    running = nullptr;
   };
   for (const std::string& line : split(text, '\n')) {
     try {
@@ -45,8 +46,11 @@ void Journal::replay(std::string_view text) {
       }
       const size_t job = integer_at(event, "job");
       Record& record = records_[job];
-      running.reset();
-      if (event.contains("start")) running = {job, config_from(object_at(event, "start"))};
+      running = nullptr;
+      if (event.contains("start")) {
+        started = config_from(object_at(event, "start"));
+        running = &record;
+      }
       if (event.contains("result")) record.result = entry_from(object_at(event, "result"));
       if (event.contains("tried")) {
         const auto fault = static_cast<Fault>(integer_at(event, "fault", 0, static_cast<int>(Fault::wrong_result)));

@@ -197,7 +197,7 @@ class Tuner {
     }
 
     times.deadline = std::min(times.deadline, steady_seconds() + full_confirm);
-    Verdict verdict = confirm_surviving(sampler, {space.defaults, stored, state.best}, times, random_, state.history);
+    Confirmed verdict = confirm_surviving(sampler, {space.defaults, stored, state.best}, times, random_, state.history);
     if (timed.shape != job.problem.shape) verdict.evidence.slice = timed.shape;
     job.tunable->annotate(machine_, job.problem, sampler, verdict.evidence);
     return Entry{job.problem, verdict.config, job.tunable->op().spec().revision, driver_of(machine_, job.problem),

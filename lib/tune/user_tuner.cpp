@@ -98,7 +98,7 @@ class UserTuner {
     }
     control_.deadline = [&](const Config& /*best*/) { return end(); };
     if (request_.run) control_.most_configs = static_cast<size_t>(most_evaluations());
-    Verdict verdict;
+    Confirmed verdict;
     try {
       find_working_default(search);
       verdict = request_.run ? tune_by_time(search) : tune_by_cost(search);
@@ -135,7 +135,7 @@ class UserTuner {
     return std::min(most_evaluations(), std::floor(at_this_pace));
   }
 
-  Verdict tune_by_time(const Search& search) {
+  Confirmed tune_by_time(const Search& search) {
     const double kept = std::min(confirm_share * request_.budget_seconds, longest_confirm);
     control_.deadline = [&](const Config& /*best*/) { return end() - kept; };
     state_.best = stored_.value_or(space_.defaults);
@@ -146,7 +146,7 @@ class UserTuner {
                              state_.history);
   }
 
-  Verdict tune_by_cost(const Search& search) {
+  Confirmed tune_by_cost(const Search& search) {
     const bool all_fit =
         Guide(space_, {}, random_).at_most_left(static_cast<size_t>(std::min(most_evaluations(), 1e4)));
     control_.deadline = [&](const Config& /*best*/) {
@@ -168,9 +168,9 @@ class UserTuner {
     }
     sampler_.as_time = as_time;
     const double calls = std::min(end() - sampler_.now(), most_confirm_calls);
-    Verdict verdict = confirm_surviving(sampler_, {space_.defaults, stored_, state_.best},
-                                        {.deadline = sampler_.now() + calls, .refresh_seconds = 1, .rounds = 1},
-                                        random_, state_.history);
+    Confirmed verdict = confirm_surviving(sampler_, {space_.defaults, stored_, state_.best},
+                                          {.deadline = sampler_.now() + calls, .refresh_seconds = 1, .rounds = 1},
+                                          random_, state_.history);
     if (!like_times) {
       verdict.evidence.tuned_ns = scale * std::log(verdict.evidence.tuned_ns);
       verdict.evidence.default_ns = scale * std::log(verdict.evidence.default_ns);
