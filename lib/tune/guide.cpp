@@ -156,7 +156,7 @@ std::vector<float> Guide::scores() const {
       scores.push_back(std::isnan(cost) ? NAN : score_of(fault_rank));
       continue;
     }
-    const auto [first, last] = std::ranges::equal_range(costs, cost);
+    const auto [first, last] = std::equal_range(costs.begin(), costs.end(), cost);
     scores.push_back(score_of(static_cast<float>(first - costs.begin() + (last - costs.begin())) / (2 * costs.size())));
   }
   return scores;

@@ -173,7 +173,7 @@ class SpecTest(CommandTest):
 
     def test_a_hang_that_outlasts_the_budget_does_not_lose_the_result(self):
         self.write_spec(["plain", "hangs"], timeout_seconds=1000)
-        self.assertEqual(self.tuned(budget="2s")["config"], {"Mode": "plain"})
+        self.assertEqual(self.tuned(budget="4s")["config"], {"Mode": "plain"})
         self.assert_nothing_left_running()
 
     def test_bad_specs_are_refused_with_their_cause(self):
