@@ -47,7 +47,7 @@ std::vector<std::byte> check_on_gpu(const BinaryCase& given, const Config& confi
 }
 
 void check_gpu_permute(const PermuteDescription& description, const Config& config, std::array<int, 3> shifts = {}) {
-  const GpuPermutePlan plan(test_gpu(), description, {.config = config});
+  const GpuPermutePlan plan = GpuPermutePlan::cached(test_gpu(), description, {.config = config});
   INFO(to_string(plan.choice()));
   check_permute(description, shifts, [&](Arena& arena) {
     run_in_arena(arena, [&](GpuCommands& commands, const Operands& at) { plan.record(commands, at[1], at[0]); });

@@ -15,8 +15,10 @@ namespace {
 using Bytes = hn::ScalableTag<uint8_t>;
 constexpr int64_t vector_bytes = HWY_LANES(uint8_t);
 
-HWY_INLINE const uint8_t* raw(const std::byte* bytes) { return reinterpret_cast<const uint8_t*>(bytes); }
-HWY_INLINE uint8_t* raw(std::byte* bytes) { return reinterpret_cast<uint8_t*>(bytes); }
+[[maybe_unused]] HWY_INLINE const uint8_t* raw(const std::byte* bytes) {
+  return reinterpret_cast<const uint8_t*>(bytes);
+}
+[[maybe_unused]] HWY_INLINE uint8_t* raw(std::byte* bytes) { return reinterpret_cast<uint8_t*>(bytes); }
 
 /// A kernel from what moves one plane. It works on copies, which cannot alias the output and so stay in registers.
 template <void move_plane(const PermuteTile&, Lookahead&)>
