@@ -1,5 +1,6 @@
 """An installed copy, moved elsewhere and used from outside the checkout."""
 
+import re
 import shutil
 import subprocess
 
@@ -37,10 +38,14 @@ class Install(CommandTest):
         self.assertEqual(self.shell("./a.out"), "64 exact\n")
 
     def test_the_shared_library_is_the_runtime_and_no_more(self):
-        _, library = self.install()
+        prefix, library = self.install()
         symbols = self.shell("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
         self.assertIn("tftune::GemmPlan::run(", symbols)
-        self.assertEqual([line for line in symbols.splitlines() if "tftune" not in line], [])
+        headers = "".join(header.read_text() for header in (prefix / "include/tftune").iterdir())
+        public = set(re.findall(r"\w+", headers)) - {"Impl", "State", "vulkan"} | {"typeinfo", "vtable", "abi", "cxx11"}
+        names = [symbol.split("(")[0] for symbol in symbols.splitlines()]
+        self.assertEqual([name for name in names if not set(re.findall(r"\w+", name)) <= public], [])
+        self.assertEqual([name for name in re.findall(r"(tftune_\w+)\(", headers) if name not in names], [])
         self.assertNotRegex(self.shell("objdump", "-p", library), r"NEEDED.*(dnnl|vulkan)")
 
     def test_bash_completes_commands_options_and_values(self):

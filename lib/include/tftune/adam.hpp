@@ -11,6 +11,7 @@
 #include "tftune/context.hpp"
 #include "tftune/gpu.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 struct AdamSettings {
@@ -143,3 +144,4 @@ class GpuAdamPlan {
 };
 
 }  // namespace tftune
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include "tftune/gpu.hpp"
 #include "tftune/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 /// prelu is a < 0 ? a * b : a.
@@ -84,3 +85,4 @@ inline void binary(const Gpu& gpu, GpuCommands& commands, const BinaryDescriptio
 }
 
 }  // namespace tftune
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include "tftune/machine.hpp"
 #include "tftune/problem.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 /// Either at 0 turns the plan cache off.
@@ -97,3 +98,4 @@ const Context& default_context();
 const char* version();
 
 }  // namespace tftune
+#pragma GCC visibility pop

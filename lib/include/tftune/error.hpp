@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 enum class ErrorKind {
@@ -24,3 +25,4 @@ class Error : public std::runtime_error {
 };
 
 }  // namespace tftune
+#pragma GCC visibility pop

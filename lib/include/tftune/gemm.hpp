@@ -9,6 +9,7 @@
 
 #include "tftune/context.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 enum class MatrixForm {
@@ -98,3 +99,4 @@ bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows
                              WeightType type = WeightType::f32);
 
 }  // namespace tftune
+#pragma GCC visibility pop

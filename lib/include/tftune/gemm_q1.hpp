@@ -11,6 +11,7 @@
 
 #include "tftune/context.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 /// The size of `weights` weights as Q1_0 blocks. Throws unless that is a multiple of 128.
@@ -64,3 +65,4 @@ inline void gemm_q1(const Context& context, int64_t m, std::span<const float> x,
 }
 
 }  // namespace tftune
+#pragma GCC visibility pop

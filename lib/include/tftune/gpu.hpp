@@ -9,13 +9,14 @@
 #include "tftune/context.hpp"
 #include "tftune/tensor.hpp"
 
-namespace tftune {
-
-namespace vulkan {
+namespace tftune::vulkan {
 class Device;
 struct Memory;
 class Recorder;
-}  // namespace vulkan
+}  // namespace tftune::vulkan
+
+#pragma GCC visibility push(default)
+namespace tftune {
 
 /// A handle: all that name one device of one context share its queue and its pipelines. Safe to share between threads.
 class Gpu {
@@ -105,3 +106,4 @@ class GpuCommands {
 };
 
 }  // namespace tftune
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include "tftune/context.hpp"
 #include "tftune/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 /// How indices spread over the operand. It only picks the profile's entry: any indices are right under either.
@@ -178,3 +179,4 @@ inline void dynamic_update_slice(const Context& context, const DynamicUpdateSlic
 }
 
 }  // namespace tftune
+#pragma GCC visibility pop

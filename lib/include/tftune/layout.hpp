@@ -7,6 +7,7 @@
 
 #include "tftune/permute.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 enum class LayerKind { conv2d, matmul, batch_norm, layer_norm, attention, elementwise, pooling };
@@ -55,3 +56,4 @@ PermuteDescription layout_conversion(const std::vector<int64_t>& dims, std::stri
                                      int element_bytes = 4);
 
 }  // namespace tftune
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 /// All data or unified caches of one level and size.
@@ -78,3 +79,4 @@ CpuInfo read_topology(const std::filesystem::path& xml_file);
 std::vector<GpuInfo> detect_gpus();
 
 }  // namespace tftune
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "tftune/gpu.hpp"
 #include "tftune/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 struct PermuteDescription {
@@ -70,3 +71,4 @@ inline void permute(const Gpu& gpu, GpuCommands& commands, const PermuteDescript
 }
 
 }  // namespace tftune
+#pragma GCC visibility pop

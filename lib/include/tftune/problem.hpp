@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 /// Named dimensions. Most hold one extent (m=8); a tensor's hold several (dims=32x64x56x56).
@@ -46,3 +47,4 @@ std::string to_string(Source source);
 std::string to_string(const Choice& choice);
 
 }  // namespace tftune
+#pragma GCC visibility pop

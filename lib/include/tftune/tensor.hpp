@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 enum class DType { f32, f64, i32, i64, u32, u64 };
@@ -51,3 +52,4 @@ struct HostOutput {
 };
 
 }  // namespace tftune
+#pragma GCC visibility pop

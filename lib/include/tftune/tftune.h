@@ -11,6 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#pragma GCC visibility push(default)
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -329,5 +330,6 @@ tftune_status tftune_gpu_adam_record(const tftune_plan* plan, tftune_commands* c
 #ifdef __cplusplus
 }
 #endif
+#pragma GCC visibility pop
 
 #endif

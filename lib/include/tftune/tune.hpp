@@ -5,6 +5,7 @@
 
 #include "tftune/user_kernel.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 /// Why a config could not win.
@@ -68,3 +69,4 @@ TuneReport tune(const UserKernel& kernel, const TuneRequest& request);
 std::string to_t4(const TuneReport& report);
 
 }  // namespace tftune
+#pragma GCC visibility pop

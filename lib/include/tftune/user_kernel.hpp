@@ -4,6 +4,7 @@
 
 #include "tftune/context.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 struct UserKernel {
@@ -31,3 +32,4 @@ Choice look_up(const Context& context, const UserKernel& kernel, const Shape& sh
                const std::string& device = "cpu");
 
 }  // namespace tftune
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "tftune/gpu.hpp"
 
+#pragma GCC visibility push(default)
 namespace tftune {
 
 /// The device features that the application enabled. An op that needs another throws ErrorKind::unavailable.
@@ -49,3 +50,4 @@ VulkanBuffer export_buffer(const GpuBuffer& buffer);
 GpuCommands import_command_buffer(const Gpu& gpu, VkCommandBuffer commands);
 
 }  // namespace tftune
+#pragma GCC visibility pop
