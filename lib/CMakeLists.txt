@@ -35,7 +35,8 @@ function(tftune_add_library name)
     add_library(${objects} OBJECT ${kernel_sources})
     set_target_properties(${objects} PROPERTIES UNITY_BUILD OFF)
     target_link_libraries(${objects} PRIVATE tftune_internal)
-    target_compile_definitions(${objects} PRIVATE TFTUNE_ISA=${isa} TFTUNE_HWY_TARGET=${target})
+    # Highway's assertions would need its library, of which only the headers are used.
+    target_compile_definitions(${objects} PRIVATE TFTUNE_ISA=${isa} TFTUNE_HWY_TARGET=${target} HWY_IS_DEBUG_BUILD=0)
     # Kernels fuse a multiply and an add only where they say so, which keeps every variant's bits the same.
     target_compile_options(${objects} PRIVATE -ffp-contract=off -fno-math-errno $<$<NOT:$<CONFIG:Debug>>:-O3>)
     target_sources(tftune_${name} PRIVATE $<TARGET_OBJECTS:${objects}>)

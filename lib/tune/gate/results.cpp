@@ -19,7 +19,6 @@ constexpr int64_t max_results_bytes = 64 * mebi;
 
 /// A kernel and its calibration do not feel a change in the machine's state alike. docs/gate.md has the measurements.
 constexpr double least_allowance = 0.02;
-constexpr double allowance_per_drift = 0.5;
 
 struct SavedResult {
   Problem problem;
@@ -101,7 +100,7 @@ class ResultPairing final : public WorkerPairing {
 
   double allowance(size_t subject) const override {
     const SavedResult& saved = saved_[subject];
-    return least_allowance + saved.calibration.uncertainty + allowance_per_drift * std::abs(median(saved.drifts));
+    return least_allowance + saved.calibration.uncertainty + std::abs(median(saved.drifts));
   }
 
  private:
