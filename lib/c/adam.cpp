@@ -24,6 +24,7 @@ AdamSettings settings_of(const tftune_adam_settings* settings) {
           .maximize = given.maximize};
 }
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 tftune_adam_settings tftune_adam_defaults() {
@@ -102,4 +103,5 @@ tftune_status tftune_optimizer_import_state(tftune_optimizer* optimizer, int64_t
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace tftune::c

@@ -72,6 +72,7 @@ PlanOptions options_of(const tftune_plan_options* options) {
   return result;
 }
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 const char* tftune_last_error() { return last_error; }
@@ -139,4 +140,5 @@ const char* tftune_choice_text(const tftune_choice* choice, const char* knob, co
 void tftune_plan_destroy(tftune_plan* plan) { delete plan; }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace tftune::c

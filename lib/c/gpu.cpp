@@ -18,6 +18,7 @@ GpuCommands& commands_of(tftune_commands* commands) { return required(commands, 
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 tftune_status tftune_gpu_create(const tftune_context* context, const char* device, tftune_gpu** gpu) {
@@ -120,4 +121,5 @@ tftune_status tftune_gpu_adam_record(const tftune_plan* plan, tftune_commands* c
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace tftune::c

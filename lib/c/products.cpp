@@ -27,6 +27,7 @@ const Packed& packed_of(const tftune_weights* weights, const char* maker) {
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 tftune_status tftune_weights_create(const tftune_context* context, tftune_const_floats b, int64_t n, int64_t k,
@@ -89,4 +90,5 @@ tftune_status tftune_gemm_q1_run(const tftune_plan* plan, tftune_const_floats x,
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace tftune::c

@@ -36,6 +36,7 @@ PermuteDescription description_of(const tftune_permute& permute) {
   return description;
 }
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 tftune_status tftune_binary_create(const tftune_context* context, const tftune_binary* binary,
@@ -159,4 +160,5 @@ tftune_status tftune_plan_shape(const tftune_plan* plan, tftune_integers* shape)
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace tftune::c

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -12,6 +13,12 @@ def no_profile_of_the_user(tmp_path_factory):
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
     for name in ("TFTUNE_PROFILE", "TFTUNE_RECORD"):
         os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -80,7 +80,13 @@ class Toy final : public Op, public Tunable {
     const auto kernels = split(problem.attributes.at("kernels"), ' ');
     return {{"kernel", {kernels.begin(), kernels.end()}}};
   }
-  std::vector<Config> seeds(const Machine& /*machine*/, const Problem& /*problem*/) const override { return {}; }
+  /// All kernels, so that they are tried in the order given.
+  std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override {
+    const std::vector<Knob> knobs = space(machine, problem);
+    std::vector<Config> configs;
+    for (const auto& kernel : knobs.front().values) configs.push_back({{"kernel", kernel}});
+    return configs;
+  }
   Work work(const Problem& problem) const override { return {.bytes = 4.0 * dimension(problem, "n")}; }
   double footprint_bytes(const Machine& /*machine*/, const Problem& problem) const override {
     return work(problem).bytes;
