@@ -25,7 +25,7 @@ struct LoadedProfile {
   bool requested = false;
 };
 
-struct [[gnu::visibility("hidden")]] Context::State {
+struct Context::State {
   explicit State(const ContextOptions& options);
 
   /// The config for a problem: the caller's knobs over the profile's, over the default's. The problem need not be

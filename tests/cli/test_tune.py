@@ -63,6 +63,12 @@ class Tune(CommandTest):
         (self.folder / "calls.jsonl").write_text('\n{"count": 1, "prob')
         self.assert_refused(("tune", "--workload", "calls.jsonl"), "calls.jsonl, line 2")
 
+    def test_shipped_profiles_pass_the_check_within_a_fleet(self):
+        self.write_profile([(*self.planned("--op=adam", "--shape=n=100"), {})])
+        shipped = [file for file in (ROOT / "profiles").glob("*.json") if file.name != "profile.schema.json"]
+        self.run_program("profile", "merge", self.profile, *shipped, "-o", "fleet.json")
+        self.run_program("profile", "check", "fleet.json")
+
     def test_shipped_profiles_follow_the_schema(self):
         for file in (*(ROOT / "profiles").glob("*.json"), ROOT / "tests/fixtures/format-1.json"):
             if file.name != "profile.schema.json":

@@ -83,7 +83,7 @@ class Context {
   PlanCacheStatistics plan_cache_statistics() const;
   void clear_plan_cache() const;
 
-  struct State;
+  struct [[gnu::visibility("hidden")]] State;
   /// For the library's own use.
   State& state() const { return *state_; }
 
