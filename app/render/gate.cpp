@@ -53,6 +53,7 @@ std::string gate_summary(const GateReport& report) {
     coarsest = std::max(coarsest, resolution(finding.ratio.value_or(Ratio{})));
   }
   std::vector<std::string> tally;
+  tally.reserve(counts.size());
   for (const auto& [verdict, count] : counts) tally.push_back(fmt::format("{} {}", count, to_string(verdict)));
   std::string text = fmt::format("{}: {}, at a threshold of {:g}%, in {:.1f} s.", to_string(result.verdict),
                                  fmt::join(tally, ", "), 100 * report.threshold, report.seconds);

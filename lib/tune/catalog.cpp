@@ -12,7 +12,8 @@ Selection selection_from(const Json& json) {
                       .attributes = json.at("attributes"),
                       .device = json.at("device"),
                       .threads = json.at("threads")};
-  if (json.at("cache") != "") selection.cache = json["cache"] == "cold" ? CacheState::cold : CacheState::hot;
+  const std::string& cache = text_at(json, "cache");
+  if (!cache.empty()) selection.cache = cache == "cold" ? CacheState::cold : CacheState::hot;
   return selection;
 }
 

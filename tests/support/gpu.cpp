@@ -58,7 +58,7 @@ void run_on_gpu(const std::function<void(GpuCommands&)>& record, const Gpu& gpu)
 #ifdef __SANITIZE_ADDRESS__
 // lavapipe and the layer lose some of their own memory. A Vulkan object that the library fails to destroy is still
 // found: the layer reports it when its device goes.
-extern "C" const char* __lsan_default_suppressions() {
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
   return "leak:libvulkan_lvp.so\nleak:libVkLayer_khronos_validation.so\n";
 }
 #endif

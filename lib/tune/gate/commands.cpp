@@ -81,7 +81,8 @@ class CommandPairing final : public Pairing {
     if (result.timed_out && left <= patience) throw Stopped(false);
     const char* const who = candidate ? "candidate" : "baseline";
     // The shell's codes for a program that it cannot find or run.
-    if (result.exit_code == 126 || result.exit_code == 127) reject("the {} cannot be run: {}", who, result.failure);
+    if (const int code = result.exit_code.value_or(0); code == 126 || code == 127)
+      reject("the {} cannot be run: {}", who, result.failure);
     if (!result.failure.empty()) {
       throw Settled(candidate ? Verdict::wrong : Verdict::unmeasured,
                     fmt::format("the {} failed: {}", who, result.failure));
