@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -77,11 +76,6 @@ std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
   return outputs;
 }
 
-void write_output(const GateOutput& output, const GateReport& report) {
-  const Descriptor file(open(output.file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file.valid() || !write_all(file, output.format->render(report))) fail_on_file("write", output.file);
-}
-
 std::unique_ptr<Pairing> make_pairing(const GateArguments& arguments, GateSetting setting, GateReport& report) {
   const auto name_sides = [&](const char* mode, const std::string& baseline, const std::string& candidate) {
     std::tie(report.mode, report.baseline) = std::tie(mode, baseline);
@@ -140,7 +134,7 @@ Exit gate(const GateArguments& arguments) {
 
   print(arguments.json ? dump(gate_json(report), 2) + "\n" : gate_text(report));
   std::fflush(stdout);
-  for (const GateOutput& output : outputs) write_output(output, report);
+  for (const GateOutput& output : outputs) write_file(output.file, output.format->render(report));
   if (report.result.verdict == Verdict::regression) return Exit::failed_check;
   if (report.result.verdict == Verdict::pass) return Exit::success;
   if (!report.result.comparable) {

@@ -1,5 +1,3 @@
-#include <fcntl.h>
-
 #include "arguments.hpp"
 #include "commands/commands.hpp"
 #include "core/fail.hpp"
@@ -26,9 +24,7 @@ Exit write_report(const ReportArguments& arguments) {
   if (is_input || lower_case(output.extension().string()) == ".json") {
     reject("-o names the page to write, such as report.html; got {}", arguments.output);
   }
-  const std::string page = report::page(report::read_input(arguments.files), arguments.title);
-  const Descriptor file(open(output.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file.valid() || !write_all(file, page)) fail_on_file("write", output);
+  write_file(output, report::page(report::read_input(arguments.files), arguments.title));
   warn(fmt::format("wrote {}", arguments.output));
   return Exit::success;
 }

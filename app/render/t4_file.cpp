@@ -1,6 +1,5 @@
 #include "render/t4_file.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "arguments.hpp"
@@ -30,9 +29,7 @@ void T4File::check(size_t problems, const std::filesystem::path& profile) const 
 
 void T4File::write(const std::vector<Evaluation>& evaluations) const {
   if (file_.empty()) return;
-  const std::string text = to_t4({.best = {}, .timed = true, .history = evaluations});
-  const Descriptor output(open(file_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!output.valid() || !write_all(output, text)) fail_on_file("write", file_);
+  write_file(file_, to_t4({.best = {}, .timed = true, .history = evaluations}));
 }
 
 }  // namespace tftune::app

@@ -48,6 +48,11 @@ bool write_all(const Descriptor& descriptor, std::string_view bytes) {
   return true;
 }
 
+void write_file(const std::filesystem::path& file, std::string_view bytes) {
+  const Descriptor output(open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!output.valid() || !write_all(output, bytes)) fail_on_file("write", file);
+}
+
 std::filesystem::path hidden_beside(const std::filesystem::path& file, std::string_view suffix) {
   return file.parent_path() / fmt::format(".{}.{}", file.filename().string(), suffix);
 }

@@ -35,6 +35,9 @@ std::string read_file(const std::filesystem::path& file, int64_t limit_bytes);
 /// False, with errno set, unless every byte was written.
 bool write_all(const Descriptor& descriptor, std::string_view bytes);
 
+/// Creates or overwrites a file in place, so it may be a pipe or a terminal. Profiles go through store() instead.
+void write_file(const std::filesystem::path& file, std::string_view bytes);
+
 /// "dir/.name.suffix" for "dir/name".
 std::filesystem::path hidden_beside(const std::filesystem::path& file, std::string_view suffix);
 
