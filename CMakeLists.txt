@@ -6,6 +6,7 @@ option(TFTUNE_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_
 option(TFTUNE_BUILD_TESTS "Build the tests" OFF)
 option(TFTUNE_BUILD_PYTHON "Build the Python package's extension module" OFF)
 option(TFTUNE_ONEDNN "Rank the layouts of convolutions, norms and pooling with oneDNN's kernels" OFF)
+option(TFTUNE_UNITS "Compile each layer as one unit; turn it off for quick rebuilds while editing" ON)
 option(TFTUNE_WERROR "Treat warnings as errors" OFF)
 set(TFTUNE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
@@ -35,8 +36,18 @@ find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.4)
 
+add_library(tftune_common INTERFACE)
+target_include_directories(tftune_common INTERFACE lib/include)
+target_link_libraries(tftune_common INTERFACE fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+
+# Checking format strings at compile time is slow in older versions of fmt, and is left to builds for development.
+if(fmt_VERSION VERSION_LESS 11 AND NOT TFTUNE_WERROR)
+  target_compile_definitions(tftune_common INTERFACE FMT_CONSTEVAL=)
+endif()
+
+include(cmake/units.cmake)
+include(cmake/layers.cmake)
 add_subdirectory(lib)
-add_subdirectory(shaders)
 
 if(TFTUNE_BUILD_TOOLS)
   add_subdirectory(app)

@@ -1,15 +1,14 @@
+function(tftune_add_benchmark name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_executable(tftune-${name})
+  tftune_add_units(tftune-${name} ${sources})
+  tftune_use_precompiled_headers(tftune-${name})
+  target_link_libraries(tftune-${name} PRIVATE tftune_internal ${CMAKE_DL_LIBS})
+endfunction()
+
 # The peers are opened at run time, so this builds without them.
-file(GLOB sources CONFIGURE_DEPENDS peers/*.cpp)
-add_executable(tftune-peer ${sources})
-target_link_libraries(tftune-peer PRIVATE tftune::tune ${CMAKE_DL_LIBS})
-
-add_executable(tftune-slowed slowed.cpp)
-target_link_libraries(tftune-slowed PRIVATE tftune::tune)
-
-add_executable(tftune-plan-cache-benchmark plan_cache.cpp)
-target_link_libraries(tftune-plan-cache-benchmark PRIVATE tftune::tune)
-
-foreach(name replay sweep)
-  add_executable(tftune-${name} search/${name}.cpp)
-  target_link_libraries(tftune-${name} PRIVATE tftune::tune)
-endforeach()
+tftune_add_benchmark(peer peers/*.cpp)
+tftune_add_benchmark(slowed slowed.cpp)
+tftune_add_benchmark(plan-cache-benchmark plan_cache.cpp)
+tftune_add_benchmark(replay search/replay.cpp)
+tftune_add_benchmark(sweep search/sweep.cpp)

@@ -8,8 +8,8 @@
 #include "tftune/gemm.hpp"
 #include "tftune/gemm_q1.hpp"
 #include "tftune/indexing.hpp"
-#include "tune/statistics.hpp"
-#include "tune/tunable.hpp"
+#include "tune/measure/statistics.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace {
 

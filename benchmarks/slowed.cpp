@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "tune/gate/worker_pairing.hpp"
-#include "tune/worker.hpp"
+#include "tune/worker/worker.hpp"
 
 namespace tftune {
 namespace {
@@ -35,8 +35,8 @@ class SlowedTrial final : public Trial {
 // NOLINTNEXTLINE(bugprone-exception-escape): the gate reports a worker's death
 int main() {
   using namespace tftune;
-  serve_worker([](const Context& context, const Problem& problem, auto parts) -> std::unique_ptr<Trial> {
-    auto trial = open_built_in(context, problem, parts);
+  serve_worker([](const Context& context, const Problem& problem, const Json& request) -> std::unique_ptr<Trial> {
+    auto trial = open_requested_trial(context, problem, request);
     const char* const slowed = std::getenv("TFTUNE_SLOWED");
     if (slowed == nullptr || slowed != subject_name(problem)) return trial;
     return std::make_unique<SlowedTrial>(std::move(trial));

@@ -5,10 +5,10 @@ set(libraries tftune_runtime tftune_runtime_shared)
 if(TFTUNE_BUILD_TOOLS)
   list(APPEND libraries tftune_tune)
   install(TARGETS tftune COMPONENT program)
-  install(FILES completions/tftune.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tftune
+  install(FILES app/completions/tftune.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tftune
           COMPONENT program)
-  install(FILES completions/tftune.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d COMPONENT program)
-  install(FILES completions/tftune.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions RENAME _tftune
+  install(FILES app/completions/tftune.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d COMPONENT program)
+  install(FILES app/completions/tftune.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions RENAME _tftune
           COMPONENT program)
 endif()
 install(DIRECTORY profiles/ DESTINATION ${CMAKE_INSTALL_DATADIR}/tftune/profiles COMPONENT program)
@@ -24,14 +24,17 @@ install(DIRECTORY lib/include/tftune TYPE INCLUDE COMPONENT dev)
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tftune)
 install(EXPORT tftune NAMESPACE tftune:: FILE tftune-targets.cmake DESTINATION ${config_folder} COMPONENT dev)
-write_basic_package_version_file(tftune-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/tftune-config.cmake ${PROJECT_BINARY_DIR}/tftune-config-version.cmake DESTINATION ${config_folder}
+# This file and tftune.pc work only once they are installed, so until then they have names that no search finds.
+write_basic_package_version_file(to-install/version COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/to-install/version RENAME tftune-config-version.cmake DESTINATION ${config_folder}
         COMPONENT dev)
+install(FILES cmake/tftune-config.cmake DESTINATION ${config_folder} COMPONENT dev)
 
 # Relative paths keep the file right under any prefix.
 file(RELATIVE_PATH include_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(cmake/tftune.pc.in tftune.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/tftune.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT dev)
+configure_file(cmake/tftune.pc.in to-install/pkg-config @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/to-install/pkg-config RENAME tftune.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
+        COMPONENT dev)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)

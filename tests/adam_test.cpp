@@ -6,7 +6,7 @@
 #include <cfenv>
 #include <cmath>
 
-#include "core/threads.hpp"
+#include "base/threads.hpp"
 #include "support/adam.hpp"
 #include "support/common.hpp"
 
@@ -21,7 +21,7 @@ bool keeps_denormals() {
 }  // namespace
 
 TEST_SUITE("adam") {
-  TEST_CASE("ten steps follow the reference at every tail length, unaligned, on every ISA") {
+  TEST_CASE("ten steps follow the reference at every tail length, unaligned, on each ISA that this CPU has") {
     for (const Context& context : context_per_isa()) {
       for (const AdamSettings& settings :
            {AdamSettings{}, with_l2, AdamSettings{.beta1 = 0, .weight_decay = 0.3, .decoupled_decay = true},

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "core/op.hpp"
-#include "ops/binary/tunable_reference.hpp"
+#include "ops/binary/tune/reference.hpp"
+#include "problem/op.hpp"
 #include "support/common.hpp"
 #include "support/elementwise.hpp"
 
@@ -57,7 +57,7 @@ TEST_SUITE("binary") {
     CHECK(binary_fault(BinaryFunction::mul, DType::f64, 0, 0, UINT64_MAX));
   }
 
-  TEST_CASE("every function and type, on every ISA, at the edges and on any layout") {
+  TEST_CASE("every function and type, on each ISA that this CPU has, at the edges and on any layout") {
     std::mt19937 random(1);
     for (const Context& context : context_per_isa()) {
       for (const BinaryFunction function : all_functions) {

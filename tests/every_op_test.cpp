@@ -1,49 +1,167 @@
-// Walks ops.def: whatever an op offers the tuner must be legal, right and timeable, on every ISA.
+// Walks the list of ops: whatever an op offers the tuner must be legal, right and timeable, on every ISA.
 #include <algorithm>
+#include <set>
 
-#include "core/state.hpp"
 #include "support/common.hpp"
 #include "support/spaces.hpp"
 
 namespace tftune::test {
+namespace {
+
+/// The least budget with which every thread count and every split of a product is in its search space.
+constexpr int many_threads = 16;
+
+/// A problem on which no value of the knob is clipped: it is longer than the largest value along that knob's dimension,
+/// and odd and short along the others. Without a knob, it serves all of its op's other knobs.
+struct WideProblem {
+  Problem problem;
+  std::string knob{};
+};
+
+std::vector<WideProblem> wide_problems() {
+  const auto product = [](const char* op, int64_t m, int64_t n, int64_t k, const char* b = nullptr) {
+    Problem problem{.op = op, .shape = {{"m", {m}}, {"n", {n}}, {"k", {k}}}};
+    if (b != nullptr) problem.attributes["b"] = b;
+    return problem;
+  };
+  const Shape rows{{"rows", {1153}}, {"width", {263}}};
+  const Shape indexed{{"rows", {1153}}, {"width", {263}}, {"indices", {1151}}};
+  return {{{.op = "adam", .shape = {{"n", {mebi + 4099}}}}, "block"},
+          {{.op = "adam", .shape = {{"n", {70001}}}, .attributes = {{"state", "owned"}}}},
+          {product("gemm", 1201, 19, 21, "packed"), "mc"},
+          {product("gemm", 3, 6401, 9, "packed"), "nc"},
+          {product("gemm", 3, 17, 4301, "packed"), "kc"},
+          {product("gemm", 131, 259, 19, "packed")},
+          {product("gemm", 131, 259, 19, "plain")},
+          {product("gemm", 131, 259, 37, "transposed")},
+          {product("gemm_q1", 259, 67, 128), "mc"},
+          {product("gemm_q1", 1, 16901, 128), "nc"},
+          {product("gemm_q1", 2, 17, 16512), "kc"},
+          {product("gemm_q1", 131, 259, 128)},
+          {{.op = "binary", .shape = {{"dims", {523, 521}}}, .attributes = {{"b", "transposed"}}}},
+          {{.op = "permute", .shape = {{"dims", {2, 1031, 67}}}}},
+          {{.op = "gather", .shape = indexed}},
+          {{.op = "scatter", .shape = indexed}},
+          {{.op = "dynamic_slice", .shape = rows}},
+          {{.op = "dynamic_update_slice", .shape = rows}}};
+}
+
+using KnobValue = std::pair<std::string, Config::mapped_type>;
+
+void add_offered_values(const Tunable& tunable, const Machine& machine, const Problem& problem,
+                        std::set<KnobValue>& values) {
+  for (const Knob& knob : tunable.space(machine, problem)) {
+    for (const auto& value : knob.values) values.emplace(knob.name, value);
+  }
+}
+
+/// Checks the configs that cover each small problem's space. Returns the values that were in those spaces.
+std::set<KnobValue> check_small_problems(const Tunable& tunable, const Context& context) {
+  const Machine& machine = devices_of(context).machine(false);
+  std::set<KnobValue> offered;
+  for (Problem problem : tunable.test_problems("cpu")) {
+    problem.threads = context.threads();
+    problem = tunable.op().canonical(problem);
+    add_offered_values(tunable, machine, problem, offered);
+    const auto trial = tunable.open(context, problem, {});
+    const auto configs = covering_configs(tunable, machine, problem, 6);
+    REQUIRE_FALSE(configs.empty());
+    for (const Config& config : configs) {
+      INFO(to_string(problem), " ", to_string(config));
+      CHECK(trial->check(config).value_or("") == "");
+    }
+    CHECK(trial->prepare(configs.front())(2) > 0);
+    for (const Timer& probe : trial->bandwidth_probes()) CHECK(probe(1) > 0);
+  }
+  return offered;
+}
+
+/// Checks each of the `unchecked` values that suits this problem, and takes it out of the set. Threads would clip the
+/// block sizes, and without threads a split does nothing, so each value runs both on one thread and on many.
+void check_wide_problem(const Tunable& tunable, const Context& context, WideProblem wide,
+                        std::set<KnobValue>& unchecked) {
+  const Machine& machine = devices_of(context).machine(false);
+  wide.problem.threads = many_threads;
+  const Problem problem = tunable.op().canonical(wide.problem);
+  const Config defaults = tunable.op().default_config(machine, problem);
+  const auto trial = tunable.open(context, problem, {});
+  std::erase_if(unchecked, [&](const KnobValue& value) {
+    if (!wide.knob.empty() && wide.knob != value.first) return false;
+    for (const int64_t threads : {1, many_threads}) {
+      Config config = defaults;
+      config["threads"] = threads;
+      config[value.first] = value.second;
+      if (!tunable.allows(machine, problem, defaults, config)) return false;
+      INFO(to_string(problem), " ", to_string(config));
+      CHECK(trial->check(config).value_or("") == "");
+    }
+    return true;
+  });
+}
+
+/// Fails unless every value that the tuner may try on a standard problem has run and given the right result.
+void check_every_value(Isa isa) {
+  const Context context = context_for(isa, many_threads);
+  const Machine& machine = devices_of(context).machine(false);
+  for (const Tunable* tunable : all_tunables()) {
+    const Op& op = tunable->op();
+    if (!op.runs_on("cpu")) continue;
+    std::set<KnobValue> unchecked;
+    for (const Suite suite : {Suite::bench, Suite::tune}) {
+      for (const Problem& problem : tunable->standard_problems(machine, {.threads = many_threads}, suite)) {
+        add_offered_values(*tunable, machine, op.canonical(problem), unchecked);
+      }
+    }
+    const std::set<KnobValue> on_small = check_small_problems(*tunable, context_for(isa));
+    if (op.spec().name == "layout") {
+      // Its one knob is a name, which no shape clips.
+      for (const KnobValue& value : on_small) unchecked.erase(value);
+    } else {
+      unchecked.insert(on_small.begin(), on_small.end());
+    }
+    if (op.spec().name.starts_with("gemm")) CHECK(unchecked.contains({"split", "m8"}));
+    for (const WideProblem& wide : wide_problems()) {
+      if (wide.problem.op == op.spec().name) check_wide_problem(*tunable, context, wide, unchecked);
+    }
+    for (const KnobValue& value : unchecked) FAIL_CHECK(op.spec().name, " never ran ", to_string(Config{value}));
+  }
+}
+
+}  // namespace
 
 TEST_SUITE("every_op") {
   TEST_CASE("a slice of any CPU problem is a valid problem of no more work, which the whole's default can run") {
-    const Machine& machine = context_per_isa().back().state().cpu_machine;
+    const Machine& machine = devices_of(context_per_isa().back()).machine(false);
     for (const Tunable* tunable : all_tunables()) {
       const Op& op = tunable->op();
-      if (std::ranges::count(op.spec().devices, "cpu") == 0) continue;
+      if (!op.runs_on("cpu")) continue;
       for (const Problem& standard : tunable->standard_problems(machine, {.threads = 2}, Suite::tune)) {
         const Problem whole = op.canonical(standard);
         INFO(to_string(whole));
         for (const double fraction : {0.3, 1e-9}) {
           const Problem part = op.canonical(tunable->slice(whole, fraction));
           CHECK(tunable->work(part).bytes <= tunable->work(whole).bytes);
-          CHECK(op.why_illegal(machine, part, op.default_config(machine, whole)).value_or("") == "");
+          CHECK(op.why_illegal(machine, part, op.default_config(machine, part), op.default_config(machine, whole))
+                    .value_or("") == "");
         }
       }
     }
   }
-  TEST_CASE("every config of every CPU op matches the op's reference on every ISA") {
-    for (const Tunable* tunable : all_tunables()) {
-      if (std::ranges::count(tunable->op().spec().devices, "cpu") == 0) continue;
-      for (const Context& context : context_per_isa()) {
-        for (Problem problem : tunable->test_problems("cpu")) {
-          problem.device = "cpu";
-          problem.threads = context.threads();
-          problem = tunable->op().canonical(problem);
-          const auto trial = tunable->open(context, problem, {});
-          const auto configs = covering_configs(*tunable, context.state().cpu_machine, problem, 6);
-          REQUIRE_FALSE(configs.empty());
-          for (const Config& config : configs) {
-            INFO(to_string(context.state().isa), ": ", to_string(problem), " ", to_string(config));
-            CHECK(trial->check(config).value_or("") == "");
-          }
-          CHECK(trial->prepare(configs.front())(2) > 0);
-          for (const Timer& probe : trial->bandwidth_probes()) CHECK(probe(1) > 0);
-        }
-      }
-    }
+
+  TEST_CASE("every value of every knob gives the right result with the portable kernels") {
+    check_every_value(Isa::portable);
+  }
+
+  TEST_CASE("needs AVX2: every value of every knob gives the right result" * needs(can_run(Isa::avx2))) {
+    check_every_value(Isa::avx2);
+  }
+
+  TEST_CASE("needs AVX-512: every value of every knob gives the right result" * needs(can_run(Isa::avx512))) {
+    check_every_value(Isa::avx512);
+  }
+
+  TEST_CASE("needs NEON: every value of every knob gives the right result" * needs(can_run(Isa::neon))) {
+    check_every_value(Isa::neon);
   }
 }
 

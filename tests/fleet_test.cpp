@@ -1,14 +1,12 @@
 // Merging and comparing profiles, and splitting a workload into shards.
-#include <fmt/format.h>
-
 #include <numeric>
 #include <random>
 
-#include "core/op.hpp"
+#include "problem/op.hpp"
 #include "profile/difference.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
-#include "tune/shard.hpp"
+#include "tune/workload/shard.hpp"
 
 namespace tftune::test {
 namespace {

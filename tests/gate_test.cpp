@@ -5,8 +5,8 @@
 
 #include "support/common.hpp"
 #include "tune/gate/series.hpp"
-#include "tune/sampler.hpp"
-#include "tune/statistics.hpp"
+#include "tune/measure/sampler.hpp"
+#include "tune/measure/statistics.hpp"
 
 namespace tftune::test {
 namespace {

@@ -3,9 +3,8 @@
 #include <cmath>
 #include <random>
 
-#include "core/state.hpp"
 #include "ops/gemm_q1/kernels.hpp"
-#include "ops/gemm_q1/tunable_reference.hpp"
+#include "ops/gemm_q1/tune/reference.hpp"
 #include "support/arrays.hpp"
 #include "support/common.hpp"
 
@@ -39,6 +38,64 @@ int64_t wrong_q1_elements(const Unaligned& y, std::span<const float> x, std::spa
   }
   return wrong;
 }
+
+void check_odd_sizes(const Context& context, const std::vector<Q1Microkernel>& tiles) {
+  std::mt19937 random(3);
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
+  for (const auto& [m, n, k] : {std::array<int64_t, 3>{1, 700, 128},
+                                {2, 1, 384},
+                                {3, 130, 256},
+                                {5, 63, 384},
+                                {6, 129, 128},
+                                {7, 192, 256},
+                                {16, 140, 128}}) {
+    const Unaligned x(m * k, m);
+    const Unaligned bias(n, 5);
+    // One byte in, since a GGUF file promises its blocks no more than that here.
+    std::vector<std::byte> shifted = random_q1_blocks(n, k);
+    shifted.insert(shifted.begin(), std::byte{});
+    const auto blocks = std::span(shifted).subspan(1);
+    const Unaligned expected = q1_product(context, x, blocks, k, {}, bias);
+    CHECK(wrong_q1_elements(expected, x, blocks, k, bias) == 0);
+    for (const Q1Microkernel& tile : tiles) {
+      const Config blocked{{"microkernel", tile.name}, {"mc", up_to(9)},
+                           {"nc", up_to(200)},         {"kc", 128 * up_to(2)},
+                           {"threads", up_to(3)},      {"split", std::array{"m", "n", "mn"}[random() % 3]}};
+      INFO(to_string(kernel_isa(context)), " outputs=", expected.size(), " ", to_string(blocked));
+      CHECK(q1_product(context, x, blocks, k, blocked, bias).same_bits(expected));
+      CHECK(q1_product(context, x, blocks, k, {{"microkernel", tile.name}, {"threads", 1}}, bias).same_bits(expected));
+    }
+  }
+}
+
+/// Activations of +-127 that all agree or all disagree with the weights, at a large k.
+void check_no_overflow(const Context& context, const std::vector<Q1Microkernel>& tiles) {
+  constexpr int64_t k = 32768;
+  std::vector<float> x(2 * k, 127);
+  std::vector<float> weights(3 * k, 1);
+  for (int64_t at = 0; at < k; ++at) {
+    weights[k + at] = -1;
+    weights[2 * k + at] = at % 3 == 0 ? -1 : 1;
+    x[k + at] *= weights[2 * k + at];
+  }
+  const auto blocks = quantized(weights);
+  for (const Q1Microkernel& tile : tiles) {
+    const Unaligned y = q1_product(context, x, blocks, k, {{"microkernel", tile.name}});
+    CHECK(y[0] == 127 * k);
+    CHECK(y[1] == -127 * k);
+    CHECK(y[5] == 127 * k);
+  }
+}
+
+void check_q1_tiles(const Context& context, bool vnni) {
+  std::vector<Q1Microkernel> tiles = q1_microkernels(context.cpu());
+  std::erase_if(tiles, [&](const Q1Microkernel& tile) { return tile.vnni != vnni; });
+  REQUIRE_FALSE(tiles.empty());
+  check_odd_sizes(context, tiles);
+  check_no_overflow(context, tiles);
+}
+
+bool has_vnni() { return can_run(Isa::avx512) && has_extension({.isa = detect_extensions()}, "avx512_vnni"); }
 
 }  // namespace
 
@@ -74,56 +131,12 @@ TEST_SUITE("gemm_q1") {
     }
   }
 
-  TEST_CASE("every tile matches the reference and gives the same bits, at odd sizes, with a bias, on every ISA") {
-    std::mt19937 random(3);
-    const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
-    for (const auto& [m, n, k] : {std::array<int64_t, 3>{1, 700, 128},
-                                  {2, 1, 384},
-                                  {3, 130, 256},
-                                  {5, 63, 384},
-                                  {6, 129, 128},
-                                  {7, 192, 256},
-                                  {16, 140, 128}}) {
-      const Unaligned x(m * k, m);
-      const Unaligned bias(n, 5);
-      // One byte in, since a GGUF file promises its blocks no more than that here.
-      std::vector<std::byte> shifted = random_q1_blocks(n, k);
-      shifted.insert(shifted.begin(), std::byte{});
-      const auto blocks = std::span(shifted).subspan(1);
-      for (const Context& context : context_per_isa()) {
-        const Unaligned expected = q1_product(context, x, blocks, k, {}, bias);
-        CHECK(wrong_q1_elements(expected, x, blocks, k, bias) == 0);
-        for (const Q1Microkernel& tile : q1_microkernels(context.cpu())) {
-          const Config blocked{{"microkernel", tile.name}, {"mc", up_to(9)},
-                               {"nc", up_to(200)},         {"kc", 128 * up_to(2)},
-                               {"threads", up_to(3)},      {"split", std::array{"m", "n", "mn"}[random() % 3]}};
-          INFO(to_string(context.state().isa), " outputs=", expected.size(), " ", to_string(blocked));
-          CHECK(q1_product(context, x, blocks, k, blocked, bias).same_bits(expected));
-          CHECK(q1_product(context, x, blocks, k, {{"microkernel", tile.name}, {"threads", 1}}, bias)
-                    .same_bits(expected));
-        }
-      }
-    }
+  TEST_CASE("every plain tile is right, with the same bits as the others, on each ISA that this CPU has") {
+    for (const Context& context : context_per_isa()) check_q1_tiles(context, false);
   }
 
-  TEST_CASE("activations of +-127 that all agree or all disagree with the weights overflow nothing at a large k") {
-    constexpr int64_t k = 32768;
-    std::vector<float> x(2 * k, 127);
-    std::vector<float> weights(3 * k, 1);
-    for (int64_t at = 0; at < k; ++at) {
-      weights[k + at] = -1;
-      weights[2 * k + at] = at % 3 == 0 ? -1 : 1;
-      x[k + at] *= weights[2 * k + at];
-    }
-    const auto blocks = quantized(weights);
-    for (const Context& context : context_per_isa()) {
-      for (const Q1Microkernel& tile : q1_microkernels(context.cpu())) {
-        const Unaligned y = q1_product(context, x, blocks, k, {{"microkernel", tile.name}});
-        CHECK(y[0] == 127 * k);
-        CHECK(y[1] == -127 * k);
-        CHECK(y[5] == 127 * k);
-      }
-    }
+  TEST_CASE("needs AVX-512 VNNI: every VNNI tile is right, with the same bits as the others" * needs(has_vnni())) {
+    check_q1_tiles(context_for(Isa::avx512), true);
   }
 
   TEST_CASE("tiny, huge, zero and outlying activations are right, and NaN stays in its row") {

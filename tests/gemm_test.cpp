@@ -4,7 +4,6 @@
 #include <random>
 #include <thread>
 
-#include "core/state.hpp"
 #include "ops/gemm/microkernel.hpp"
 #include "support/arrays.hpp"
 #include "support/common.hpp"
@@ -91,7 +90,7 @@ MatrixForm b_form_for(TileKind kind) {
 TEST_SUITE("gemm") {
   TEST_CASE("every compiled tile is right, at each of its heights and at the widths of its edges") {
     for (const Context& context : context_per_isa()) {
-      for (const Microkernel& tile : microkernels(context.state().isa)) {
+      for (const Microkernel& tile : microkernels(kernel_isa(context))) {
         const int64_t vector = tile.nr / tile.nv;
         for (int64_t m = 1; m <= tile.mr; ++m) {
           for (int64_t n = vector; n <= tile.nr; n += vector) {
@@ -111,7 +110,7 @@ TEST_SUITE("gemm") {
       std::mt19937 random(7);
       const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
       for (int call = 0; call < 150; ++call) {
-        const auto& tiles = microkernels(context.state().isa);
+        const auto& tiles = microkernels(kernel_isa(context));
         const Microkernel& tile = tiles[random() % tiles.size()];
         GemmDescription gemm{.m = up_to(33),
                              .n = up_to(150),
@@ -123,7 +122,7 @@ TEST_SUITE("gemm") {
         const Config config{{"microkernel", tile.name}, {"mc", up_to(30)},
                             {"nc", up_to(160)},         {"kc", 8 * up_to(6)},
                             {"threads", up_to(3)},      {"split", std::array{"m", "n", "mn", "m2"}[random() % 4]}};
-        INFO(to_string(context.state().isa), " call ", call, " ", to_string(config));
+        INFO(to_string(kernel_isa(context)), " call ", call, " ", to_string(config));
         CHECK(GappedProduct(gemm, up_to(4) - 1)
                   .wrong_elements(context, config, call % 2 == 0 ? 1 : 1.5F, std::array{0.0F, 1.0F, -0.25F}[call % 3],
                                   call % 4 == 0) == 0);

@@ -3,7 +3,7 @@
 
 #include "support/gpu.hpp"
 #include "tftune/adam.hpp"
-#include "tune/tunable.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::test {
 namespace {

@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/state.hpp"
 #include "ops/binary/problem.hpp"
-#include "ops/binary/tunable_reference.hpp"
+#include "ops/binary/tune/reference.hpp"
+#include "ops/elementwise/kernel.hpp"
+#include "runtime/context.hpp"
 #include "support/elementwise.hpp"
 #include "support/gpu.hpp"
 #include "support/permute.hpp"
-#include "tune/tunable.hpp"
-#include "vulkan/elementwise.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::test {
 namespace {
@@ -23,6 +23,12 @@ constexpr int one_case_in = 7;
 #else
 constexpr int one_case_in = 1;
 #endif
+
+bool has_large_gpu() {
+  if (under_validation()) return false;
+  const GpuInfo& gpu = test_gpu().info();
+  return !gpu.software && gpu.max_allocation_bytes >= 15 * gibi / 4 && gpu.memory_bytes >= 20 * gibi;
+}
 
 int random_gpu_cases() { return test_gpu().info().software ? 63 / one_case_in : 150; }
 
@@ -215,9 +221,7 @@ TEST_SUITE("gpu_elementwise") {
     CHECK(downloaded<int>(out) == std::vector{30, 80});
   }
 
-  GPU_TEST_CASE("tensors past 2^31 bytes and elements, on a device with room for them") {
-    const GpuInfo& gpu = test_gpu().info();
-    if (gpu.software || gpu.max_allocation_bytes < 15 * gibi / 4 || gpu.memory_bytes < 20 * gibi) return;
+  GPU_TEST_CASE("needs a large GPU: tensors past 2^31 bytes and elements" * needs(has_large_gpu())) {
     check_large({.op = "binary", .shape = {{"n", {1'000'000'007}}}}, each_strategy({}));
     check_large({.op = "binary", .shape = {{"dims", {30'004, 31'000}}}, .attributes = {{"b", "transposed"}}},
                 each_strategy({}));
@@ -277,7 +281,7 @@ TEST_SUITE("gpu_elementwise") {
     Profile profile;
     profile.sections = {{hardware_of(machine.gpus[1]), {entry(1000, "tiled", 32)}},
                         {hardware_of(machine.gpus[0]), {entry(1000, "adaptive", 32), entry(mebi, "linear", 4096)}}};
-    context.state().replace_profile({profile});
+    profile_of(context).replace({profile});
     const auto choice_at = [&](int64_t size) {
       return GpuBinaryPlan(Gpu(context, test_gpu_name()), {.a = {{size}}, .b = {{size}}}).choice();
     };
@@ -298,7 +302,7 @@ TEST_SUITE("gpu_elementwise") {
                                                          .shape = {{"dims", dims}},
                                                          .attributes = {{"a", a}, {"b", "transposed"}}});
           const Config config = binary_op().default_config(machine, problem);
-          CHECK(binary_op().why_illegal(machine, problem, config).value_or("") == "");
+          CHECK(binary_op().why_illegal(machine, problem, config, config).value_or("") == "");
         }
       }
     }

@@ -1,7 +1,7 @@
-// Walks ops.def: whatever an op offers the tuner on a GPU must be legal, right and timeable.
+// Walks ops/list.hpp: whatever an op offers the tuner on a GPU must be legal, right and timeable.
 #include <algorithm>
 
-#include "core/state.hpp"
+#include "runtime/context.hpp"
 #include "support/gpu.hpp"
 #include "support/spaces.hpp"
 
@@ -11,13 +11,13 @@ TEST_SUITE("gpu_every_op") {
   GPU_TEST_CASE("every config of every GPU op matches the op's reference") {
     const Context& context = test_gpu().context();
     for (const Tunable* tunable : all_tunables()) {
-      if (std::ranges::count(tunable->op().spec().devices, "gpu") == 0) continue;
+      if (!tunable->op().runs_on("gpu")) continue;
       for (Problem problem : tunable->test_problems("gpu")) {
         problem.device = test_gpu_name();
         problem = tunable->op().canonical(problem);
         CHECK(tunable->op().canonical(problem) == problem);
         const auto trial = tunable->open(context, problem, {});
-        const auto configs = covering_configs(*tunable, context.state().machine_with_gpus(), problem, 3);
+        const auto configs = covering_configs(*tunable, devices_of(context).machine(true), problem, 3);
         REQUIRE_FALSE(configs.empty());
         for (const Config& config : configs) {
           INFO(to_string(problem), " ", to_string(config));

@@ -7,11 +7,11 @@
 #include <random>
 #include <thread>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 #include "tftune/binary.hpp"
 #include "tftune/permute.hpp"
+#include "tune/measure/trial_device.hpp"
 #include "vulkan/recorder.hpp"
-#include "vulkan/tunable_device.hpp"
 
 namespace tftune::test {
 namespace {
@@ -85,8 +85,7 @@ TEST_SUITE("gpu") {
     CHECK_HAS(refusal(test_gpu_name()), "is not this machine's");
   }
 
-  GPU_TEST_CASE("the validation layer is listening") {
-    if (!under_validation()) return;
+  GPU_TEST_CASE("needs the validation layer: it is listening" * needs(under_validation())) {
     const GpuBuffer buffer(test_gpu(), 16);
     test_gpu().device().command_list()->fill(export_buffer(buffer.slice(1, 4)), 0);  // Unaligned, and never submitted.
     CHECK_FALSE(take_validation_messages().empty());

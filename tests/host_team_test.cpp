@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/threads.hpp"
+#include "base/threads.hpp"
 
 namespace tftune::test {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 #include "support/common.hpp"
 #include "support/data.hpp"
 
@@ -73,12 +73,13 @@ std::string refusal_after(Description description,
 }  // namespace
 
 TEST_SUITE("indexing") {
-  TEST_CASE("the fixtures pass in every arrangement, on every ISA") {
+  TEST_CASE("the fixtures pass in every arrangement, on each ISA that this CPU has") {
     CHECK(check_cases_in(std::filesystem::path(TFTUNE_FIXTURES) / "indexing.json") == 11);
   }
 
-  TEST_CASE("real cases of StableHLO and XLA pass in every arrangement, on every ISA" *
-            doctest::skip(test_data().empty())) {
+  TEST_CASE(
+      "needs outside data: real cases of StableHLO and XLA pass in every arrangement, on each ISA that this CPU has" *
+      needs(!test_data().empty())) {
     CHECK(check_cases_in(test_data() / "indexing/cases.json") == 150);
   }
 

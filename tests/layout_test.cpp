@@ -6,14 +6,19 @@
 #include <random>
 #include <set>
 
-#include "core/state.hpp"
-#include "ops/layout/tunable_planner.hpp"
-#include "ops/layout/tunable_reference.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
+#include "tune/layout/planner.hpp"
+#include "tune/layout/reference.hpp"
 
 namespace tftune::test {
 namespace {
+
+#ifdef TFTUNE_ONEDNN
+constexpr bool has_onednn = true;
+#else
+constexpr bool has_onednn = false;
+#endif
 
 const LayerDescription conv_3x3{.dims = {4, 64, 28, 28}, .kernel = 3};
 
@@ -207,16 +212,15 @@ TEST_SUITE("layout") {
     const Context& context = context_per_isa().back();
     CHECK(std::ranges::count(timeable_layouts(context.cpu(), layer), "CHWN") == 0);
     const std::string message = error_of([&] { make_layer(context, layer, "CHWN", 1); }, ErrorKind::unavailable);
-#ifdef TFTUNE_ONEDNN
-    CHECK_HAS(message, "only a reference kernel");
+    CHECK_HAS(message, has_onednn ? "only a reference kernel" : "built without it");
+  }
+
+  TEST_CASE("needs oneDNN: the problems that the tests run have every kind of layer" * needs(has_onednn)) {
     std::set<LayerKind> tested;
     for (const Problem& problem : require_tunable("layout").test_problems("cpu")) {
       tested.insert(parse_layer_kind(problem.attributes.at("op")));
     }
     CHECK(tested.size() == 7);
-#else
-    CHECK_HAS(message, "built without it");
-#endif
   }
 
   TEST_CASE("the plan is the cheapest of all assignments, conversions counted") {

@@ -1,7 +1,6 @@
 // Which config a context gives a problem, and what it says when a profile is bad.
 #include "profile/lookup.hpp"
 
-#include "core/state.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
 #include "tftune/gemm.hpp"
@@ -169,7 +168,7 @@ TEST_SUITE("lookup") {
     };
     const Listening listening(
         dump(profile_json({entry("gemm", 1, 4, 2), entry("gemm", 1, 8192, 1), entry("gemm_q1", 64, 8, 2)})));
-    listening.context.state().threads = 2;
+    devices_of(listening.context).threads = 2;
     CHECK(should_parallelize_gemv(listening.context, 5, 1024));
     CHECK_FALSE(should_parallelize_gemv(listening.context, 8000, 1024));
     CHECK(should_parallelize_gemm(listening.context, 64, 8, 1024, WeightType::q1));

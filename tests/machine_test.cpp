@@ -2,12 +2,12 @@
 
 #include <set>
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "machine/cpu.hpp"
 #include "machine/limits.hpp"
 #include "support/common.hpp"
 #include "support/data.hpp"
-#include "tune/tunable.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::test {
 namespace {
@@ -19,14 +19,15 @@ void check_defaults_are_legal(CpuInfo cpu) {
     const Machine machine{cpu};
     for (const Tunable* tunable : all_tunables()) {
       const Op& op = tunable->op();
-      if (std::ranges::count(op.spec().devices, "cpu") == 0) continue;
+      if (!op.runs_on("cpu")) continue;
       std::vector<Problem> problems = tunable->standard_problems(machine, {.threads = cpu.usable_threads}, Suite::tune);
       std::ranges::copy(tunable->test_problems("cpu"), std::back_inserter(problems));
       for (Problem problem : problems) {
         problem.threads = cpu.usable_threads;
         problem = op.canonical(problem);
         INFO(to_string(problem));
-        CHECK(op.why_illegal(machine, problem, op.default_config(machine, problem)).value_or("") == "");
+        const Config defaults = op.default_config(machine, problem);
+        CHECK(op.why_illegal(machine, problem, defaults, defaults).value_or("") == "");
       }
     }
   }
@@ -67,7 +68,8 @@ CpuInfo topology_of(const std::string& xml) { return read_topology(Folder().writ
 }  // namespace
 
 TEST_SUITE("machine") {
-  TEST_CASE("real machines' topologies give hwloc's figures and legal defaults" * doctest::skip(test_data().empty())) {
+  TEST_CASE("needs outside data: real machines' topologies give hwloc's figures and legal defaults" *
+            needs(!test_data().empty())) {
     const Json all = read_json(test_data() / "topologies/expected.json", mebi);
     REQUIRE(all.size() >= 12);
     for (const auto& item : all.items()) {

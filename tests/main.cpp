@@ -4,13 +4,13 @@
 #include <cstdlib>
 
 #include "support/toy.hpp"
-#include "tune/worker.hpp"
+#include "tune/worker/worker.hpp"
 
 // NOLINTNEXTLINE(bugprone-exception-escape): an exception outside a test case should end the run
 int main(int argc, char** argv) {
   if (argc == 2 && std::string_view(argv[1]) == "toy-worker") {
-    tftune::serve_worker([](const auto& context, const auto& problem, auto parts) {
-      return tftune::test::toy_tunable().open(context, problem, parts);
+    tftune::serve_worker([](const auto& context, const auto& problem, const auto& /*request*/) {
+      return tftune::test::toy_tunable().open(context, problem, {});
     });
     return 0;
   }

@@ -3,11 +3,11 @@
 
 #include <numeric>
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "support/common.hpp"
 #include "support/data.hpp"
-#include "tune/model/model.hpp"
-#include "tune/selection.hpp"
+#include "tune/workload/model.hpp"
+#include "tune/workload/selection.hpp"
 
 namespace tftune::test {
 namespace {
@@ -19,7 +19,7 @@ LayerCounts counts_of(const std::filesystem::path& model, int64_t batch, Selecti
   selection.model = model;
   selection.batches = {batch};
   LayerCounts counts;
-  for (const Job& job : select_workload(context_per_isa().front(), selection, Suite::tune).jobs) {
+  for (const Job& job : select_workload(devices_of(context_per_isa().front()), selection, Suite::tune).jobs) {
     const Problem& problem = job.problem;
     counts[fmt::format("{} {} {}", problem.op, dimension(problem, "n"),
                        dimension(problem, problem.op == "adam" ? "tensors" : "k"))] += job.count;
@@ -65,7 +65,7 @@ const LayerCounts tiny_gpt2_counts{{"gemm 384 128", 1}, {"gemm 128 128", 1},  {"
 }  // namespace
 
 TEST_SUITE("model") {
-  TEST_CASE("real configs give their models' layers" * doctest::skip(test_data().empty())) {
+  TEST_CASE("needs outside data: real configs give their models' layers" * needs(!test_data().empty())) {
     const Json all = read_json(test_data() / "models/expected.json", mebi);
     REQUIRE(all.size() >= 11);
     for (const auto& item : all.items()) {

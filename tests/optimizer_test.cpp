@@ -1,4 +1,3 @@
-#include "core/state.hpp"
 #include "support/adam.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
@@ -44,7 +43,7 @@ Entry owned_adam_entry(Shape shape, Config config, double tuned_ns, double ratio
 
 Context context_with(std::vector<Entry> entries) {
   Context context = context_for(runnable_isas().back());
-  context.state().replace_profile({{{{hardware_of(context.cpu()), std::move(entries)}}}});
+  profile_of(context).replace({{{{hardware_of(context.cpu()), std::move(entries)}}}});
   return context;
 }
 
@@ -98,7 +97,7 @@ TEST_SUITE("optimizer") {
       }
       const Problem problem = Training(context, sizes).optimizer.choice().problem;
       bool zero = false;
-      for (Config config : covering_configs(tunable, context.state().cpu_machine, problem, 20)) {
+      for (Config config : covering_configs(tunable, devices_of(context).machine(false), problem, 20)) {
         INFO(to_string(config));
         Training training(context, sizes, config);
         for (size_t index = 0; index < sizes.size(); ++index) training.import_state(index, 7);

@@ -1,14 +1,12 @@
 // permute on the CPU: every kernel, element size and kind of store on every ISA, at odd sizes and alignments.
 #include "support/permute.hpp"
 
-#include <fmt/format.h>
-
 #include <cstring>
 #include <numeric>
 #include <thread>
 
-#include "core/memory.hpp"
-#include "core/state.hpp"
+#include "base/memory.hpp"
+#include "base/text.hpp"
 #include "support/common.hpp"
 
 namespace tftune::test {
@@ -32,7 +30,7 @@ void check_cpu_permute(const PermuteDescription& description, const std::vector<
     std::vector<std::byte> first;
     for (const Context& context : context_per_isa()) {
       for (const Config& config : configs) {
-        INFO(to_string(context.state().isa), " ", to_string(config));
+        INFO(to_string(kernel_isa(context)), " ", to_string(config));
         std::memcpy(all.data(), before.data(), all.size());
         PermutePlan(context, description, {.config = config})
             .run(shifts[1] == 0 ? HostInput(in) : HostInput(all.subspan(arena.offsets[1], arena.sizes[1])),

@@ -1,7 +1,6 @@
 // What one thread sees of the plan cache. tests/threads has the tests with many threads and those of its memory.
 #include <set>
 
-#include "core/state.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
 #include "tftune/adam.hpp"

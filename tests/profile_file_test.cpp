@@ -1,5 +1,4 @@
 // Reading and writing profile files.
-#include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,7 +6,7 @@
 #include <clocale>
 #include <csignal>
 
-#include "core/op.hpp"
+#include "problem/op.hpp"
 #include "profile/store.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"

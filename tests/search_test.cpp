@@ -1,11 +1,11 @@
 // Search, confirmation and their statistics, on a simulated clock.
-#include "tune/search.hpp"
+#include "tune/search/search.hpp"
 
 #include <cmath>
 
 #include "support/common.hpp"
-#include "tune/confirm.hpp"
-#include "tune/statistics.hpp"
+#include "tune/measure/statistics.hpp"
+#include "tune/search/confirm.hpp"
 
 namespace tftune::test {
 namespace {
@@ -64,7 +64,8 @@ Tuned tune_on(SimulatedSampler& sampler, const std::optional<Config>& stored = {
   std::mt19937_64 random(1);
   SearchState state{.best = stored.value_or(point(0))};
   SearchSpace space = plane();
-  race({sampler, space, {.deadline = [](const Config&) { return 2.0; }}, random, state});
+  SearchControl control{.deadline = [](const Config&) { return 2.0; }};
+  race({sampler, space, control, random, state});
   return {
       confirm(sampler, {point(0), stored, state.best}, {.deadline = sampler.now() + 1, .refresh_seconds = 0}, random),
       state};
@@ -146,7 +147,8 @@ TEST_SUITE("search") {
     std::mt19937_64 random(1);
     SearchState state{.best = point(0)};
     SearchSpace space = plane();
-    race({sampler, space, {.deadline = [](const Config&) { return 0.03; }}, random, state});
+    SearchControl control{.deadline = [](const Config&) { return 0.03; }};
+    race({sampler, space, control, random, state});
     CHECK(sampler.now() < 0.04);
     CHECK(state.history.size() > 20);
   }

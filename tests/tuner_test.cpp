@@ -1,14 +1,14 @@
 // The tuner with real worker processes, on the toy op.
-#include "tune/tuner.hpp"
+#include "tune/run/tuner.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
 #include "support/toy.hpp"
-#include "tune/benchmark.hpp"
+#include "tune/run/benchmark.hpp"
 
 namespace tftune::test {
 namespace {

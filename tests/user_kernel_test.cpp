@@ -4,7 +4,7 @@
 #include <set>
 #include <thread>
 
-#include "core/json.hpp"
+#include "problem/json.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
 #include "tftune/tune.hpp"

@@ -1,12 +1,10 @@
-#include <fmt/format.h>
-
-#include "arguments.hpp"
+#include "base/fail.hpp"
+#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "core/fail.hpp"
-#include "core/state.hpp"
+#include "commands/t4_file.hpp"
 #include "render/benchmarks.hpp"
-#include "render/t4_file.hpp"
 #include "render/terminal.hpp"
+#include "runtime/context.hpp"
 
 namespace tftune::app {
 namespace {
@@ -34,9 +32,9 @@ std::vector<Choice> choose_configs(const Context& context, const Workload& workl
   std::vector<Choice> choices;
   Config unused = typed;
   for (const Job& job : workload.jobs) {
-    const Config config = overrides_for(job, context.state().machine_for(job.problem), typed, only_op);
+    const Config config = overrides_for(job, devices_of(context).machine_for(job.problem), typed, only_op);
     for (const auto& knob : config) unused.erase(knob.first);
-    choices.push_back(context.state().choose(job.tunable->op(), job.problem, plan_options(job.problem, config)));
+    choices.push_back(profile_of(context).choose(job.tunable->op(), job.problem, plan_options(job.problem, config)));
   }
   if (!unused.empty()) reject("no selected op has a knob '{}'; `tftune ops` lists them", unused.begin()->first);
   return choices;
@@ -52,10 +50,9 @@ std::vector<Evaluation> swept(const Benchmark& result) {
 Exit bench(const BenchArguments& arguments) {
   const Selection selection = arguments.selectors.parse();
   const Config typed = arguments.config.empty() ? Config{} : parse_config(arguments.config, !selection.spec.empty());
-  // The library would carry on with defaults, but whoever names a profile here wants its numbers.
-  if (!arguments.profile.empty()) read_profile(arguments.profile, [](const Hardware&) { return false; });
-  const Context context({.profile = arguments.profile, .on_warning = warn});
-  const Workload workload = select_workload(context, selection, Suite::bench);
+  const Context context = context_with(arguments.profile);
+  const Devices& devices = devices_of(context);
+  const Workload workload = select_workload(devices, selection, Suite::bench);
   const std::vector<Choice> choices = choose_configs(context, workload, typed);
   for (const std::string& note : workload.notes) warn(note);
   arguments.t4.check(choices.size(), arguments.profile);
@@ -67,7 +64,7 @@ Exit bench(const BenchArguments& arguments) {
   StatusLine status;
   for (size_t index = 0; index < choices.size() && exit != Exit::interrupted; ++index) {
     const Job& job = workload.jobs[index];
-    const Machine& machine = context.state().machine_for(job.problem);
+    const Machine& machine = devices.machine_for(job.problem);
     status.show(fmt::format("[{}/{}] {}", index + 1, choices.size(), short_name(job.problem)), "");
     try {
       const Problem timed = benchmarked_problem(machine, workload, job);
@@ -87,9 +84,9 @@ Exit bench(const BenchArguments& arguments) {
   status.clear();
   if (!results.empty()) arguments.t4.write(swept(results.front()));
   if (arguments.json) {
-    print_json(benchmarks_json(context, results));
+    print_json(benchmarks_json(devices, results));
   } else if (!results.empty()) {
-    print(benchmarks_text(context, results));
+    print(benchmarks_text(devices, results));
   }
   return exit;
 }

@@ -4,7 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 
-#include "tune/worker_pool.hpp"
+#include "tune/worker/worker_pool.hpp"
 
 namespace tftune::app {
 
@@ -36,6 +36,10 @@ void add_report(CLI::App& app, Commands& commands);
 
 /// Prints what the last of the words after "tftune" could become, a line each.
 void complete(const CLI::App& app, std::vector<std::string> words);
+
+/// With the profile that the user named, or else the one that the library finds. Where the library would warn and run
+/// its defaults, a named profile that cannot be read is an error here.
+Context context_with(const std::string& profile, int threads = 0);
 
 /// Workers that are this executable again. From this call on, SIGINT and SIGTERM stop the measuring, not the process.
 WorkerOptions start_measuring();

@@ -1,7 +1,7 @@
 // Shell completion, from the parser's own table of subcommands and options.
+#include "base/text.hpp"
 #include "commands/commands.hpp"
-#include "core/op.hpp"
-#include "core/text.hpp"
+#include "problem/op.hpp"
 #include "render/terminal.hpp"
 
 namespace tftune::app {

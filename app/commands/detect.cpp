@@ -1,15 +1,14 @@
-#include <fmt/format.h>
-
-#include "arguments.hpp"
+#include "base/text.hpp"
+#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "core/text.hpp"
 #include "machine/cpu.hpp"
 #include "machine/isa.hpp"
+#include "problem/json.hpp"
 #include "profile/lookup.hpp"
 #include "render/machine.hpp"
 #include "render/terminal.hpp"
 #include "tftune/error.hpp"
-#include "tune/survey.hpp"
+#include "tune/run/survey.hpp"
 
 namespace tftune::app {
 namespace {
@@ -26,7 +25,7 @@ Json defaults_json(const Machine& machine) {
   Json defaults = Json::array();
   for (const Tunable* tunable : all_tunables()) {
     const Op& op = tunable->op();
-    if (std::ranges::count(op.spec().devices, "cpu") == 0) continue;
+    if (!op.runs_on("cpu")) continue;
     const Problem base{.dtype = op.spec().dtypes.front(), .threads = machine.cpu.usable_threads};
     for (const Problem& standard : tunable->standard_problems(machine, base, Suite::tune)) {
       const Problem problem = op.canonical(standard);

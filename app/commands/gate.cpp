@@ -1,15 +1,13 @@
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <charconv>
 
-#include "arguments.hpp"
+#include "base/fail.hpp"
+#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "core/fail.hpp"
-#include "core/state.hpp"
-#include "core/text.hpp"
 #include "render/gate_formats.hpp"
 #include "render/terminal.hpp"
+#include "runtime/context.hpp"
 #include "tune/gate/pairings.hpp"
 
 namespace tftune::app {
@@ -90,7 +88,7 @@ std::unique_ptr<Pairing> make_pairing(const GateArguments& arguments, GateSettin
   }
   if (!arguments.baseline_profile.empty()) {
     name_sides("profile", arguments.baseline_profile, arguments.profile);
-    return pair_profiles(setting, read_profile(arguments.baseline_profile), read_profile(arguments.profile));
+    return pair_profiles(setting, arguments.baseline_profile, arguments.profile);
   }
   if (!arguments.baseline_results.empty()) {
     name_sides("results", arguments.baseline_results, "");
@@ -111,11 +109,9 @@ Exit gate(const GateArguments& arguments) {
   const std::vector<GateOutput> outputs = parse_outputs(arguments);
   // The rest of the budget is for ending the workers and writing the results.
   const double deadline = start + budget - std::min(0.03 * budget, 1.0);
-  // The library would carry on with defaults, but whoever names a profile here wants its numbers.
-  if (!arguments.profile.empty()) read_profile(arguments.profile, [](const Hardware&) { return false; });
-  const Context context({.profile = arguments.profile,
-                         .use_profile = arguments.baseline_profile.empty() && arguments.baseline_command.empty(),
-                         .on_warning = warn});
+  const bool looks_up = arguments.baseline_profile.empty() && arguments.baseline_command.empty();
+  const Context context =
+      looks_up ? context_with(arguments.profile) : Context({.use_profile = false, .on_warning = warn});
   const auto pairing =
       make_pairing(arguments, {context, arguments.selectors.parse(), start_measuring(), deadline}, report);
   for (const std::string& note : pairing->notes()) warn(note);
@@ -130,7 +126,7 @@ Exit gate(const GateArguments& arguments) {
   const bool gpus = std::ranges::any_of(report.result.findings, [&](const Finding& finding) {
     return report.mode != "cmd" && finding.name.find(" gpu:") != std::string::npos;
   });
-  report.machine = gpus ? context.state().machine_with_gpus() : Machine{.cpu = context.cpu()};
+  report.machine = devices_of(context).machine(gpus);
 
   print(arguments.json ? dump(gate_json(report), 2) + "\n" : gate_text(report));
   std::fflush(stdout);

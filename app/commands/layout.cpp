@@ -1,4 +1,4 @@
-#include "arguments.hpp"
+#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
 #include "render/networks.hpp"
 #include "render/terminal.hpp"
@@ -18,10 +18,7 @@ Exit layout_command(const LayoutArguments& arguments) {
   const double seconds = parse_seconds(arguments.budget);
   const int64_t threads = arguments.threads.empty() ? 0 : parse_count(arguments.threads, "--threads");
   const Network network = read_network(arguments.network);
-  if (!arguments.profile.empty()) read_profile(arguments.profile, [](const Hardware&) { return false; });
-  const Context context({.profile = arguments.profile,
-                         .threads = static_cast<int>(std::min<int64_t>(threads, INT32_MAX)),
-                         .on_warning = warn});
+  const Context context = context_with(arguments.profile, static_cast<int>(std::min<int64_t>(threads, INT32_MAX)));
   if (threads > context.threads()) warn("this process may use only " + std::to_string(context.threads()) + " threads");
 
   StatusLine status;

@@ -1,8 +1,6 @@
-#include <fmt/format.h>
-
+#include "base/text.hpp"
 #include "commands/commands.hpp"
-#include "core/op.hpp"
-#include "core/text.hpp"
+#include "problem/op.hpp"
 #include "render/terminal.hpp"
 
 namespace tftune::app {

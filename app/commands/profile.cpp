@@ -1,10 +1,7 @@
-#include <fmt/format.h>
-
-#include "arguments.hpp"
+#include "base/fail.hpp"
+#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "core/fail.hpp"
-#include "core/state.hpp"
-#include "core/text.hpp"
+#include "problem/text.hpp"
 #include "profile/format.hpp"
 #include "profile/store.hpp"
 #include "render/coverage.hpp"
@@ -38,20 +35,19 @@ std::vector<std::string> files_or_default(const ProfileArguments& arguments) {
 }
 
 /// For this machine, or the one that --machine describes.
-Context context_to_judge(const ProfileArguments& arguments) {
-  Context context({.use_profile = false});
-  if (!arguments.machines.empty()) context.state().stand_in_for(read_machine(arguments.machines.front()));
-  return context;
+Devices devices_to_judge(const ProfileArguments& arguments) {
+  if (arguments.machines.empty()) return Devices(detect_cpu());
+  const Machine machine = read_machine(arguments.machines.front());
+  return Devices(machine.cpu, machine.gpus);
 }
 
 /// The GPU drivers start only if the profile has entries for a GPU.
-const Machine& machine_to_judge(const Context& context, const Hardware& stored) {
-  return stored.kind == "gpu" ? context.state().machine_with_gpus() : context.state().cpu_machine;
+const Machine& machine_to_judge(const Devices& judged, const Hardware& stored) {
+  return judged.machine(stored.kind == "gpu");
 }
 
-SectionFilter serves(const Context& context) {
-  return
-      [context](const Hardware& stored) { return match_any(stored, machine_to_judge(context, stored)) != Match::none; };
+SectionFilter serves(const Devices& judged) {
+  return [&](const Hardware& stored) { return match_any(stored, machine_to_judge(judged, stored)) != Match::none; };
 }
 
 struct Review {
@@ -60,44 +56,44 @@ struct Review {
 };
 
 /// Shows each section to `visit` as it is read, so that a fleet's profile is never held whole.
-Review review(const Context& context, const std::string& file, const std::function<void(const SectionAudit&)>& visit) {
+Review review(const Devices& judged, const std::string& file, const std::function<void(const SectionAudit&)>& visit) {
   Review result;
   read_sections(file, [&](Section section) {
-    const SectionAudit audited = audit(section, machine_to_judge(context, section.hardware));
+    const SectionAudit audited = audit(section, machine_to_judge(judged, section.hardware));
     visit(audited);
     std::ranges::move(audit_faults(audited), std::back_inserter(result.faults));
     if (audited.match != Match::none && !section.entries.empty()) result.serving.sections.push_back(std::move(section));
   });
   if (result.serving.sections.empty()) {
-    result.faults.push_back(fmt::format("no entry is for this machine, {}", to_string(hardware_of(context.cpu()))));
+    result.faults.push_back(fmt::format("no entry is for this machine, {}", to_string(hardware_of(judged.cpu()))));
   }
   return result;
 }
 
-std::vector<Job> selected_jobs(const Context& context, const Selectors& selectors) {
-  Workload workload = select_workload(context, selectors.parse(), Suite::tune, false);
+std::vector<Job> selected_jobs(const Devices& judged, const Selectors& selectors) {
+  Workload workload = select_workload(judged, selectors.parse(), Suite::tune, false);
   for (const std::string& note : workload.notes) warn(note);
   return std::move(workload.jobs);
 }
 
-std::vector<Lookup> look_up_jobs(const Context& context, const Profile& profile, const std::vector<Job>& jobs) {
+std::vector<Lookup> look_up_jobs(const Devices& judged, const Profile& profile, const std::vector<Job>& jobs) {
   std::vector<Lookup> lookups(jobs.size());
   std::ranges::transform(jobs, lookups.begin(), [&](const Job& job) {
-    return look_up(profile, context.state().machine_for(job.problem), job.tunable->op(), job.problem);
+    return look_up(profile, judged.machine_for(job.problem), job.tunable->op(), job.problem);
   });
   return lookups;
 }
 
 /// What the problems that the profile holds for the machine get.
-std::vector<Lookup> look_up_entries(const Context& context, const Profile& serving) {
+std::vector<Lookup> look_up_entries(const Devices& judged, const Profile& serving) {
   std::vector<Lookup> lookups;
   std::set<Problem> seen;
   for (const Section& section : serving.sections) {
-    const Machine& machine = machine_to_judge(context, section.hardware);
+    const Machine& machine = machine_to_judge(judged, section.hardware);
     for (const EntryAudit& audited : audit(section, machine).entries) {
       if (!audited.problem) continue;
       Problem problem = *audited.problem;
-      if (!audited.unknown_op) problem.threads = std::min(problem.threads, context.threads());
+      if (!audited.unknown_op) problem.threads = std::min(problem.threads, judged.threads);
       if (!seen.insert(problem).second) continue;
       if (!audited.unknown_op) {
         lookups.push_back(look_up(serving, machine, require_op(problem.op), problem));
@@ -112,12 +108,12 @@ std::vector<Lookup> look_up_entries(const Context& context, const Profile& servi
 }
 
 Exit show_profiles(const ProfileArguments& arguments) {
-  const Context context = context_to_judge(arguments);
+  const Devices judged = devices_to_judge(arguments);
   Json reports = Json::array();
   for (const std::string& file : files_or_default(arguments)) {
     Json devices = Json::array();
     std::vector<std::string> texts;
-    const Review reviewed = review(context, file, [&](const SectionAudit& section) {
+    const Review reviewed = review(judged, file, [&](const SectionAudit& section) {
       arguments.json ? devices.push_back(audit_json(section, true)) : texts.push_back("\n" + show_text(section));
     });
     if (arguments.json) {
@@ -132,18 +128,18 @@ Exit show_profiles(const ProfileArguments& arguments) {
 }
 
 Exit check_profiles(const ProfileArguments& arguments, bool with_workload) {
-  const Context context = context_to_judge(arguments);
-  const std::vector<Job> jobs = with_workload ? selected_jobs(context, arguments.selectors) : std::vector<Job>{};
+  const Devices judged = devices_to_judge(arguments);
+  const std::vector<Job> jobs = with_workload ? selected_jobs(judged, arguments.selectors) : std::vector<Job>{};
   Json reports = Json::array();
   Exit exit = Exit::success;
   for (const std::string& file : files_or_default(arguments)) {
     Json devices = Json::array();
     std::string text;
-    auto [serving, faults] = review(context, file, [&](const SectionAudit& section) {
+    auto [serving, faults] = review(judged, file, [&](const SectionAudit& section) {
       if (arguments.json) devices.push_back(audit_json(section, section.match != Match::none));
       text += audit_text(section);
     });
-    const std::vector<Lookup> lookups = look_up_jobs(context, serving, jobs);
+    const std::vector<Lookup> lookups = look_up_jobs(judged, serving, jobs);
     std::ranges::move(coverage_faults(lookups, arguments.exact), std::back_inserter(faults));
     if (!faults.empty()) exit = Exit::failed_check;
     if (arguments.json) {
@@ -163,11 +159,11 @@ Exit check_profiles(const ProfileArguments& arguments, bool with_workload) {
 }
 
 Exit explain_profile(const ProfileArguments& arguments) {
-  const Context context = context_to_judge(arguments);
-  const Profile serving = read_profile(files_or_default(arguments).front(), serves(context));
+  const Devices judged = devices_to_judge(arguments);
+  const Profile serving = read_profile(files_or_default(arguments).front(), serves(judged));
   std::vector<Lookup> lookups;
-  if (!arguments.selectors.names_problems()) lookups = look_up_entries(context, serving);
-  if (lookups.empty()) lookups = look_up_jobs(context, serving, selected_jobs(context, arguments.selectors));
+  if (!arguments.selectors.names_problems()) lookups = look_up_entries(judged, serving);
+  if (lookups.empty()) lookups = look_up_jobs(judged, serving, selected_jobs(judged, arguments.selectors));
   if (arguments.json) {
     print_json({{"results", lookups_json(lookups)}});
   } else {
@@ -241,7 +237,7 @@ struct Wish {
   bool met = false;
 };
 
-std::vector<Wish> wishes_of(const ProfileArguments& arguments, const Context& context) {
+std::vector<Wish> wishes_of(const ProfileArguments& arguments, const Devices& judged) {
   std::vector<Wish> wishes;
   for (const std::string& file : arguments.machines) {
     const Machine machine = read_machine(file);
@@ -255,12 +251,13 @@ std::vector<Wish> wishes_of(const ProfileArguments& arguments, const Context& co
                       }});
   }
   if (!wishes.empty()) return wishes;
-  return {{"this machine, " + to_string(hardware_of(context.cpu())), serves(context)}};
+  return {{"this machine, " + to_string(hardware_of(judged.cpu())), serves(judged)}};
 }
 
 Exit extract_profiles(const ProfileArguments& arguments) {
   if (writes_over_input(arguments)) reject("{} would lose its other machines; give -o another file", arguments.output);
-  std::vector<Wish> wishes = wishes_of(arguments, Context({.use_profile = false}));
+  const Devices here(detect_cpu());
+  std::vector<Wish> wishes = wishes_of(arguments, here);
   const auto wanted = [&](const Hardware& stored) {
     bool any = false;
     for (Wish& wish : wishes) {

@@ -1,8 +1,7 @@
-#include "arguments.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "core/fail.hpp"
-#include "core/file.hpp"
-#include "core/text.hpp"
 #include "render/terminal.hpp"
 #include "report/parts.hpp"
 

@@ -1,15 +1,12 @@
-#include <fmt/format.h>
-
-#include "arguments.hpp"
+#include "base/fail.hpp"
+#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "core/fail.hpp"
-#include "core/state.hpp"
-#include "core/text.hpp"
+#include "commands/t4_file.hpp"
+#include "problem/text.hpp"
 #include "profile/store.hpp"
 #include "render/outcomes.hpp"
-#include "render/t4_file.hpp"
 #include "render/terminal.hpp"
-#include "tune/shard.hpp"
+#include "tune/workload/shard.hpp"
 
 namespace tftune::app {
 namespace {
@@ -60,13 +57,13 @@ Exit exit_of(const TuneResult& result) {
 
 Exit tune_command(const TuneArguments& arguments) {
   TuneOptions options{.budget_seconds = parse_seconds(arguments.budget)};
-  const Context context({.use_profile = false});
-  const auto shard = arguments.shard.empty() ? std::nullopt : std::optional(parse_shard(arguments.shard));
+  const Devices devices(detect_cpu());
+  const bool sharded = !arguments.shard.empty();
+  const Shard shard = sharded ? parse_shard(arguments.shard) : Shard();
   // Nodes differ in how much memory is free, so for a shard that must not decide which problems there are.
-  Workload workload = select_workload(context, arguments.selectors.parse(), Suite::tune, !shard);
-  const bool any_gpu = std::ranges::any_of(workload.jobs, on_gpu, &Job::problem);
-  const Machine& machine = any_gpu ? context.state().machine_with_gpus() : context.state().cpu_machine;
-  if (shard) keep_shard(machine, *shard, workload);
+  Workload workload = select_workload(devices, arguments.selectors.parse(), Suite::tune, !sharded);
+  const Machine& machine = devices.machine(std::ranges::any_of(workload.jobs, on_gpu, &Job::problem));
+  if (sharded) keep_shard(machine, shard, workload);
   for (const std::string& note : workload.notes) warn(note);
   if (arguments.dry_run) {
     arguments.json ? print_json(plan_json(machine, workload, options.budget_seconds))
@@ -101,7 +98,7 @@ Exit tune_command(const TuneArguments& arguments) {
     if (outcome.status == Status::failed) warn(fmt::format("{}: {}", short_name(outcome.job.problem), outcome.error));
   }
   arguments.json ? print_json(outcomes_json(machine, workload, result, options.profile))
-                 : print(outcomes_text(context, workload, result, options.profile));
+                 : print(outcomes_text(devices, workload, result, options.profile));
   return exit_of(result);
 }
 

@@ -1,9 +1,7 @@
 #include "render/benchmarks.hpp"
 
-#include <fmt/format.h>
-
-#include "core/state.hpp"
-#include "core/text.hpp"
+#include "problem/json.hpp"
+#include "problem/text.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
 #include "render/machine.hpp"
@@ -43,11 +41,11 @@ std::string sweep_text(const Benchmark& result) {
 
 }  // namespace
 
-std::string gpu_legend(const Context& context, const std::vector<Problem>& problems) {
+std::string gpu_legend(const Devices& devices, const std::vector<Problem>& problems) {
   std::set<std::string> lines;
   for (const Problem& problem : problems) {
     if (!on_gpu(problem)) continue;
-    const GpuInfo& gpu = gpu_of(context.state().machine_with_gpus(), problem);
+    const GpuInfo& gpu = gpu_of(devices.machine(true), problem);
     lines.insert(fmt::format(
         "{} is {}{}\n", problem.device, gpu.name,
         gpu.software ? ", a software device: its times say nothing of a GPU's" : ", timed by its own timestamps"));
@@ -55,7 +53,7 @@ std::string gpu_legend(const Context& context, const std::vector<Problem>& probl
   return fmt::format("{}", fmt::join(lines, ""));
 }
 
-std::string benchmarks_text(const Context& context, const std::vector<Benchmark>& results) {
+std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>& results) {
   Table table({"problem", "on", ">time", ">spread", ">rate", ">of limit", "", ">default", "speed-up (95%)", "source",
                "config"});
   std::vector<Problem> problems;
@@ -79,7 +77,7 @@ std::string benchmarks_text(const Context& context, const std::vector<Benchmark>
     for (const std::string& advice : result.advice)
       details += fmt::format("{}: {}\n", short_name(result.timed), advice);
   }
-  details += gpu_legend(context, problems);
+  details += gpu_legend(devices, problems);
   for (const Benchmark& result : results) details += result.sweep.empty() ? "" : sweep_text(result);
   return table.text() + details;
 }
@@ -91,10 +89,10 @@ Json failures_json(const std::vector<Failure>& failures) {
   return json;
 }
 
-Json benchmarks_json(const Context& context, const std::vector<Benchmark>& results) {
+Json benchmarks_json(const Devices& devices, const std::vector<Benchmark>& results) {
   Json list = Json::array();
   for (const Benchmark& result : results) {
-    const Machine& machine = context.state().machine_for(result.timed);
+    const Machine& machine = devices.machine_for(result.timed);
     Json json = problem_json(result.timed);
     json.update({{"hardware", hardware_json(hardware_of(machine, result.timed))},
                  {"software", on_gpu(result.timed) && gpu_of(machine, result.timed).software},
@@ -130,7 +128,7 @@ Json benchmarks_json(const Context& context, const std::vector<Benchmark>& resul
     list.push_back(std::move(json));
   }
   const bool gpus = std::ranges::any_of(results, [](const Benchmark& result) { return on_gpu(result.timed); });
-  const Machine machine = gpus ? context.state().machine_with_gpus() : Machine{.cpu = context.cpu()};
+  const Machine& machine = devices.machine(gpus);
   return {{"format", 1}, {"machine", machine_json(machine)}, {"results", list}};
 }
 

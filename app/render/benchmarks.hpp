@@ -1,17 +1,18 @@
 // The output of `tftune bench`.
 #pragma once
 
-#include "core/json.hpp"
-#include "tune/benchmark.hpp"
+#include "base/json.hpp"
+#include "runtime/devices.hpp"
+#include "tune/run/benchmark.hpp"
 
 namespace tftune::app {
 
-std::string benchmarks_text(const Context& context, const std::vector<Benchmark>& results);
-Json benchmarks_json(const Context& context, const std::vector<Benchmark>& results);
+std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>& results);
+Json benchmarks_json(const Devices& devices, const std::vector<Benchmark>& results);
 
 Json failures_json(const std::vector<Failure>& failures);
 
 /// A line for each GPU that the problems ran on, which says so if it is a software device.
-std::string gpu_legend(const Context& context, const std::vector<Problem>& problems);
+std::string gpu_legend(const Devices& devices, const std::vector<Problem>& problems);
 
 }  // namespace tftune::app

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "problem/json.hpp"
 #include "profile/format.hpp"
 #include "render/terminal.hpp"
 

@@ -1,7 +1,7 @@
 // Which entry of a profile serves each problem of a workload: the output of `profile explain`, and part of `check`'s.
 #pragma once
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "profile/lookup.hpp"
 
 namespace tftune::app {

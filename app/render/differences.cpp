@@ -1,8 +1,6 @@
 #include "render/differences.hpp"
 
-#include <fmt/format.h>
-
-#include "core/text.hpp"
+#include "problem/text.hpp"
 #include "profile/format.hpp"
 #include "render/terminal.hpp"
 #include "tftune/error.hpp"

@@ -1,8 +1,6 @@
 #include "render/gate.hpp"
 
-#include <fmt/format.h>
-
-#include "core/text.hpp"
+#include "problem/text.hpp"
 #include "render/machine.hpp"
 #include "render/terminal.hpp"
 

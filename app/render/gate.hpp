@@ -1,7 +1,7 @@
 // A gate's result for a terminal and as JSON.
 #pragma once
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "tune/gate/gate.hpp"
 
 namespace tftune::app {

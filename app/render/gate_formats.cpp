@@ -1,9 +1,8 @@
 #include "render/gate_formats.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "tftune/context.hpp"
 
 namespace tftune::app {

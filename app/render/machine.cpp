@@ -1,10 +1,10 @@
 #include "render/machine.hpp"
 
-#include "core/arithmetic.hpp"
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
 #include "machine/cpu.hpp"
 #include "machine/isa.hpp"
+#include "problem/text.hpp"
 
 namespace tftune::app {
 namespace {

@@ -1,7 +1,7 @@
 // A machine as `detect --json` prints it, and as results files record it.
 #pragma once
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "tftune/machine.hpp"
 
 namespace tftune::app {

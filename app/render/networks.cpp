@@ -1,10 +1,9 @@
 #include "render/networks.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "core/text.hpp"
+#include "problem/json.hpp"
+#include "problem/text.hpp"
 #include "render/terminal.hpp"
 
 namespace tftune::app {

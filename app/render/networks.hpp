@@ -1,7 +1,7 @@
 // A network's layout plan, as `layout` prints it.
 #pragma once
 
-#include "ops/layout/tunable_planner.hpp"
+#include "tune/layout/planner.hpp"
 
 namespace tftune::app {
 

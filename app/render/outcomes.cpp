@@ -1,9 +1,7 @@
 #include "render/outcomes.hpp"
 
-#include <fmt/format.h>
-
-#include "core/state.hpp"
-#include "core/text.hpp"
+#include "problem/json.hpp"
+#include "problem/text.hpp"
 #include "profile/format.hpp"
 #include "render/benchmarks.hpp"
 #include "render/machine.hpp"
@@ -44,14 +42,14 @@ double mean_speedup(const Workload& workload, const TuneResult& result) {
   return logs.empty() ? 1 : std::exp(std::accumulate(logs.begin(), logs.end(), 0.0) / static_cast<double>(logs.size()));
 }
 
-std::vector<std::string> outcome_row(const Context& context, const Outcome& outcome) {
+std::vector<std::string> outcome_row(const Devices& devices, const Outcome& outcome) {
   const Problem& problem = outcome.job.problem;
   const Evidence& evidence = outcome.entry.evidence;
   if (!outcome.has_entry()) {
     return {short_name(problem), place_of(problem), "", "",
             outcome.status == Status::failed ? "failed" : "not reached"};
   }
-  const Config defaults = outcome.job.tunable->op().default_config(context.state().machine_for(problem), problem);
+  const Config defaults = outcome.job.tunable->op().default_config(devices.machine_for(problem), problem);
   const bool tuned = outcome.status == Status::tuned;
   return {short_name(problem) + (evidence.slice.empty() ? "" : " *"),
           place_of(problem),
@@ -111,20 +109,20 @@ Json plan_json(const Machine& machine, const Workload& workload, double budget_s
   return {{"problems", problems}, {"notes", workload.notes}};
 }
 
-std::string outcomes_text(const Context& context, const Workload& workload, const TuneResult& result,
+std::string outcomes_text(const Devices& devices, const Workload& workload, const TuneResult& result,
                           const std::filesystem::path& profile) {
   Table table({"problem", "on", ">default", ">tuned", "speed-up (95%)", ">tried", "changed"});
   std::vector<Problem> problems;
   std::string slices;
   for (const Outcome& outcome : result.outcomes) {
-    table.add(outcome_row(context, outcome));
+    table.add(outcome_row(devices, outcome));
     problems.push_back(outcome.job.problem);
     if (const Shape& slice = outcome.entry.evidence.slice; !slice.empty()) {
       slices += fmt::format("* {} is too large for the budget or the memory; the times are of the slice {}\n",
                             format_shape(outcome.job.problem.shape), format_shape(slice));
     }
   }
-  return table.text() + slices + gpu_legend(context, problems) + "\n" + closing_lines(workload, result, profile);
+  return table.text() + slices + gpu_legend(devices, problems) + "\n" + closing_lines(workload, result, profile);
 }
 
 Json outcomes_json(const Machine& machine, const Workload& workload, const TuneResult& result,

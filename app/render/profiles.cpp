@@ -1,10 +1,8 @@
 #include "render/profiles.hpp"
 
-#include <fmt/format.h>
-
-#include "core/text.hpp"
-#include "core/user_op.hpp"
 #include "machine/isa.hpp"
+#include "problem/text.hpp"
+#include "problem/user_op.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
 #include "render/terminal.hpp"

@@ -1,7 +1,7 @@
 // The output of `tftune profile show` and `check`.
 #pragma once
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "profile/audit.hpp"
 
 namespace tftune::app {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "core/json.hpp"
+#include "base/json.hpp"
+#include "problem/text.hpp"
 #include "profile/profile.hpp"
-#include "tune/names.hpp"
 
 namespace tftune::app {
 

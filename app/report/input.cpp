@@ -2,10 +2,11 @@
 
 #include <set>
 
-#include "core/fail.hpp"
-#include "core/file.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
 #include "machine/cpu.hpp"
+#include "problem/json.hpp"
+#include "problem/text.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
 #include "render/machine.hpp"

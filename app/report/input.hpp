@@ -1,8 +1,8 @@
 // What a report is made of: the files of `bench`, `tune`, `gate` and `detect`, and profiles, sorted by device.
 #pragma once
 
-#include "tune/survey.hpp"
-#include "tune/tunable.hpp"
+#include "tune/run/survey.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::app::report {
 

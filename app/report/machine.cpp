@@ -1,7 +1,7 @@
 // What a device is, and what `detect --measure` found it to do.
 #include <algorithm>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "report/parts.hpp"
 
 namespace tftune::app::report {

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <set>
 
-#include "core/text.hpp"
+#include "problem/text.hpp"
 #include "render/terminal.hpp"
 #include "report/parts.hpp"
 #include "report/plot.hpp"
-#include "tune/statistics.hpp"
+#include "tune/measure/statistics.hpp"
 
 namespace tftune::app::report {
 namespace {

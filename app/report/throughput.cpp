@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.hpp"
+#include "problem/text.hpp"
 #include "report/parts.hpp"
 #include "report/plot.hpp"
 

@@ -2,7 +2,7 @@
 // The check holds ggml to tftune's own reference, and its quantiser to tftune's bytes.
 #include <cmath>
 
-#include "ops/gemm_q1/tunable_reference.hpp"
+#include "ops/gemm_q1/tune/reference.hpp"
 #include "peer.hpp"
 #include "tftune/gemm_q1.hpp"
 

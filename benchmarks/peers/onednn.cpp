@@ -3,7 +3,7 @@
 #include <array>
 
 #include "ops/permute/problem.hpp"
-#include "ops/permute/tunable_trials.hpp"
+#include "ops/permute/tune/trials.hpp"
 #include "peer.hpp"
 
 namespace tftune::peers {

@@ -1,10 +1,10 @@
-// tftune-peer (blas | onednn | ggml) LIBRARY.so serves the worker protocol of tune/worker.hpp.
+// tftune-peer (blas | onednn | ggml) LIBRARY.so serves the worker protocol of tune/worker/worker.hpp.
 #include "peer.hpp"
 
 #include <cmath>
 
-#include "ops/tunable_grid.hpp"
-#include "tune/worker.hpp"
+#include "ops/product/tune/space.hpp"
+#include "tune/worker/worker.hpp"
 
 namespace tftune::peers {
 
@@ -52,7 +52,7 @@ int main(int argc, char** argv) try {
       {"blas", open_blas}, {"onednn", open_onednn}, {"ggml", open_ggml}};
   if (argc != 3 || !kinds.contains(argv[1])) tftune::reject("usage: tftune-peer (blas | onednn | ggml) LIBRARY.so");
   const Library library(argv[2]);
-  tftune::serve_worker([&](const auto& context, const auto& problem, auto /*parts*/) {
+  tftune::serve_worker([&](const auto& context, const auto& problem, const auto& /*request*/) {
     return kinds.at(argv[1])(library, context, problem);
   });
 } catch (const std::exception& error) {

@@ -4,9 +4,9 @@
 
 #include <dlfcn.h>
 
-#include "core/fail.hpp"
-#include "core/memory.hpp"
-#include "tune/tunable.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::peers {
 

@@ -1,4 +1,4 @@
-"""Serves a PyTorch op as a worker that speaks the protocol of lib/tune/worker.hpp."""
+"""Serves a PyTorch op as a worker that speaks the protocol of lib/tune/worker/worker.hpp."""
 
 import json
 import math

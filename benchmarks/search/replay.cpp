@@ -1,7 +1,5 @@
 // Replays recorded search spaces through the public tune(), and says how close to each optimum it comes.
 // A space is a CSV file: a column for each knob, then time_ms, stddev_ms and status. A config with no row is illegal.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <ctime>
@@ -9,9 +7,8 @@
 #include <span>
 #include <unordered_map>
 
-#include "core/fail.hpp"
-#include "core/file.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
 #include "tftune/tune.hpp"
 
 namespace tftune {

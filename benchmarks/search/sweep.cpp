@@ -1,12 +1,10 @@
 // Times every config of a built-in product on this machine, and prints the space in the form that tftune-replay reads.
-#include <fmt/format.h>
-
-#include "core/fail.hpp"
-#include "core/state.hpp"
-#include "core/text.hpp"
-#include "ops/tunable_grid.hpp"
-#include "tune/search.hpp"
-#include "tune/statistics.hpp"
+#include "base/fail.hpp"
+#include "ops/product/tune/space.hpp"
+#include "problem/text.hpp"
+#include "runtime/context.hpp"
+#include "tune/measure/statistics.hpp"
+#include "tune/search/search.hpp"
 
 namespace tftune {
 namespace {
@@ -22,7 +20,7 @@ void sweep(const std::vector<std::string>& arguments) {
                                     std::stoll(arguments[1]), std::stoll(arguments[2]), std::stoll(arguments[3]));
   if (arguments.size() > 4) problem.attributes["b"] = arguments[4];
   problem = tunable.op().canonical(problem);
-  const SearchSpace space = search_space(tunable, context.state().cpu_machine, problem);
+  const SearchSpace space = search_space(tunable, devices_of(context).machine(false), problem);
   std::vector<Config> configs;
   std::vector<std::string> names;
   for (const auto& knob : space.defaults) names.push_back(knob.first);

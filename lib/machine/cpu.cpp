@@ -1,12 +1,10 @@
 #include "machine/cpu.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <set>
 
-#include "core/arithmetic.hpp"
-#include "core/text.hpp"
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
 #include "machine/isa.hpp"
 
 namespace tftune {

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
 
 #if defined(__aarch64__)
 #include <asm/hwcap.h>

@@ -9,8 +9,8 @@
 #include <limits>
 #include <set>
 
-#include "core/arithmetic.hpp"
-#include "core/text.hpp"
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
 
 namespace tftune {
 namespace {

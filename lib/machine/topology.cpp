@@ -4,10 +4,9 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/arithmetic.hpp"
-#include "core/fail.hpp"
-#include "core/file.hpp"
-#include "core/text.hpp"
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
 #include "machine/cpu.hpp"
 #include "machine/isa.hpp"
 #include "machine/limits.hpp"

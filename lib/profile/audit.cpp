@@ -25,8 +25,8 @@ EntryAudit audit_entry(const Entry& entry, const Machine* machine, const std::st
   try {
     result.problem = problem = op->canonical(problem);
     if (machine == nullptr) return result;
-    const Config config = adapt(entry, problem, op->default_config(*machine, problem));
-    result.fault = op->why_illegal(*machine, problem, config).value_or("");
+    const Config defaults = op->default_config(*machine, problem);
+    result.fault = op->why_illegal(*machine, problem, defaults, adapt(entry, problem, defaults)).value_or("");
   } catch (const Error& error) {
     result.fault = error.what();
   }
@@ -74,7 +74,7 @@ SectionAudit audit(const Section& section, const Machine& machine) {
   } else if (hardware.kind == "cpu" && is_isa(hardware.isa)) {
     judge = machine_of(hardware);
   }
-  const std::string device = gpu_present ? "gpu:" + std::to_string(gpu->index) : hardware.kind;
+  const std::string device = gpu_present ? device_name(*gpu) : hardware.kind;
   for (const Entry& entry : section.entries) {
     result.entries.push_back(
         audit_entry(entry, judge ? &*judge : nullptr, device, gpu_present ? gpu->driver : entry.driver));

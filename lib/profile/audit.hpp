@@ -1,7 +1,7 @@
 // How each part of a profile stands with a machine: what matches, what is stale and what could not run.
 #pragma once
 
-#include "core/op.hpp"
+#include "problem/op.hpp"
 #include "profile/profile.hpp"
 
 namespace tftune {

@@ -1,9 +1,9 @@
 #include "profile/document.hpp"
 
-#include <fmt/format.h>
-
 #include <cstring>
 
+#include "base/text.hpp"
+#include "problem/json.hpp"
 #include "profile/format.hpp"
 #include "tftune/error.hpp"
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "profile/profile.hpp"
 
 namespace tftune {

@@ -3,10 +3,9 @@
 #include <array>
 #include <charconv>
 
-#include "core/fail.hpp"
-#include "core/json_stream.hpp"
-#include "core/op.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "problem/json.hpp"
+#include "problem/op.hpp"
 
 namespace tftune {
 namespace {
@@ -122,7 +121,7 @@ class ProfileReader {
 };
 
 Json read_with(const std::filesystem::path& file, ProfileReader reader) {
-  Json document = stream_json(file, max_profile_bytes, std::ref(reader));
+  Json document = read_json(file, max_profile_bytes, std::ref(reader));
   in_context(file.string(), [&] { reader.finish(document); });
   return document;
 }
@@ -216,9 +215,9 @@ void read_sections(const std::filesystem::path& file, const SectionVisitor& take
   read_with(file, ProfileReader(take));
 }
 
-Json read_profile_json(const std::filesystem::path& file, const SectionFilter& keep) {
+Json read_profile_json(const std::filesystem::path& file, const SectionFilter& keep, const SectionVisitor& take) {
   const auto spelled = [&](const Hardware* hardware) { return !keep || (hardware != nullptr && keep(*hardware)); };
-  Json document = read_with(file, ProfileReader({}, spelled));
+  Json document = read_with(file, ProfileReader(take, spelled));
   std::erase_if(document["devices"].get_ref<Json::array_t&>(), [](const Json& section) { return section.empty(); });
   return document;
 }

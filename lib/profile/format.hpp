@@ -1,7 +1,7 @@
 // The JSON form of a profile's parts; profiles/profile.schema.json describes it.
 #pragma once
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "profile/profile.hpp"
 
 namespace tftune {
@@ -20,6 +20,8 @@ using SectionVisitor = std::function<void(Section)>;
 void read_sections(const std::filesystem::path& file, const SectionVisitor& take);
 
 /// A file that read_profile accepts, as it is spelled. With `keep`, only the sections of known kinds that it accepts.
-Json read_profile_json(const std::filesystem::path& file, const SectionFilter& keep = {});
+/// `take` gets the sections as read_sections gives them, from the same pass.
+Json read_profile_json(const std::filesystem::path& file, const SectionFilter& keep = {},
+                       const SectionVisitor& take = {});
 
 }  // namespace tftune

@@ -1,12 +1,10 @@
 #include "profile/hardware.hpp"
 
-#include <fmt/format.h>
-
 #include <tuple>
 
-#include "core/text.hpp"
 #include "machine/cpu.hpp"
 #include "machine/isa.hpp"
+#include "problem/text.hpp"
 
 namespace tftune {
 

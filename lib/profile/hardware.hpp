@@ -35,6 +35,11 @@ enum class Match { none, similar, exact };
 /// Cloud VMs report one CPU under several names, core counts and L3 sizes; those are similar to each other.
 Match match(const Hardware& stored, const Hardware& present);
 
+/// Whether a section may serve a machine with this CPU. Any GPU's may, since finding out which GPUs there are is slow.
+inline bool may_serve(const Hardware& stored, const Hardware& cpu) {
+  return stored.kind == "gpu" || match(stored, cpu) != Match::none;
+}
+
 std::string to_string(const Hardware& hardware);
 std::string to_string(Match match);
 

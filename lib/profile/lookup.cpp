@@ -1,13 +1,11 @@
 #include "profile/lookup.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
-#include "core/text.hpp"
-#include "core/user_op.hpp"
+#include "problem/text.hpp"
+#include "problem/user_op.hpp"
 
 namespace tftune {
 namespace {
@@ -37,6 +35,7 @@ struct Neighbour {
   double distance;
   Match match;
   bool other_cache;
+  const Hardware* hardware;
   const Entry* entry;
 };
 
@@ -51,7 +50,8 @@ std::vector<Neighbour> neighbours_of(const Profile& profile, const Hardware& har
       if (!distance) continue;
       // The other cache state counts as one dimension at twice the size.
       const bool other_cache = entry.problem.cache != problem.cache;
-      neighbours.push_back({*distance + (other_cache && !any_cache ? 1 : 0), closeness, other_cache, &entry});
+      neighbours.push_back(
+          {*distance + (other_cache && !any_cache ? 1 : 0), closeness, other_cache, &section.hardware, &entry});
     }
   }
   std::ranges::stable_sort(neighbours, {}, [](const Neighbour& neighbour) {
@@ -64,6 +64,10 @@ std::vector<Neighbour> neighbours_of(const Profile& profile, const Hardware& har
 
 Hardware hardware_of(const Machine& machine, const Problem& problem) {
   return on_gpu(problem) ? hardware_of(gpu_of(machine, problem)) : hardware_of(machine.cpu);
+}
+
+std::string driver_of(const Machine& machine, const Problem& problem) {
+  return on_gpu(problem) ? gpu_of(machine, problem).driver : "";
 }
 
 std::string why_stale(const Entry& entry, const Op& op, const std::string& driver) {
@@ -101,23 +105,24 @@ Config adapt(const Entry& entry, const Problem& problem, const Config& defaults)
 }
 
 Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, const Problem& problem, bool any_cache) {
-  Lookup found{.choice = {.problem = problem, .config = op.default_config(machine, problem)}};
+  Lookup found{.choice = {.problem = problem}, .defaults = op.default_config(machine, problem)};
   Choice& choice = found.choice;
   const Hardware hardware = hardware_of(machine, problem);
   const auto neighbours = neighbours_of(profile, hardware, problem, any_cache);
   for (const Neighbour& neighbour : neighbours) {
     const Entry& entry = *neighbour.entry;
     const bool exact = neighbour.distance == 0;
-    Config config = adapt(entry, problem, choice.config);
-    if (const auto reason = op.why_illegal(machine, problem, config)) {
+    Config config = adapt(entry, problem, found.defaults);
+    if (const auto reason = op.why_illegal(machine, problem, found.defaults, config)) {
       if (exact) found.fault = fmt::format("the entry for {} is not usable: {}", to_string(problem), *reason);
       continue;
     }
     Problem stored = entry.problem;
     stored.device = problem.device;
-    const std::string stale = why_stale(entry, op, on_gpu(problem) ? gpu_of(machine, problem).driver : "");
+    const std::string stale = why_stale(entry, op, driver_of(machine, problem));
     const std::string remarks = remarks_on(entry.evidence);
     found.entry = &entry;
+    found.hardware = neighbour.hardware;
     found.stale = stale;
     choice.config = std::move(config);
     choice.source = exact ? Source::exact : Source::nearest;
@@ -131,6 +136,7 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
     if (exact) choice.problem.cache = stored.cache;
     return found;
   }
+  choice.config = found.defaults;
   const bool known_hardware = std::ranges::any_of(
       profile.sections, [&](const Section& section) { return match(section.hardware, hardware) != Match::none; });
   choice.reason = !found.fault.empty()  ? found.fault
@@ -142,14 +148,22 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
 }
 
 std::string describe_thresholds(const Machine& machine, const Profile& profile, int threads) {
+  std::vector<std::string> devices{"cpu"};
+  for (const GpuInfo& gpu : machine.gpus) {
+    if (gpu.unusable.empty()) devices.push_back(device_name(gpu));
+  }
   std::string text;
   for (const Op* op : all_ops()) {
-    const auto choose = [&](const Problem& problem) {
-      return look_up(profile, machine, *op, op->canonical(problem), true).choice.config;
-    };
     std::string label = op->spec().name;
-    for (const std::string& line : op->describe(machine, threads, choose)) {
-      text += fmt::format("{:<10}{}\n", std::exchange(label, ""), line);
+    for (const std::string& device : devices) {
+      const auto choose = [&](Problem problem) {
+        std::tie(problem.device, problem.threads) = std::tie(device, threads);
+        return look_up(profile, machine, *op, op->canonical(problem), true).choice.config;
+      };
+      if (!op->runs_on(device)) continue;
+      for (const std::string& line : op->describe(device != "cpu", choose)) {
+        text += fmt::format("{:<10}{}{}\n", std::exchange(label, ""), device == "cpu" ? "" : device + " ", line);
+      }
     }
   }
   return text;

@@ -1,7 +1,7 @@
 // Finds the entry that serves a problem: the exact one, else the nearest whose config is legal for this call.
 #pragma once
 
-#include "core/op.hpp"
+#include "problem/op.hpp"
 #include "profile/profile.hpp"
 
 namespace tftune {
@@ -11,7 +11,9 @@ constexpr double nearest_cutoff = 4;
 
 struct Lookup {
   Choice choice;
-  const Entry* entry = nullptr;  ///< Null if the default serves.
+  const Entry* entry = nullptr;        ///< Null if the default serves.
+  const Hardware* hardware = nullptr;  ///< That of the entry's section.
+  Config defaults{};
   /// Why the problem's own entry was passed over; empty if it was not.
   std::string fault{};
   std::string stale{};  ///< As why_stale, for `entry`.
@@ -23,6 +25,9 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
 
 /// The hardware that a problem runs on.
 Hardware hardware_of(const Machine& machine, const Problem& problem);
+
+/// The GPU's driver; empty for a problem on the CPU.
+std::string driver_of(const Machine& machine, const Problem& problem);
 
 /// Why an entry may no longer be the best; empty if nothing changed. `driver` is the present one, or empty for a CPU.
 std::string why_stale(const Entry& entry, const Op& op, const std::string& driver);

@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 #include "profile/hardware.hpp"
 #include "tftune/problem.hpp"
 

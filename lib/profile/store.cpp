@@ -5,9 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/fail.hpp"
-#include "core/file.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
 #include "profile/document.hpp"
 #include "profile/format.hpp"
 

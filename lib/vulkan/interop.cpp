@@ -1,19 +1,8 @@
 // Checks an application's Vulkan handles and wraps them.
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "vulkan/recorder.hpp"
 
 namespace tftune {
-
-Gpu import_device(const Context& context, const VulkanDevice& device) {
-  if (device.get_instance_proc_addr == nullptr || device.instance == VK_NULL_HANDLE ||
-      device.physical_device == VK_NULL_HANDLE || device.device == VK_NULL_HANDLE) {
-    reject("import_device: get_instance_proc_addr, instance, physical_device and device must all be set");
-  }
-  if (!device.features.buffer_device_address) {
-    fail(ErrorKind::unavailable, "import_device: the device must have the feature bufferDeviceAddress enabled");
-  }
-  return {context, vulkan::wrap_device(device, context.gpus())};
-}
 
 GpuBuffer import_buffer(const Gpu& gpu, const VulkanBuffer& range) {
   if (range.buffer == VK_NULL_HANDLE) reject("import_buffer: the buffer is null");

@@ -1,7 +1,7 @@
 #include "vulkan/recorder.hpp"
 
-#include "core/arithmetic.hpp"
-#include "core/fail.hpp"
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
 #include "vulkan/exit.hpp"
 
 namespace tftune::vulkan {

@@ -37,6 +37,9 @@ class Install(CommandTest):
         self.shell("c++", "-std=c++20", CONSUMER / "main.cpp", *flags)
         self.assertEqual(self.shell("./a.out"), "64 exact\n")
 
+    def test_the_build_folder_offers_no_package_that_would_not_work(self):
+        self.assertEqual([file for pattern in ("*.pc", "tftune-config*") for file in BUILD.glob(pattern)], [])
+
     def test_the_shared_library_is_the_runtime_and_no_more(self):
         prefix, library = self.install()
         symbols = self.shell("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)

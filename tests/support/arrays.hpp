@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tune/tunable.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::test {
 

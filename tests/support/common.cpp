@@ -1,8 +1,7 @@
 #include "support/common.hpp"
 
+#include <algorithm>
 #include <fstream>
-
-#include "core/state.hpp"
 
 namespace tftune::test {
 
@@ -10,7 +9,7 @@ Context context_for(Isa isa, int threads) {
   Machine machine{.cpu = detect_cpu()};
   limit_isa(machine.cpu, isa);
   Context context({.use_profile = false, .machine = machine});
-  context.state().threads = threads;
+  devices_of(context).threads = threads;
   return context;
 }
 
@@ -22,6 +21,8 @@ const std::vector<Context>& context_per_isa() {
   }();
   return contexts;
 }
+
+bool can_run(Isa isa) { return std::ranges::count(runnable_isas(), isa) > 0; }
 
 std::string error_of(const std::function<void()>& call, ErrorKind kind) {
   try {

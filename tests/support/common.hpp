@@ -6,8 +6,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "machine/isa.hpp"
-#include "tftune/context.hpp"
+#include "runtime/context.hpp"
 #include "tftune/error.hpp"
 
 namespace tftune::test {
@@ -17,6 +16,12 @@ Context context_for(Isa isa, int threads = 3);
 
 /// One context for each kernel ISA that this CPU runs.
 const std::vector<Context>& context_per_isa();
+
+bool can_run(Isa isa);
+
+/// For a test case that not every machine can run. Its name starts with "needs SOMETHING:", from which CMakeLists.txt
+/// makes a test of its own, so that CTest reports the skip.
+inline doctest::skip needs(bool present) { return !present; }
 
 /// The message of the Error that `call` throws; the test fails unless it throws one of this kind.
 std::string error_of(const std::function<void()>& call, ErrorKind kind = ErrorKind::invalid_input);

@@ -1,15 +1,14 @@
 #include "support/elementwise.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
-#include "core/arithmetic.hpp"
-#include "core/walk.hpp"
-#include "ops/binary/tunable_reference.hpp"
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+#include "ops/binary/tune/reference.hpp"
+#include "problem/walk.hpp"
 #include "support/common.hpp"
 
 namespace tftune::test {

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "core/json.hpp"
+#include "base/json.hpp"
 #include "tftune/indexing.hpp"
 
 namespace tftune::test {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/walk.hpp"
 #include "ops/binary/problem.hpp"
-#include "ops/binary/tunable_reference.hpp"
+#include "ops/binary/tune/reference.hpp"
+#include "problem/walk.hpp"
 #include "support/common.hpp"
 
 namespace tftune::test {

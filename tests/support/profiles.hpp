@@ -1,7 +1,7 @@
 // Small profiles for this machine, built from entries.
 #pragma once
 
-#include "core/file.hpp"
+#include "base/file.hpp"
 #include "profile/format.hpp"
 #include "tftune/context.hpp"
 

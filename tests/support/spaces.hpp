@@ -4,11 +4,12 @@
 #include <algorithm>
 #include <random>
 
-#include "tune/tunable.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::test {
 
-/// The default, the seeds, every value of every knob once, and `extra` seeded random points; only the legal ones.
+/// The default, the seeds, each value in this problem's space once, and `extra` seeded random points; only the legal
+/// ones.
 inline std::vector<Config> covering_configs(const Tunable& tunable, const Machine& machine, const Problem& problem,
                                             int extra) {
   const Config base = tunable.op().default_config(machine, problem);
@@ -26,7 +27,8 @@ inline std::vector<Config> covering_configs(const Tunable& tunable, const Machin
     }
   }
   for (Config& config : configs) config.insert(base.begin(), base.end());
-  std::erase_if(configs, [&](const Config& config) { return tunable.op().why_illegal(machine, problem, config); });
+  std::erase_if(configs,
+                [&](const Config& config) { return tunable.op().why_illegal(machine, problem, base, config); });
   std::ranges::sort(configs);
   configs.erase(std::unique(configs.begin(), configs.end()), configs.end());
   return configs;

@@ -6,9 +6,8 @@
 #include <csignal>
 #include <fstream>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
-#include "ops/tunable_grid.hpp"
+#include "base/fail.hpp"
+#include "ops/product/tune/space.hpp"
 
 namespace tftune::test {
 namespace {
@@ -61,21 +60,8 @@ class Toy final : public Op, public Tunable {
   Config default_config(const Machine& /*machine*/, const Problem& /*problem*/) const override {
     return {{"kernel", "plain"}};
   }
-  std::vector<std::string> describe(const Machine& /*machine*/, int /*threads*/,
-                                    const Chooser& /*choose*/) const override {
-    return {};
-  }
-  std::optional<std::string> check_knobs(const Machine& /*machine*/, const Problem& /*problem*/,
-                                         const Config& /*config*/) const override {
-    return std::nullopt;
-  }
 
   const Op& op() const override { return *this; }
-  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& /*base*/,
-                                         Suite /*suite*/) const override {
-    return {};
-  }
-  std::vector<Problem> test_problems(const std::string& /*device*/) const override { return {}; }
   std::vector<Knob> space(const Machine& /*machine*/, const Problem& problem) const override {
     const auto kernels = split(problem.attributes.at("kernels"), ' ');
     return {{"kernel", {kernels.begin(), kernels.end()}}};
@@ -88,10 +74,6 @@ class Toy final : public Op, public Tunable {
     return configs;
   }
   Work work(const Problem& problem) const override { return {.bytes = 4.0 * dimension(problem, "n")}; }
-  double footprint_bytes(const Machine& /*machine*/, const Problem& problem) const override {
-    return work(problem).bytes;
-  }
-  Problem slice(const Problem& problem, double /*fraction*/) const override { return problem; }
   std::unique_ptr<Trial> open(const Context& /*context*/, const Problem& problem,
                               std::span<const int64_t> /*parts*/) const override {
     return std::make_unique<ToyTrial>(problem);

@@ -5,7 +5,7 @@
 // Each kernel's first run in a worker appends "N KERNEL" to the file that the attribute "log" names, if any.
 #pragma once
 
-#include "tune/tunable.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::test {
 

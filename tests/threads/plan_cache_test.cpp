@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "core/op.hpp"
+#include "problem/op.hpp"
 #include "support/profiles.hpp"
 #include "tftune/adam.hpp"
 #include "tftune/binary.hpp"

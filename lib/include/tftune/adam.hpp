@@ -49,6 +49,20 @@ inline void adam(const Context& context, const AdamSettings& settings, int64_t s
   AdamPlan::cached(context, std::ssize(parameters)).run(settings, step, parameters, gradients, m, v);
 }
 
+/// One tensor's step on arrays that the caller owns. The four arrays have one size.
+struct AdamUpdate {
+  AdamSettings settings{};
+  int64_t step = 1;  ///< Counts from 1.
+  std::span<float> parameters{};
+  std::span<const float> gradients{};
+  std::span<float> m{};
+  std::span<float> v{};
+};
+
+/// Steps a list of tensors in one parallel region. No two parameters or moments may overlap. If it throws, nothing has
+/// changed.
+void adam_list(const Context& context, std::span<const AdamUpdate> updates, const PlanOptions& options = {});
+
 /// Names a tensor of one optimizer, wherever its memory moves. No value is given out twice, and 0 never is.
 enum class AdamHandle : int64_t {};
 

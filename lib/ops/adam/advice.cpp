@@ -1,12 +1,10 @@
 #include "ops/adam/advice.hpp"
 
-#include <fmt/format.h>
-
-#include "core/state.hpp"
-#include "core/text.hpp"
 #include "machine/cpu.hpp"
 #include "ops/adam/schedule.hpp"
+#include "problem/text.hpp"
 #include "profile/lookup.hpp"
+#include "runtime/context.hpp"
 
 namespace tftune {
 namespace {
@@ -55,8 +53,8 @@ int adam_cache_level(const CpuInfo& cpu, const Problem& problem, const Config& c
 
 std::vector<std::string> adam_advice(const Context& context, const Choice& choice) {
   const Problem& problem = choice.problem;
-  const auto loaded = context.state().loaded_profile();
-  const Lookup found = look_up(loaded->profile, context.state().cpu_machine, adam_op(), problem);
+  const auto loaded = profile_of(context).current();
+  const Lookup found = look_up(loaded->profile, devices_of(context).machine(false), adam_op(), problem);
   const std::string fits = working_set_text(context.cpu(), choice);
   if (found.entry == nullptr || measured_rate(*found.entry) == 0) {
     const bool owned = problem.attributes.at("state") == "owned";

@@ -1,10 +1,10 @@
 // A list of tensors becomes a table on the device, in which each workgroup of one dispatch finds its block.
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "ops/adam/schedule.hpp"
+#include "ops/elementwise/strategy.hpp"
 #include "vulkan/recorder.hpp"
-#include "vulkan/strategy.hpp"
 
 namespace tftune {
 

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/arithmetic.hpp"
-#include "core/describe.hpp"
-#include "core/fail.hpp"
+#include "base/arithmetic.hpp"
+#include "base/fail.hpp"
 #include "machine/cpu.hpp"
 #include "ops/adam/schedule.hpp"
-#include "vulkan/strategy.hpp"
+#include "ops/elementwise/strategy.hpp"
+#include "problem/thresholds.hpp"
 
 namespace tftune {
 namespace {
@@ -43,9 +43,9 @@ class AdamOp final : public Op {
     return config;
   }
 
-  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
-    const auto config_at = [&](int64_t n) { return choose({.shape = {{"n", {n}}}, .threads = threads}); };
-    return {fmt::format("at 16Mi elements: {}", to_string(config_at(16 * mebi))), threads_pay_from(config_at)};
+  std::vector<std::string> describe(bool gpu, const Chooser& choose) const override {
+    if (gpu) return {};
+    return {"at 16Mi elements: " + to_string(choose({.shape = {{"n", {16 * mebi}}}})), threads_pay_from(choose)};
   }
 
  private:

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "core/fail.hpp"
-#include "core/memory.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
 #include "ops/adam/advice.hpp"
 #include "ops/adam/schedule.hpp"
 

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "core/fail.hpp"
-#include "core/float_mode.hpp"
-#include "core/state.hpp"
-#include "core/threads.hpp"
+#include "base/fail.hpp"
+#include "base/float_mode.hpp"
+#include "base/threads.hpp"
+#include "runtime/context.hpp"
 
 namespace tftune {
 
@@ -54,7 +54,7 @@ AdamSchedule::AdamSchedule(const Context& context, std::span<const int64_t> size
     tensors += size > 0 ? 1 : 0;
     starts_.push_back(starts_.back() + round_up(size, adam_line));
   }
-  choice_ = context.state().choose(
+  choice_ = profile_of(context).choose(
       adam_op(),
       {.shape = {{"n", {std::max<int64_t>(total, 1)}}, {"tensors", {std::max<int64_t>(tensors, 1)}}},
        .attributes = {{"state", owned ? "owned" : "caller"}}},
@@ -65,7 +65,7 @@ AdamSchedule::AdamSchedule(const Context& context, std::span<const int64_t> size
   prefetch_lines_ = int_knob(config, "prefetch");
   threads_ = static_cast<int>(int_knob(config, "threads"));
   interleaved_ = owned && text_knob(config, "layout") == "interleaved";
-  kernel_ = with_isa(context.state().isa,
+  kernel_ = with_isa(kernel_isa(context),
                      [&]<Isa isa>() { return adam_kernel<isa>(int_knob(config, "unroll"), interleaved_); });
 }
 

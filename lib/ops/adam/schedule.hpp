@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "core/op.hpp"
-#include "core/recording.hpp"
 #include "ops/adam/state_layout.hpp"
+#include "problem/op.hpp"
+#include "runtime/recording.hpp"
 #include "tftune/adam.hpp"
 
 namespace tftune {

@@ -1,7 +1,7 @@
 // Where the moments of one tensor lie when the library owns them.
 #pragma once
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 #include "ops/adam/kernels.hpp"
 
 namespace tftune {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/cached_plan.hpp"
-#include "core/memory.hpp"
-#include "core/recording.hpp"
-#include "core/threads.hpp"
+#include "base/memory.hpp"
+#include "base/threads.hpp"
 #include "ops/binary/kernels.hpp"
 #include "ops/binary/problem.hpp"
+#include "runtime/cached_plan.hpp"
+#include "runtime/recording.hpp"
 
 namespace tftune {
 namespace {
@@ -65,10 +65,10 @@ void copy_block(const BlockView from, const BlockView to, int64_t rows, int64_t 
 struct BinaryPlan::Impl {
   Impl(const Context& context, const BinaryDescription& description, const PlanOptions& options)
       : shape(description),
-        choice(context.state().choose(binary_op(), shape.problem, options)),
+        choice(profile_of(context).choose(binary_op(), shape.problem, options)),
         walk(shape.walk.with_cross_axis_second()),
         bytes(size_of(description.dtype)),
-        kernel(with_isa(context.state().isa,
+        kernel(with_isa(kernel_isa(context),
                         [&]<Isa isa>() { return binary_kernel<isa>(description.function, description.dtype); })) {
     if (walk.axes.size() == 1) walk.axes.emplace_back();
     const int64_t block = int_knob(choice.config, "block");

@@ -1,7 +1,7 @@
-#include "core/cached_plan.hpp"
-#include "core/recording.hpp"
 #include "ops/binary/problem.hpp"
-#include "vulkan/elementwise.hpp"
+#include "ops/elementwise/kernel.hpp"
+#include "runtime/cached_plan.hpp"
+#include "runtime/recording.hpp"
 
 namespace tftune {
 

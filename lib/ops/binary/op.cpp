@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/describe.hpp"
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "machine/cpu.hpp"
 #include "ops/binary/problem.hpp"
-#include "vulkan/strategy.hpp"
+#include "ops/elementwise/strategy.hpp"
+#include "problem/thresholds.hpp"
 
 namespace tftune {
 namespace {
@@ -54,17 +54,13 @@ class BinaryOp final : public Op {
     return config;
   }
 
-  std::vector<std::string> describe(const Machine& machine, int threads, const Chooser& choose) const override {
-    const auto config_at = [&](int64_t n) { return choose({.shape = {{"n", {n}}}, .threads = threads}); };
-    std::vector<std::string> lines{threads_pay_from(config_at)};
-    for (const std::string& device : usable_gpus(machine)) {
-      for (const char* pattern : {"contiguous", "transposed"}) {
-        const Problem problem{
-            .device = device, .shape = {{"dims", {8 * kibi, 8 * kibi}}}, .attributes = {{"b", pattern}}};
-        lines.push_back(fmt::format("{} at 64Mi elements, {}: {}", device, pattern, to_string(choose(problem))));
-      }
-    }
-    return lines;
+  std::vector<std::string> describe(bool gpu, const Chooser& choose) const override {
+    if (!gpu) return {threads_pay_from(choose)};
+    const auto line = [&](const char* pattern) {
+      const Config config = choose({.shape = {{"dims", {8 * kibi, 8 * kibi}}}, .attributes = {{"b", pattern}}});
+      return fmt::format("at 64Mi elements, {}: {}", pattern, to_string(config));
+    };
+    return {line("contiguous"), line("transposed")};
   }
 
  private:

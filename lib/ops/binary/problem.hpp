@@ -2,9 +2,9 @@
 // and each key stands for one set of layouts, on which it is tuned.
 #pragma once
 
-#include "core/op.hpp"
-#include "core/plan_cache.hpp"
-#include "core/walk.hpp"
+#include "problem/op.hpp"
+#include "problem/walk.hpp"
+#include "runtime/plan_cache.hpp"
 #include "tftune/binary.hpp"
 
 namespace tftune {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/gemm/kernels.hpp"
-#include "ops/grid.hpp"
+#include "ops/product/grid.hpp"
 
 namespace tftune {
 

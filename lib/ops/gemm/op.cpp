@@ -2,7 +2,7 @@
 
 #include "machine/cpu.hpp"
 #include "ops/gemm/blocking.hpp"
-#include "ops/product.hpp"
+#include "ops/product/product.hpp"
 
 namespace tftune {
 namespace {
@@ -93,18 +93,9 @@ class GemmOp final : public Op {
     return config;
   }
 
-  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
-    std::vector<std::string> lines = describe_product({.attributes = {{"b", "packed"}}, .threads = threads}, choose);
-    const auto packs = [&](int64_t m) {
-      const Config config = choose({.shape = {{"m", {m}}, {"n", {ladder_k}}, {"k", {ladder_k}}},
-                                    .attributes = {{"b", "transposed"}},
-                                    .threads = threads,
-                                    .cache = CacheState::cold});
-      return !text_knob(config, "microkernel").starts_with("dot_");
-    };
-    lines.push_back(fmt::format("GEMV kernels give way to GEMM from a batch of {} (n=k={}, b=transposed)",
-                                crossover(1024, packs), ladder_k));
-    return lines;
+  std::vector<std::string> describe(bool /*gpu*/, const Chooser& choose) const override {
+    return describe_product({{"b", "packed"}}, {{"b", "transposed"}}, choose,
+                            [](int64_t /*m*/, const std::string& tile) { return !tile.starts_with("dot_"); });
   }
 
  private:

@@ -1,12 +1,12 @@
 // Checks a caller's description and arrays, and hands them to BlockedGemm.
 #include <array>
 
-#include "core/cached_plan.hpp"
-#include "core/fail.hpp"
-#include "core/memory.hpp"
-#include "core/recording.hpp"
-#include "core/threads.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
+#include "base/threads.hpp"
 #include "ops/gemm/blocking.hpp"
+#include "runtime/cached_plan.hpp"
+#include "runtime/recording.hpp"
 
 namespace tftune {
 
@@ -63,7 +63,7 @@ GemmArray b_operand(MatrixForm form, int64_t n, int64_t k, int64_t ldb, int64_t 
 
 Choice choose_gemm(const Context& context, const GemmDescription& gemm, const PlanOptions& options) {
   const auto extent = [](int64_t value) { return std::vector{std::max<int64_t>(value, 1)}; };
-  return context.state().choose(
+  return profile_of(context).choose(
       gemm_op(),
       {.shape = {{"m", extent(gemm.m)}, {"n", extent(gemm.n)}, {"k", extent(gemm.k)}, {"batch", extent(gemm.batch)}},
        .attributes = {{"a", to_string(gemm.a)}, {"b", to_string(gemm.b)}}},
@@ -83,7 +83,7 @@ PackedMatrix::PackedMatrix(const Context& context, std::span<const float> b, int
   if (form == MatrixForm::packed) reject("gemm: a PackedMatrix is made from a plain or a transposed matrix");
   const GemmArray operand = b_operand(form, n, k, ldb, 1, 0);
   operand.within(b);
-  const Isa isa = context.state().isa;
+  const Isa isa = kernel_isa(context);
   const int64_t lanes = float_lanes(isa);
   const int64_t stride = panel_stride(k, lanes);
   const int64_t panels = k == 0 ? 0 : divide_up(n, lanes);
@@ -106,7 +106,7 @@ int64_t PackedMatrix::bytes() const { return impl_->panels.bytes(); }
 
 struct GemmPlan::Impl {
   Impl(const Context& context, const GemmDescription& description, const PlanOptions& options)
-      : gemm(description), isa(context.state().isa), choice(choose_gemm(context, description, options)) {
+      : gemm(description), isa(kernel_isa(context)), choice(choose_gemm(context, description, options)) {
     if (!c.distinct()) reject("gemm: with stride_c={} the batch's outputs would overlap", c.step());
   }
 

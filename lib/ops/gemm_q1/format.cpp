@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "tftune/gemm_q1.hpp"
 
 namespace tftune {

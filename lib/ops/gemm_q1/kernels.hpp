@@ -13,8 +13,8 @@
 #include <string>
 #include <vector>
 
-#include "core/op.hpp"
 #include "ops/gemm_q1/format.hpp"
+#include "problem/op.hpp"
 
 namespace tftune {
 

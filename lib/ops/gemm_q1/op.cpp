@@ -4,7 +4,7 @@
 
 #include "machine/cpu.hpp"
 #include "ops/gemm_q1/kernels.hpp"
-#include "ops/product.hpp"
+#include "ops/product/product.hpp"
 
 namespace tftune {
 namespace {
@@ -50,17 +50,10 @@ class GemmQ1Op final : public Op {
             {"kc", groups * q1_group},  {"threads", threads}, {"split", many_rows ? "m" : "mn"}};
   }
 
-  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
-    const auto tiled = [&](int64_t m) {
-      const Config config = choose(
-          {.shape = {{"m", {m}}, {"n", {ladder_k}}, {"k", {ladder_k}}}, .threads = threads, .cache = CacheState::cold});
-      const std::string& name = text_knob(config, "microkernel");
-      return m > 1 && name.find("1x") == std::string::npos;
-    };
-    std::vector<std::string> lines = describe_product({.threads = threads}, choose);
-    lines.push_back(
-        fmt::format("GEMV kernels give way to GEMM from a batch of {} (n=k={})", crossover(1024, tiled), ladder_k));
-    return lines;
+  std::vector<std::string> describe(bool /*gpu*/, const Chooser& choose) const override {
+    return describe_product({}, {}, choose, [](int64_t m, const std::string& tile) {
+      return m > 1 && tile.find("1x") == std::string::npos;
+    });
   }
 
  private:

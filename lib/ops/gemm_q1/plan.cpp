@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <array>
 
-#include "core/cached_plan.hpp"
-#include "core/fail.hpp"
-#include "core/recording.hpp"
+#include "base/fail.hpp"
 #include "ops/gemm_q1/kernels.hpp"
-#include "ops/grid.hpp"
+#include "ops/product/grid.hpp"
+#include "runtime/cached_plan.hpp"
+#include "runtime/recording.hpp"
 #include "tftune/gemm_q1.hpp"
 
 namespace tftune {
@@ -42,7 +42,7 @@ PackedQ1::PackedQ1(const Context& context, std::span<const std::byte> blocks, in
   if (std::ssize(blocks) != q1_bytes(n * k)) {
     reject("gemm_q1: n={},k={} takes {} bytes of Q1_0 blocks; got {}", n, k, q1_bytes(n * k), blocks.size());
   }
-  impl_ = std::make_shared<Impl>(Impl{context.state().isa, n, k});
+  impl_ = std::make_shared<Impl>(Impl{kernel_isa(context), n, k});
   const int64_t rows = panel_rows(impl_->isa);
   parallel(packing_threads(context, std::ssize(blocks)), [&](int thread, int team) {
     const Range share = even_part(impl_->panels, team, thread);
@@ -63,12 +63,12 @@ struct GemmQ1Plan::Impl {
       : m(rows),
         n(columns),
         k(depth),
-        isa(context.state().isa),
-        choice(context.state().choose(gemm_q1_op(),
-                                      {.shape = {{"m", {std::max<int64_t>(m, 1)}},
-                                                 {"n", {std::max<int64_t>(n, 1)}},
-                                                 {"k", {std::max(k, q1_group)}}}},
-                                      options, CacheState::cold)),
+        isa(kernel_isa(context)),
+        choice(profile_of(context).choose(gemm_q1_op(),
+                                          {.shape = {{"m", {std::max<int64_t>(m, 1)}},
+                                                     {"n", {std::max<int64_t>(n, 1)}},
+                                                     {"k", {std::max(k, q1_group)}}}},
+                                          options, CacheState::cold)),
         microkernel(q1_microkernel(context.cpu(), choice.config)) {}
 
   struct Call {

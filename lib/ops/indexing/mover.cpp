@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/memory.hpp"
-#include "core/op.hpp"
-#include "core/plan_cache.hpp"
-#include "core/threads.hpp"
+#include "base/memory.hpp"
+#include "base/threads.hpp"
+#include "problem/op.hpp"
+#include "runtime/plan_cache.hpp"
 
 namespace tftune {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 #include "ops/indexing/kernels.hpp"
 #include "ops/indexing/windows.hpp"
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
 #include "machine/cpu.hpp"
 #include "ops/indexing/problem.hpp"
+#include "problem/text.hpp"
 
 namespace tftune {
 namespace {
@@ -74,10 +74,10 @@ class IndexingOp final : public Op {
     return config;
   }
 
-  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
+  std::vector<std::string> describe(bool /*gpu*/, const Chooser& choose) const override {
     if (spec().dimensions.size() < 3) return {};
     const Shape embedding{{"rows", {50257}}, {"width", {768}}, {"indices", {8192}}};
-    return {"at 8192 rows of 50257x768: " + to_string(choose({.shape = embedding, .threads = threads}))};
+    return {"at 8192 rows of 50257x768: " + to_string(choose({.shape = embedding}))};
   }
 
  private:

@@ -1,11 +1,11 @@
 // The public faces of WindowMover: they find its config and check the caller's memory.
-#include "core/cached_plan.hpp"
-#include "core/fail.hpp"
-#include "core/memory.hpp"
-#include "core/recording.hpp"
-#include "core/walk.hpp"
+#include "base/fail.hpp"
+#include "base/memory.hpp"
 #include "ops/indexing/mover.hpp"
 #include "ops/indexing/problem.hpp"
+#include "problem/walk.hpp"
+#include "runtime/cached_plan.hpp"
+#include "runtime/recording.hpp"
 
 namespace tftune {
 
@@ -51,11 +51,11 @@ struct ChosenMover {
 
   ChosenMover(const Context& context, const IndexingKind& kind, const Windows& windows, Nest nest,
               const PlanOptions& options)
-      : choice(context.state().choose(
+      : choice(profile_of(context).choose(
             kind.op,
             kind.distribution ? lookup_problem(windows, nest, *kind.distribution) : slice_problem(windows, nest),
             options)),
-        mover(std::move(nest), windows, context.state().isa, choice.config) {}
+        mover(std::move(nest), windows, kernel_isa(context), choice.config) {}
 
   Choice choice;
   WindowMover mover;

@@ -2,8 +2,8 @@
 // rows that it most resembles.
 #pragma once
 
-#include "core/op.hpp"
 #include "ops/indexing/nest.hpp"
+#include "problem/op.hpp"
 
 namespace tftune {
 

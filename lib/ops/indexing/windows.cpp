@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/fail.hpp"
-#include "core/walk.hpp"
+#include "base/fail.hpp"
+#include "problem/walk.hpp"
 
 namespace tftune {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/recording.hpp"
-#include "core/state.hpp"
 #include "machine/isa.hpp"
 #include "ops/layout/layer.hpp"
 #include "profile/lookup.hpp"
+#include "runtime/context.hpp"
+#include "runtime/recording.hpp"
 
 namespace tftune {
 namespace {
@@ -36,16 +36,17 @@ Lookup look_up_layout(const Profile& profile, const Machine& machine, const Prob
 }  // namespace
 
 LayoutChoice choose_layout(const Context& context, const LayerDescription& layer, const LayoutOptions& options) {
-  Context::State& state = context.state();
-  const Problem problem = state.choose(layout_op(), layer_problem(layer), {.threads = options.threads}).problem;
+  const Problem problem =
+      profile_of(context).choose(layout_op(), layer_problem(layer), {.threads = options.threads}).problem;
   const LayerDescription checked = layer_of(problem);
   if (options.device != "cpu") {
-    return choice_by_rule(checked, state.find_gpu(options.device).matrix_units, "layouts are timed only on CPUs");
+    return choice_by_rule(checked, devices_of(context).find_gpu(options.device).matrix_units,
+                          "layouts are timed only on CPUs");
   }
   CallCounter(problem).count();
 
-  const auto loaded = state.loaded_profile();
-  const Lookup found = look_up_layout(loaded->profile, state.cpu_machine, problem);
+  const auto loaded = profile_of(context).current();
+  const Lookup found = look_up_layout(loaded->profile, devices_of(context).machine(false), problem);
   const Choice& choice = found.choice;
   const Entry* const entry = found.entry;
   const bool matrix_units = has_extension(context.cpu(), "amx_tile");

@@ -1,8 +1,8 @@
 // A layer is the op of a network whose layout is in question: its key in a profile, its extents, and its layouts.
 #pragma once
 
-#include "core/op.hpp"
 #include "ops/layout/orders.hpp"
+#include "problem/op.hpp"
 
 namespace tftune {
 

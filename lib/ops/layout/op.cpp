@@ -1,10 +1,8 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "core/text.hpp"
 #include "machine/isa.hpp"
 #include "ops/layout/layer.hpp"
+#include "problem/text.hpp"
 
 namespace tftune {
 namespace {
@@ -33,10 +31,9 @@ class LayoutOp final : public Op {
     return {{"layout", layout_by_rule(layer_of(problem), has_extension(machine.cpu, "amx_tile"))}};
   }
 
-  std::vector<std::string> describe(const Machine& /*machine*/, int threads, const Chooser& choose) const override {
+  std::vector<std::string> describe(bool /*gpu*/, const Chooser& choose) const override {
     const auto layout_at = [&](LayerKind op, int64_t kernel, int64_t stride) {
-      Problem problem = layer_problem({.op = op, .dims = {4, 64, 28, 28}, .kernel = kernel, .stride = stride});
-      problem.threads = threads;
+      const Problem problem = layer_problem({.op = op, .dims = {4, 64, 28, 28}, .kernel = kernel, .stride = stride});
       return text_knob(choose(problem), "layout");
     };
     return {fmt::format("at 4x64x28x28: 3x3 conv2d {}, 1x1 {}, strided 3x3 {}; pooling {}",

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
 #include "machine/isa.hpp"
 
 namespace tftune {

@@ -1,7 +1,7 @@
-#include "core/cached_plan.hpp"
-#include "core/recording.hpp"
 #include "ops/permute/problem.hpp"
 #include "ops/permute/schedule.hpp"
+#include "runtime/cached_plan.hpp"
+#include "runtime/recording.hpp"
 
 namespace tftune {
 namespace {
@@ -27,9 +27,9 @@ struct PermutePlan::Impl {
       : shape(std::move(checked.source.shape)),
         walk(std::move(checked.walk)),
         element_bytes(bytes),
-        choice(context.state().choose(permute_op(), checked.problem, options)) {
+        choice(profile_of(context).choose(permute_op(), checked.problem, options)) {
     if (walk.elements() == 0) return;
-    const PermuteKernels& kernels = *with_isa(context.state().isa, []<Isa isa>() { return &permute_kernels<isa>(); });
+    const PermuteKernels& kernels = *with_isa(kernel_isa(context), []<Isa isa>() { return &permute_kernels<isa>(); });
     PermuteKnobs knobs = permute_knobs_of(choice.config);
     schedules.emplace_back(walk, bytes, knobs, kernels);
     if (knobs.stores == PermuteStores::streaming && knobs.run_bytes < least_unaligned_run_bytes) {

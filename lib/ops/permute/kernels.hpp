@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "core/memory.hpp"
+#include "base/memory.hpp"
 #include "machine/isa.hpp"
 
 namespace tftune {

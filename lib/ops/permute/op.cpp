@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/describe.hpp"
-#include "core/memory.hpp"
+#include "base/memory.hpp"
 #include "machine/cpu.hpp"
+#include "ops/elementwise/strategy.hpp"
 #include "ops/permute/problem.hpp"
-#include "vulkan/strategy.hpp"
 
 namespace tftune {
 namespace {
@@ -60,14 +59,10 @@ class PermuteOp final : public Op {
                            : default_cpu_permute(machine.cpu, problem, walk, bytes);
   }
 
-  std::vector<std::string> describe(const Machine& machine, int threads, const Chooser& choose) const override {
-    const auto config_on = [&](const std::string& device, int64_t batch) {
-      const Problem problem{.device = device, .shape = {{"dims", {batch, 256, 56, 56}}}, .threads = threads};
-      return fmt::format("at {}x256x56x56, NCHW to NHWC: {}", batch, to_string(choose(problem)));
-    };
-    std::vector<std::string> lines{config_on("cpu", 8)};
-    for (const std::string& device : usable_gpus(machine)) lines.push_back(device + " " + config_on(device, 64));
-    return lines;
+  std::vector<std::string> describe(bool gpu, const Chooser& choose) const override {
+    const int64_t batch = gpu ? 64 : 8;
+    const Config config = choose({.shape = {{"dims", {batch, 256, 56, 56}}}});
+    return {fmt::format("at {}x256x56x56, NCHW to NHWC: {}", batch, to_string(config))};
   }
 
  private:

@@ -5,8 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
+#include "base/fail.hpp"
 
 namespace tftune {
 namespace {

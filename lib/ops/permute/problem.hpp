@@ -1,8 +1,8 @@
 // Between a caller's description and the profile's key: the input's extents, and the axes as digits (perm=0231).
 #pragma once
 
-#include "core/op.hpp"
-#include "core/walk.hpp"
+#include "problem/op.hpp"
+#include "problem/walk.hpp"
 #include "tftune/permute.hpp"
 
 namespace tftune {

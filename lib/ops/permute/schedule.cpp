@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "core/threads.hpp"
+#include "base/threads.hpp"
 
 namespace tftune {
 namespace {

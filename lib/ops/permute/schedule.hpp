@@ -2,8 +2,8 @@
 // what a thread takes. A slab is the part of it that is staged in L1. A tile is what one call of a kernel moves.
 #pragma once
 
-#include "core/walk.hpp"
 #include "ops/permute/kernels.hpp"
+#include "problem/walk.hpp"
 
 namespace tftune {
 

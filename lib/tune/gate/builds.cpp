@@ -4,11 +4,11 @@
 
 #include <cstring>
 
-#include "core/fail.hpp"
-#include "core/state.hpp"
-#include "tune/benchmark.hpp"
-#include "tune/catalog.hpp"
+#include "base/fail.hpp"
+#include "problem/json.hpp"
 #include "tune/gate/worker_pairing.hpp"
+#include "tune/run/benchmark.hpp"
+#include "tune/worker/catalog.hpp"
 
 namespace tftune {
 namespace {
@@ -87,7 +87,7 @@ class BuildPairing final : public WorkerPairing {
     if (brings_problems(setting.selection)) {
       const Workload workload = selected_workload();
       for (const Job& job : workload.jobs) {
-        add_job(job, benchmarked_problem(setting.context.state().machine_for(job.problem), workload, job),
+        add_job(job, benchmarked_problem(devices_.machine_for(job.problem), workload, job),
                 baseline.choose(job.problem), candidate.choose(job.problem));
       }
     } else {
@@ -115,7 +115,7 @@ class BuildPairing final : public WorkerPairing {
       const GateSide side = candidate ? candidate_side : baseline_side;
       // Each is checked on the inputs that it made itself, before the other fills them again.
       on_behalf_of(side, [&] {
-        workers_[side]->open(contest.sides[side].problem, contest.parts, contest.expected_call_seconds, &shared);
+        workers_[side]->open(contest.job, contest.sides[side].problem, contest.expected_call_seconds, &shared);
         if (!contest.checked) workers_[side]->check(contest.sides[side].config);
       });
       workers_[side]->pause();
@@ -146,7 +146,7 @@ class BuildPairing final : public WorkerPairing {
   bool too_slow_by_default(const Problem& problem) const {
     constexpr double longest_call_seconds = 5e-3;
     if (!setting_.selection.ops.empty() || find_op(problem.op) == nullptr) return false;
-    return estimated_seconds(setting_.context.state().machine_for(problem), require_tunable(problem.op), problem) >
+    return estimated_seconds(devices_.machine_for(problem), require_tunable(problem.op), problem) >
            longest_call_seconds;
   }
 

@@ -3,10 +3,10 @@
 #include <array>
 #include <cmath>
 
-#include "core/fail.hpp"
-#include "tune/command.hpp"
+#include "base/fail.hpp"
 #include "tune/gate/pairings.hpp"
-#include "tune/statistics.hpp"
+#include "tune/measure/command.hpp"
+#include "tune/measure/statistics.hpp"
 
 namespace tftune {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "tune/gate/series.hpp"
-#include "tune/sampler.hpp"
-#include "tune/statistics.hpp"
+#include "tune/measure/sampler.hpp"
+#include "tune/measure/statistics.hpp"
 
 namespace tftune {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "tune/process.hpp"
+#include "tune/measure/process.hpp"
 
 namespace tftune {
 

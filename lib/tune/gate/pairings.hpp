@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "tune/gate/pairing.hpp"
-#include "tune/selection.hpp"
-#include "tune/worker_pool.hpp"
+#include "tune/worker/worker_pool.hpp"
+#include "tune/workload/selection.hpp"
 
 namespace tftune {
 
@@ -24,7 +24,8 @@ std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::vect
                                      const std::string& profile);
 
 /// The configs that two profiles give, on the same buffers.
-std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const Profile& baseline, const Profile& candidate);
+std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const std::filesystem::path& baseline,
+                                       const std::filesystem::path& candidate);
 
 /// This build, and what `bench --json` saved. Each time counts relative to its calibration kernel.
 std::unique_ptr<Pairing> pair_results(const GateSetting& setting, const std::filesystem::path& results);

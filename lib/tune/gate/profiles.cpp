@@ -1,62 +1,45 @@
 // Two profiles: the configs that they give on this machine, wherever those differ.
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "core/state.hpp"
+#include "base/fail.hpp"
+#include "profile/difference.hpp"
+#include "profile/format.hpp"
 #include "profile/lookup.hpp"
-#include "tune/benchmark.hpp"
 #include "tune/gate/worker_pairing.hpp"
+#include "tune/run/benchmark.hpp"
 
 namespace tftune {
 namespace {
 
-/// An entry that only one of the profiles has, or whose config differs between them.
-struct ChangedEntry {
-  const Hardware* hardware;
-  const Entry* before;
-  const Entry* after;
-};
+/// A file, read once: as it is spelled, for comparing, and as the library understands it, for looking up.
+struct GatedProfile {
+  explicit GatedProfile(const std::filesystem::path& file) {
+    document.add(read_profile_json(file, {}, [&](Section section) { profile.sections.push_back(std::move(section)); }));
+  }
 
-std::vector<ChangedEntry> changed_entries(const Profile& baseline, const Profile& candidate) {
-  std::map<std::pair<Hardware, Problem>, ChangedEntry> entries;
-  for (const auto& [profile, side] :
-       {std::pair{&baseline, &ChangedEntry::before}, std::pair{&candidate, &ChangedEntry::after}}) {
-    for (const Section& section : profile->sections) {
-      for (const Entry& entry : section.entries) {
-        ChangedEntry& change = entries[{section.hardware, entry.problem}];
-        change.hardware = &section.hardware;
-        change.*side = &entry;
-      }
-    }
-  }
-  std::vector<ChangedEntry> changes;
-  for (const auto& [key, change] : entries) {
-    if (change.before == nullptr || change.after == nullptr || change.before->config != change.after->config) {
-      changes.push_back(change);
-    }
-  }
-  return changes;
-}
+  ProfileDocument document;
+  Profile profile;
+};
 
 class ProfilePairing final : public WorkerPairing {
  public:
-  ProfilePairing(const GateSetting& setting, const Profile& baseline, const Profile& candidate)
-      : WorkerPairing(setting), state_(setting.context.state()) {
-    const bool selected = brings_problems(setting.selection);
-    const Workload workload = selected ? selected_workload() : Workload{.jobs = {}, .notes = {}, .weighted = true};
-    for (const Job& job : workload.jobs) add_job(workload, job, baseline, candidate);
+  ProfilePairing(const GateSetting& setting, const std::filesystem::path& baseline,
+                 const std::filesystem::path& candidate)
+      : WorkerPairing(setting), selected_(brings_problems(setting.selection)) {
+    GatedProfile after(candidate);
+    GatedProfile before(baseline);
+    baseline_ = std::move(before.profile);
+    candidate_ = std::move(after.profile);
+    if (selected_) workload_ = selected_workload();
+    for (const Job& job : workload_.jobs) add_job(job);
     std::ranges::for_each(setting.selection.ops, require_op);
 
-    for (const ChangedEntry& change : changed_entries(baseline, candidate)) {
-      Problem problem = (change.after != nullptr ? change.after : change.before)->problem;
-      if (!narrows_to(setting.selection, problem, change.hardware->kind)) continue;
-      const std::string obstacle = place(problem, change, baseline, candidate, selected);
-      if (!obstacle.empty()) {
-        if (change.hardware->kind == "gpu") problem.device = "gpu";
-        add({fmt::format("{} on {}", subject_name(problem), to_string(*change.hardware)), Verdict::unmeasured,
-             obstacle});
-      } else if (!selected) {
-        add_job(workload, {.tunable = &require_tunable(problem.op), .problem = problem}, baseline, candidate);
+    for (const DeviceDifference& device : difference(before.document, after.document).devices) {
+      if (!device.device->hardware)
+        notes_.insert("left out: changes to a kind of device that this release does not know");
+      for (const EntryDifference& change : device.entries) {
+        if (change.change != Change::updated)
+          add_change(*device.device->hardware, change.after != nullptr ? *change.after : *change.before);
       }
     }
   }
@@ -66,7 +49,7 @@ class ProfilePairing final : public WorkerPairing {
   Round measure_block(size_t subject) override {
     Contest& contest = contests_[subject];
     const double opened = now();
-    workers_->open(contest.sides[candidate_side].problem, contest.parts, contest.expected_call_seconds);
+    workers_->open(contest.job, contest.sides[candidate_side].problem, contest.expected_call_seconds);
     for (const GateSide side : {candidate_side, baseline_side}) {
       if (!contest.checked) on_behalf_of(side, [&] { workers_->check(contest.sides[side].config); });
     }
@@ -76,62 +59,85 @@ class ProfilePairing final : public WorkerPairing {
   }
 
  private:
-  /// Gives the problem a device of this machine, or says why the change cannot be measured here. With problems
-  /// `selected`, only the hardware matters: those problems stand for the entries.
-  std::string place(Problem& problem, const ChangedEntry& change, const Profile& baseline, const Profile& candidate,
-                    bool selected) {
+  void add_change(const Hardware& hardware, const Json& entry) {
+    Problem problem;
+    try {
+      problem = entry_from(entry).problem;
+    } catch (const Error&) {
+      notes_.insert("left out: changes to entries of an op that this release does not know");
+      return;
+    }
+    if (!narrows_to(setting_.selection, problem, hardware.kind)) return;
+    if (const std::string obstacle = place(problem, hardware); !obstacle.empty()) {
+      if (hardware.kind == "gpu") problem.device = "gpu";
+      add({fmt::format("{} on {}", subject_name(problem), to_string(hardware)), Verdict::unmeasured, obstacle});
+    } else if (!selected_) {
+      add_job({.tunable = &require_tunable(problem.op), .problem = problem});
+    }
+  }
+
+  /// Gives a changed entry's problem a device of this machine, or says why it cannot be measured here. If the selectors
+  /// bring problems, those are timed in place of the entries, and only the hardware matters.
+  std::string place(Problem& problem, const Hardware& hardware) {
+    const Problem stored = problem;
     std::optional<std::string> device;
-    if (match(*change.hardware, hardware_of(state_.cpu_machine.cpu)) != Match::none) device = "cpu";
-    if (change.hardware->kind == "gpu") {
-      for (const GpuInfo& gpu : state_.machine_with_gpus().gpus) {
-        if (!device && match(*change.hardware, hardware_of(gpu)) != Match::none)
-          device = fmt::format("gpu:{}", gpu.index);
+    if (match(hardware, hardware_of(devices_.cpu())) != Match::none) device = "cpu";
+    if (hardware.kind == "gpu") {
+      for (const GpuInfo& gpu : devices_.machine(true).gpus) {
+        if (!device && match(hardware, hardware_of(gpu)) != Match::none) device = device_name(gpu);
       }
     }
     if (!device) return "this machine has no such hardware";
-    if (selected) return "";
+    if (selected_) return "";
     problem.device = *device;
     const Op* op = find_op(problem.op);
     if (op == nullptr) return "not a built-in op; if a spec describes it, name that with --spec";
-    if (problem.threads > state_.threads) return fmt::format("this process may use only {} threads", state_.threads);
+    if (problem.threads > devices_.threads)
+      return fmt::format("this process may use only {} threads", devices_.threads);
     try {
       problem = op->canonical(problem);
     } catch (const Error& error) {
       return error.what();
     }
-    const Machine& machine = state_.machine_for(problem);
-    const Lookup after = look_up(candidate, machine, *op, problem);
-    const Entry* const before = look_up(baseline, machine, *op, problem).entry;
-    const bool serves = (after.entry != nullptr && after.entry == change.after) ||
-                        (before != nullptr && before == change.before) || !after.fault.empty();
+    const Machine& machine = devices_.machine_for(problem);
+    const auto uses_entry = [&](const Lookup& found) {
+      return found.entry != nullptr && found.entry->problem == stored &&
+             match(*found.hardware, hardware) == Match::exact;
+    };
+    const Lookup after = look_up(candidate_, machine, *op, problem);
+    const bool serves =
+        uses_entry(after) || !after.fault.empty() || uses_entry(look_up(baseline_, machine, *op, problem));
     return serves ? "" : "another device's entry serves this machine";
   }
 
-  void add_job(const Workload& workload, const Job& job, const Profile& baseline, const Profile& candidate) {
+  void add_job(const Job& job) {
     Subject subject{subject_name(job.problem)};
     if (!named_.insert(subject.name).second) return;
-    const Machine& machine = state_.machine_for(job.problem);
-    const Lookup before = look_up(baseline, machine, job.tunable->op(), job.problem);
-    const Lookup after = look_up(candidate, machine, job.tunable->op(), job.problem);
+    const Machine& machine = devices_.machine_for(job.problem);
+    const Lookup before = look_up(baseline_, machine, job.tunable->op(), job.problem);
+    const Lookup after = look_up(candidate_, machine, job.tunable->op(), job.problem);
     if (!after.fault.empty() && after.fault != before.fault) return add({subject.name, Verdict::wrong, after.fault});
     if (before.choice.config == after.choice.config) {
       return add({subject.name, Verdict::pass, "both profiles give the same config"});
     }
     try {
-      add(subject, job, benchmarked_problem(machine, workload, job), before.choice.config, after.choice.config);
+      add(subject, job, benchmarked_problem(machine, workload_, job), before.choice.config, after.choice.config);
     } catch (const Error& error) {
       add({subject.name, Verdict::unmeasured, error.what()});
     }
   }
 
-  Context::State& state_;
+  bool selected_;
+  Profile baseline_, candidate_;
+  Workload workload_{.jobs = {}, .notes = {}, .weighted = true};
   std::set<std::string> named_;
   std::unique_ptr<WorkerPool> workers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const Profile& baseline, const Profile& candidate) {
+std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const std::filesystem::path& baseline,
+                                       const std::filesystem::path& candidate) {
   return std::make_unique<ProfilePairing>(setting, baseline, candidate);
 }
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/fail.hpp"
-#include "core/state.hpp"
+#include "base/fail.hpp"
+#include "problem/json.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
-#include "tune/benchmark.hpp"
 #include "tune/gate/worker_pairing.hpp"
-#include "tune/statistics.hpp"
-#include "tune/worker.hpp"
+#include "tune/measure/statistics.hpp"
+#include "tune/run/benchmark.hpp"
+#include "tune/worker/worker.hpp"
 
 namespace tftune {
 namespace {
@@ -54,8 +54,7 @@ SavedResult saved_result_from(const Json& json) {
 
 class ResultPairing final : public WorkerPairing {
  public:
-  ResultPairing(const GateSetting& setting, const std::filesystem::path& file)
-      : WorkerPairing(setting), state_(setting.context.state()) {
+  ResultPairing(const GateSetting& setting, const std::filesystem::path& file) : WorkerPairing(setting) {
     const Json json = read_json(file, max_results_bytes);
     in_context(file.string() + " is not what `tftune bench --json` writes", [&] { read(json); });
     if (const std::string cause = why_foreign(json); !cause.empty()) {
@@ -73,7 +72,7 @@ class ResultPairing final : public WorkerPairing {
       if (has_problems && !job) {
         add({subject_name(saved.problem), Verdict::missing, "the selectors no longer give it"});
       } else {
-        add_saved(saved, job ? job.mapped().tunable : nullptr);
+        add_saved(saved, job ? job.mapped() : Job{});
       }
     }
     for (const auto& named : selected) add({named.first, Verdict::added, "the saved results do not have it"});
@@ -87,7 +86,7 @@ class ResultPairing final : public WorkerPairing {
     const Contender& candidate = contest.sides[candidate_side];
     const double opened = now();
     on_behalf_of(candidate_side, [&] {
-      workers_->open(candidate.problem, contest.parts, contest.expected_call_seconds);
+      workers_->open(contest.job, candidate.problem, contest.expected_call_seconds);
       if (!std::exchange(contest.checked, true)) workers_->check(candidate.config);
     });
     const Round best = take_rounds(opened, [&](GateSide side) {
@@ -119,13 +118,13 @@ class ResultPairing final : public WorkerPairing {
   /// Why the file says nothing of this machine; empty if it does.
   std::string why_foreign(const Json& json) {
     const std::string& model = text_at(json["machine"]["cpu"], "model");
-    if (model != state_.cpu_machine.cpu.model) {
-      return fmt::format("saved on other hardware: {}; this is {}", model, state_.cpu_machine.cpu.model);
+    if (model != devices_.cpu().model) {
+      return fmt::format("saved on other hardware: {}; this is {}", model, devices_.cpu().model);
     }
     for (const SavedResult& saved : saved_) {
       std::optional<Hardware> present;
       try {
-        present = hardware_of(state_.machine_for(saved.problem), saved.problem);
+        present = hardware_of(devices_.machine_for(saved.problem), saved.problem);
       } catch (const Error&) {
         return fmt::format("saved on other hardware: {}; this machine has no {}", to_string(saved.hardware),
                            saved.problem.device);
@@ -134,8 +133,9 @@ class ResultPairing final : public WorkerPairing {
         return fmt::format("saved on other hardware: {}; this is {}", dump(hardware_json(saved.hardware)),
                            dump(hardware_json(*present)));
       }
-      if (saved.problem.threads > state_.threads) {
-        return fmt::format("saved with {} threads, and this process may use {}", saved.problem.threads, state_.threads);
+      if (saved.problem.threads > devices_.threads) {
+        return fmt::format("saved with {} threads, and this process may use {}", saved.problem.threads,
+                           devices_.threads);
       }
       if (saved.revision != calibration_revision)
         return "saved with other calibration kernels; save the baseline again";
@@ -143,20 +143,20 @@ class ResultPairing final : public WorkerPairing {
     return "";
   }
 
-  void add_saved(const SavedResult& saved, const Tunable* tunable) {
+  void add_saved(const SavedResult& saved, Job job) {
     const std::string name = subject_name(saved.problem);
     try {
-      if (tunable == nullptr) tunable = &require_tunable(saved.problem.op);
-      const Choice choice = state_.choose(tunable->op(), saved.problem, plan_options(saved.problem, {}));
-      add({name}, {.tunable = tunable, .problem = choice.problem, .parts = saved.parts},
-          tunable->op().canonical(saved.timed), {}, choice.config);
+      if (job.tunable == nullptr) job.tunable = &require_tunable(saved.problem.op);
+      const Choice choice =
+          profile_of(setting_.context).choose(job.tunable->op(), saved.problem, plan_options(saved.problem, {}));
+      std::tie(job.problem, job.parts) = std::tie(choice.problem, saved.parts);
+      add({name}, job, job.tunable->op().canonical(saved.timed), {}, choice.config);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::invalid_input) throw;
       add({name, Verdict::missing, error.what()});
     }
   }
 
-  Context::State& state_;
   std::vector<SavedResult> saved_;  ///< These are the first subjects.
   std::unique_ptr<WorkerPool> workers_;
 };

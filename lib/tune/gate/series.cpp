@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "tune/statistics.hpp"
+#include "tune/measure/statistics.hpp"
 
 namespace tftune {
 

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/fail.hpp"
-#include "core/state.hpp"
-#include "core/text.hpp"
-#include "tune/names.hpp"
+#include "base/fail.hpp"
+#include "problem/text.hpp"
 
 namespace tftune {
 
@@ -30,7 +28,7 @@ bool narrows_to(const Selection& selection, const Problem& problem, const std::s
 
 void WorkerPairing::add(Subject subject, const Job& job, const Problem& timed, const Config& baseline,
                         const Config& candidate, int copies) {
-  const Machine& machine = setting_.context.state().machine_for(timed);
+  const Machine& machine = devices_.machine_for(timed);
   const double needed = copies * job.tunable->footprint_bytes(machine, timed);
   if (const double free = memory_allowance(machine, timed); !subject.verdict && needed > free) {
     subject.verdict = Verdict::unmeasured;
@@ -40,7 +38,7 @@ void WorkerPairing::add(Subject subject, const Job& job, const Problem& timed, c
     subject.note += fmt::format("{}timed on the slice {}", subject.note.empty() ? "" : "; ", format_shape(timed.shape));
   }
   add(std::move(subject), {.sides = {Contender{timed, baseline}, Contender{timed, candidate}},
-                           .parts = job.parts,
+                           .job = job,
                            .expected_call_seconds = estimated_seconds(machine, *job.tunable, timed)});
 }
 
@@ -50,7 +48,7 @@ void WorkerPairing::add(Subject subject, Contest contest) {
 }
 
 Workload WorkerPairing::selected_workload() {
-  Workload workload = select_workload(setting_.context, setting_.selection, Suite::bench);
+  Workload workload = select_workload(devices_, setting_.selection, Suite::bench);
   notes_.insert(workload.notes.begin(), workload.notes.end());
   return workload;
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "runtime/context.hpp"
 #include "tune/gate/pairings.hpp"
 
 namespace tftune {
@@ -17,7 +18,7 @@ struct Contender {
 
 struct Contest {
   std::array<Contender, 2> sides{};
-  std::vector<int64_t> parts{};
+  Job job{};  ///< Without a tunable if only another build knows the op.
   double expected_call_seconds = 0;
   bool checked = false;
 };
@@ -52,6 +53,7 @@ class WorkerPairing : public Pairing {
   static void on_behalf_of(GateSide side, const std::function<void()>& step);
 
   GateSetting setting_;
+  const Devices& devices_ = devices_of(setting_.context);
   std::vector<Contest> contests_;  ///< One for each subject.
 };
 

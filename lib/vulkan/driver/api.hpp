@@ -13,7 +13,7 @@
 #include <mutex>
 #include <vulkan/vulkan_raii.hpp>
 
-#include "core/fail.hpp"
+#include "base/fail.hpp"
 #include "vulkan/device.hpp"
 
 namespace tftune::vulkan {

@@ -120,7 +120,10 @@ class OwnedList final : public RecordingList {
     if (queue.timestamp_bits == 0) return std::nullopt;
     const auto ticks = queue.guarded("read the GPU's clock", [&] {
       const auto flags = vk::QueryResultFlagBits::e64 | vk::QueryResultFlagBits::eWait;
-      return timestamps_.getResult<std::array<uint64_t, 2>>(0, 2, sizeof(uint64_t), flags).second;
+      // The type that holds these two differs between versions of the headers.
+      const auto [status, values] =
+          timestamps_.getResults<uint64_t>(0, 2, 2 * sizeof(uint64_t), sizeof(uint64_t), flags);
+      return values;
     });
     return elapsed_nanoseconds(ticks[0], ticks[1], queue.timestamp_bits, queue.timestamp_period_ns);
   }

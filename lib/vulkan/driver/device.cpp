@@ -3,7 +3,7 @@
 #include <bit>
 #include <map>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "vulkan/driver/api.hpp"
 #include "vulkan/exit.hpp"
 #include "vulkan/shaders.hpp"

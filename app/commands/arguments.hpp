@@ -1,0 +1,41 @@
+// The selectors that `bench`, `tune` and `profile` share, and the small languages of their values.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "tune/workload/selection.hpp"
+
+namespace tftune::app {
+
+/// As typed.
+class Selectors {
+ public:
+  void add_to(CLI::App& parser);
+  Selection parse() const;
+
+  /// Whether any option names problems.
+  bool names_problems() const {
+    return !ops_.empty() || !shapes_.empty() || !model_.empty() || !recording_.empty() || !spec_.empty();
+  }
+
+ private:
+  std::vector<std::string> ops_, shapes_, attributes_;
+  std::string dtype_, device_, threads_, cache_, model_, batches_, purpose_, recording_, spec_;
+};
+
+/// "4096", "64Ki", "1Mi", "2Gi"; K, M and G are powers of 1000. At least 1.
+int64_t parse_count(std::string_view text, std::string_view what);
+
+/// "m=8,n=4096,k=4096" or "dims=32x64x56x56".
+Shape parse_shape(std::string_view text);
+
+/// "kc=256,microkernel=6x16". A spec's knobs are taken `as_typed`: in their case, and with no suffixes to numbers.
+Config parse_config(std::string_view text, bool as_typed = false);
+
+/// "500ms", "60s", "5m", "1h", or seconds without a unit.
+double parse_seconds(std::string_view text);
+
+/// Refuses an empty value, which is what an unset shell variable gives.
+const CLI::Validator& not_empty();
+
+}  // namespace tftune::app

@@ -1,0 +1,87 @@
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "commands/commands.hpp"
+#include "render/terminal.hpp"
+#include "runtime/context.hpp"
+#include "tftune/error.hpp"
+#include "tune/worker/worker.hpp"
+
+namespace tftune::app {
+namespace {
+
+std::atomic<bool> interrupted{false};
+
+Exit complain(Exit exit, std::string_view message) {
+  warn(message);
+  return exit;
+}
+
+Exit run(int argc, char** argv) {
+  CLI::App app(
+      "tftune finds the fastest kernel settings for a machine, and writes them to a profile that its library reads.",
+      "tftune");
+  app.set_version_flag("--version", fmt::format("tftune {}", version()));
+  app.require_subcommand(0, 1);
+  Commands commands;
+  for (const auto add : {add_detect, add_ops, add_bench, add_tune, add_gate, add_profile, add_layout, add_report})
+    add(app, commands);
+  commands.push_back({app.add_subcommand("worker")->group(""), [] {
+                        serve_worker();
+                        return Exit::success;
+                      }});
+  // The words are unfinished, so they must not reach the parser.
+  if (argc > 1 && std::string_view(argv[1]) == "complete") {
+    complete(app, {argv + 2, argv + argc});
+    return Exit::success;
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? Exit::success : Exit::bad_input;
+  }
+  for (const Command& command : commands) {
+    if (command.parser->parsed()) return command.run();
+  }
+  fmt::print(stderr, "{}", app.help());
+  return Exit::bad_input;
+}
+
+Exit run_and_report(int argc, char** argv) {
+  try {
+    const Exit exit = run(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      return complain(Exit::machine_failed, "cannot write the results to standard output");
+    return exit;
+  } catch (const Error& error) {
+    return complain(error.kind() == ErrorKind::invalid_input ? Exit::bad_input : Exit::machine_failed, error.what());
+  } catch (const Stopped& stop) {
+    return complain(Exit::interrupted, stop.what());
+  } catch (const std::bad_alloc&) {
+    return complain(Exit::machine_failed, "out of memory");
+  } catch (const std::exception& error) {
+    return complain(Exit::machine_failed, error.what());
+  }
+}
+
+}  // namespace
+
+Context context_with(const std::string& profile, int threads) {
+  Context context({.use_profile = profile.empty(), .threads = threads, .on_warning = warn});
+  if (!profile.empty()) profile_of(context).load({.profile = profile}, true);
+  return context;
+}
+
+WorkerOptions start_measuring() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) { interrupted = true; };
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error that can be reported.
+  return {.command = {"/proc/self/exe", "worker"}, .interrupted = &interrupted};
+}
+
+}  // namespace tftune::app
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only a failure to print the last message can escape
+int main(int argc, char** argv) { return static_cast<int>(tftune::app::run_and_report(argc, argv)); }

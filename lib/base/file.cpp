@@ -1,0 +1,60 @@
+#include "base/file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <system_error>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace tftune {
+
+Descriptor::~Descriptor() {
+  if (valid()) close(descriptor_);
+}
+
+void fail_on_file(std::string_view action, const std::filesystem::path& file) {
+  const int cause = errno;
+  const bool machine = cause == ENOSPC || cause == EDQUOT || cause == EFBIG || cause == EIO || cause == EMFILE;
+  fail(machine ? ErrorKind::system : ErrorKind::invalid_input, "cannot {} {}: {}", action, file.string(),
+       std::generic_category().message(cause));
+}
+
+std::string read_file(const std::filesystem::path& file, int64_t limit_bytes) {
+  const Descriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status {};
+  if (!input.valid() || fstat(input.get(), &status) != 0) fail_on_file("read", file);
+  std::string text;
+  char block[16384];
+  // A pipe has no size to check beforehand.
+  while (std::max<int64_t>(status.st_size, std::ssize(text)) <= limit_bytes) {
+    text.reserve(status.st_size);
+    const ssize_t count = read(input.get(), block, sizeof block);
+    if (count == 0) return text;
+    if (count < 0 && errno != EINTR) fail_on_file("read", file);
+    if (count > 0) text.append(block, count);
+  }
+  reject("{}: the file is larger than the limit of {}", file.string(), format_bytes(limit_bytes));
+}
+
+bool write_all(const Descriptor& descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  return true;
+}
+
+void write_file(const std::filesystem::path& file, std::string_view bytes) {
+  const Descriptor output(open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!output.valid() || !write_all(output, bytes)) fail_on_file("write", file);
+}
+
+std::filesystem::path hidden_beside(const std::filesystem::path& file, std::string_view suffix) {
+  return file.parent_path() / fmt::format(".{}.{}", file.filename().string(), suffix);
+}
+
+}  // namespace tftune

@@ -1,0 +1,25 @@
+// Sizes, times and lists as people read and type them. Nothing here depends on the locale.
+#pragma once
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tftune {
+
+std::string format_bytes(double bytes);
+std::string format_duration(double nanoseconds);
+
+/// Large whole multiples keep the suffix that parse_count reads: 67108864 is "64Mi".
+std::string format_count(int64_t count);
+
+std::string lower_case(std::string_view text);
+std::string_view trim(std::string_view text);
+
+/// The trimmed pieces between separators.
+std::vector<std::string> split(std::string_view text, char separator);
+
+}  // namespace tftune

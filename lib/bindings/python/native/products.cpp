@@ -1,0 +1,110 @@
+// Matrix products and Adam: the ops on arrays of floats.
+#include <nanobind/stl/tuple.h>
+
+#include "operand.hpp"
+#include "tftune/adam.hpp"
+#include "tftune/gemm.hpp"
+#include "tftune/gemm_q1.hpp"
+
+namespace tftune::python {
+namespace {
+
+/// Whether the matrix is stored transposed, the distance between its stored rows, and that between the batch's
+/// matrices.
+using Placement = std::tuple<bool, int64_t, int64_t>;
+
+MatrixForm form_in(const Placement& placement) {
+  return std::get<0>(placement) ? MatrixForm::transposed : MatrixForm::plain;
+}
+
+PackedMatrix pack_floats(const Context& context, nb::handle weights, const Placement& placement, int64_t n, int64_t k) {
+  const Operand b(weights);
+  return without_gil(
+      [&] { return PackedMatrix(context, b.floats(), n, k, form_in(placement), std::get<1>(placement)); });
+}
+
+void run_gemm(const Context& context, const std::tuple<int64_t, int64_t, int64_t, int64_t>& sizes, nb::handle x,
+              const Placement& x_at, nb::handle w, const Placement& w_at, nb::handle out, const Placement& out_at,
+              const std::optional<nb::handle>& bias_array, float alpha, float beta, const Config& config) {
+  const PackedMatrix* packed = nb::isinstance<PackedMatrix>(w) ? nb::inst_ptr<PackedMatrix>(w) : nullptr;
+  const Operand a(x), b(packed != nullptr ? nb::none() : w), c(out), bias(bias_array.value_or(nb::none()));
+  const auto [batch, m, n, k] = sizes;
+  const GemmDescription description{.m = m,
+                                    .n = n,
+                                    .k = k,
+                                    .a = form_in(x_at),
+                                    .b = packed != nullptr ? MatrixForm::packed : form_in(w_at),
+                                    .lda = std::get<1>(x_at),
+                                    .ldb = std::get<1>(w_at),
+                                    .ldc = std::get<1>(out_at),
+                                    .batch = batch,
+                                    .stride_a = std::get<2>(x_at),
+                                    .stride_b = std::get<2>(w_at),
+                                    .stride_c = std::get<2>(out_at)};
+  const nb::gil_scoped_release release;
+  const GemmPlan plan = GemmPlan::cached(context, description, {.config = config});
+  const GemmScaling scaling{alpha, beta, bias.floats()};
+  if (packed != nullptr) return plan.run(a.floats(), *packed, c.floats(), scaling);
+  plan.run(a.floats(), b.floats(), c.floats(), scaling);
+}
+
+PackedQ1 pack_blocks(const Context& context, nb::handle array, int64_t n, int64_t k) {
+  const Operand blocks(array);
+  return without_gil([&] { return PackedQ1(context, blocks.bytes(), n, k); });
+}
+
+void run_gemm_q1(const Context& context, int64_t m, nb::handle x_array, const PackedQ1& w, nb::handle out,
+                 const std::optional<nb::handle>& bias_array, const Config& config) {
+  const Operand x(x_array), y(out), bias(bias_array.value_or(nb::none()));
+  const nb::gil_scoped_release release;
+  GemmQ1Plan::cached(context, m, w.n(), w.k(), {.config = config}).run(x.floats(), w, y.floats(), bias.floats());
+}
+
+void convert_q1(nb::handle weights_array, nb::handle blocks_array, bool quantize) {
+  const Operand weights(weights_array), blocks(blocks_array);
+  const nb::gil_scoped_release release;
+  quantize ? quantize_q1(weights.floats(), blocks.bytes()) : dequantize_q1(blocks.bytes(), weights.floats());
+}
+
+void run_adam(const Context& context, const AdamSettings& settings, int64_t step, nb::handle parameters,
+              nb::handle gradients, nb::handle first_moment, nb::handle second_moment, const std::string& device,
+              const Config& config) {
+  const Operand p(parameters), g(gradients), m(first_moment), v(second_moment);
+  const nb::gil_scoped_release release;
+  if (device == "cpu") {
+    const auto plan = AdamPlan::cached(context, std::ssize(p.floats()), {.config = config});
+    return plan.run(settings, step, p.floats(), g.floats(), m.floats(), v.floats());
+  }
+  const Gpu gpu(context, device);
+  const GpuAdamTensor tensor{p.uploaded(gpu), g.uploaded(gpu), m.uploaded(gpu), v.uploaded(gpu)};
+  GpuCommands commands(gpu);
+  GpuAdamPlan(gpu, {&tensor, 1}, {.config = config}).record(commands, settings, step);
+  commands.run();
+  tensor.parameters.download(p.bytes());
+  tensor.m.download(m.bytes());
+  tensor.v.download(v.bytes());
+}
+
+template <class Packed>
+void bind_packed(nb::module_& module, const char* name, const char* doc) {
+  nb::class_<Packed>(module, name, doc)
+      .def_prop_ro("shape", [](const Packed& packed) { return std::tuple(packed.n(), packed.k()); })
+      .def_prop_ro("nbytes", &Packed::bytes);
+}
+
+}  // namespace
+
+void bind_products(nb::module_& module) {
+  bind_packed<PackedMatrix>(module, "PackedMatrix", "fp32 weights [N, K] as kernels read them, from Context.pack.");
+  bind_packed<PackedQ1>(module, "PackedQ1", "Q1_0 weights [N, K] as kernels read them, from Context.pack_q1.");
+  nb::class_<AdamSettings>(module, "AdamSettings").def(nb::init<double, double, double, double, double, bool, bool>());
+  module.def("pack", pack_floats);
+  module.def("gemm", run_gemm);
+  module.def("pack_q1", pack_blocks);
+  module.def("gemm_q1", run_gemm_q1);
+  module.def("q1_bytes", q1_bytes);
+  module.def("convert_q1", convert_q1);
+  module.def("adam", run_adam);
+}
+
+}  // namespace tftune::python

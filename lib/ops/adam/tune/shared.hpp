@@ -1,0 +1,28 @@
+// What Adam's trials on the CPU and on a GPU have in common.
+#pragma once
+
+#include "tftune/adam.hpp"
+#include "tune/measure/trial.hpp"
+
+namespace tftune {
+
+/// A step large enough that no wrong element hides in rounding.
+constexpr AdamSettings trial_adam_settings{.learning_rate = 0.01, .weight_decay = 0.1, .decoupled_decay = true};
+constexpr int64_t trial_adam_step = 1000;
+
+struct AdamElement {
+  double parameter;
+  double m;
+  double v;
+};
+
+/// Compares an element after step trial_adam_step with Kingma and Ba's update, as they wrote it, in double precision.
+std::optional<std::string> adam_fault(const AdamSettings& used, double gradient, const AdamElement& before,
+                                      const AdamElement& after);
+
+/// Of one set of arrays on a GPU.
+double gpu_adam_bytes(const Problem& problem);
+
+std::unique_ptr<Trial> open_gpu_adam_trial(const Context& context, const Problem& problem, std::vector<int64_t> sizes);
+
+}  // namespace tftune

@@ -1,0 +1,150 @@
+#include "tune/measure/command.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <csignal>
+#include <cstring>
+#include <thread>
+
+#include "base/fail.hpp"
+#include "tune/measure/process.hpp"
+#include "tune/measure/sampler.hpp"
+
+namespace tftune {
+namespace {
+
+constexpr std::string_view time_line_start = "tftune-time-ns:";
+
+/// The rest of a longer line is dropped, so that a program may print any amount.
+constexpr size_t longest_output_line = 1000;
+constexpr size_t most_time_lines = 1000000;
+
+struct Pipe {
+  Pipe() {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0) fail(ErrorKind::system, "cannot make a pipe: {}", std::strerror(errno));
+    reading = Descriptor(ends[0]);
+    writing = Descriptor(ends[1]);
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  }
+  Descriptor reading, writing;
+};
+
+/// Picks the times out of one of a program's outputs, and remembers its last words.
+class OutputScanner {
+ public:
+  explicit OutputScanner(CommandResult& result) : result_(result) {}
+
+  /// False if there was nothing to read.
+  bool read_from(const Descriptor& pipe) {
+    char block[65536];
+    const ssize_t count = read(pipe.get(), block, sizeof block);
+    for (const char letter : std::string_view(block, std::max<ssize_t>(count, 0))) {
+      if (letter == '\n') end_line();
+      if (letter != '\n' && line_.size() < longest_output_line) line_ += letter;
+    }
+    return count > 0;
+  }
+
+  void end_line() {
+    const std::string_view line = trim(line_);
+    if (line.starts_with(time_line_start)) {
+      add_time(trim(line.substr(time_line_start.size())));
+    } else if (!line.empty()) {
+      if (last_lines_.size() == 3) last_lines_.erase(last_lines_.begin());
+      last_lines_.emplace_back(line);
+    }
+    line_.clear();
+  }
+
+  std::string last_words() const { return fmt::format("{}", fmt::join(last_lines_, " | ")); }
+
+ private:
+  void add_time(std::string_view text) {
+    const size_t number = text.find_last_of(" \t") + 1;
+    double ns = 0;
+    const char* const end = std::from_chars(text.data() + number, text.data() + text.size(), ns).ptr;
+    if (end != text.data() + text.size() || !(ns > 0) || std::isinf(ns)) {
+      result_.failure = fmt::format("it printed '{}', which does not end in a positive number", trim(line_));
+    } else if (line_.size() == longest_output_line) {
+      result_.failure = fmt::format("it printed a time in a line of {} bytes or more", longest_output_line);
+    } else if (++times_ > most_time_lines) {
+      result_.failure = fmt::format("it printed more than {} times", most_time_lines);
+    } else {
+      result_.printed_ns[std::string(trim(text.substr(0, number)))].push_back(ns);
+    }
+  }
+
+  CommandResult& result_;
+  std::string line_;
+  std::vector<std::string> last_lines_;
+  size_t times_ = 0;
+};
+
+pid_t spawn_command(const std::vector<std::string>& command, const std::filesystem::path& folder,
+                    const std::array<Pipe, 2>& outputs) {
+  Spawner spawner;
+  posix_spawn_file_actions_addopen(&spawner.actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&spawner.actions, outputs[0].writing.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&spawner.actions, outputs[1].writing.get(), STDERR_FILENO);
+  if (!folder.empty()) posix_spawn_file_actions_addchdir_np(&spawner.actions, folder.c_str());
+  return spawner.start(command);
+}
+
+}  // namespace
+
+CommandResult run_command(const std::vector<std::string>& arguments, const CommandOptions& options) {
+  CommandResult result;
+  std::array<OutputScanner, 2> scanners{OutputScanner(result), OutputScanner(result)};
+  const std::array<Pipe, 2> outputs;
+  Pipe ended;
+  const double start = steady_seconds();
+  const pid_t pid = spawn_command(arguments, options.folder, outputs);
+  // The program is left unreaped, so that its process group's number stays its own until the group is killed.
+  std::jthread waiter([&] {
+    siginfo_t info{};
+    while (waitid(P_PID, pid, &info, WEXITED | WNOWAIT) < 0 && errno == EINTR) {
+    }
+    result.wall_ns = (steady_seconds() - start) * 1e9;
+    ended.writing = Descriptor();
+  });
+
+  const auto interrupted = [&] { return options.interrupted != nullptr && *options.interrupted; };
+  std::array<pollfd, 3> waits{pollfd{outputs[0].reading.get(), POLLIN, 0}, pollfd{outputs[1].reading.get(), POLLIN, 0},
+                              pollfd{ended.reading.get(), POLLIN, 0}};
+  while (waits[2].revents == 0 && !interrupted()) {
+    const double left = start + options.timeout_seconds - steady_seconds();
+    if ((result.timed_out = left <= 0)) break;
+    poll(waits.data(), waits.size(), static_cast<int>(std::min(left, 0.2) * 1000) + 1);
+    for (const size_t output : {0, 1}) scanners[output].read_from(outputs[output].reading);
+  }
+  kill(-pid, SIGKILL);
+  kill(pid, SIGKILL);  // It may have left its group.
+  waiter.join();
+  int status = 0;
+  waitpid(pid, &status, 0);
+  if (interrupted()) throw Stopped(true);
+  for (const size_t output : {0, 1}) {
+    // A pipe holds a mebibyte at most; more would come from a process that outlived the program.
+    for (int block = 0; block < 16 && scanners[output].read_from(outputs[output].reading);) ++block;
+    scanners[output].end_line();
+  }
+
+  if (!result.timed_out && WIFEXITED(status)) result.exit_code = WEXITSTATUS(status);
+  if (result.exit_code == 0) return result;
+  result.failure = result.timed_out   ? fmt::format("still running after {:.3g} s", options.timeout_seconds)
+                   : result.exit_code ? fmt::format("exit code {}", *result.exit_code)
+                                      : strsignal(WTERMSIG(status));
+  const std::string words = scanners[scanners[1].last_words().empty() ? 0 : 1].last_words();
+  if (!words.empty()) result.failure += ": " + words;
+  return result;
+}
+
+}  // namespace tftune

@@ -1,0 +1,28 @@
+// Probes of what the CPU can do at best: the two edges of the roofline that a time is shown against.
+#pragma once
+
+#include <array>
+
+#include "tune/measure/trial.hpp"
+
+namespace tftune {
+
+/// Times `flops` of independent fused multiply-adds, shared among the threads, as one call.
+Timer fma_probe(const Context& context, int threads, double flops);
+
+/// Each call reads `bytes` from where `next` says. The probes differ in how many streams a thread keeps going and
+/// whether it prefetches, since CPUs differ in what they like.
+std::vector<Timer> read_probes(const Context& context, int threads, int64_t bytes,
+                               const std::function<const std::byte*()>& next);
+
+struct UpdateStreams {
+  const float* read;
+  std::array<float*, 3> updated;
+};
+
+/// Each call reads `floats` elements of one stream and rewrites as many of three others with the values they had.
+/// `floats` is a multiple of 16.
+std::vector<Timer> update_probes(const Context& context, int threads, int64_t floats,
+                                 const std::function<UpdateStreams()>& next);
+
+}  // namespace tftune

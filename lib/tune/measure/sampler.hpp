@@ -1,0 +1,90 @@
+// All that search, confirmation and benchmarks know of a problem being timed. Tests put a simulated clock behind it.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <stdexcept>
+
+#include "tftune/tune.hpp"
+#include "tune/measure/trial.hpp"
+
+namespace tftune {
+
+inline double steady_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+/// Long enough that the clock and a stray interrupt do not show, short enough that drift hits all sides alike.
+constexpr double usual_sample_seconds = 1e-3;
+
+/// One config crashed, hung, lost the device or gave a wrong answer. The sampler stays usable.
+struct CandidateFailure : std::runtime_error {
+  CandidateFailure(Config failed, const std::string& reason, Fault kind = Fault::run)
+      : std::runtime_error(reason), config(std::move(failed)), fault(kind) {}
+  static CandidateFailure wrong_result(const Config& failed, const std::string& what) {
+    return {failed, what.empty() ? "wrong result" : "wrong result: " + what, Fault::wrong_result};
+  }
+  Evaluation evaluation() const { return {.config = config, .fault = fault, .reason = what()}; }
+
+  Config config;
+  Fault fault;
+};
+
+/// The user interrupted, or the budget ran out in the middle of a request.
+struct Stopped : std::runtime_error {
+  explicit Stopped(bool by_user) : std::runtime_error(by_user ? "interrupted" : "out of time"), interrupted(by_user) {}
+  bool interrupted;
+};
+
+class Sampler {
+ public:
+  virtual ~Sampler() = default;
+
+  /// Nanoseconds a call, over an untimed call and then about `seconds` of calls. Throws CandidateFailure.
+  virtual double sample(const Config& config, double seconds) = 0;
+
+  /// Throws CandidateFailure unless the config's output matches the reference.
+  virtual void check(const Config& config) = 0;
+
+  /// Moves to another process and newly allocated buffers.
+  virtual void refresh() = 0;
+
+  /// Seconds on a steady clock.
+  virtual double now() = 0;
+};
+
+/// Samples a trial in this process.
+class TrialSampler final : public Sampler {
+ public:
+  /// With `counts_samples`, the clock counts samples instead of seconds, for a budget that is a number of samples.
+  TrialSampler(std::unique_ptr<Trial> trial, int threads, bool counts_samples = false)
+      : trial_(std::move(trial)), threads_(threads), counts_samples_(counts_samples) {}
+
+  double sample(const Config& config, double seconds) override;
+  void check(const Config& config) override;
+  void refresh() override {}
+  double now() override { return counts_samples_ ? samples_ : steady_seconds(); }
+
+  Trial& trial() const { return *trial_; }
+
+ private:
+  std::unique_ptr<Trial> trial_;
+  std::map<Config, Sampling> prepared_;
+  int threads_;
+  bool counts_samples_;
+  double samples_ = 0;
+};
+
+/// One round: measure(side) for each of `sides` sides, in random order. The times come back by side.
+template <class Measure>
+std::vector<double> shuffled_round(size_t sides, std::mt19937_64& random, const Measure& measure) {
+  std::vector<size_t> order(sides);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, random);
+  std::vector<double> times(sides);
+  for (const size_t side : order) times[side] = measure(side);
+  return times;
+}
+
+}  // namespace tftune

@@ -1,0 +1,57 @@
+// The Budget of one problem in a run of `tftune tune`: a slot of time, in which workers take the samples.
+#pragma once
+
+#include "tune/search/sequence.hpp"
+#include "tune/worker/worker_pool.hpp"
+
+namespace tftune {
+
+class SlotBudget final : public Budget {
+ public:
+  /// The slot ends at the deadline of `times`.
+  SlotBudget(WorkerPool& workers, const SamplingRules& rules, double seconds, double longest_confirm,
+             const ConfirmTimes& times)
+      : workers_(workers),
+        rules_(rules),
+        seconds_(seconds),
+        confirm_seconds_(std::min(0.3 * seconds, longest_confirm)),
+        times_(times) {
+    times_.rounds = rules.rounds;
+  }
+
+  double end() override { return times_.deadline; }
+
+  bool explore(const Search& search, double sample_seconds) override {
+    const double least = least_blocks * std::max(times_.refresh_seconds + 2 * times_.rounds * sample_seconds,
+                                                 times_.quota_period_seconds);
+    confirm_seconds_ = std::max(confirm_seconds_, least);
+    search.control.deadline = [this, least, &search](const Config& best) {
+      const bool only_default = best == search.space.defaults && !search.state.stored;
+      return end() - std::min(only_default ? least : confirm_seconds_, 0.6 * seconds_);
+    };
+    // A sample that may take any time is cut off at the end of the slot, and what was found before it stands.
+    if (rules_.own_timeouts) workers_.stop_at(end());
+    try {
+      seconds_ / sample_seconds >= rules_.fewest_samples_to_race ? race(search) : screen(search);
+    } catch (const Stopped& stop) {
+      if (stop.interrupted || !rules_.own_timeouts) throw;
+      return true;
+    }
+    return search.state.history.size() > 1 || search.state.exhausted;
+  }
+
+  std::optional<ConfirmTimes> confirmation(const Search& /*search*/) override {
+    if (rules_.own_timeouts) workers_.stop_at(INFINITY);
+    times_.deadline = std::min(end(), steady_seconds() + confirm_seconds_);
+    return times_;
+  }
+
+ private:
+  WorkerPool& workers_;
+  SamplingRules rules_;
+  double seconds_;
+  double confirm_seconds_;
+  ConfirmTimes times_;
+};
+
+}  // namespace tftune

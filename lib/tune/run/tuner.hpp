@@ -1,0 +1,61 @@
+// Tunes a list of jobs within a budget and stores what it finds.
+#pragma once
+
+#include "profile/profile.hpp"
+#include "tune/search/search.hpp"
+#include "tune/worker/worker_pool.hpp"
+#include "tune/workload/job.hpp"
+
+namespace tftune {
+
+enum class Status { tuned, kept_default, unreached, failed };
+
+struct Outcome {
+  Job job;
+  Status status = Status::unreached;
+  Entry entry{};         ///< For the first two states.
+  bool resumed = false;  ///< An earlier run had finished it.
+  size_t tried = 0;
+  std::vector<Failure> failures{};
+  std::vector<Evaluation> history{};  ///< Costs are nanoseconds a call, of the slice if there is one.
+  std::string error{};                ///< Why the job failed.
+  bool bad_input = false;             ///< The cause is the user's program, not the machine.
+  /// The default's time for the whole problem: measured, scaled up from a slice, or for a job without a result
+  /// estimated.
+  double whole_default_ns = 0;
+
+  bool has_entry() const { return status == Status::tuned || status == Status::kept_default; }
+};
+
+struct Progress {
+  size_t finished_jobs;
+  const Job& job;
+  size_t tried;
+  double seconds_left;
+};
+
+struct TuneOptions {
+  double budget_seconds = 60;
+  std::filesystem::path profile{};
+  WorkerOptions workers{};
+  std::function<void(const Progress&)> on_progress{};
+  /// Confirming a winner takes three tenths of its problem's time, up to this.
+  double longest_confirm_seconds = 4;
+  /// When the budget began, on the steady clock.
+  double started = steady_seconds();
+};
+
+struct TuneResult {
+  std::vector<Outcome> outcomes;  ///< In the order of the jobs.
+  bool interrupted = false;
+  double seconds = 0;
+};
+
+/// Refuses an unwritable or unreadable profile before it measures anything. After an interrupt the finished jobs are
+/// stored, and the journal stays for the next run.
+TuneResult tune(const Machine& machine, const std::vector<Job>& jobs, const TuneOptions& options);
+
+/// Default time over tuned time for a set of jobs, each as often as it runs. One without a result counts as unchanged.
+double overall_speedup(std::span<const Outcome> outcomes);
+
+}  // namespace tftune

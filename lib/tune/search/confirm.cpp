@@ -1,0 +1,103 @@
+#include "tune/search/confirm.hpp"
+
+#include <cmath>
+
+#include "tune/measure/statistics.hpp"
+
+namespace tftune {
+namespace {
+
+constexpr int most_blocks = 8;
+
+bool wins(const Ratio& ratio) { return ratio.high < 1 && ratio.estimate < 1 - tie_band; }
+
+double as_time(double cost, double scale) {
+  return scale > 0 ? std::exp(std::clamp(cost / scale, -100.0, 100.0)) : std::max(cost, 1e-100);
+}
+
+double as_cost(double time, double scale) { return scale > 0 ? scale * std::log(time) : time; }
+
+bool differ_in_threads(const std::vector<Config>& sides) {
+  return sides.front().contains("threads") && std::ranges::any_of(sides, [&](const Config& side) {
+           return side.at("threads") != sides.front().at("threads");
+         });
+}
+
+PairedSamples sample_finalists(Sampler& sampler, const std::vector<Config>& sides, double scale,
+                               const ConfirmTimes& times, std::mt19937_64& random) {
+  // A quota throttles once a period, so only a sample that spans periods charges the stall to the side that caused it.
+  const bool span_periods = times.quota_period_seconds > 0 && differ_in_threads(sides);
+  const double sample_seconds = span_periods ? 2 * times.quota_period_seconds : usual_sample_seconds;
+  PairedSamples samples;
+  // Fixed before any sample is seen: stopping at the first lucky look would make the interval too narrow.
+  const double available = times.deadline - sampler.now();
+  const int blocks = std::clamp(static_cast<int>(available / std::max(3 * times.refresh_seconds, 0.1)), least_blocks,
+                                span_periods ? least_blocks : most_blocks);
+  try {
+    for (int block = 0; block < blocks; ++block) {
+      const double end =
+          sampler.now() + std::max((times.deadline - sampler.now()) / (blocks - block), times.quota_period_seconds);
+      sampler.refresh();
+      samples.start_block();
+      double round_seconds = 0;
+      for (int round = 0; round < (span_periods ? 1 : times.rounds) || sampler.now() + round_seconds < end; ++round) {
+        const double start = sampler.now();
+        samples.add_round(shuffled_round(sides.size(), random, [&](size_t side) {
+          return as_time(sampler.sample(sides[side], sample_seconds), scale);
+        }));
+        round_seconds = sampler.now() - start;
+      }
+    }
+  } catch (const Stopped& stop) {
+    if (stop.interrupted || samples.blocks() < 2) throw;
+  }
+  return samples;
+}
+
+}  // namespace
+
+Confirmed confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTimes& times, std::mt19937_64& random) {
+  std::vector<Config> sides{finalists.defaults};
+  const auto side_of = [&](const Config& config) {
+    const size_t side = std::ranges::find(sides, config) - sides.begin();
+    if (side == sides.size()) sides.push_back(config);
+    return side;
+  };
+  const size_t stored = side_of(finalists.stored.value_or(finalists.defaults));
+  const size_t nominee = side_of(finalists.nominee);
+  if (sides.size() == 1) {
+    std::vector<double> alone(times.rounds);
+    for (double& time : alone) time = sampler.sample(finalists.defaults, usual_sample_seconds);
+    return {finalists.defaults, {.tuned_ns = median(alone), .default_ns = median(alone)}};
+  }
+  const double scale = finalists.cost_scale;
+  const PairedSamples samples = sample_finalists(sampler, sides, scale, times, random);
+  size_t chosen = samples.ratio(stored, 0).estimate < 1 ? stored : 0;
+  if (wins(samples.ratio(nominee, 0)) && wins(samples.ratio(nominee, chosen))) chosen = nominee;
+  const Ratio ratio = samples.ratio(chosen, 0);
+  const double default_ns = median(samples.times(0));
+  return {sides[chosen], {as_cost(default_ns * ratio.estimate, scale), as_cost(default_ns, scale), ratio}};
+}
+
+Confirmed unconfirmed(const Finalists& finalists, const History& history) {
+  const double tuned = history.cost(finalists.nominee);
+  const double untuned = history.cost(finalists.defaults);
+  const double ratio = as_time(tuned, finalists.cost_scale) / as_time(untuned, finalists.cost_scale);
+  return {finalists.nominee, {tuned, untuned, {ratio, ratio, ratio}}};
+}
+
+Confirmed confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,
+                            History& history) {
+  for (;;) {
+    try {
+      return confirm(sampler, finalists, times, random);
+    } catch (const CandidateFailure& failure) {
+      if (failure.config == finalists.defaults) throw;
+      history.note(failure.evaluation());
+      if (finalists.stored == failure.config) finalists.stored.reset();
+      if (finalists.nominee == failure.config) finalists.nominee = finalists.defaults;
+    }
+  }
+}
+
+}  // namespace tftune

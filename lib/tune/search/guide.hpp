@@ -1,0 +1,78 @@
+// Says which config to measure next: the default and the seeds, a few far apart, and from then on the one of which a
+// model of the costs so far expects the most. It names each legal config once, so a search with time for all of them
+// is exhaustive; yet it never lists a space, and its time for each config is bounded.
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "tftune/tune.hpp"
+#include "tune/search/lattice.hpp"
+
+namespace tftune {
+
+class Guide {
+ public:
+  /// The configs of `history` are not named again. The space and the generator must outlive the guide.
+  Guide(const SearchSpace& space, const std::vector<Evaluation>& history, std::mt19937_64& random);
+
+  /// Nothing once no config is left. It may be asked again before it hears of the last one, and then looks elsewhere.
+  std::optional<Config> next();
+
+  /// A later word on the same config replaces an earlier one. Only the order of the costs matters.
+  void tell(const Evaluation& evaluation);
+
+  /// Whether it is certain that next() has no more than this many configs left.
+  bool at_most_left(size_t count);
+
+  /// Whether it has heard of every legal config.
+  bool finished();
+
+ private:
+  struct Observation {
+    GridPoint point;
+    double cost;  ///< NaN until it is told; infinite after a fault.
+  };
+
+  struct Candidate {
+    GridPoint point;
+    Surrogate::Site site;
+    float handicap;
+    float promise = 0;
+  };
+
+  size_t claim(const GridPoint& point);
+  bool draw(int64_t attempts);
+  void draw_batch(size_t count);
+  std::optional<GridPoint> random_point();
+  std::optional<GridPoint> opening_point();
+  std::vector<float> scores() const;
+  std::vector<float> less_handicaps(std::vector<float> scores) const;
+  void rebuild();
+  void offer(const GridPoint& point);
+  bool expand(const GridPoint& centre);
+  void rate(size_t first_candidate);
+  std::optional<GridPoint> most_promising();
+
+  Lattice lattice_;
+  std::mt19937_64& random_;
+  std::vector<GridPoint> seeds_;  ///< The last goes first.
+
+  std::vector<Observation> observations_;
+  std::unordered_map<GridPoint, size_t> claimed_;
+
+  ShuffledPoints walk_;
+  bool walked_ = false;
+  std::vector<GridPoint> drawn_;  ///< Legal points of the walk; some may have been claimed since.
+
+  Surrogate model_;
+  std::vector<size_t> modelled_;  ///< The observations that the model holds, in its order.
+  size_t caught_up_ = 0;          ///< Observations before this are in the model, or were left out of it.
+  size_t rebuild_at_ = 0;
+  float to_beat_ = 0;
+
+  std::vector<Candidate> candidates_;
+  std::unordered_set<GridPoint> offered_, expanded_;
+};
+
+}  // namespace tftune

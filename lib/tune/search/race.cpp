@@ -1,0 +1,130 @@
+#include <array>
+#include <cmath>
+
+#include "tune/measure/statistics.hpp"
+#include "tune/search/search.hpp"
+
+namespace tftune {
+namespace {
+
+/// More challengers would spread a round over more time, and let drift into its ratios.
+constexpr size_t race_size = 5;
+
+/// After each round, a challenger stays only while its median log ratio to the best is under this.
+constexpr std::array drop_above{0.4, 0.12, 0.03, 0.01, -0.005, -0.005, -0.01, -0.01, -0.01};
+
+struct Challenger {
+  Config config;
+  std::vector<double> log_ratios{};
+  bool dropped = false;
+
+  /// Faster by the last margin, and in three rounds out of four: one lucky sample is not enough.
+  bool leads() const {
+    const auto wins = std::ranges::count_if(log_ratios, [](double ratio) { return ratio < 0; });
+    return log_ratios.size() >= 3 && median(log_ratios) < drop_above.back() && 4 * wins >= 3 * std::ssize(log_ratios);
+  }
+  bool leads_by_far() const { return log_ratios.size() >= 4 && std::ranges::max(log_ratios) < -0.1; }
+};
+
+class Races : Search {
+ public:
+  explicit Races(const Search& search) : Search(search) {}
+
+  void run() {
+    while (time_left()) {
+      try {
+        if (!state.history.contains(state.best))
+          record(guide_, {state.best, sampler.sample(state.best, usual_sample_seconds)});
+        if (!fill_field()) break;
+        run_rounds();
+        settle();
+      } catch (const CandidateFailure& failure) {
+        note_failure(failure);
+      }
+    }
+    state.exhausted = guide_.finished();
+  }
+
+ private:
+  bool fill_field() {
+    while (field_.size() < std::min(race_size, configs_left())) {
+      const auto config = guide_.next();
+      if (!config) break;
+      field_.push_back({*config});
+    }
+    return !field_.empty();
+  }
+
+  void note_failure(const CandidateFailure& failure) {
+    if (failure.config == space.defaults) throw CandidateFailure(failure);
+    std::erase_if(field_, [&](const Challenger& challenger) { return challenger.config == failure.config; });
+    if (failure.config == state.best) {
+      state.best = space.defaults;
+      std::erase_if(field_, [&](const Challenger& challenger) { return challenger.config == state.best; });
+      for (Challenger& challenger : field_) challenger = {challenger.config};
+    }
+    record(guide_, failure.evaluation());
+  }
+
+  /// Throws if the best fails, since the ratios are to it.
+  void run_rounds() {
+    for (size_t round = 0; round < drop_above.size() && time_left();) {
+      std::vector<Challenger*> running;
+      for (Challenger& challenger : field_) {
+        if (!challenger.dropped) running.push_back(&challenger);
+      }
+      if (running.empty()) return;
+      try {
+        const auto times = shuffled_round(running.size() + 1, random, [&](size_t side) {
+          return sampler.sample(side < running.size() ? running[side]->config : state.best, usual_sample_seconds);
+        });
+        for (size_t side = 0; side < running.size(); ++side) {
+          running[side]->log_ratios.push_back(std::log(times[side] / times.back()));
+          running[side]->dropped = median(running[side]->log_ratios) > drop_above[round];
+        }
+        ++round;
+      } catch (const CandidateFailure& failure) {
+        if (failure.config == state.best) throw;
+        note_failure(failure);
+      }
+      if (std::ranges::any_of(field_, &Challenger::leads_by_far)) return;
+    }
+  }
+
+  /// The fastest leader whose output is right becomes the best. A cost is the best's times the paired ratio to it, so
+  /// that the machine's drift stays out of the model.
+  void settle() {
+    std::vector<Challenger> field = std::exchange(field_, {});
+    std::erase_if(field, [](const Challenger& challenger) { return challenger.log_ratios.empty(); });
+    std::vector<Evaluation> results;
+    std::multimap<double, size_t> leaders;
+    for (const Challenger& challenger : field) {
+      const double cost = state.history.cost(state.best) * std::exp(median(challenger.log_ratios));
+      if (challenger.leads()) leaders.emplace(cost, results.size());
+      results.push_back({challenger.config, cost});
+    }
+    for (const auto& [cost, index] : leaders) {
+      try {
+        sampler.check(results[index].config);
+        state.best = results[index].config;
+        break;
+      } catch (const CandidateFailure& failure) {
+        if (failure.config == space.defaults) throw;
+        results[index] = failure.evaluation();
+      }
+    }
+    for (const Evaluation& result : results) record(guide_, result);
+  }
+
+  Guide guide_{space, state.history.all(), random};
+  std::vector<Challenger> field_;
+};
+
+}  // namespace
+
+void race(const Search& search) {
+  if (!search.state.history.contains(search.state.best)) search.space.seeds.push_back(search.state.best);
+  Races(search).run();
+}
+
+}  // namespace tftune

@@ -1,0 +1,128 @@
+#include <cmath>
+
+#include "tune/measure/statistics.hpp"
+#include "tune/search/search.hpp"
+
+namespace tftune {
+namespace {
+
+/// The share of the samples that is kept for the finals, unless costs turn out to have no noise.
+constexpr double finals_share = 0.15;
+
+constexpr size_t most_finalists = 8;
+
+/// The samples in which that many finalists are narrowed to one: two rounds, and then one after each has left.
+constexpr double finals_samples(size_t finalists) { return static_cast<double>(finalists * (finalists + 3)) / 2 - 1; }
+
+class Screening : Search {
+ public:
+  explicit Screening(const Search& search) : Search(search) {}
+
+  void run() {
+    if (!state.history.contains(state.best)) evaluate(state.best);
+    explore(finals_share);
+    if (room() >= 1 && state.history.size() > 1) {
+      if (const auto again = try_sample(state.best)) state.repeatable = *again == state.history.cost(state.best);
+      state.repeatable.value_or(false) ? explore(0) : run_finals();
+    }
+    state.exhausted = guide_.finished();
+  }
+
+ private:
+  /// How many more samples there is time for.
+  double room() const {
+    const double left = control.deadline(state.best) - sampler.now();
+    const double used = sampler.now() - start_;
+    return std::floor(samples_ > 0 && used > 0 ? left * samples_ / used : std::ceil(left));
+  }
+
+  void note_failure(const CandidateFailure& failure) {
+    if (failure.config == space.defaults) throw CandidateFailure(failure);
+    if (failure.config == state.best) state.best = space.defaults;
+    record(guide_, failure.evaluation());
+  }
+
+  std::optional<double> try_sample(const Config& config) {
+    try {
+      ++samples_;
+      return sampler.sample(config, usual_sample_seconds);
+    } catch (const CandidateFailure& failure) {
+      note_failure(failure);
+      return std::nullopt;
+    }
+  }
+
+  bool crown(const Config& config) {
+    try {
+      if (config != state.best) sampler.check(config);
+      state.best = config;
+      return true;
+    } catch (const CandidateFailure& failure) {
+      note_failure(failure);
+      return false;
+    }
+  }
+
+  void evaluate(const Config& config) {
+    const auto cost = try_sample(config);
+    if (!cost) return;
+    const bool leads = config != state.best && *cost < state.history.cost(state.best);
+    if (!leads || crown(config)) record(guide_, {config, *cost});
+  }
+
+  /// Leaves that share of the samples unused, unless they are enough to try all the configs that are left.
+  void explore(double kept_share) {
+    for (double left = room(); left >= 1 && configs_left() > 0; left = room()) {
+      const double kept = std::min(kept_share * (samples_ + left), finals_samples(most_finalists) + 1);
+      if (left <= kept && !guide_.at_most_left(static_cast<size_t>(left))) return;
+      const auto config = guide_.next();
+      if (!config) return;
+      evaluate(*config);
+    }
+  }
+
+  struct Finalist {
+    Config config;
+    std::vector<double> costs{};
+  };
+
+  /// The lowest of many noisy costs is partly luck, so the best few are ranked anew on fresh samples alone.
+  void run_finals() {
+    std::multimap<double, const Config*> ranked;
+    for (const Evaluation& one : state.history.all()) {
+      if (one.fault == Fault::none) ranked.emplace(one.cost, &one.config);
+    }
+    std::vector<Finalist> finalists;
+    for (const auto& [cost, config] : ranked) {
+      if (finalists.size() < most_finalists && finals_samples(finalists.size() + 1) <= room())
+        finalists.push_back({*config});
+    }
+    std::vector<Finalist> beaten;
+    for (int round = 0; finalists.size() > 1 && room() >= static_cast<double>(finalists.size()); ++round) {
+      std::ranges::shuffle(finalists, random);
+      for (Finalist& finalist : finalists) finalist.costs.push_back(try_sample(finalist.config).value_or(NAN));
+      std::erase_if(finalists, [](const Finalist& finalist) { return std::isnan(finalist.costs.back()); });
+      std::ranges::sort(finalists, {}, [](const Finalist& finalist) { return median(finalist.costs); });
+      if (round == 0 || finalists.size() < 2) continue;
+      beaten.insert(beaten.begin(), finalists.back());
+      finalists.pop_back();
+    }
+    finalists.insert(finalists.end(), beaten.begin(), beaten.end());
+    for (const Finalist& finalist : finalists) {
+      if (!finalist.costs.empty()) state.history.note({finalist.config, median(finalist.costs)});
+    }
+    for (const Finalist& finalist : finalists) {
+      if (crown(finalist.config)) return;
+    }
+  }
+
+  Guide guide_{space, state.history.all(), random};
+  double start_ = sampler.now();
+  double samples_ = 0;
+};
+
+}  // namespace
+
+void screen(const Search& search) { Screening(search).run(); }
+
+}  // namespace tftune

@@ -1,0 +1,72 @@
+#include "tune/search/search.hpp"
+
+#include "base/fail.hpp"
+
+namespace tftune {
+namespace {
+
+/// So many failures with no success mean that the kernel is broken, not its configs.
+constexpr size_t most_failures_at_first = 200;
+
+}  // namespace
+
+SearchSpace search_space(const Tunable& tunable, const Machine& machine, const Problem& problem) {
+  const Config defaults = tunable.op().default_config(machine, problem);
+  SearchSpace space{.defaults = defaults,
+                    .knobs = tunable.space(machine, problem),
+                    .seeds = tunable.seeds(machine, problem),
+                    .legal = [&tunable, &machine, problem, defaults](const Config& config) {
+                      return tunable.allows(machine, problem, defaults, config);
+                    }};
+  for (Config& seed : space.seeds) seed.insert(space.defaults.begin(), space.defaults.end());
+  return space;
+}
+
+std::vector<Config> neighbours(const SearchSpace& space, const Config& centre) {
+  std::vector<Config> configs;
+  for (const Knob& knob : space.knobs) {
+    for (const auto& value : knob.values) {
+      Config config = centre;
+      config[knob.name] = value;
+      if (config != centre && space.legal(config)) configs.push_back(std::move(config));
+    }
+  }
+  return configs;
+}
+
+void Search::record(Guide& guide, const Evaluation& evaluation) const {
+  state.history.note(evaluation);
+  guide.tell(evaluation);
+  if (control.on_evaluation) control.on_evaluation(evaluation, state);
+}
+
+void find_working_default(const Search& search) {
+  const std::vector<Evaluation>& tried = search.state.history.all();
+  const auto works = std::ranges::find(tried, Fault::none, &Evaluation::fault);
+  if (works != tried.end()) {
+    search.space.defaults = works->config;
+    return;
+  }
+  Guide guide(search.space, tried, search.random);
+  for (size_t failures = 0, attempts = 0;
+       failures < most_failures_at_first && (attempts == 0 || (search.time_left() && search.configs_left() > 0));
+       ++attempts) {
+    const auto config = guide.next();
+    if (!config) break;
+    try {
+      const double cost = search.sampler.sample(*config, usual_sample_seconds);
+      search.sampler.check(*config);
+      search.state.best = search.space.defaults = *config;
+      return search.record(guide, {*config, cost});
+    } catch (const CandidateFailure& failure) {
+      failures += failure.fault == Fault::illegal ? 0 : 1;
+      search.record(guide, failure.evaluation());
+    }
+  }
+  if (tried.empty()) reject("found no config that keeps the constraint");
+  const std::vector<Failure> failures = search.state.history.failures();
+  const Failure shown = failures.empty() ? Failure{tried[0].config, tried[0].reason} : failures[0];
+  reject("no config works, of {} tried; {}: {}", tried.size(), to_string(shown.config), shown.reason);
+}
+
+}  // namespace tftune

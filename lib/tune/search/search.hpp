@@ -1,0 +1,62 @@
+// Looks for a faster config among those that a Guide names. What it finds is only a nominee: confirm.hpp decides on
+// fresh samples whether it is stored.
+#pragma once
+
+#include "tune/measure/sampler.hpp"
+#include "tune/search/guide.hpp"
+#include "tune/search/history.hpp"
+
+namespace tftune {
+
+/// The machine must outlive the result.
+SearchSpace search_space(const Tunable& tunable, const Machine& machine, const Problem& problem);
+
+/// The legal configs that differ from `centre` in one knob.
+std::vector<Config> neighbours(const SearchSpace& space, const Config& centre);
+
+/// Enough to take a search up again.
+struct SearchState {
+  Config best;  ///< It has passed its check.
+  History history{};
+  std::optional<Config> stored{};    ///< What the profile holds for the problem, if it works and is not the default.
+  bool exhausted = false;            ///< Every legal config has been tried.
+  std::optional<bool> repeatable{};  ///< Whether a config had the very same cost twice, if that was tried.
+};
+
+struct SearchControl {
+  /// When to stop, on the sampler's clock, given the best config so far.
+  std::function<double(const Config& best)> deadline{};
+  /// Hears of each config once it is settled, and again if it fails later.
+  std::function<void(const Evaluation& evaluation, const SearchState& state)> on_evaluation{};
+  size_t most_configs = SIZE_MAX;
+};
+
+/// What each way of searching works with.
+struct Search {
+  Sampler& sampler;
+  SearchSpace& space;
+  SearchControl& control;
+  std::mt19937_64& random;
+  SearchState& state;
+
+  bool time_left() const { return sampler.now() < control.deadline(state.best); }
+  size_t configs_left() const { return control.most_configs - std::min(control.most_configs, state.history.size()); }
+
+  /// Enters it in the history, and tells the guide and the caller.
+  void record(Guide& guide, const Evaluation& evaluation) const;
+};
+
+/// A user's default may be no more than each knob's first value, and may fail. This tries configs until one works, and
+/// makes that the space's default. Throws Error if none does.
+void find_working_default(const Search& search);
+
+// Both of these go on from the state until the deadline, or until nothing is left to try. A failure of the default is
+// thrown; any other costs that one candidate.
+
+/// For cheap samples: times a few challengers at a time against the best so far, in shared rounds.
+void race(const Search& search);
+
+/// For costly samples: takes one of each config, and at the end times the best few in shared rounds.
+void screen(const Search& search);
+
+}  // namespace tftune

@@ -1,0 +1,45 @@
+// The steps that tune one problem, for every kind of kernel: start from the profile, try the default, search, confirm
+// and store. Callers differ only in their Tunable, their Sampler and their Budget.
+#pragma once
+
+#include "tune/search/confirm.hpp"
+#include "tune/search/search.hpp"
+
+namespace tftune {
+
+/// Divides what one problem may spend between searching and confirming.
+class Budget {
+ public:
+  virtual ~Budget() = default;
+
+  /// When all of it is spent, on the sampler's clock.
+  virtual double end() = 0;
+
+  /// Races or screens, and leaves enough for the confirmation. False if the problem should get no entry, because the
+  /// budget reached no config but the default.
+  virtual bool explore(const Search& search, double sample_seconds) = 0;
+
+  /// Nothing if the search's result stands without fresh samples.
+  virtual std::optional<ConfirmTimes> confirmation(const Search& search) = 0;
+};
+
+/// The profile file that tuning starts from and adds to.
+class TunedProfile {
+ public:
+  /// Throws if the file could not be read or written. With an empty path nothing is stored. The machine must outlive
+  /// this object.
+  TunedProfile(std::filesystem::path file, const Machine& machine);
+
+  /// Tunes a canonical problem, going on from the search's state. Throws if the default fails.
+  std::optional<Entry> tune(const Tunable& tunable, const Problem& problem, Sampler& sampler, Budget& budget,
+                            SearchControl control, std::mt19937_64& random, SearchState& state) const;
+
+  void store(const std::vector<Entry>& entries) const;
+
+ private:
+  std::filesystem::path file_;
+  const Machine& machine_;
+  Profile present_;
+};
+
+}  // namespace tftune

@@ -1,0 +1,198 @@
+// The public tune(): a user's callbacks as a Tunable, and the two kinds of budget that a request can have.
+#include <cmath>
+
+#include "base/fail.hpp"
+#include "runtime/context.hpp"
+#include "tune/search/sequence.hpp"
+#include "tune/user/user_tunable.hpp"
+
+namespace tftune {
+namespace {
+
+constexpr int64_t usual_evaluations = 200;
+
+/// Calls of `measure` in which a winner meets the default and the stored config.
+constexpr double least_confirm_calls = 3 * least_blocks;
+constexpr double most_confirm_calls = 48;
+
+/// With `run`, confirmation takes this share of the time, within these bounds in seconds.
+constexpr double confirm_share = 0.25;
+constexpr double shortest_confirm = 0.1;
+constexpr double longest_confirm = 2;
+
+class CallbackTrial final : public Trial {
+ public:
+  explicit CallbackTrial(const TuneRequest& request) : request_(request) {}
+
+  Timer prepare(const Config& config) override {
+    return wall_timer([this, config] { request_.run(config); });
+  }
+
+  /// The threads are the caller's, so they are left as they are.
+  Sampling sampling(const Config& config, int /*threads*/) override {
+    return [this, config, batches = in_batches(prepare(config))](double seconds) {
+      const double cost = guarded(config, [&] { return request_.run ? batches(seconds) : request_.measure(config); });
+      if (!std::isfinite(cost)) throw CandidateFailure(config, fmt::format("its cost is {}", cost));
+      return cost;
+    };
+  }
+
+  std::optional<std::string> check(const Config& config) override {
+    if (request_.check && guarded(config, [&] { return request_.check(config); }) == 0) return "";
+    return std::nullopt;
+  }
+
+ private:
+  static double guarded(const Config& config, const std::function<double()>& callback) {
+    try {
+      return callback();
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const std::exception& error) {
+      throw CandidateFailure(config, error.what());
+    }
+  }
+
+  const TuneRequest& request_;
+};
+
+class CallbackTunable final : public UserTunable {
+ public:
+  CallbackTunable(const UserKernel& kernel, const TuneRequest& request)
+      : UserTunable(kernel, request.shape, request.check != nullptr), request_(request) {}
+
+  std::unique_ptr<Trial> open(const Context& /*context*/, const Problem& /*problem*/,
+                              std::span<const int64_t> /*parts*/) const override {
+    return std::make_unique<CallbackTrial>(request_);
+  }
+
+  double try_default(const Search& search) const override {
+    find_working_default(search);
+    if (request_.run) search.state.best = search.state.stored.value_or(search.space.defaults);
+    return 0;  // Neither of the budgets below plans by it.
+  }
+
+ private:
+  const TuneRequest& request_;
+};
+
+double most_evaluations(const TuneRequest& request) {
+  if (request.max_evaluations > 0) return std::min(static_cast<double>(request.max_evaluations), 1e15);
+  return request.budget_seconds > 0 ? 1e15 : usual_evaluations;
+}
+
+double most_seconds(const TuneRequest& request) { return request.budget_seconds > 0 ? request.budget_seconds : 1e15; }
+
+/// For `run`, which tftune times.
+class TimeBudget final : public Budget {
+ public:
+  explicit TimeBudget(const TuneRequest& request) : request_(request) {}
+
+  double end() override { return started_ + most_seconds(request_); }
+
+  bool explore(const Search& search, double /*sample_seconds*/) override {
+    const double kept = std::min(confirm_share * request_.budget_seconds, longest_confirm);
+    search.control.deadline = [this, kept](const Config& /*best*/) { return end() - kept; };
+    race(search);
+    return true;
+  }
+
+  std::optional<ConfirmTimes> confirmation(const Search& /*search*/) override {
+    const double seconds = std::clamp(confirm_share * (steady_seconds() - started_), shortest_confirm, longest_confirm);
+    return ConfirmTimes{.deadline = std::min(end(), steady_seconds() + seconds), .refresh_seconds = 0};
+  }
+
+ private:
+  const TuneRequest& request_;
+  double started_ = steady_seconds();
+};
+
+/// For `measure`. The sampler's clock counts the calls.
+class CallBudget final : public Budget {
+ public:
+  CallBudget(const TuneRequest& request, Sampler& sampler) : request_(request), sampler_(sampler) {}
+
+  /// A limit in seconds becomes one in calls, at the pace that they have had so far.
+  double end() override {
+    const double seconds_a_call = std::max(steady_seconds() - started_, 1e-9) / std::max(sampler_.now(), 1.0);
+    return std::min(most_evaluations(request_), std::floor(most_seconds(request_) / seconds_a_call));
+  }
+
+  bool explore(const Search& search, double /*sample_seconds*/) override {
+    const auto most = static_cast<size_t>(std::min(most_evaluations(request_), 1e4));
+    const bool all_fit = Guide(search.space, {}, search.random).at_most_left(most);
+    search.control.deadline = [this, all_fit, &state = search.state](const Config& /*best*/) {
+      const bool confirms = stores_ && !state.repeatable.value_or(false);
+      return end() - (confirms && !all_fit && end() >= 2 * least_confirm_calls ? least_confirm_calls : 0);
+    };
+    screen(search);
+    return true;
+  }
+
+  std::optional<ConfirmTimes> confirmation(const Search& search) override {
+    if (!needs_confirming(search.state, search.space.defaults)) return std::nullopt;
+    return ConfirmTimes{
+        .deadline = std::min(end(), sampler_.now() + most_confirm_calls), .refresh_seconds = 1, .rounds = 1};
+  }
+
+ private:
+  /// Costs without noise need no confirming. A result that is not stored is confirmed only if the budget has room.
+  bool needs_confirming(SearchState& state, const Config& defaults) {
+    if (state.best == defaults && !state.stored) return false;
+    if (state.stored && !state.history.contains(*state.stored)) return true;
+    if (!state.repeatable && stores_) {
+      try {
+        state.repeatable = sampler_.sample(state.best, usual_sample_seconds) == state.history.cost(state.best);
+      } catch (const CandidateFailure&) {
+        return true;
+      }
+    }
+    return !state.repeatable.value_or(false) && (stores_ || end() - sampler_.now() >= least_confirm_calls);
+  }
+
+  const TuneRequest& request_;
+  Sampler& sampler_;
+  bool stores_ = !request_.output.empty();
+  double started_ = steady_seconds();
+};
+
+void check_request(const UserKernel& kernel, const TuneRequest& request) {
+  if (kernel.knobs.empty()) reject("there are no knobs to tune");
+  if (!request.measure == !request.run) reject("give exactly one of measure and run");
+  if (request.max_evaluations < 0) reject("max_evaluations must not be negative; got {}", request.max_evaluations);
+  if (!(request.budget_seconds >= 0) || std::isinf(request.budget_seconds))
+    reject("the budget must be a finite time, and not negative; got {}", request.budget_seconds);
+}
+
+}  // namespace
+
+TuneReport tune(const UserKernel& kernel, const TuneRequest& request) {
+  const CallbackTunable tunable(kernel, request);
+  const Context context({.use_profile = false, .threads = request.threads});
+  in_context(tunable.spec().name, [&] { check_request(kernel, request); });
+  const Problem problem =
+      profile_of(context).choose(tunable, tunable.problem(request.shape, request.device), {}).problem;
+  const TunedProfile profile(request.output, devices_of(context).machine_for(problem));
+
+  const bool timed = request.run != nullptr;
+  TrialSampler sampler(tunable.open(context, problem, {}), problem.threads, !timed);
+  TimeBudget seconds(request);
+  CallBudget calls(request, sampler);
+  SearchControl control{.most_configs = timed ? static_cast<size_t>(most_evaluations(request)) : SIZE_MAX};
+  if (request.on_evaluation) {
+    control.on_evaluation = [&](const Evaluation& one, const SearchState& /*state*/) { request.on_evaluation(one); };
+  }
+  std::mt19937_64 random(request.seed);
+  SearchState state;
+  try {
+    const Entry entry =
+        *profile.tune(tunable, problem, sampler, timed ? static_cast<Budget&>(seconds) : calls, control, random, state);
+    profile.store({entry});
+    return {entry.config, entry.evidence.tuned_ns, entry.evidence.default_ns, state.exhausted,
+            timed,        state.history.all()};
+  } catch (const CandidateFailure& failure) {
+    reject("{}: {} worked at first, and then failed: {}", problem.op, to_string(failure.config), failure.what());
+  }
+}
+
+}  // namespace tftune

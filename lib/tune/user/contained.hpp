@@ -1,0 +1,13 @@
+// Runs a command in a worker so that none of its processes outlives it, whatever becomes of the worker or the tuner.
+#pragma once
+
+#include "tune/measure/command.hpp"
+
+namespace tftune {
+
+/// As run_command, and then kills every child of this process, which takes in those that left the command's process
+/// group. SIGTERM, or the death of this process's parent, ends the command and then this process.
+CommandResult run_contained(const std::vector<std::string>& arguments, const std::filesystem::path& folder,
+                            double timeout_seconds);
+
+}  // namespace tftune

@@ -1,0 +1,185 @@
+#include "tune/user/spec.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.hpp"
+#include "problem/json.hpp"
+#include "problem/text.hpp"
+
+namespace tftune {
+namespace {
+
+constexpr std::array spec_keys{"name",  "knobs", "default", "constraints",       "shapes",          "sources",
+                               "build", "run",   "check",   "illegal_exit_code", "timeout_seconds", "description"};
+
+/// Each is tested for every config that the search considers.
+constexpr size_t most_constraints = 100;
+
+/// Without its nulls, and with its keys in lower case.
+Json with_plain_keys(const Json& object) {
+  if (!object.is_object()) reject("expected an object; got {}", dump(object).substr(0, 60));
+  Json plain = Json::object();
+  for (const auto& [key, value] : object.items()) {
+    const std::string name = lower_case(trim(key));
+    if (plain.contains(name)) reject("'{}' is given twice", name);
+    if (!value.is_null()) plain[name] = value;
+  }
+  return plain;
+}
+
+/// A config holds whole numbers and text, so a fraction or a truth value becomes its spelling.
+Config::mapped_type knob_value_from(const Json& value) {
+  if (value.is_string()) {
+    const auto& text = value.get_ref<const std::string&>();
+    if (text.find('\0') != std::string::npos)
+      reject("no command can be given the NUL in {}", dump(value).substr(0, 60));
+    return text;
+  }
+  if (!value.is_number() && !value.is_boolean()) reject("expected a number or text; got {}", dump(value).substr(0, 60));
+  const bool whole = value.is_number() && std::abs(value.get<double>()) < 0x1p63 && value == value.get<int64_t>();
+  return whole ? Config::mapped_type(value.get<int64_t>()) : dump(value);
+}
+
+std::vector<std::string> texts_at(const Json& json, const std::string& key) {
+  std::vector<std::string> texts;
+  for (const Json& value : json.contains(key) ? array_at(json, key) : Json::array())
+    texts.push_back(to_string(in_context(key, [&] { return knob_value_from(value); })));
+  return texts;
+}
+
+CommandPattern command_at(const Json& json, const std::string& key) {
+  if (json.contains(key) && json[key].is_string())
+    reject(R"('{}' must be a list of arguments, such as ["cc", "-O2"]: no shell splits it)", key);
+  CommandPattern command = texts_at(json, key);
+  if (!command.empty() && command[0].empty()) reject("'{}' names no program", key);
+  return command;
+}
+
+/// Replaces each {NAME}. {{NAME}} stands for {NAME}, and any other brace for itself.
+std::string fill_in(std::string_view argument, const std::function<std::string(const std::string&)>& value_of) {
+  std::string filled;
+  while (!argument.empty()) {
+    const size_t braces = argument.starts_with("{{") ? 2 : argument.starts_with('{') ? 1 : 0;
+    const size_t length = braces > 0 ? name_length(argument.substr(braces)) : 0;
+    if (length == 0 || !argument.substr(braces + length).starts_with(std::string(braces, '}'))) {
+      filled += argument[0];
+      argument.remove_prefix(1);
+      continue;
+    }
+    const std::string name(argument.substr(braces, length));
+    filled += braces == 2 ? "{" + name + "}" : value_of(name);
+    argument.remove_prefix(length + 2 * braces);
+  }
+  return filled;
+}
+
+/// A knob, else a dimension in any case; nothing for another name.
+std::optional<Config::mapped_type> knob_or_dimension(const std::string& name, const Config& config,
+                                                     const Shape& shape) {
+  if (const auto knob = config.find(name); knob != config.end()) return knob->second;
+  const auto dimension = shape.find(lower_case(name));
+  if (dimension == shape.end()) return std::nullopt;
+  const std::vector<int64_t>& extents = dimension->second;
+  return extents.size() == 1 ? Config::mapped_type(extents[0]) : fmt::format("{}", fmt::join(extents, "x"));
+}
+
+void read_knobs(const Json& json, UserKernel& kernel) {
+  for (const auto& [name, values] : object_at(json, "knobs").items()) {
+    if (name.empty() || name_length(name) != name.size() || name == "dir")
+      reject("a knob's name is made of letters, digits and '_', and is not 'dir'; got '{}'", name);
+    auto& known = kernel.knobs[name];
+    for (const Json& value : array_at(json["knobs"], name))
+      known.push_back(in_context("knob " + name, [&value] { return knob_value_from(value); }));
+  }
+  if (kernel.knobs.empty()) reject("'knobs' is empty");
+  if (!json.contains("default")) return;
+  for (const auto& member : object_at(json, "default").items())
+    kernel.defaults[member.key()] = in_context("default", [&] { return knob_value_from(member.value()); });
+}
+
+}  // namespace
+
+ProgramSpec::ProgramSpec(const Json& json) {
+  const Json spec = with_plain_keys(json);
+  for (const auto& member : spec.items()) {
+    if (std::ranges::count(spec_keys, member.key()) == 0)
+      reject("a spec has no key '{}'; it has {}", member.key(), fmt::join(spec_keys, ", "));
+  }
+  kernel.name = trim(text_at(spec, "name"));
+  read_knobs(spec, kernel);
+  for (const Json& shape : spec.contains("shapes") ? array_at(spec, "shapes") : Json::array())
+    shapes.push_back(in_context("shapes", [&] { return shape_from(with_plain_keys(shape)); }));
+  sources = texts_at(spec, "sources");
+  build = command_at(spec, "build");
+  run = command_at(spec, "run");
+  check = command_at(spec, "check");
+  if (run.empty()) reject("'run' is missing or empty");
+  if (spec.contains("illegal_exit_code"))
+    illegal_exit_code = static_cast<int>(integer_at(spec, "illegal_exit_code", 1, 255));
+  if (spec.contains("timeout_seconds")) timeout_seconds = number_at(spec, "timeout_seconds");
+  if (timeout_seconds && *timeout_seconds <= 0) reject("'timeout_seconds' must be above 0; got {}", *timeout_seconds);
+
+  const std::vector<std::string> constraints = texts_at(spec, "constraints");
+  if (constraints.size() > most_constraints) reject("the constraints are past the limit of {}", most_constraints);
+  for (const std::string& text : constraints) {
+    constraints_.push_back(
+        in_context(fmt::format("constraint {}", constraints_.size() + 1), [&] { return Expression(text); }));
+  }
+  kernel.constraint = [expressions = constraints_](const Config& config, const Shape& shape) {
+    const auto value_of = [&](const std::string& name) { return knob_or_dimension(name, config, shape).value_or(""); };
+    return std::ranges::all_of(expressions, [&](const Expression& expression) { return expression.holds(value_of); });
+  };
+}
+
+void ProgramSpec::check_names(const Shape& shape) const {
+  Config knobs;
+  for (const auto& knob : kernel.knobs) {
+    if (shape.contains(knob.first)) reject("'{}' is both a knob and a dimension", knob.first);
+    knobs[knob.first];
+  }
+  for (const Expression& constraint : constraints_) {
+    for (const std::string& name : constraint.names()) {
+      if (!knob_or_dimension(name, knobs, shape)) reject("a constraint uses '{}', which is no knob or dimension", name);
+    }
+  }
+  for (const CommandPattern* command : {&build, &run, &check}) {
+    for (const std::string& argument : *command) {
+      fill_in(argument, [&](const std::string& name) {
+        if (name != "dir" && name != "threads" && !knob_or_dimension(name, knobs, shape))
+          reject("{{{0}}} is no knob or dimension; write {{{{{0}}}}} for the text itself", name);
+        return name;
+      });
+    }
+  }
+}
+
+bool ProgramSpec::builds_apart() const {
+  bool apart = build.empty();
+  for (const std::string& argument : build) {
+    fill_in(argument, [&](const std::string& name) {
+      apart |= name == "dir";
+      return name;
+    });
+  }
+  return apart;
+}
+
+std::vector<std::string> expand(const CommandPattern& pattern, const Problem& problem, const Config& config,
+                                const std::string& folder) {
+  std::vector<std::string> command(pattern.size());
+  std::ranges::transform(pattern, command.begin(), [&](const std::string& argument) {
+    return fill_in(argument, [&](const std::string& name) {
+      if (name == "dir") return folder;
+      return to_string(knob_or_dimension(name, config, problem.shape).value_or(problem.threads));
+    });
+  });
+  return command;
+}
+
+uint64_t stable_hash(std::string_view bytes, uint64_t hash) {
+  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001B3U;
+  return hash;
+}
+
+}  // namespace tftune

@@ -1,0 +1,42 @@
+// A spec is a JSON file that describes a user's program as a kernel: its knobs, and the commands that build, run and
+// check it. docs/own-kernels.md specifies it.
+#pragma once
+
+#include "base/json.hpp"
+#include "tftune/user_kernel.hpp"
+#include "tune/user/expression.hpp"
+
+namespace tftune {
+
+/// A program and its arguments, with placeholders.
+using CommandPattern = std::vector<std::string>;
+
+struct ProgramSpec {
+  /// Throws, naming the key, for anything that is not sound.
+  explicit ProgramSpec(const Json& json);
+
+  /// Throws if a command or a constraint uses a name that is neither a knob nor a dimension of this shape.
+  void check_names(const Shape& shape) const;
+
+  /// Whether each build goes to a folder of its own, and so outlasts the next.
+  bool builds_apart() const;
+
+  UserKernel kernel;  ///< With the constraints; its revision is left at 0.
+  std::vector<Shape> shapes;
+  std::vector<std::string> sources;
+  CommandPattern build, run, check;
+  int illegal_exit_code = 77;
+  std::optional<double> timeout_seconds;
+
+ private:
+  std::vector<Expression> constraints_;
+};
+
+/// The command for one config. `folder` is what {dir} stands for.
+std::vector<std::string> expand(const CommandPattern& pattern, const Problem& problem, const Config& config,
+                                const std::string& folder);
+
+/// FNV-1a, which is the same in every build. `hash` is that of the bytes before.
+uint64_t stable_hash(std::string_view bytes, uint64_t hash = 0xCBF29CE484222325U);
+
+}  // namespace tftune

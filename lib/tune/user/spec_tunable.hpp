@@ -1,0 +1,18 @@
+// A spec as a Tunable, so that `tune`, `bench`, `gate` and `profile` take it as they take a built-in op.
+#pragma once
+
+#include "tune/search/tunable.hpp"
+
+namespace tftune {
+
+struct SpecProblem {
+  std::shared_ptr<const Tunable> tunable;  ///< The scratch folder of the spec's builds goes with the last of these.
+  Problem problem;                         ///< On one thread.
+};
+
+/// Reads the spec and its sources, and gives a problem for each shape. `typed` shapes replace the spec's own, and take
+/// the dimensions that they lack from the first of those.
+std::vector<SpecProblem> read_spec(const std::filesystem::path& file, const std::vector<Shape>& typed,
+                                   const std::string& device);
+
+}  // namespace tftune

@@ -1,0 +1,37 @@
+// What specs and callbacks have in common as Tunables. tftune knows their knobs, and nothing of what they compute.
+#pragma once
+
+#include "problem/user_op.hpp"
+#include "tune/search/search.hpp"
+
+namespace tftune {
+
+class UserTunable : public UserOp, public Tunable {
+ public:
+  /// `checked` says whether the user gave a way to check the output.
+  UserTunable(const UserKernel& kernel, const Shape& shape, bool checked) : UserOp(kernel, shape), checked_(checked) {}
+
+  const Op& op() const override { return *this; }
+
+  std::vector<Knob> space(const Machine& /*machine*/, const Problem& /*problem*/) const override {
+    std::vector<Knob> knobs;
+    for (const auto& [name, values] : kernel().knobs) knobs.push_back({name, values});
+    return knobs;
+  }
+
+  /// The space has only declared values, so just the constraint is left to test.
+  bool allows(const Machine& /*machine*/, const Problem& problem, const Config& /*defaults*/,
+              const Config& config) const override {
+    return keeps_constraint(config, problem.shape);
+  }
+
+  void annotate(const Machine& /*machine*/, const Problem& /*problem*/, Sampler& /*sampler*/,
+                Evidence& evidence) const override {
+    evidence.unchecked = !checked_;
+  }
+
+ private:
+  bool checked_;
+};
+
+}  // namespace tftune

@@ -1,0 +1,108 @@
+#include "tune/worker/worker.hpp"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/fail.hpp"
+#include "problem/json.hpp"
+#include "tune/measure/limit.hpp"
+#include "tune/measure/process.hpp"
+#include "tune/measure/sampler.hpp"
+#include "tune/measure/shared_operands.hpp"
+#include "tune/measure/team.hpp"
+#include "tune/worker/catalog.hpp"
+
+namespace tftune {
+namespace {
+
+class Worker {
+ public:
+  explicit Worker(const TrialOpener& open_trial) : open_trial_(open_trial) {}
+
+  Json answer(const Json& request) {
+    if (auto reply = catalog_.answer(request)) return *reply;
+    if (request.contains("open")) return open(request);
+    if (request.contains("close")) return close();
+    if (!sampler_) reject("the worker has no problem open for {}", dump(request));
+    if (request.contains("cpu")) move_to_cpu(request["cpu"]);
+    if (request.contains("sample")) {
+      return {{"ns", sampler_->sample(config_from(request["sample"]), number_at(request, "seconds"))}};
+    }
+    if (request.contains("probes")) return {{"probes", probes().size() - 1}};
+    if (request.contains("probe")) {
+      const Sampling& probe = probes().at(request["probe"].get<int>());
+      settle_team(budget_);
+      return {{"ns", probe(number_at(request, "seconds"))}};
+    }
+    if (!request.contains("check")) reject("the worker does not know the request {}", dump(request));
+    const auto fault = sampler_->trial().check(config_from(request["check"]));
+    return fault ? Json{{"fault", *fault}} : Json::object();
+  }
+
+ private:
+  Json close() {
+    probes_.clear();
+    sampler_.reset();
+    shared_.reset();
+    return Json::object();
+  }
+
+  Json open(const Json& request) {
+    close();
+    const Problem problem = problem_from(request["open"]);
+    budget_ = problem.threads;
+    settle_team(budget_);
+    if (request.contains("shared")) shared_.emplace(shared_memory_descriptor, request["shared"]);
+    const SharedOperands::InUse in_use(shared_ ? &*shared_ : nullptr);
+    sampler_.emplace(open_trial_(context_, problem, request), budget_);
+    return shared_ ? Json{{"shared", shared_->table()}} : Json::object();
+  }
+
+  std::map<int, Sampling>& probes() {
+    if (!probes_.empty()) return probes_;
+    for (Timer& probe : sampler_->trial().bandwidth_probes())
+      probes_.emplace(probes_.size(), in_batches(std::move(probe)));
+    probes_.emplace(fma_probe_index, in_batches(fma_probe(context_, budget_, 1e9)));
+    return probes_;
+  }
+
+  const TrialOpener& open_trial_;
+  Context context_{{.use_profile = false}};
+  int budget_ = 1;
+  Catalog catalog_;
+  std::optional<SharedOperands> shared_;
+  std::optional<TrialSampler> sampler_;
+  std::map<int, Sampling> probes_;
+};
+
+}  // namespace
+
+void serve_worker(const TrialOpener& open_trial) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGTTOU, SIG_IGN);  // Its process group is in the terminal's background.
+  unsetenv("TFTUNE_RECORD");      // A trial's calls are not an application's.
+  Worker worker(open_trial);
+  LineReader requests;
+  while (requests.fill(STDIN_FILENO)) {
+    while (const auto request = requests.take()) {
+      Json reply;
+      try {
+        reply = worker.answer(parse_json(*request));
+      } catch (const CandidateFailure& failure) {
+        reply = {{"failure", failure.what()}, {"kind", failure.fault}};
+      } catch (const Error& error) {
+        reply = {{"error", error.what()}, {"kind", error.kind()}};
+      } catch (const std::bad_alloc&) {
+        reply = {{"error", "out of memory"}, {"kind", ErrorKind::out_of_memory}};
+      } catch (const std::exception& error) {
+        reply = {{"error", error.what()}, {"kind", ErrorKind::system}};
+      }
+      send_line(STDIN_FILENO, dump(reply));
+    }
+  }
+}
+
+}  // namespace tftune

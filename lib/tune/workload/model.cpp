@@ -1,0 +1,72 @@
+// Picks the file in a model's folder that says most, and the reader for it.
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "tune/workload/checkpoint.hpp"
+
+namespace tftune {
+namespace {
+
+bool named(const std::filesystem::path& file, std::string_view ending) {
+  return lower_case(file.filename().string()).ends_with(ending);
+}
+
+/// Weights give exact shapes for any architecture, so they go before the config.
+std::filesystem::path model_file_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  std::error_code unreadable;
+  for (const auto& file : std::filesystem::directory_iterator(folder, unreadable)) {
+    if (!file.path().filename().string().starts_with('.')) files.push_back(file.path());
+  }
+  if (unreadable) reject("cannot read {}: {}", folder.string(), unreadable.message());
+  std::ranges::sort(files);
+  const auto have = [&](std::string_view ending) {
+    std::vector<std::filesystem::path> found;
+    std::ranges::copy_if(files, std::back_inserter(found), [&](const auto& file) { return named(file, ending); });
+    return found;
+  };
+  const auto exactly = [&](std::string_view name) {
+    auto found = have(name);
+    std::erase_if(found, [&](const auto& file) { return file.filename().string().size() != name.size(); });
+    return found;
+  };
+  const auto whole = [&](std::string_view ending) {
+    auto found = have(ending);
+    // The first part of a split GGUF file stands for all of them. Safetensors shards need their index.
+    std::erase_if(found, [&](const auto& file) {
+      const std::string name = file.filename().string();
+      return name.find("-of-0") != std::string::npos &&
+             (ending != ".gguf" || name.find("-00001-of-") == std::string::npos);
+    });
+    return found;
+  };
+  // An index is small and often fetched without the shards that it names.
+  const auto indexes =
+      have(".safetensors").empty() ? std::vector<std::filesystem::path>{} : have(".safetensors.index.json");
+  for (const auto& found :
+       {exactly("model.safetensors"), indexes, whole(".safetensors"), whole(".gguf"), exactly("config.json")}) {
+    if (found.size() == 1) return found.front();
+    if (found.size() > 1) {
+      reject("{} holds several models, such as {} and {}: name the file", folder.string(), found[0].filename().string(),
+             found[1].filename().string());
+    }
+  }
+  reject("{} holds no config.json, .safetensors or .gguf file", folder.string());
+}
+
+}  // namespace
+
+Model read_model(const std::filesystem::path& path) {
+  std::error_code missing;
+  if (!std::filesystem::exists(path, missing)) reject("no model at {}: there is no such file or folder", path.string());
+  const std::filesystem::path file = std::filesystem::is_directory(path) ? model_file_in(path) : path;
+  const auto reader = named(file, ".gguf")          ? read_gguf
+                      : named(file, ".safetensors") ? read_safetensors
+                      : named(file, ".index.json")  ? read_safetensors_index
+                                                    : nullptr;
+  if (reader == nullptr) return read_model_config(file);
+  const std::vector<StoredTensor> tensors = reader(file);
+  return in_context(file.string(), [&] { return model_of_checkpoint(tensors); });
+}
+
+}  // namespace tftune

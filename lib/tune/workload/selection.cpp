@@ -1,0 +1,270 @@
+#include "tune/workload/selection.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.hpp"
+#include "problem/text.hpp"
+#include "runtime/recording.hpp"
+#include "tune/user/spec_tunable.hpp"
+#include "tune/workload/model_jobs.hpp"
+
+namespace tftune {
+namespace {
+
+bool among(const std::vector<std::string>& values, const std::string& value) {
+  return std::ranges::count(values, value) > 0;
+}
+
+class Selector {
+ public:
+  Selector(const Devices& devices, const Selection& selection, Suite suite, bool to_run)
+      : devices_(devices), selection_(selection), suite_(suite), to_run_(to_run) {
+    for (const std::string& op : selection.ops) tunables_.push_back(&require_tunable(op));
+    if (tunables_.empty()) tunables_.assign(all_tunables().begin(), all_tunables().end());
+    for (const int threads : selection.threads) {
+      budgets_.insert(std::min(threads, devices_.threads));
+      if (threads > devices_.threads)
+        note(fmt::format("this process may use only {} threads, which stand in for {}", devices_.threads, threads));
+    }
+    if (budgets_.empty()) budgets_.insert(devices_.threads);
+  }
+
+  Workload select() {
+    const bool from_files = !selection_.model.empty() || !selection_.recording.empty();
+    if (selection_.model.empty() && (!selection_.batches.empty() || !selection_.purpose.empty())) {
+      reject("--batch and --for describe a model; name one with --model");
+    }
+    if (from_files && !selection_.shapes.empty())
+      reject("--shape cannot go with --model or --workload, which bring their own shapes");
+    workload_.weighted = from_files;
+    if (!selection_.model.empty()) add_model();
+    if (!selection_.recording.empty()) add_recording();
+    if (!selection_.spec.empty()) add_spec(from_files);
+    if (!from_files && selection_.spec.empty()) add_ops();
+    if (workload_.jobs.empty()) {
+      if (first_refusal_) throw Error(*first_refusal_);
+      workload_.notes.insert(workload_.notes.begin(), "nothing to run: no problem matches the selectors");
+      reject("{}", fmt::join(workload_.notes, "; "));
+    }
+    for (const auto& attribute : selection_.attributes) {
+      if (!used_attributes_.contains(attribute.first)) {
+        reject("no selected op has an attribute '{}'; `tftune ops` lists them", attribute.first);
+      }
+    }
+    return std::move(workload_);
+  }
+
+ private:
+  void note(const std::string& text) {
+    if (!among(workload_.notes, text)) workload_.notes.push_back(text);
+  }
+
+  /// Something that is an error only if nothing else can run.
+  void refuse(const Error& error) {
+    if (!first_refusal_) first_refusal_ = error;
+  }
+
+  void skip_gpu(const Error& error) {
+    note(fmt::format("skipping the GPU: {}", error.what()));
+    refuse(error);
+  }
+
+  /// The named device; else a named op's first device that exists; else every device that exists.
+  std::vector<std::string> devices_for(const OpSpec& op) {
+    if (!selection_.device.empty()) {
+      if (among(op.devices, device_kind(selection_.device))) return {devices_.resolve(selection_.device)};
+      if (!selection_.ops.empty())
+        reject("{} runs on: {}; got --device {}", op.name, fmt::join(op.devices, ", "), selection_.device);
+      return {};
+    }
+    std::vector<std::string> devices;
+    for (const std::string& kind : op.devices) {
+      if (!selection_.ops.empty() && !devices.empty()) break;
+      try {
+        devices.push_back(devices_.resolve(kind));
+      } catch (const Error& error) {
+        skip_gpu(error);
+      }
+    }
+    return devices;
+  }
+
+  /// The selectors that apply to any problem of this op, set on `problem`.
+  Problem selected(const OpSpec& op, Problem problem) {
+    problem.op = op.name;
+    if (!selection_.dtype.empty()) problem.dtype = selection_.dtype;
+    problem.cache = selection_.cache.value_or(problem.cache);
+    for (const auto& [name, value] : selection_.attributes) {
+      if (tunables_.size() > 1 && std::ranges::count(op.attributes, name, &AttributeSpec::name) == 0) continue;
+      problem.attributes[name] = value;
+      used_attributes_.insert(name);
+    }
+    return problem;
+  }
+
+  void add(Job job) {
+    job.problem = job.tunable->op().canonical(job.problem);
+    const auto [place, added] = places_.try_emplace(job.problem, workload_.jobs.size());
+    if (added) {
+      workload_.jobs.push_back(std::move(job));
+    } else if (workload_.weighted) {
+      int64_t& count = workload_.jobs[place->second].count;
+      count = std::min(count + job.count, max_elements);
+    }
+  }
+
+  void add_if_it_fits(const Tunable& tunable, Problem problem, bool typed) {
+    problem = tunable.op().canonical(problem);
+    const Machine& machine = devices_.machine_for(problem);
+    const double needed = tunable.footprint_bytes(machine, problem);
+    const double free = memory_allowance(machine, problem);
+    // Each is a group of its own: nothing says that a long call matters more than a short one.
+    if (needed <= free || !to_run_) return add({.tunable = &tunable, .problem = problem, .group = to_string(problem)});
+    const Error error(ErrorKind::out_of_memory, fmt::format("{} needs {} of memory, and {} is free", to_string(problem),
+                                                            format_bytes(needed), format_bytes(free)));
+    if (typed) throw Error(error);
+    note(fmt::format("left out: {}", error.what()));
+    refuse(error);
+  }
+
+  /// The typed shapes that this op takes. With several ops each shape needs only one taker.
+  std::vector<Shape> shapes_for(const Tunable& tunable, std::map<Shape, std::optional<Error>>& refusals) {
+    const OpSpec& op = tunable.op().spec();
+    std::vector<Shape> shapes;
+    for (const Shape& shape : selection_.shapes) {
+      const std::string device =
+          among(op.devices, device_kind(selection_.device)) ? selection_.device : op.devices.front();
+      try {
+        tunable.op().canonical(
+            selected(op, {.device = device, .dtype = op.dtypes.front(), .shape = shape, .threads = 1}));
+        shapes.push_back(shape);
+        refusals[shape].reset();
+      } catch (const Error& error) {
+        refusals.try_emplace(shape, error);
+        // The op whose dimensions these are has the message that helps.
+        const bool its_own = std::ranges::all_of(shape, [&](const auto& named) {
+          return std::ranges::count(op.dimensions, named.first, &DimensionSpec::name) > 0;
+        });
+        if (its_own && refusals[shape] && !explained_.contains(shape)) refusals[shape] = error;
+        if (its_own) explained_.insert(shape);
+      }
+    }
+    return shapes;
+  }
+
+  void add_ops() {
+    std::map<Shape, std::optional<Error>> refusals;
+    std::vector<std::vector<Shape>> shapes(tunables_.size());
+    std::ranges::transform(tunables_, shapes.begin(),
+                           [&](const Tunable* tunable) { return shapes_for(*tunable, refusals); });
+    for (const auto& [shape, refusal] : refusals) {
+      if (refusal) throw Error(*refusal);
+    }
+    for (size_t index = 0; index < tunables_.size(); ++index) {
+      const OpSpec& op = tunables_[index]->op().spec();
+      if (!selection_.shapes.empty() && shapes[index].empty()) {
+        if (!selection_.ops.empty()) reject("{} takes none of the shapes given; see `tftune ops {}`", op.name, op.name);
+        continue;
+      }
+      if (selection_.ops.empty() && !selection_.dtype.empty() && !among(op.dtypes, selection_.dtype)) continue;
+      for (const std::string& device : devices_for(op)) {
+        for (const int threads : budgets_) {
+          add_op(*tunables_[index], selected(op, {.device = device, .dtype = op.dtypes.front(), .threads = threads}),
+                 shapes[index]);
+        }
+      }
+    }
+  }
+
+  void add_op(const Tunable& tunable, Problem base, const std::vector<Shape>& shapes) {
+    for (const Shape& shape : shapes) {
+      base.shape = shape;
+      add_if_it_fits(tunable, base, true);
+    }
+    if (!shapes.empty()) return;
+    for (const Problem& problem : tunable.standard_problems(devices_.machine_for(base), base, suite_)) {
+      add_if_it_fits(tunable, selected(tunable.op().spec(), problem), false);
+    }
+  }
+
+  /// A job from a model or a recording, if the selectors leave it in.
+  void add_from_file(Job job, const std::string& device) {
+    const OpSpec& op = job.tunable->op().spec();
+    if (std::ranges::count(tunables_, job.tunable) == 0 || !job.tunable->op().runs_on(device)) return;
+    job.problem = selected(op, job.problem);
+    job.problem.device = devices_.resolve(device);
+    add(std::move(job));
+  }
+
+  void add_spec(bool with_files) {
+    if (with_files || !selection_.ops.empty() || !selection_.dtype.empty() || !selection_.attributes.empty() ||
+        selection_.cache) {
+      reject("--spec cannot go with --op, --dtype, --attr, --cache, --model or --workload");
+    }
+    const std::string device = devices_.resolve(selection_.device.empty() ? "cpu" : selection_.device);
+    for (auto [tunable, problem] : read_spec(selection_.spec, selection_.shapes, device)) {
+      for (const int threads : budgets_) {
+        problem.threads = threads;
+        add({.tunable = tunable.get(),
+             .problem = problem,
+             .group = to_string(tunable->op().canonical(problem)),
+             .owner = tunable});
+      }
+    }
+  }
+
+  void add_model() {
+    const Model model = read_model(selection_.model);
+    for (const std::string& text : model.notes) note(text);
+    for (const int threads : budgets_) {
+      for (Job job : model_jobs(model, selection_)) {
+        job.problem.threads = threads;
+        if (budgets_.size() > 1) job.group += fmt::format(", {} thread{}", threads, threads == 1 ? "" : "s");
+        add_from_file(job, selection_.device.empty() ? "cpu" : selection_.device);
+      }
+    }
+  }
+
+  void add_recording() {
+    for (const auto& [problem, count] : read_recording(selection_.recording)) {
+      if (find_op(problem.op) == nullptr) {
+        note(fmt::format("left out: this release has no op '{}'", problem.op));
+        continue;
+      }
+      if (!selection_.device.empty() && device_kind(selection_.device) != device_kind(problem.device)) continue;
+      Job job{.tunable = &require_tunable(problem.op), .problem = problem, .count = count, .group = "the recording"};
+      for (const int threads :
+           selection_.threads.empty() ? std::set{std::min(problem.threads, devices_.threads)} : budgets_) {
+        job.problem.threads = threads;
+        try {
+          // The recording's GPU index belongs to the machine that made it.
+          add_from_file(job, selection_.device.empty() ? device_kind(problem.device) : selection_.device);
+        } catch (const Error& error) {
+          if (error.kind() != ErrorKind::unavailable) reject("{}: {}", selection_.recording.string(), error.what());
+          skip_gpu(error);
+        }
+      }
+    }
+  }
+
+  const Devices& devices_;
+  const Selection& selection_;
+  Suite suite_;
+  bool to_run_;
+  std::vector<const Tunable*> tunables_;
+  std::set<int> budgets_;
+  Workload workload_;
+  std::map<Problem, size_t> places_;
+  std::set<std::string> used_attributes_;
+  std::set<Shape> explained_;
+  std::optional<Error> first_refusal_;
+};
+
+}  // namespace
+
+Workload select_workload(const Devices& devices, const Selection& selection, Suite suite, bool to_run) {
+  return Selector(devices, selection, suite, to_run).select();
+}
+
+}  // namespace tftune

@@ -1,0 +1,45 @@
+# Compiles the GLSL sources of this folder, and embeds them in the runtime library.
+
+# Both are the same for every target, so a cross build uses the host's.
+find_program(TFTUNE_GLSLC glslc REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+find_path(TFTUNE_VULKAN_HEADERS vulkan/vulkan_raii.hpp HINTS ENV VULKAN_SDK PATHS /usr PATH_SUFFIXES include
+          REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+
+# Links to Vulkan's folders alone keep the host's other headers away from a cross compiler.
+set(vulkan_include ${CMAKE_CURRENT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${vulkan_include})
+foreach(folder vulkan vk_video)
+  file(CREATE_LINK ${TFTUNE_VULKAN_HEADERS}/${folder} ${vulkan_include}/${folder} SYMBOLIC)
+endforeach()
+target_include_directories(tftune_vulkan_layer SYSTEM PUBLIC ${vulkan_include})
+set(vulkan_include ${vulkan_include} PARENT_SCOPE)
+
+# Embeds SOURCE.comp as NAME. Further arguments go to glslc.
+macro(tftune_add_shader name source)
+  add_custom_command(
+    OUTPUT ${name}.inc
+    COMMAND ${TFTUNE_GLSLC} --target-env=vulkan1.2 -O -Werror -mfmt=num -MD -MF ${name}.d ${ARGN}
+            -I ${CMAKE_CURRENT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/${source}.comp -o ${name}.inc
+    DEPENDS ${source}.comp
+    DEPFILE ${name}.d
+    COMMENT "Compiling shader ${name}"
+    VERBATIM)
+  list(APPEND shader_files ${CMAKE_CURRENT_BINARY_DIR}/${name}.inc)
+  string(APPEND shader_arrays "const uint32_t ${name}[] = {\n#include \"${name}.inc\"\n};\n")
+  string(APPEND shader_rows "    {\"${name}\", ${name}},\n")
+endmacro()
+
+# A module for each type, since a device accepts only modules whose types it has. All else is a specialization constant.
+foreach(strategy linear tiled vectorized conflict_free adaptive)
+  foreach(type f32 f64 i32 i64 u32 u64 u8 u16)
+    tftune_add_shader(${strategy}_${type} ${strategy} -DTYPE_${type})
+  endforeach()
+endforeach()
+foreach(name adam trial_copy trial_fill trial_find trial_sample)
+  tftune_add_shader(${name} ${name})
+endforeach()
+configure_file(embedded.cpp.in embedded.cpp @ONLY)
+
+add_library(tftune_shaders OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp ${shader_files})
+target_link_libraries(tftune_shaders PRIVATE tftune_vulkan_layer)
+set(tftune_objects ${tftune_objects} $<TARGET_OBJECTS:tftune_shaders> PARENT_SCOPE)
