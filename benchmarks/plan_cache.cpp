@@ -1,5 +1,4 @@
 // Prints what a hit and a miss of the plan cache cost, as the table of docs/plan-cache.md.
-#include <fmt/format.h>
 
 #include <algorithm>
 

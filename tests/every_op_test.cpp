@@ -3,6 +3,7 @@
 #include <set>
 
 #include "support/common.hpp"
+#include "support/problems.hpp"
 #include "support/spaces.hpp"
 
 namespace tftune::test {
@@ -59,7 +60,7 @@ void add_offered_values(const Tunable& tunable, const Machine& machine, const Pr
 std::set<KnobValue> check_small_problems(const Tunable& tunable, const Context& context) {
   const Machine& machine = devices_of(context).machine(false);
   std::set<KnobValue> offered;
-  for (Problem problem : tunable.test_problems("cpu")) {
+  for (Problem problem : small_problems(tunable.op().spec().name, "cpu")) {
     problem.threads = context.threads();
     problem = tunable.op().canonical(problem);
     add_offered_values(tunable, machine, problem, offered);

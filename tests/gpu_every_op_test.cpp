@@ -3,6 +3,7 @@
 
 #include "runtime/context.hpp"
 #include "support/gpu.hpp"
+#include "support/problems.hpp"
 #include "support/spaces.hpp"
 
 namespace tftune::test {
@@ -12,7 +13,7 @@ TEST_SUITE("gpu_every_op") {
     const Context& context = test_gpu().context();
     for (const Tunable* tunable : all_tunables()) {
       if (!tunable->op().runs_on("gpu")) continue;
-      for (Problem problem : tunable->test_problems("gpu")) {
+      for (Problem problem : small_problems(tunable->op().spec().name, "gpu")) {
         problem.device = test_gpu_name();
         problem = tunable->op().canonical(problem);
         CHECK(tunable->op().canonical(problem) == problem);

@@ -141,7 +141,7 @@ TEST_SUITE("indexing") {
       for (const int threads : {1, 2, 3, 7}) {
         for (const char* split : {"rows", "columns"}) {
           std::vector<float> sums(expected.size());
-          ScatterPlan(context_for(runnable_isas().back(), threads), into_rows(200, width, count),
+          ScatterPlan(context_for(kernel_isa(context_per_isa().back()), threads), into_rows(200, width, count),
                       {.config = {{"threads", threads}, {"split", split}, {"streams", 1 + threads % 3}}})
               .run(sums, indices, updates, sums);
           CHECK(sums == expected);
@@ -163,7 +163,7 @@ TEST_SUITE("indexing") {
   }
 
   TEST_CASE("inputs may repeat their elements with a stride of 0, and the one-call forms share their plans") {
-    const Context context = context_for(runnable_isas().back());
+    const Context context = context_for(kernel_isa(context_per_isa().back()));
     ScatterDescription histogram = into_rows(3, 2, 5);
     histogram.updates.strides = {0, 0};
     std::vector<float> counts(6);

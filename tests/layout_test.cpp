@@ -7,6 +7,7 @@
 #include <set>
 
 #include "support/common.hpp"
+#include "support/problems.hpp"
 #include "support/profiles.hpp"
 #include "tune/layout/planner.hpp"
 #include "tune/layout/reference.hpp"
@@ -141,7 +142,7 @@ TEST_SUITE("layout") {
   }
 
   TEST_CASE("a canonical problem stays as it is, and keeps only its own op's settings") {
-    for (const Problem& given : require_tunable("layout").test_problems("cpu")) {
+    for (const Problem& given : small_problems("layout", "cpu")) {
       const Problem problem = layout_op().canonical(given);
       CHECK(layout_op().canonical(problem) == problem);
       CHECK(layout_op().canonical(layer_problem(layer_of(problem))) == problem);
@@ -217,7 +218,7 @@ TEST_SUITE("layout") {
 
   TEST_CASE("needs oneDNN: the problems that the tests run have every kind of layer" * needs(has_onednn)) {
     std::set<LayerKind> tested;
-    for (const Problem& problem : require_tunable("layout").test_problems("cpu")) {
+    for (const Problem& problem : small_problems("layout", "cpu")) {
       tested.insert(parse_layer_kind(problem.attributes.at("op")));
     }
     CHECK(tested.size() == 7);

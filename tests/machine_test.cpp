@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include <set>
 
@@ -7,6 +6,7 @@
 #include "machine/limits.hpp"
 #include "support/common.hpp"
 #include "support/data.hpp"
+#include "support/problems.hpp"
 #include "tune/search/tunable.hpp"
 
 namespace tftune::test {
@@ -21,7 +21,7 @@ void check_defaults_are_legal(CpuInfo cpu) {
       const Op& op = tunable->op();
       if (!op.runs_on("cpu")) continue;
       std::vector<Problem> problems = tunable->standard_problems(machine, {.threads = cpu.usable_threads}, Suite::tune);
-      std::ranges::copy(tunable->test_problems("cpu"), std::back_inserter(problems));
+      std::ranges::copy(small_problems(tunable->op().spec().name, "cpu"), std::back_inserter(problems));
       for (Problem problem : problems) {
         problem.threads = cpu.usable_threads;
         problem = op.canonical(problem);

@@ -1,5 +1,4 @@
 // The jobs that a model's config or checkpoint gives.
-#include <fmt/format.h>
 
 #include <numeric>
 

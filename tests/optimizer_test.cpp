@@ -42,7 +42,7 @@ Entry owned_adam_entry(Shape shape, Config config, double tuned_ns, double ratio
 }
 
 Context context_with(std::vector<Entry> entries) {
-  Context context = context_for(runnable_isas().back());
+  Context context = context_for(kernel_isa(context_per_isa().back()));
   profile_of(context).replace({{{{hardware_of(context.cpu()), std::move(entries)}}}});
   return context;
 }

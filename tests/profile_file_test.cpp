@@ -176,8 +176,8 @@ TEST_SUITE("profile_file") {
     CHECK(fs::is_symlink(folder.path() / "link.json"));
     CHECK(fs::status(real).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
     CHECK(read_profile(real).sections.size() == 1);
-    CHECK_REJECTS(check_storable(folder.path()), "not a regular file");
-    CHECK_REJECTS(check_storable(folder.path() / "no/profile.json"), "No such file");
+    CHECK_REJECTS(read_to_update(folder.path()), "not a regular file");
+    CHECK_REJECTS(read_to_update(folder.path() / "no/profile.json"), "No such file");
   }
 
   TEST_CASE("a host with a decimal comma reads and writes the same profile") {

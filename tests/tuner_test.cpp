@@ -58,7 +58,8 @@ TEST_SUITE("tuner") {
     CHECK(outcome.status == Status::tuned);
     CHECK(outcome.entry.evidence.ratio.estimate == doctest::Approx(0.7));
     std::map<std::string, std::string> reasons;
-    for (const Failure& failure : outcome.failures) reasons[text_knob(failure.config, "kernel")] = failure.reason;
+    for (const Evaluation& failure : outcome.history.failures())
+      reasons[text_knob(failure.config, "kernel")] = failure.reason;
     CHECK_HAS(reasons["crashes"], "crashed (exit code 11)");
     CHECK_HAS(reasons["hangs"], "hung");
     CHECK_HAS(reasons["loses_device"], "device was lost");

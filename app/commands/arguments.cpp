@@ -111,11 +111,7 @@ const CLI::Validator& not_empty() {
 
 void Selectors::add_to(CLI::App& parser) {
   const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
-    parser.add_option(name, value, help)
-        ->type_name(type)
-        ->check(not_empty())
-        ->allow_extra_args(false)
-        ->group("Selectors");
+    add_value(parser, name, value, type, help)->group("Selectors");
   };
   add("--op", ops_, "OP", "An op from `tftune ops`; default: all");
   add("--shape", shapes_, "SHAPE", "n=1Mi, m=8,n=4096,k=4096 or dims=32x64x56x56; default: the op's standard sizes");

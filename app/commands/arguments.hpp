@@ -38,4 +38,10 @@ double parse_seconds(std::string_view text);
 /// Refuses an empty value, which is what an unset shell variable gives.
 const CLI::Validator& not_empty();
 
+/// An option that takes one value each time it is given. `type` is the value's name in the help.
+template <class Value>
+CLI::Option* add_value(CLI::App& parser, const char* name, Value& value, const char* type, const char* help) {
+  return parser.add_option(name, value, help)->type_name(type)->check(not_empty())->allow_extra_args(false);
+}
+
 }  // namespace tftune::app

@@ -43,7 +43,7 @@ std::vector<Choice> choose_configs(const Context& context, const Workload& workl
 std::vector<Evaluation> swept(const Benchmark& result) {
   std::vector<Evaluation> all;
   for (const Ranked& ranked : result.sweep) all.push_back({ranked.config, result.median_ns * ranked.relative_time});
-  for (const Failure& failure : result.failures) all.push_back({failure.config, 0, failure.fault, failure.reason});
+  all.insert(all.end(), result.failures.begin(), result.failures.end());
   return all;
 }
 
@@ -98,12 +98,8 @@ void add_bench(CLI::App& app, Commands& commands) {
   CLI::App* parser =
       app.add_subcommand("bench", "Time what the library would run, beside the default and the hardware's limit");
   arguments->selectors.add_to(*parser);
-  parser->add_option("--profile", arguments->profile, "Default: the one that the library would find")
-      ->type_name("FILE")
-      ->check(not_empty());
-  parser->add_option("--config", arguments->config, "Knobs that replace the looked-up ones")
-      ->type_name("K=V,...")
-      ->check(not_empty());
+  add_value(*parser, "--profile", arguments->profile, "FILE", "Default: the one that the library would find");
+  add_value(*parser, "--config", arguments->config, "K=V,...", "Knobs that replace the looked-up ones");
   CLI::Option* sweep = parser->add_flag("--sweep", arguments->sweep, "Also rank the configs around the chosen one");
   arguments->t4.add_to(*parser)->needs(sweep);
   parser->add_flag("--json", arguments->json, "Print JSON");

@@ -88,10 +88,8 @@ Exit detect(const DetectArguments& arguments) {
 void add_detect(CLI::App& app, Commands& commands) {
   const auto arguments = std::make_shared<DetectArguments>();
   CLI::App* parser = app.add_subcommand("detect", "Describe this machine and the defaults that follow from it");
-  auto* topology =
-      parser->add_option("--topology", arguments->topology, "Describe the machine of this hwloc XML file instead")
-          ->type_name("FILE.xml")
-          ->check(not_empty());
+  auto* topology = add_value(*parser, "--topology", arguments->topology, "FILE.xml",
+                             "Describe the machine of this hwloc XML file instead");
   parser->add_option("--isa", arguments->isa, "The kernels to assume for that machine: portable, neon, avx2 or avx512")
       ->needs(topology);
   parser->add_flag("--measure", arguments->measure, "Also measure bandwidth and the FMA peak")->excludes(topology);

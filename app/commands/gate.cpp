@@ -151,11 +151,7 @@ void add_gate(CLI::App& app, Commands& commands) {
   CLI::App* parser =
       app.add_subcommand("gate", "Fail if a build, a profile or any program got slower than its baseline");
   const auto add = [&](const char* group, const char* name, auto& value, const char* type, const char* help) {
-    return parser->add_option(name, value, help)
-        ->type_name(type)
-        ->check(not_empty())
-        ->allow_extra_args(false)
-        ->group(group);
+    return add_value(*parser, name, value, type, help)->group(group);
   };
   const char* const baseline = "Baseline (one of)";
   const std::array baselines{

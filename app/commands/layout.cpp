@@ -36,16 +36,9 @@ Exit layout_command(const LayoutArguments& arguments) {
 void add_layout(CLI::App& app, Commands& commands) {
   const auto arguments = std::make_shared<LayoutArguments>();
   CLI::App* parser = app.add_subcommand("layout", "Plan the memory layouts of a chain of ops, and time the plan");
-  parser->add_option("network", arguments->network, "The chain; examples/networks has two")
-      ->type_name("NETWORK.json")
-      ->required()
-      ->check(not_empty());
-  parser->add_option("--threads", arguments->threads, "Default: all that this process may use")
-      ->type_name("N")
-      ->check(not_empty());
-  parser->add_option("--profile", arguments->profile, "For tftune's own kernels; default: the library's")
-      ->type_name("FILE")
-      ->check(not_empty());
+  add_value(*parser, "network", arguments->network, "NETWORK.json", "The chain; examples/networks has two")->required();
+  add_value(*parser, "--threads", arguments->threads, "N", "Default: all that this process may use");
+  add_value(*parser, "--profile", arguments->profile, "FILE", "For tftune's own kernels; default: the library's");
   parser->add_option("--budget", arguments->budget, "How long to measure; default: 4s")->type_name("TIME");
   parser->add_flag("--json", arguments->json, "Print JSON");
   commands.push_back({parser, [arguments] { return layout_command(*arguments); }});

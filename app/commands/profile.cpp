@@ -182,12 +182,12 @@ Exit diff_profiles(const ProfileArguments& arguments) {
   return arguments.exit_code && !found.empty() ? Exit::failed_check : Exit::success;
 }
 
-/// `gather` runs under the output's lock, and gets its present text.
+/// `gather` runs under the output's lock, and gets its present content.
 Exit write_gathered(const ProfileArguments& arguments, bool compact,
-                    const std::function<ProfileDocument(const std::string& present)>& gather) {
+                    const std::function<ProfileDocument(Json present)>& gather) {
   std::string summary;
-  const auto make = [&](const std::string& present) {
-    ProfileDocument document = gather(present);
+  const auto make = [&](Json present) {
+    ProfileDocument document = gather(std::move(present));
     if (document.conflicts() > 0) {
       warn(fmt::format("entries that gave way to another for the same problem: {}", document.conflicts()));
     }
@@ -202,7 +202,7 @@ Exit write_gathered(const ProfileArguments& arguments, bool compact,
     return profile_text(document.release(), compact);
   };
   if (arguments.output.empty()) {
-    const std::string text = make("");
+    const std::string text = make({});
     std::fwrite(text.data(), 1, text.size(), stdout);
   } else {
     replace_profile(arguments.output, make);
@@ -219,11 +219,11 @@ bool writes_over_input(const ProfileArguments& arguments) {
 }
 
 Exit merge_profiles(const ProfileArguments& arguments) {
-  return write_gathered(arguments, false, [&](const std::string& present) {
+  return write_gathered(arguments, false, [&](Json present) {
     ProfileDocument document;
     for (const std::string& file : arguments.files) document.add_file(file);
-    if (present.empty() || writes_over_input(arguments)) return document;
-    if (const size_t kept = document.fill_from(parse_json(present)); kept > 0) {
+    if (present.is_null() || writes_over_input(arguments)) return document;
+    if (const size_t kept = document.fill_from(std::move(present)); kept > 0) {
       warn(fmt::format("entries that only {} had, and keeps: {}", arguments.output, kept));
     }
     return document;
@@ -265,7 +265,7 @@ Exit extract_profiles(const ProfileArguments& arguments) {
     }
     return any;
   };
-  return write_gathered(arguments, true, [&](const std::string& /*present*/) {
+  return write_gathered(arguments, true, [&](const Json& /*present*/) {
     ProfileDocument document;
     for (const std::string& file : files_or_default(arguments)) document.add_file(file, wanted);
     for (const Wish& wish : wishes) {
@@ -296,13 +296,10 @@ void add_profile(CLI::App& app, Commands& commands) {
   };
   const auto with_json = [&](CLI::App* parser) { parser->add_flag("--json", arguments->json, "Print JSON"); };
   const auto with_output = [&](CLI::App* parser, const char* help) {
-    parser->add_option("-o,--output", arguments->output, help)->type_name("FILE")->check(not_empty());
+    add_value(*parser, "-o,--output", arguments->output, "FILE", help);
   };
   const auto with_machine = [&](CLI::App* parser, const char* help) {
-    return parser->add_option("--machine", arguments->machines, help)
-        ->type_name("FILE")
-        ->allow_extra_args(false)
-        ->check(not_empty());
+    return add_value(*parser, "--machine", arguments->machines, "FILE", help);
   };
 
   CLI::App* show = add("show", "List the devices, entries and thresholds", 0, many);

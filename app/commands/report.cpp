@@ -36,8 +36,8 @@ void add_report(CLI::App& app, Commands& commands) {
   parser->add_option("file", arguments->files, "Profiles, and what bench, tune, gate and detect print with --json")
       ->required()
       ->check(not_empty());
-  parser->add_option("-o,--output", arguments->output, "Default: report.html")->type_name("FILE")->check(not_empty());
-  parser->add_option("--title", arguments->title, "The page's heading")->type_name("TEXT")->check(not_empty());
+  add_value(*parser, "-o,--output", arguments->output, "FILE", "Default: report.html");
+  add_value(*parser, "--title", arguments->title, "TEXT", "The page's heading");
   commands.push_back({parser, [arguments] { return write_report(*arguments); }});
 }
 

@@ -9,9 +9,8 @@
 namespace tftune::app {
 
 CLI::Option* T4File::add_to(CLI::App& parser) {
-  return parser.add_option("--t4", file_, "Also write each config and its time, in the T4 autotuning results format")
-      ->type_name("FILE")
-      ->check(not_empty());
+  return add_value(parser, "--t4", file_, "FILE",
+                   "Also write each config and its time, in the T4 autotuning results format");
 }
 
 void T4File::check(size_t problems, const std::filesystem::path& profile) const {

@@ -89,9 +89,9 @@ Exit tune_command(const TuneArguments& arguments) {
   };
   const TuneResult result = tune(machine, workload.jobs, options);
   status.clear();
-  arguments.t4.write(result.outcomes.front().history);
+  arguments.t4.write(result.outcomes.front().history.all());
   for (const Outcome& outcome : result.outcomes) {
-    for (const Failure& failure : outcome.failures) {
+    for (const Evaluation& failure : outcome.history.failures()) {
       warn(fmt::format("{}: skipped {}: {}", short_name(outcome.job.problem), to_string(failure.config),
                        failure.reason));
     }
@@ -109,14 +109,10 @@ void add_tune(CLI::App& app, Commands& commands) {
   CLI::App* parser = app.add_subcommand("tune", "Search for faster configs, and add them to a profile");
   arguments->selectors.add_to(*parser);
   parser->add_option("--budget", arguments->budget, "How long to take in all; default: 60s")->type_name("TIME");
-  parser
-      ->add_option("-o,--output", arguments->output,
-                   "Default: ~/.config/tftune/profile.json, which the library finds by itself")
-      ->type_name("FILE")
-      ->check(not_empty());
-  parser->add_option("--shard", arguments->shard, "Spend the budget on part I, from 1, of N parts of equal cost")
-      ->type_name("I/N")
-      ->check(not_empty());
+  add_value(*parser, "-o,--output", arguments->output, "FILE",
+            "Default: ~/.config/tftune/profile.json, which the library finds by itself");
+  add_value(*parser, "--shard", arguments->shard, "I/N",
+            "Spend the budget on part I, from 1, of N parts of equal cost");
   parser->add_flag("--dry-run", arguments->dry_run, "List the problems and stop");
   arguments->t4.add_to(*parser);
   parser->add_flag("--json", arguments->json, "Print JSON");

@@ -31,7 +31,7 @@ std::string sweep_text(const Benchmark& result) {
                format_duration(result.median_ns * ranked.relative_time),
                changes + (ranked.config == result.defaults ? " (default)" : "")});
   }
-  for (const Failure& failure : result.failures) {
+  for (const Evaluation& failure : result.failures) {
     table.add(
         {"failed", "", "", to_string(changed_knobs(failure.config, result.choice.config)) + ": " + failure.reason});
   }
@@ -82,9 +82,9 @@ std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>
   return table.text() + details;
 }
 
-Json failures_json(const std::vector<Failure>& failures) {
+Json failures_json(const std::vector<Evaluation>& failures) {
   Json json = Json::array();
-  for (const Failure& failure : failures)
+  for (const Evaluation& failure : failures)
     json.push_back({{"config", config_json(failure.config)}, {"reason", failure.reason}});
   return json;
 }

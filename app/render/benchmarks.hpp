@@ -10,7 +10,7 @@ namespace tftune::app {
 std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>& results);
 Json benchmarks_json(const Devices& devices, const std::vector<Benchmark>& results);
 
-Json failures_json(const std::vector<Failure>& failures);
+Json failures_json(const std::vector<Evaluation>& failures);
 
 /// A line for each GPU that the problems ran on, which says so if it is a software device.
 std::string gpu_legend(const Devices& devices, const std::vector<Problem>& problems);

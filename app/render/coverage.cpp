@@ -1,7 +1,5 @@
 #include "render/coverage.hpp"
 
-#include <fmt/format.h>
-
 #include "problem/json.hpp"
 #include "profile/format.hpp"
 #include "render/terminal.hpp"

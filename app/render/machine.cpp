@@ -9,110 +9,90 @@
 namespace tftune::app {
 namespace {
 
-Json cpu_json(const CpuInfo& cpu) {
-  Json json{{"architecture", cpu.architecture},
-            {"model", cpu.model},
-            {"microarchitecture", cpu.microarchitecture},
-            {"isa", cpu.isa},
-            {"kernel_isa", to_string(kernel_isa(cpu))},
-            {"packages", cpu.packages},
-            {"numa_nodes", cpu.numa_nodes},
-            {"physical_cores", cpu.physical_cores},
-            {"logical_cpus", cpu.logical_cpus},
-            {"usable_threads", cpu.usable_threads},
-            {"quota_cpus", cpu.quota_cpus},
-            {"memory_bytes", cpu.memory_bytes}};
-  for (const CoreKind& kind : cpu.core_kinds) {
-    json["core_kinds"].push_back({{"physical_cores", kind.physical_cores}, {"logical_cpus", kind.logical_cpus}});
-  }
-  for (const CacheInfo& cache : cpu.caches) {
-    json["caches"].push_back({{"level", cache.level},
-                              {"size_bytes", cache.size_bytes},
-                              {"line_bytes", cache.line_bytes},
-                              {"count", cache.count},
-                              {"shared_by_cpus", cache.shared_by_cpus},
-                              {"assumed", cache.assumed}});
-  }
+// These call visit(key, field) for each plain field. Further arguments are the most and the least that may be read.
+
+void visit_fields(CpuInfo& cpu, const auto& visit) {
+  visit("architecture", cpu.architecture);
+  visit("model", cpu.model);
+  visit("microarchitecture", cpu.microarchitecture);
+  visit("packages", cpu.packages);
+  visit("numa_nodes", cpu.numa_nodes);
+  visit("physical_cores", cpu.physical_cores);
+  visit("logical_cpus", cpu.logical_cpus);
+  visit("usable_threads", cpu.usable_threads);
+  visit("quota_cpus", cpu.quota_cpus);
+  visit("memory_bytes", cpu.memory_bytes, INT64_MAX);
+}
+
+void visit_fields(CoreKind& kind, const auto& visit) {
+  visit("physical_cores", kind.physical_cores);
+  visit("logical_cpus", kind.logical_cpus);
+}
+
+void visit_fields(CacheInfo& cache, const auto& visit) {
+  visit("level", cache.level, 5, 1);
+  visit("size_bytes", cache.size_bytes, 64 * gibi);
+  visit("line_bytes", cache.line_bytes);
+  visit("count", cache.count);
+  visit("shared_by_cpus", cache.shared_by_cpus);
+  visit("assumed", cache.assumed);
+}
+
+void visit_fields(GpuInfo& gpu, const auto& visit) {
+  visit("index", gpu.index);
+  visit("name", gpu.name);
+  visit("type", gpu.type);
+  visit("software", gpu.software);
+  visit("vendor_id", gpu.vendor_id, UINT32_MAX);
+  visit("device_id", gpu.device_id, UINT32_MAX);
+  visit("driver", gpu.driver);
+  visit("api_version", gpu.api_version);
+  visit("unusable", gpu.unusable);
+  visit("memory_bytes", gpu.memory_bytes, INT64_MAX);
+  visit("max_allocation_bytes", gpu.max_allocation_bytes, INT64_MAX);
+  visit("subgroup_size", gpu.subgroup_size);
+  visit("max_workgroup_threads", gpu.max_workgroup_threads);
+  visit("max_workgroups", gpu.max_workgroups, INT64_MAX);
+  visit("shared_memory_bytes", gpu.shared_memory_bytes, INT32_MAX);
+  visit("compute_units", gpu.compute_units);
+  visit("float64", gpu.float64);
+  visit("int64", gpu.int64);
+  visit("matrix_units", gpu.matrix_units);
+}
+
+Json fields_json(auto part) {
+  Json json;
+  visit_fields(part, [&](const char* key, const auto& value, auto... /*bounds*/) { json[key] = value; });
   return json;
 }
 
-Json gpu_json(const GpuInfo& gpu) {
-  return {{"index", gpu.index},
-          {"name", gpu.name},
-          {"type", gpu.type},
-          {"software", gpu.software},
-          {"vendor_id", gpu.vendor_id},
-          {"device_id", gpu.device_id},
-          {"driver", gpu.driver},
-          {"api_version", gpu.api_version},
-          {"unusable", gpu.unusable},
-          {"memory_bytes", gpu.memory_bytes},
-          {"max_allocation_bytes", gpu.max_allocation_bytes},
-          {"subgroup_size", gpu.subgroup_size},
-          {"max_workgroup_threads", gpu.max_workgroup_threads},
-          {"max_workgroups", gpu.max_workgroups},
-          {"shared_memory_bytes", gpu.shared_memory_bytes},
-          {"compute_units", gpu.compute_units},
-          {"float64", gpu.float64},
-          {"int64", gpu.int64},
-          {"matrix_units", gpu.matrix_units}};
+/// The usual bound keeps the products that defaults are computed from within range.
+template <class Part>
+Part fields_from(const Json& json) {
+  Part part;
+  visit_fields(part, [&]<class T>(const char* key, T& value, int64_t most = mebi, int64_t least = 0) {
+    if constexpr (std::is_same_v<T, std::string>)
+      value = text_at(json, key);
+    else if constexpr (std::is_same_v<T, double>)
+      value = number_at(json, key);
+    else if constexpr (std::is_same_v<T, bool>)
+      value = json.contains(key) && json[key] == true;
+    else
+      value = static_cast<T>(integer_at(json, key, least, most));
+  });
+  return part;
 }
 
-/// The bound keeps the products that defaults are computed from within range.
-int count_at(const Json& json, const char* key) { return static_cast<int>(integer_at(json, key, 0, mebi)); }
-
-bool flag_at(const Json& json, const char* key) { return json.contains(key) && json[key] == true; }
-
 CpuInfo cpu_from(const Json& json) {
-  CpuInfo cpu{.architecture = text_at(json, "architecture"),
-              .model = text_at(json, "model"),
-              .microarchitecture = text_at(json, "microarchitecture"),
-              .packages = count_at(json, "packages"),
-              .numa_nodes = count_at(json, "numa_nodes"),
-              .physical_cores = count_at(json, "physical_cores"),
-              .logical_cpus = count_at(json, "logical_cpus"),
-              .usable_threads = count_at(json, "usable_threads"),
-              .quota_cpus = number_at(json, "quota_cpus"),
-              .memory_bytes = integer_at(json, "memory_bytes")};
+  auto cpu = fields_from<CpuInfo>(json);
   for (const Json& extension : array_at(json, "isa")) {
     if (!extension.is_string()) reject("'isa' must be a list of names");
     cpu.isa.push_back(lower_case(trim(extension.get<std::string>())));
   }
-  for (const Json& kind : array_at(json, "core_kinds")) {
-    cpu.core_kinds.push_back({count_at(kind, "physical_cores"), count_at(kind, "logical_cpus")});
-  }
-  for (const Json& cache : array_at(json, "caches")) {
-    cpu.caches.push_back({.level = static_cast<int>(integer_at(cache, "level", 1, 5)),
-                          .size_bytes = integer_at(cache, "size_bytes", 0, 64 * gibi),
-                          .line_bytes = count_at(cache, "line_bytes"),
-                          .count = count_at(cache, "count"),
-                          .shared_by_cpus = count_at(cache, "shared_by_cpus"),
-                          .assumed = flag_at(cache, "assumed")});
-  }
+  for (const Json& kind : array_at(json, "core_kinds")) cpu.core_kinds.push_back(fields_from<CoreKind>(kind));
+  for (const Json& cache : array_at(json, "caches")) cpu.caches.push_back(fields_from<CacheInfo>(cache));
   complete(cpu);
   return cpu;
-}
-
-GpuInfo gpu_from(const Json& json) {
-  return {.index = count_at(json, "index"),
-          .name = text_at(json, "name"),
-          .type = text_at(json, "type"),
-          .software = flag_at(json, "software"),
-          .vendor_id = static_cast<uint32_t>(integer_at(json, "vendor_id", 0, UINT32_MAX)),
-          .device_id = static_cast<uint32_t>(integer_at(json, "device_id", 0, UINT32_MAX)),
-          .driver = text_at(json, "driver"),
-          .api_version = text_at(json, "api_version"),
-          .unusable = text_at(json, "unusable"),
-          .memory_bytes = integer_at(json, "memory_bytes"),
-          .max_allocation_bytes = integer_at(json, "max_allocation_bytes"),
-          .subgroup_size = count_at(json, "subgroup_size"),
-          .max_workgroup_threads = count_at(json, "max_workgroup_threads"),
-          .max_workgroups = integer_at(json, "max_workgroups"),
-          .shared_memory_bytes = static_cast<int>(integer_at(json, "shared_memory_bytes", 0, INT32_MAX)),
-          .compute_units = count_at(json, "compute_units"),
-          .float64 = flag_at(json, "float64"),
-          .int64 = flag_at(json, "int64"),
-          .matrix_units = flag_at(json, "matrix_units")};
 }
 
 }  // namespace
@@ -120,7 +100,7 @@ GpuInfo gpu_from(const Json& json) {
 Machine machine_from(const Json& json) {
   Machine machine{.cpu = in_context("cpu", [&] { return cpu_from(object_at(json, "cpu")); })};
   for (const Json& gpu : array_at(json, "gpus")) {
-    machine.gpus.push_back(in_context("gpus", [&] { return gpu_from(gpu); }));
+    machine.gpus.push_back(in_context("gpus", [&] { return fields_from<GpuInfo>(gpu); }));
   }
   return machine;
 }
@@ -133,8 +113,12 @@ Machine read_machine(const std::filesystem::path& file) {
 }
 
 Json machine_json(const Machine& machine) {
-  Json json{{"cpu", cpu_json(machine.cpu)}, {"gpus", Json::array()}};
-  for (const GpuInfo& gpu : machine.gpus) json["gpus"].push_back(gpu_json(gpu));
+  Json cpu = fields_json(machine.cpu);
+  cpu.update({{"isa", machine.cpu.isa}, {"kernel_isa", to_string(kernel_isa(machine.cpu))}});
+  for (const CoreKind& kind : machine.cpu.core_kinds) cpu["core_kinds"].push_back(fields_json(kind));
+  for (const CacheInfo& cache : machine.cpu.caches) cpu["caches"].push_back(fields_json(cache));
+  Json json{{"cpu", cpu}, {"gpus", Json::array()}};
+  for (const GpuInfo& gpu : machine.gpus) json["gpus"].push_back(fields_json(gpu));
   return json;
 }
 

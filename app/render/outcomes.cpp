@@ -56,7 +56,7 @@ std::vector<std::string> outcome_row(const Devices& devices, const Outcome& outc
           format_duration(evidence.default_ns),
           format_duration(evidence.tuned_ns),
           tuned ? format_speedup(evidence.ratio) : "default kept",
-          std::to_string(outcome.tried),
+          std::to_string(outcome.history.size()),
           to_string(changed_knobs(outcome.entry.config, defaults))};
 }
 
@@ -142,8 +142,8 @@ Json outcomes_json(const Machine& machine, const Workload& workload, const TuneR
         {{"count", outcome.job.count},
          {"status", std::array{"tuned", "default", "unreached", "failed"}.at(static_cast<size_t>(outcome.status))},
          {"resumed", outcome.resumed},
-         {"tried", outcome.tried},
-         {"failures", failures_json(outcome.failures)}});
+         {"tried", outcome.history.size()},
+         {"failures", failures_json(outcome.history.failures())}});
     if (outcome.has_entry()) {
       row["config"] = config_json(outcome.entry.config);
       row.update(entry_json(outcome.entry)["evidence"]);

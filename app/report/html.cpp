@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "base/text.hpp"
-
 namespace tftune::app::report {
 
 std::string escaped(std::string_view text) {

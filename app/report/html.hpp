@@ -1,9 +1,9 @@
 // Markup as a type of its own, so that no name from a file can become part of it.
 #pragma once
 
-#include <fmt/format.h>
-
 #include <string>
+
+#include "base/text.hpp"
 
 namespace tftune::app::report {
 

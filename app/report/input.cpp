@@ -125,10 +125,8 @@ class InputReader {
 
  private:
   void add_text(const std::string& text) {
-    const Json json = parse_json(text, [](const std::vector<std::string>& keys, Json& object) {
-      if (!keys.empty() && keys[0] == "devices") object.clear();
-    });
-    if (json.contains("devices")) return add_profile(parse_profile(text));
+    const Json json = parse_maybe_profile(text, [&](Section section) { add_section(std::move(section)); });
+    if (json.contains("devices")) return;
     if (has(json, "format") && integer_at(json, "format") > results_format) {
       reject("the file has format {}, and this release reads up to {}: upgrade tftune", dump(json["format"]),
              results_format);
@@ -163,13 +161,11 @@ class InputReader {
     return runs_.insert(place).second ? runs.emplace_back(Run{origin, file_}) : runs.back();
   }
 
-  void add_profile(Profile profile) {
-    for (Section& section : profile.sections) {
-      Run& run = run_at(place_of(section.hardware), Origin::profile);
-      for (Entry& entry : std::exchange(section.entries, {})) {
-        entry.problem.device = section.hardware.kind;
-        run.measurements.push_back(entry_measurement(entry));
-      }
+  void add_section(Section section) {
+    Run& run = run_at(place_of(section.hardware), Origin::profile);
+    for (Entry& entry : section.entries) {
+      entry.problem.device = section.hardware.kind;
+      run.measurements.push_back(entry_measurement(entry));
     }
   }
 
@@ -177,7 +173,7 @@ class InputReader {
     const Machine machine = machine_from(json);
     place_of(machine, {});
     for (const GpuInfo& gpu : machine.gpus) {
-      if (!gpu.software) place_of(machine, {.device = fmt::format("gpu:{}", gpu.index)});
+      if (!gpu.software) place_of(machine, {.device = device_name(gpu)});
     }
     for_each_item(json, "measured", [&](const Json& item) {
       const Reading reading{text_at(item, "name"), text_at(item, "device"),

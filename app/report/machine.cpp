@@ -1,5 +1,4 @@
 // What a device is, and what `detect --measure` found it to do.
-#include <algorithm>
 
 #include "base/text.hpp"
 #include "report/parts.hpp"

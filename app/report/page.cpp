@@ -4,7 +4,6 @@
 #include <set>
 
 #include "problem/text.hpp"
-#include "render/terminal.hpp"
 #include "report/parts.hpp"
 #include "report/plot.hpp"
 #include "tune/measure/statistics.hpp"

@@ -25,10 +25,8 @@ Buffer::Buffer(int64_t bytes) : bytes_(bytes) {
 }
 
 void zero(const Buffer& buffer, int threads) {
-  parallel(threads, [&](int thread, int team) {
-    const Range range = even_part(buffer.bytes(), team, thread);
-    std::fill_n(buffer.as<std::byte>() + range.begin, range.size(), std::byte{});
-  });
+  parallel_parts(threads, buffer.bytes(),
+                 [&](Range range) { std::fill_n(buffer.as<std::byte>() + range.begin, range.size(), std::byte{}); });
 }
 
 std::byte* thread_scratch(int64_t bytes) {

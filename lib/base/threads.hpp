@@ -27,6 +27,12 @@ void parallel(int threads, const Body& body) {
   if (omp_get_thread_num() < threads) body(omp_get_thread_num(), std::min(omp_get_num_threads(), threads));
 }
 
+/// Calls body(range) on each thread of a team, with its even part of [0, count).
+template <class Body>
+void parallel_parts(int threads, int64_t count, const Body& body) {
+  parallel(threads, [&](int thread, int team) { body(even_part(count, team, thread)); });
+}
+
 /// Hands out the numbers [0, count) to a team. A thread first takes its own contiguous share, which is the same from
 /// call to call and so stays in its cache. It then helps with the others', so a slow core holds nobody up.
 /// A thread may have one queue at a time: the cursors live in its storage.

@@ -110,11 +110,4 @@ void limit_isa(CpuInfo& cpu, Isa isa) {
   });
 }
 
-std::vector<Isa> runnable_isas() {
-  const CpuInfo host{.isa = detect_extensions()};
-  std::vector<Isa> runnable;
-  std::ranges::copy_if(every_isa, std::back_inserter(runnable), [&](Isa isa) { return supports(host, isa); });
-  return runnable;
-}
-
 }  // namespace tftune

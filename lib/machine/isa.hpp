@@ -29,9 +29,6 @@ Isa kernel_isa(const CpuInfo& cpu);
 /// Removes extensions until kernel_isa(cpu) is no wider than `isa`.
 void limit_isa(CpuInfo& cpu, Isa isa);
 
-/// The kernel ISAs that this process can run, narrowest first.
-std::vector<Isa> runnable_isas();
-
 /// Floats in one vector.
 constexpr int float_lanes(Isa isa) { return isa == Isa::avx512 ? 16 : isa == Isa::avx2 ? 8 : isa == Isa::neon ? 4 : 1; }
 constexpr int vector_registers(Isa isa) { return isa == Isa::avx512 || isa == Isa::neon ? 32 : 16; }

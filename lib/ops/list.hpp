@@ -1,12 +1,17 @@
-// Every op, once. It is included with TFTUNE_OP defined: by the runtime for NAME_op(), and by the tuner for
-// NAME_tunable().
-TFTUNE_OP(adam)
-TFTUNE_OP(gemm)
-TFTUNE_OP(gemm_q1)
-TFTUNE_OP(binary)
-TFTUNE_OP(permute)
-TFTUNE_OP(gather)
-TFTUNE_OP(scatter)
-TFTUNE_OP(dynamic_slice)
-TFTUNE_OP(dynamic_update_slice)
-TFTUNE_OP(layout)
+// Every op, once. The runtime gets NAME_op() for each, and the tuner NAME_tunable().
+#pragma once
+
+#include "problem/op.hpp"
+
+// clang-format off
+#define TFTUNE_FOR_EACH_OP(X) \
+  X(adam) X(gemm) X(gemm_q1) X(binary) X(permute) \
+  X(gather) X(scatter) X(dynamic_slice) X(dynamic_update_slice) X(layout)
+// clang-format on
+
+namespace tftune {
+
+#define TFTUNE_DECLARE_OP(name) const Op& name##_op();
+TFTUNE_FOR_EACH_OP(TFTUNE_DECLARE_OP)
+
+}  // namespace tftune

@@ -1,20 +1,8 @@
-#include <array>
-
-#include "problem/op.hpp"
-
-namespace tftune {
-
-#define TFTUNE_OP(name) const Op& name##_op();
 #include "ops/list.hpp"
-#undef TFTUNE_OP
 
-std::span<const Op* const> all_ops() {
-  static const std::array ops{
-#define TFTUNE_OP(name) &name##_op(),
-#include "ops/list.hpp"
-#undef TFTUNE_OP
-  };
+#define TFTUNE_OP_ADDRESS(name) &name##_op(),
+
+std::span<const tftune::Op* const> tftune::all_ops() {
+  static const Op* const ops[] = {TFTUNE_FOR_EACH_OP(TFTUNE_OP_ADDRESS)};
   return ops;
 }
-
-}  // namespace tftune

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "problem/text.hpp"
 
 namespace tftune {
 namespace {
@@ -15,13 +14,6 @@ std::string names_of(const std::vector<Spec>& specs) {
   return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
 }
 
-void require_among(const OpSpec& op, std::string_view what, const std::string& value,
-                   const std::vector<std::string>& values) {
-  if (std::ranges::find(values, value) == values.end()) {
-    reject("{}: {} must be one of {}; got '{}'", op.name, what, fmt::join(values, ", "), value);
-  }
-}
-
 void complete_attributes(const OpSpec& op, Problem& problem) {
   for (const auto& [name, value] : problem.attributes) {
     if (std::ranges::find(op.attributes, name, &AttributeSpec::name) == op.attributes.end()) {
@@ -31,7 +23,7 @@ void complete_attributes(const OpSpec& op, Problem& problem) {
   for (const AttributeSpec& attribute : op.attributes) {
     if (attribute.values.empty()) continue;
     const auto& value = problem.attributes.try_emplace(attribute.name, attribute.values.front()).first->second;
-    require_among(op, "attribute " + attribute.name, value, attribute.values);
+    index_among(attribute.values, value, op.name + ": attribute " + attribute.name);
   }
 }
 
@@ -61,8 +53,8 @@ bool Op::runs_on(const std::string& device) const { return std::ranges::count(sp
 
 Problem Op::canonical(Problem problem) const {
   problem.op = spec_.name;
-  require_among(spec_, "the device", device_kind(problem.device), spec_.devices);
-  require_among(spec_, "dtype", problem.dtype, spec_.dtypes);
+  index_among(spec_.devices, device_kind(problem.device), spec_.name + ": the device");
+  index_among(spec_.dtypes, problem.dtype, spec_.name + ": dtype");
   if (on_gpu(problem)) problem.threads = 1;
   if (problem.threads < 1) reject("{}: threads must be at least 1; got {}", spec_.name, problem.threads);
   complete_attributes(spec_, problem);

@@ -1,8 +1,5 @@
 #include "problem/user_op.hpp"
 
-#include <algorithm>
-#include <set>
-
 #include "base/fail.hpp"
 #include "base/shuffled_points.hpp"
 #include "problem/text.hpp"

@@ -205,6 +205,20 @@ Profile parse_profile(std::string_view text, const SectionFilter& keep) {
   return profile;
 }
 
+Json parse_maybe_profile(std::string_view text, const SectionVisitor& take) {
+  ProfileReader reader(take);
+  Json document = parse_json(text, std::ref(reader));
+  if (document.contains("devices")) reader.finish(document);
+  return document;
+}
+
+Json parse_profile_json(std::string_view text) {
+  ProfileReader reader({}, [](const Hardware* /*hardware*/) { return true; });
+  Json document = parse_json(text, std::ref(reader));
+  reader.finish(document);
+  return document;
+}
+
 Profile read_profile(const std::filesystem::path& file, const SectionFilter& keep) {
   Profile profile;
   read_sections(file, collect_into(profile, keep));

@@ -19,6 +19,13 @@ bool is_known_kind(const Json& hardware);
 using SectionVisitor = std::function<void(Section)>;
 void read_sections(const std::filesystem::path& file, const SectionVisitor& take);
 
+/// Parses JSON of any kind. If it has "devices" it is a profile, which is checked, and whose sections go to `take` in
+/// place of staying in the result.
+Json parse_maybe_profile(std::string_view text, const SectionVisitor& take);
+
+/// Text that parse_profile accepts, as it is spelled.
+Json parse_profile_json(std::string_view text);
+
 /// A file that read_profile accepts, as it is spelled. With `keep`, only the sections of known kinds that it accepts.
 /// `take` gets the sections as read_sections gives them, from the same pass.
 Json read_profile_json(const std::filesystem::path& file, const SectionFilter& keep = {},

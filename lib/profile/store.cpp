@@ -48,16 +48,15 @@ class WriteLock {
   Descriptor descriptor_;
 };
 
-/// The profile's text, checked; empty if there is none yet.
-std::string present_text(const fs::path& file) {
-  std::error_code missing;
-  if (!fs::exists(file, missing)) return "";
+/// What `parse` makes of the file's text; an empty result if there is no profile yet.
+template <class Parse>
+auto parse_present(const fs::path& file, const Parse& parse) -> decltype(parse("")) {
+  if (std::error_code missing; !fs::exists(file, missing)) return {};
   if (!fs::is_regular_file(file)) reject("cannot write {}: it is not a regular file", file.string());
   if (access(file.c_str(), W_OK) != 0) fail_on_file("write", file);
-  std::string text = read_file(file, max_profile_bytes);
-  if (text.empty()) return text;
-  in_context(file.string() + " is left as it is", [&] { parse_profile(text, [](const Hardware&) { return false; }); });
-  return text;
+  const std::string text = read_file(file, max_profile_bytes);
+  if (text.empty()) return {};
+  return in_context(file.string() + " is left as it is", [&] { return parse(text); });
 }
 
 Json& section_for(Json& devices, const Hardware& hardware) {
@@ -110,16 +109,17 @@ void replace_file(const fs::path& file, std::string_view text) {
 
 }  // namespace
 
-void check_storable(const fs::path& file) {
+Profile read_to_update(const fs::path& file, const SectionFilter& keep) {
   const fs::path target = real_target(file);
-  present_text(target);
+  Profile present = parse_present(target, [&](std::string_view text) { return parse_profile(text, keep); });
   const WriteLock proves_the_folder_writable(target);
+  return present;
 }
 
-void replace_profile(const fs::path& file, const std::function<std::string(const std::string& present)>& make) {
+void replace_profile(const fs::path& file, const std::function<std::string(Json present)>& make) {
   const fs::path target = real_target(file);
   const WriteLock lock(target);
-  const std::string text = make(present_text(target));
+  const std::string text = make(parse_present(target, parse_profile_json));
   if (std::ssize(text) > max_profile_bytes) {
     reject("{} is left as it is: it would grow past the limit of {}", file.string(), format_bytes(max_profile_bytes));
   }
@@ -127,8 +127,8 @@ void replace_profile(const fs::path& file, const std::function<std::string(const
 }
 
 void store(const fs::path& file, const Profile& additions) {
-  replace_profile(file, [&](const std::string& text) {
-    Json document = text.empty() ? Json{{"format", profile_format}, {"devices", Json::array()}} : parse_json(text);
+  replace_profile(file, [&](Json document) {
+    if (document.is_null()) document = {{"format", profile_format}, {"devices", Json::array()}};
     for (const Section& section : additions.sections) {
       merge_entries(section_for(document["devices"], section.hardware)["entries"], section.entries);
     }

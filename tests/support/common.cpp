@@ -1,6 +1,5 @@
 #include "support/common.hpp"
 
-#include <algorithm>
 #include <fstream>
 
 namespace tftune::test {
@@ -16,13 +15,19 @@ Context context_for(Isa isa, int threads) {
 const std::vector<Context>& context_per_isa() {
   static const std::vector<Context> contexts = [] {
     std::vector<Context> made;
-    for (const Isa isa : runnable_isas()) made.push_back(context_for(isa));
+    for (const Isa isa : {Isa::portable, Isa::neon, Isa::avx2, Isa::avx512}) {
+      if (can_run(isa)) made.push_back(context_for(isa));
+    }
     return made;
   }();
   return contexts;
 }
 
-bool can_run(Isa isa) { return std::ranges::count(runnable_isas(), isa) > 0; }
+bool can_run(Isa isa) {
+  CpuInfo host{.isa = detect_extensions()};
+  limit_isa(host, isa);
+  return kernel_isa(host) == isa;
+}
 
 std::string error_of(const std::function<void()>& call, ErrorKind kind) {
   try {

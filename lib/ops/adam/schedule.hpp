@@ -5,13 +5,11 @@
 #include <vector>
 
 #include "ops/adam/state_layout.hpp"
-#include "problem/op.hpp"
+#include "ops/list.hpp"
 #include "runtime/recording.hpp"
 #include "tftune/adam.hpp"
 
 namespace tftune {
-
-const Op& adam_op();
 
 /// Throws for settings that PyTorch refuses too, for a step below 1 and for a scale that is no finite float.
 AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, double gradient_scale = 1);

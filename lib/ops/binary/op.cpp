@@ -1,7 +1,4 @@
-#include <algorithm>
-#include <bit>
 
-#include "base/fail.hpp"
 #include "machine/cpu.hpp"
 #include "ops/binary/problem.hpp"
 #include "ops/elementwise/strategy.hpp"

@@ -65,16 +65,11 @@ std::vector<std::string> binary_function_names() { return {"add", "sub", "mul", 
 std::vector<std::string> pattern_names() { return {"contiguous", "row", "column", "scalar", "transposed", "strided"}; }
 
 std::string to_string(BinaryFunction function) {
-  const std::vector<std::string> names = binary_function_names();
-  if (static_cast<size_t>(function) >= names.size()) reject("{} is not a BinaryFunction", static_cast<int>(function));
-  return names[static_cast<size_t>(function)];
+  return name_among(binary_function_names(), function, "a BinaryFunction");
 }
 
 BinaryFunction parse_binary_function(std::string_view name) {
-  const std::vector<std::string> names = binary_function_names();
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) reject("binary: the function must be one of {}; got '{}'", fmt::join(names, ", "), name);
-  return static_cast<BinaryFunction>(found - names.begin());
+  return BinaryFunction(index_among(binary_function_names(), name, "binary: the function"));
 }
 
 BinaryShape::BinaryShape(const BinaryDescription& description) {

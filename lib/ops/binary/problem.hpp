@@ -2,14 +2,12 @@
 // and each key stands for one set of layouts, on which it is tuned.
 #pragma once
 
-#include "problem/op.hpp"
+#include "ops/list.hpp"
 #include "problem/walk.hpp"
 #include "runtime/plan_cache.hpp"
 #include "tftune/binary.hpp"
 
 namespace tftune {
-
-const Op& binary_op();
 
 /// In the order of their enums.
 std::vector<std::string> binary_function_names();

@@ -1,7 +1,5 @@
 #include "ops/elementwise/strategy.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 

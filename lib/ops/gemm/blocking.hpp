@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/gemm/kernels.hpp"
+#include "ops/list.hpp"
 #include "ops/product/grid.hpp"
 
 namespace tftune {
@@ -43,8 +44,6 @@ const GemmKernels& gemm_kernels_for(Isa isa);
 /// The distance between packed panels that run `k` deep: an odd number of cache lines, so that panels read side by
 /// side fall into different cache sets.
 constexpr int64_t panel_stride(int64_t k, int64_t lanes) { return 16 * (divide_up(k * lanes, 16) | 1); }
-
-const Op& gemm_op();
 
 /// Packed B is prefetched behind the arithmetic, while a row of A is waited for and copied.
 inline double gemm_row_cost(const Problem& problem) { return form_of(problem, "b") == MatrixForm::packed ? 4 : 1; }

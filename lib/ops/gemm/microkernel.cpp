@@ -1,8 +1,8 @@
 #include "ops/gemm/microkernel.hpp"
 
-#include <fmt/format.h>
-
 #include <array>
+
+#include "base/text.hpp"
 
 namespace tftune {
 namespace {

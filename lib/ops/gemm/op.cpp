@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include "machine/cpu.hpp"
 #include "ops/gemm/blocking.hpp"

@@ -89,8 +89,7 @@ PackedMatrix::PackedMatrix(const Context& context, std::span<const float> b, int
   const int64_t panels = k == 0 ? 0 : divide_up(n, lanes);
   impl_ = std::make_shared<Impl>(Impl{isa, n, k, stride, Buffer(panels * stride * 4)});
   const Strided source = operand.strided(b.data(), form == MatrixForm::transposed);
-  parallel(packing_threads(context, 4 * n * k), [&](int thread, int team) {
-    const Range share = even_part(panels, team, thread);
+  parallel_parts(packing_threads(context, 4 * n * k), panels, [&](Range share) {
     // In runs of panels, so that a plain matrix is not written as thousands of streams.
     for (int64_t panel = share.begin; panel < share.end; panel += 16) {
       const int64_t columns = std::min(n, std::min(panel + 16, share.end) * lanes) - panel * lanes;

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "ops/gemm_q1/format.hpp"
-#include "problem/op.hpp"
+#include "ops/list.hpp"
 
 namespace tftune {
 
@@ -94,7 +94,5 @@ struct Q1Microkernel {
 };
 
 std::vector<Q1Microkernel> q1_microkernels(const CpuInfo& cpu);
-
-const Op& gemm_q1_op();
 
 }  // namespace tftune

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "ops/gemm_q1/kernels.hpp"
+#include "ops/list.hpp"
 #include "ops/product/grid.hpp"
 #include "runtime/cached_plan.hpp"
 #include "runtime/recording.hpp"
@@ -44,8 +45,7 @@ PackedQ1::PackedQ1(const Context& context, std::span<const std::byte> blocks, in
   }
   impl_ = std::make_shared<Impl>(Impl{kernel_isa(context), n, k});
   const int64_t rows = panel_rows(impl_->isa);
-  parallel(packing_threads(context, std::ssize(blocks)), [&](int thread, int team) {
-    const Range share = even_part(impl_->panels, team, thread);
+  parallel_parts(packing_threads(context, std::ssize(blocks)), impl_->panels, [&](Range share) {
     for (int64_t index = share.begin; index < share.end; ++index) {
       pack_panel(blocks.data() + index * impl_->panel_bytes, std::min(rows, n - index * rows), k / q1_group, rows,
                  impl_->panel(index));

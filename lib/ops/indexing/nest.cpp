@@ -1,7 +1,5 @@
 #include "ops/indexing/nest.hpp"
 
-#include <algorithm>
-
 namespace tftune {
 namespace {
 

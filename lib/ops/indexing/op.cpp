@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/fail.hpp"
 #include "machine/cpu.hpp"
 #include "ops/indexing/problem.hpp"
 #include "problem/text.hpp"

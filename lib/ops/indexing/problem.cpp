@@ -9,11 +9,6 @@ namespace {
 
 const char* window_attribute(const Nest& nest) { return nest.contiguous() ? "contiguous" : "strided"; }
 
-const std::string& enumerator_name(const std::vector<std::string>& names, const char* type, int value) {
-  if (value < 0 || value >= std::ssize(names)) reject("{} is not {}", value, type);
-  return names[value];
-}
-
 }  // namespace
 
 const std::vector<std::string>& combiner_names() {
@@ -26,27 +21,20 @@ const std::vector<std::string>& distribution_names() {
   return names;
 }
 
-std::string to_string(Combiner combiner) {
-  return enumerator_name(combiner_names(), "a Combiner", static_cast<int>(combiner));
-}
+std::string to_string(Combiner combiner) { return name_among(combiner_names(), combiner, "a Combiner"); }
 
-Combiner parse_combiner(std::string_view name) {
-  const auto& names = combiner_names();
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) reject("combiner must be one of {}; got '{}'", fmt::join(names, ", "), name);
-  return static_cast<Combiner>(found - names.begin());
-}
+Combiner parse_combiner(std::string_view name) { return Combiner(index_among(combiner_names(), name, "combiner")); }
 
 Problem lookup_problem(const Windows& windows, const Nest& nest, IndexDistribution distribution) {
   const int64_t width = nest.run.extent;
   const int64_t rows = checked_elements(windows.table.shape, "operand") / width;
-  Problem problem{.dtype = to_string(windows.dtype),
-                  .shape = {{"rows", {std::max<int64_t>(rows, 1)}},
-                            {"width", {width}},
-                            {"indices", {std::max<int64_t>(nest.points, 1)}}},
-                  .attributes = {{"window", window_attribute(nest)},
-                                 {"distribution", enumerator_name(distribution_names(), "an IndexDistribution",
-                                                                  static_cast<int>(distribution))}}};
+  Problem problem{
+      .dtype = to_string(windows.dtype),
+      .shape = {{"rows", {std::max<int64_t>(rows, 1)}},
+                {"width", {width}},
+                {"indices", {std::max<int64_t>(nest.points, 1)}}},
+      .attributes = {{"window", window_attribute(nest)},
+                     {"distribution", name_among(distribution_names(), distribution, "an IndexDistribution")}}};
   if (windows.combiner) problem.attributes["combiner"] = to_string(*windows.combiner);
   return problem;
 }

@@ -3,14 +3,9 @@
 #pragma once
 
 #include "ops/indexing/nest.hpp"
-#include "problem/op.hpp"
+#include "ops/list.hpp"
 
 namespace tftune {
-
-const Op& gather_op();
-const Op& scatter_op();
-const Op& dynamic_slice_op();
-const Op& dynamic_update_slice_op();
 
 /// The key of a gather or a scatter.
 Problem lookup_problem(const Windows& windows, const Nest& nest, IndexDistribution distribution);

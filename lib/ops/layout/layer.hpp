@@ -2,11 +2,9 @@
 #pragma once
 
 #include "ops/layout/orders.hpp"
-#include "problem/op.hpp"
+#include "ops/list.hpp"
 
 namespace tftune {
-
-const Op& layout_op();
 
 /// Not yet canonical, and so not yet checked.
 Problem layer_problem(const LayerDescription& layer);

@@ -1,13 +1,11 @@
 // Between a caller's description and the profile's key: the input's extents, and the axes as digits (perm=0231).
 #pragma once
 
-#include "problem/op.hpp"
+#include "ops/list.hpp"
 #include "problem/walk.hpp"
 #include "tftune/permute.hpp"
 
 namespace tftune {
-
-const Op& permute_op();
 
 /// A description that has been checked.
 struct PermuteShape {

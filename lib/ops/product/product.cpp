@@ -1,7 +1,5 @@
 #include "ops/product/product.hpp"
 
-#include <fmt/format.h>
-
 #include <array>
 
 #include "problem/thresholds.hpp"

@@ -7,7 +7,6 @@
 #include "ops/permute/problem.hpp"
 #include "runtime/context.hpp"
 #include "tune/layout/reference.hpp"
-#include "tune/measure/process.hpp"
 #include "tune/measure/statistics.hpp"
 #include "tune/measure/team.hpp"
 #include "tune/search/confirm.hpp"

@@ -1,7 +1,5 @@
 #include "tune/layout/reference.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>

@@ -1,5 +1,7 @@
 #include "tune/measure/limit.hpp"
 
+#include <cstring>
+
 #include "base/memory.hpp"
 #include "base/threads.hpp"
 #include "ops/probes/kernels.hpp"
@@ -58,6 +60,17 @@ std::vector<Timer> read_probes(const Context& context, int threads, int64_t byte
     }
   }
   return probes;
+}
+
+std::vector<ByteCopy> library_copies(int threads, int64_t bytes) {
+  std::vector<ByteCopy> copies;
+  for (const int team : probe_teams(threads, bytes)) {
+    copies.emplace_back([=](auto from, auto to) {
+      parallel_parts(team, bytes,
+                     [&](Range part) { std::memcpy(&to[0] + part.begin, &from[0] + part.begin, part.size()); });
+    });
+  }
+  return copies;
 }
 
 std::vector<Timer> update_probes(const Context& context, int threads, int64_t floats,

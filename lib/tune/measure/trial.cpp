@@ -63,8 +63,7 @@ float random_value(int64_t index, uint32_t seed, float low, float high) {
 }
 
 void fill_random(std::span<float> values, uint32_t seed, float low, float high, int threads) {
-  parallel(std::ssize(values) < 16 * kibi ? 1 : threads, [&](int thread, int team) {
-    const Range range = even_part(std::ssize(values), team, thread);
+  parallel_parts(std::ssize(values) < 16 * kibi ? 1 : threads, std::ssize(values), [&](Range range) {
     for (int64_t index = range.begin; index < range.end; ++index) values[index] = random_value(index, seed, low, high);
   });
 }

@@ -103,7 +103,7 @@ void add_sweep(WorkerPool& workers, const Machine& machine, const Job& job, doub
       workers.check(config);
       configs.push_back(config);
     } catch (const CandidateFailure& failure) {
-      result.failures.push_back({config, failure.what(), failure.fault});
+      result.failures.push_back(failure.evaluation());
     }
   }
   std::mt19937_64 random{std::random_device()()};
@@ -114,7 +114,7 @@ void add_sweep(WorkerPool& workers, const Machine& machine, const Job& job, doub
           configs.size(), random, [&](size_t side) { return workers.sample(configs[side], usual_sample_seconds); }));
     } catch (const CandidateFailure& failure) {
       if (failure.config == chosen) throw;
-      result.failures.push_back({failure.config, failure.what(), failure.fault});
+      result.failures.push_back(failure.evaluation());
       std::erase(configs, failure.config);
       rounds.clear();
     }

@@ -42,7 +42,7 @@ struct Benchmark {
   size_t samples = 0;
   Calibration calibration{};
   std::vector<Ranked> sweep{};  ///< Fastest first.
-  std::vector<Failure> failures{};
+  std::vector<Evaluation> failures{};
   std::vector<std::string> advice{};
 };
 

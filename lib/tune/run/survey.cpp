@@ -1,7 +1,5 @@
 #include "tune/run/survey.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <set>
 

@@ -106,16 +106,10 @@ class Tuner {
     if (!record.result) return false;
     Outcome& outcome = result_.outcomes[index];
     outcome.resumed = true;
-    note_search(outcome, record.search);
+    outcome.history = record.search.history;
     accept(outcome, *record.result);
     ++finished_;
     return true;
-  }
-
-  static void note_search(Outcome& outcome, const SearchState& state) {
-    outcome.tried = state.history.size();
-    outcome.failures = state.history.failures();
-    outcome.history = state.history.all();
   }
 
   void accept(Outcome& outcome, Entry entry) const {
@@ -143,7 +137,7 @@ class Tuner {
       outcome.error = error.what();
       outcome.bad_input = error.kind() == ErrorKind::invalid_input && is_user_op(outcome.job.problem.op);
     }
-    note_search(outcome, state);
+    outcome.history = std::move(state.history);
   }
 
   /// Nothing if the slot ended before any challenger had been timed.

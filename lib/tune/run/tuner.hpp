@@ -13,13 +13,11 @@ enum class Status { tuned, kept_default, unreached, failed };
 struct Outcome {
   Job job;
   Status status = Status::unreached;
-  Entry entry{};         ///< For the first two states.
-  bool resumed = false;  ///< An earlier run had finished it.
-  size_t tried = 0;
-  std::vector<Failure> failures{};
-  std::vector<Evaluation> history{};  ///< Costs are nanoseconds a call, of the slice if there is one.
-  std::string error{};                ///< Why the job failed.
-  bool bad_input = false;             ///< The cause is the user's program, not the machine.
+  Entry entry{};           ///< For the first two states.
+  bool resumed = false;    ///< An earlier run had finished it.
+  History history{};       ///< Costs are nanoseconds a call, of the slice if there is one.
+  std::string error{};     ///< Why the job failed.
+  bool bad_input = false;  ///< The cause is the user's program, not the machine.
   /// The default's time for the whole problem: measured, scaled up from a slice, or for a job without a result
   /// estimated.
   double whole_default_ns = 0;

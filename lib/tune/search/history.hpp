@@ -5,12 +5,6 @@
 
 namespace tftune {
 
-struct Failure {
-  Config config;
-  std::string reason;
-  Fault fault = Fault::run;
-};
-
 class History {
  public:
   /// A later word on a config replaces the earlier one, in its place.
@@ -29,12 +23,10 @@ class History {
   const std::vector<Evaluation>& all() const { return evaluations_; }
 
   /// A config that declared itself illegal is not among them.
-  std::vector<Failure> failures() const {
-    std::vector<Failure> failures;
-    for (const Evaluation& one : evaluations_) {
-      if (one.fault != Fault::none && one.fault != Fault::illegal)
-        failures.push_back({one.config, one.reason, one.fault});
-    }
+  std::vector<Evaluation> failures() const {
+    std::vector<Evaluation> failures = evaluations_;
+    std::erase_if(failures,
+                  [](const Evaluation& one) { return one.fault == Fault::none || one.fault == Fault::illegal; });
     return failures;
   }
 

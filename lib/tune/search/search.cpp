@@ -64,8 +64,8 @@ void find_working_default(const Search& search) {
     }
   }
   if (tried.empty()) reject("found no config that keeps the constraint");
-  const std::vector<Failure> failures = search.state.history.failures();
-  const Failure shown = failures.empty() ? Failure{tried[0].config, tried[0].reason} : failures[0];
+  const std::vector<Evaluation> failures = search.state.history.failures();
+  const Evaluation& shown = failures.empty() ? tried[0] : failures[0];
   reject("no config works, of {} tried; {}: {}", tried.size(), to_string(shown.config), shown.reason);
 }
 

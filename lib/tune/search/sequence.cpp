@@ -36,10 +36,8 @@ Finalists finalists_of(const Search& search) {
 TunedProfile::TunedProfile(std::filesystem::path file, const Machine& machine)
     : file_(std::move(file)), machine_(machine) {
   if (file_.empty()) return;
-  check_storable(file_);
-  if (!std::filesystem::exists(file_) || std::filesystem::is_empty(file_)) return;
-  present_ =
-      read_profile(file_, [cpu = hardware_of(machine.cpu)](const Hardware& stored) { return may_serve(stored, cpu); });
+  present_ = read_to_update(
+      file_, [cpu = hardware_of(machine.cpu)](const Hardware& stored) { return may_serve(stored, cpu); });
 }
 
 std::optional<Entry> TunedProfile::tune(const Tunable& tunable, const Problem& problem, Sampler& sampler,

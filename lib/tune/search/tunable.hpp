@@ -38,10 +38,6 @@ class Tunable {
     return {};
   }
 
-  /// Small and awkward problems for the tests that walk every op: odd sizes, tails, every attribute. The caller sets
-  /// the device, which is of the kind `device`, and the threads.
-  virtual std::vector<Problem> test_problems(const std::string& /*device*/) const { return {}; }
-
   /// Some combinations may be illegal; allows() filters them.
   virtual std::vector<Knob> space(const Machine& machine, const Problem& problem) const = 0;
 

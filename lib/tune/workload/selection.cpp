@@ -128,38 +128,38 @@ class Selector {
     refuse(error);
   }
 
+  /// How well an op's answer to a typed shape helps the user: the best one is kept for each shape.
+  enum class Answer { foreign_dimensions, own_dimensions, accepted };
+  using Answers = std::map<Shape, std::pair<Answer, std::optional<Error>>>;
+
   /// The typed shapes that this op takes. With several ops each shape needs only one taker.
-  std::vector<Shape> shapes_for(const Tunable& tunable, std::map<Shape, std::optional<Error>>& refusals) {
-    const OpSpec& op = tunable.op().spec();
+  std::vector<Shape> shapes_for(const Op& op, Answers& answers) {
+    const OpSpec& spec = op.spec();
+    const std::string device = op.runs_on(selection_.device) ? selection_.device : spec.devices.front();
+    const auto is_own = [&](const auto& named) {
+      return std::ranges::count(spec.dimensions, named.first, &DimensionSpec::name) > 0;
+    };
     std::vector<Shape> shapes;
     for (const Shape& shape : selection_.shapes) {
-      const std::string device =
-          among(op.devices, device_kind(selection_.device)) ? selection_.device : op.devices.front();
       try {
-        tunable.op().canonical(
-            selected(op, {.device = device, .dtype = op.dtypes.front(), .shape = shape, .threads = 1}));
+        op.canonical(selected(spec, {.device = device, .dtype = spec.dtypes.front(), .shape = shape, .threads = 1}));
         shapes.push_back(shape);
-        refusals[shape].reset();
+        answers[shape] = {Answer::accepted, std::nullopt};
       } catch (const Error& error) {
-        refusals.try_emplace(shape, error);
-        // The op whose dimensions these are has the message that helps.
-        const bool its_own = std::ranges::all_of(shape, [&](const auto& named) {
-          return std::ranges::count(op.dimensions, named.first, &DimensionSpec::name) > 0;
-        });
-        if (its_own && refusals[shape] && !explained_.contains(shape)) refusals[shape] = error;
-        if (its_own) explained_.insert(shape);
+        const Answer answer = std::ranges::all_of(shape, is_own) ? Answer::own_dimensions : Answer::foreign_dimensions;
+        if (!answers.contains(shape) || answers[shape].first < answer) answers[shape] = {answer, error};
       }
     }
     return shapes;
   }
 
   void add_ops() {
-    std::map<Shape, std::optional<Error>> refusals;
+    Answers answers;
     std::vector<std::vector<Shape>> shapes(tunables_.size());
     std::ranges::transform(tunables_, shapes.begin(),
-                           [&](const Tunable* tunable) { return shapes_for(*tunable, refusals); });
-    for (const auto& [shape, refusal] : refusals) {
-      if (refusal) throw Error(*refusal);
+                           [&](const Tunable* tunable) { return shapes_for(tunable->op(), answers); });
+    for (const auto& [shape, answer] : answers) {
+      if (answer.second) throw Error(*answer.second);
     }
     for (size_t index = 0; index < tunables_.size(); ++index) {
       const OpSpec& op = tunables_[index]->op().spec();
@@ -257,7 +257,6 @@ class Selector {
   Workload workload_;
   std::map<Problem, size_t> places_;
   std::set<std::string> used_attributes_;
-  std::set<Shape> explained_;
   std::optional<Error> first_refusal_;
 };
 

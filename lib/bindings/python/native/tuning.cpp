@@ -1,5 +1,4 @@
 // Users' own kernels. The search runs without the GIL, and each callback takes it.
-#include <utility>
 
 #include "bindings.hpp"
 #include "tftune/tune.hpp"

@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
@@ -164,19 +163,6 @@ class AdamTunable final : public Tunable {
         problems.back().shape = {{"n", {n}}, {"tensors", {64}}};
       }
     }
-    return problems;
-  }
-
-  std::vector<Problem> test_problems(const std::string& device) const override {
-    if (device == "gpu") return {{.shape = {{"n", {9001}}}}, {.shape = {{"n", {200011}}, {"tensors", {37}}}}};
-    std::vector<Problem> problems;
-    for (const int64_t n : {1, 15, 16, 17, 63, 65, 1000, 9001}) {
-      for (const char* state : {"caller", "owned"}) {
-        problems.push_back({.shape = {{"n", {n}}}, .attributes = {{"state", state}}});
-      }
-    }
-    problems.push_back({.shape = {{"n", {7}}, {"tensors", {7}}}});
-    problems.push_back({.shape = {{"n", {20011}}, {"tensors", {37}}}});
     return problems;
   }
 

@@ -1,10 +1,10 @@
 #include "ops/binary/tune/reference.hpp"
 
-#include <fmt/format.h>
-
 #include <cmath>
 #include <cstring>
 #include <limits>
+
+#include "base/text.hpp"
 
 namespace tftune {
 namespace {

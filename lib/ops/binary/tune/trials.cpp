@@ -1,7 +1,5 @@
 #include "ops/binary/tune/trials.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -11,7 +9,6 @@
 #include "ops/binary/problem.hpp"
 #include "ops/binary/tune/reference.hpp"
 #include "runtime/context.hpp"
-#include "tune/measure/trial.hpp"
 #include "tune/measure/trial_device.hpp"
 
 namespace tftune {
@@ -132,8 +129,7 @@ class CpuBinaryTrial final : public BinaryTrial {
           operand_buffer(std::array{"out", "a", "b"}[operand], copies * sizes_[operand] + operand * stagger);
       const vulkan::RandomBits bits = input_bits(description, operand);
       uint64_t* const words = memory_[operand].as<uint64_t>();
-      parallel(problem.threads, [&](int thread, int team) {
-        const Range range = even_part(memory_[operand].bytes() / 8, team, thread);
+      parallel_parts(problem.threads, memory_[operand].bytes() / 8, [&](Range range) {
         for (int64_t index = range.begin; index < range.end; ++index) {
           const uint64_t mixed = (3 * static_cast<uint64_t>(index) + operand) * 0x9E3779B97F4A7C15;
           words[index] = ((mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 & bits.keep) | bits.force;

@@ -33,25 +33,6 @@ class BinaryTunable final : public vulkan::ElementwiseTunable {
     return problems;
   }
 
-  std::vector<Problem> test_problems(const std::string& device) const override {
-    const auto problem = [](const char* dtype, const char* function, std::vector<int64_t> dims, const char* a,
-                            const char* b) {
-      return Problem{.dtype = dtype, .shape = {{"dims", dims}}, .attributes = {{"fn", function}, {"a", a}, {"b", b}}};
-    };
-    std::vector<Problem> problems{problem("f32", "add", {4099}, "contiguous", "contiguous"),
-                                  problem("i32", "sub", {37, 68}, "column", "row"),
-                                  problem("f32", "mul", {2, 68, 132}, "contiguous", "transposed"),
-                                  problem("f64", "div", {33, 35}, "transposed", "transposed")};
-    // Each config costs a GPU a pipeline, and the CPU nothing.
-    if (device == "cpu") {
-      problems.insert(
-          problems.end(),
-          {problem("u32", "pow", {1}, "contiguous", "contiguous"), problem("i64", "prelu", {9001}, "strided", "scalar"),
-           problem("u64", "min", {301, 3}, "row", "transposed"), problem("f64", "max", {3, 1001}, "scalar", "column")});
-    }
-    return problems;
-  }
-
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
     const Walk walk = BinaryShape(binary_description(problem)).walk;
     if (on_gpu(problem)) return vulkan::elementwise_space(walk);

@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include <cmath>
 
@@ -126,18 +125,6 @@ class GemmTunable final : public Tunable {
     for (const int64_t m : {4, 16, 64})
       problems.push_back(product_problem(weights("transposed"), m, ladder_k, ladder_k));
     std::ranges::copy(thread_ladder(weights("packed"), 1), std::back_inserter(problems));
-    return problems;
-  }
-
-  std::vector<Problem> test_problems(const std::string& /*device*/) const override {
-    std::vector<Problem> problems;
-    for (const char* b : {"plain", "transposed", "packed"}) {
-      for (const auto& [m, n, k] : {std::array{1, 1, 1}, {1, 131, 37}, {5, 17, 130}, {31, 67, 19}}) {
-        problems.push_back(
-            product_problem({.attributes = {{"a", m == 5 ? "transposed" : "plain"}, {"b", b}}}, m, n, k));
-      }
-      problems.back().shape["batch"] = {2};
-    }
     return problems;
   }
 

@@ -1,12 +1,11 @@
-#include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/memory.hpp"
 #include "machine/cpu.hpp"
 #include "ops/gemm_q1/kernels.hpp"
 #include "ops/gemm_q1/tune/reference.hpp"
+#include "ops/list.hpp"
 #include "ops/product/product.hpp"
 #include "ops/product/tune/space.hpp"
 #include "tftune/gemm_q1.hpp"
@@ -81,11 +80,6 @@ class GemmQ1Tunable final : public Tunable {
     if (suite == Suite::tune) problems.push_back(product_problem(cold, 2, ladder_k, ladder_k));
     for (const int64_t m : {1, 8, 64, 512}) problems.push_back(product_problem(cold, m, 4096, 4096));
     return problems;
-  }
-
-  std::vector<Problem> test_problems(const std::string& /*device*/) const override {
-    return {product_problem({}, 1, 1, 128), product_problem({}, 1, 705, 384), product_problem({}, 3, 129, 640),
-            product_problem({}, 19, 67, 256)};
   }
 
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {

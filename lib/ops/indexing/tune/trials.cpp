@@ -1,18 +1,15 @@
 #include "ops/indexing/tune/trials.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <random>
-#include <set>
 #include <unordered_map>
 
 #include "base/threads.hpp"
 #include "ops/indexing/problem.hpp"
-#include "tune/measure/trial.hpp"
+#include "tune/measure/limit.hpp"
 
 namespace tftune {
 namespace {
@@ -140,10 +137,9 @@ class IndexingTrial : public Trial {
   /// Plain copies of as many bytes as the slices have, between them and the tables, in pieces if those are smaller:
   /// the C library's, and the kernels' own with and without streaming stores.
   std::vector<Timer> copy_probes(bool to_table) {
-    using Copy = std::function<void(std::span<const std::byte>, std::span<std::byte>)>;
     const int64_t bytes = std::min(sizes_.slices_bytes, sizes_.table_bytes);
     std::vector<Timer> probes;
-    const auto add = [&](const Copy& copy) {
+    const auto add = [&](const ByteCopy& copy) {
       probes.push_back(wall_timer([=, this] {
         for (int64_t done = 0; done < sizes_.slices_bytes; done += bytes) {
           const auto stretch = slices().subspan(std::min(done, sizes_.slices_bytes - bytes), bytes);
@@ -154,15 +150,7 @@ class IndexingTrial : public Trial {
       const double share = static_cast<double>(sizes_.slices_bytes) / round_up(sizes_.slices_bytes, bytes);
       probes.back() = [share, whole = probes.back()](int64_t calls) { return share * whole(calls); };
     };
-    // A small array may move fastest on one thread, with no fork and join.
-    for (const int threads : std::set{bytes < mebi ? 1 : problem_.threads, problem_.threads}) {
-      add([=](auto from, auto to) {
-        parallel(threads, [&](int thread, int team) {
-          const Range range = even_part(bytes, team, thread);
-          std::memcpy(to.data() + range.begin, from.data() + range.begin, range.size());
-        });
-      });
-    }
+    std::ranges::for_each(library_copies(problem_.threads, bytes), add);
     for (const char* stores : {"cached", "streaming"}) {
       const DynamicSlicePlan plan(context_, {.operand = {{bytes / 4}}, .slice_sizes = {bytes / 4}},
                                   plan_options(problem_, {{"stores", stores}}));
@@ -249,8 +237,7 @@ class WritingTrial final : public IndexingTrial {
       : IndexingTrial(std::move(context), problem),
         combiner_(sizes_.lookup ? parse_combiner(problem.attributes.at("combiner")) : Combiner::replace) {
     const TrialMatrix updates(slices().data(), sizes_.slices(), sizes_.dtype);
-    parallel(problem.threads, [&](int thread, int team) {
-      const Range range = even_part(sizes_.count, team, thread);
+    parallel_parts(problem.threads, sizes_.count, [&](Range range) {
       for (int64_t index = range.begin; index < range.end; ++index) {
         for (int64_t column = 0; column < sizes_.width; ++column) updates.set(index, column, update(index, column));
       }

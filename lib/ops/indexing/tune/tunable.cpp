@@ -39,28 +39,6 @@ class IndexingTunable final : public Tunable {
     return problems;
   }
 
-  std::vector<Problem> test_problems(const std::string& /*device*/) const override {
-    struct Case {
-      const char* dtype;
-      int64_t rows, width, indices;
-      const char* window;
-      const char* combiner;
-    };
-    std::vector<Problem> problems;
-    for (const auto& [dtype, rows, width, indices, window, combiner] :
-         {Case{"f32", 37, 53, 41, "contiguous", "add"}, Case{"i64", 300, 1, 1500, "contiguous", "replace"},
-          Case{"f64", 19, 35, 23, "strided", "mul"}, Case{"i32", 1, 2101, 3, "contiguous", "min"},
-          Case{"u32", 5, 3, 1, "strided", "max"}}) {
-      Problem problem{.dtype = dtype,
-                      .shape = lookup() ? lookup_shape(rows, width, indices) : slice_shape(rows, width),
-                      .attributes = {{"window", window}}};
-      if (lookup()) problem.attributes["distribution"] = distribution_names()[problems.size() % 2];
-      if (&op_ == &scatter_op()) problem.attributes["combiner"] = combiner;
-      problems.push_back(problem);
-    }
-    return problems;
-  }
-
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
     std::vector<Knob> knobs{{"prefetch", {0, 8, 16, 32, 64, 128, 256}}, threads_knob(machine, problem)};
     const bool whole_lines = !strided_window(problem) && dimension(problem, "width") >= 32;

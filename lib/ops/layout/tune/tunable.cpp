@@ -134,32 +134,6 @@ class LayoutTunable final : public Tunable {
     return suite == Suite::bench ? standard_problems(machine, base, Suite::tune) : std::vector{refused.front()};
   }
 
-  std::vector<Problem> test_problems(const std::string& /*device*/) const override {
-    using enum LayerKind;
-    const std::vector<LayerDescription> layers{{.dims = {2, 3, 9, 11}, .outputs = 16, .kernel = 3, .stride = 2},
-                                               {.dims = {3, 16, 7, 6}, .outputs = 32, .kernel = 3, .padded = false},
-                                               {.dims = {2, 16, 6, 5}, .kernel = 3, .groups = 16},
-                                               {.dims = {2, 21, 5, 5}, .outputs = 1},
-                                               {.op = pooling, .dims = {2, 16, 9, 7}, .kernel = 3, .stride = 2},
-                                               {.op = pooling, .dims = {2, 5, 6, 8}, .kernel = 3, .function = "mean"},
-                                               {.op = batch_norm, .dims = {3, 32, 5, 7}},
-                                               {.op = layer_norm, .dims = {3, 5, 37}},
-                                               {.op = attention, .dims = {3, 11, 21}, .heads = 3},
-                                               {.op = matmul, .dims = {3, 7, 19}, .outputs = 13, .transpose_b = true},
-                                               {.op = matmul, .dims = {3, 7, 19}, .outputs = 5, .transpose_a = true},
-                                               {.op = elementwise, .dims = {2, 32, 3, 5}},
-                                               {.op = elementwise, .dims = {2, 32, 3, 5}, .function = "bias"},
-                                               {.op = elementwise, .dims = {2, 32, 3, 5}, .function = "add"},
-                                               {.op = elementwise, .dims = {3, 4, 9}, .function = "bias"},
-                                               {.op = elementwise, .dims = {3, 4, 9}, .function = "gelu"}};
-    std::vector<Problem> problems(layers.size());
-    std::ranges::transform(layers, problems.begin(), layer_problem);
-    std::erase_if(problems, [machine = Machine{detect_cpu()}, this](const Problem& problem) {
-      return !runs_by_default(machine, problem);
-    });
-    return problems;
-  }
-
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
     const std::vector<std::string> layouts = timeable_layouts(machine.cpu, layer_of(problem));
     return {{"layout", {layouts.begin(), layouts.end()}}};

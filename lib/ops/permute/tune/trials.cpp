@@ -1,13 +1,11 @@
 #include "ops/permute/tune/trials.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cstring>
-#include <set>
 
 #include "base/threads.hpp"
 #include "ops/permute/problem.hpp"
+#include "tune/measure/limit.hpp"
 #include "tune/measure/trial_device.hpp"
 
 namespace tftune {
@@ -141,8 +139,7 @@ CopyOperands::CopyOperands(const Context& context, const Problem& problem, int64
       in_(operand_buffer("in", copies_ * pitch_)),
       out_(operand_buffer("out", copies_ * pitch_ + copy_stagger)) {
   uint64_t* const words = in_.as<uint64_t>();
-  parallel(threads_, [&](int thread, int team) {
-    const Range range = even_part(in_.bytes() / 8, team, thread);
+  parallel_parts(threads_, in_.bytes() / 8, [&](Range range) {
     for (int64_t index = range.begin; index < range.end; ++index) {
       const uint64_t mixed = (static_cast<uint64_t>(index) + 1) * 0x9E3779B97F4A7C15;
       words[index] = (mixed ^ mixed >> 29) & 0x7f7f7f7f7f7f7f7f;
@@ -159,14 +156,10 @@ CopyOperands::Pair CopyOperands::next() {
 
 std::vector<Timer> CopyOperands::copy_probes() {
   std::vector<Timer> probes;
-  // A small tensor may move fastest on one thread, with no fork and join.
-  for (const int threads : std::set{bytes_ < mebi ? 1 : threads_, threads_}) {
-    probes.push_back(wall_timer([this, threads] {
-      const Pair pair = next();
-      parallel(threads, [&](int thread, int team) {
-        const Range range = even_part(bytes_, team, thread);
-        std::memcpy(pair.out.data() + range.begin, pair.in.data() + range.begin, range.size());
-      });
+  for (const ByteCopy& copy : library_copies(threads_, bytes_)) {
+    probes.push_back(wall_timer([this, copy] {
+      const auto [in, out] = next();
+      copy(in, out);
     }));
   }
   for (const char* stores : {"direct", "streaming"}) {

@@ -37,16 +37,6 @@ class PermuteTunable final : public vulkan::ElementwiseTunable {
     return problems;
   }
 
-  std::vector<Problem> test_problems(const std::string& device) const override {
-    std::vector<Problem> problems{
-        {.shape = {{"dims", {2, 3, 12, 35}}}, .attributes = {{"perm", "NCHW:NHWC"}}},
-        {.dtype = "u8", .shape = {{"dims", {68, 136}}}},
-        {.dtype = "bf16", .shape = {{"dims", {3, 5, 7, 16}}}, .attributes = {{"perm", "0213"}}}};
-    // Each config costs a GPU a pipeline, and the CPU nothing.
-    if (device == "cpu") problems.push_back({.dtype = "f64", .shape = {{"dims", {3, 75, 67}}}});
-    return problems;
-  }
-
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
     if (on_gpu(problem)) return vulkan::elementwise_space(PermuteShape(permute_description(problem)).walk);
     return {{"block_bytes", {8 * kibi, 16 * kibi, 32 * kibi, 64 * kibi, 128 * kibi, 256 * kibi, 512 * kibi}},

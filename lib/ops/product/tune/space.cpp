@@ -1,7 +1,5 @@
 #include "ops/product/tune/space.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 

@@ -1,0 +1,12 @@
+// The problems on which the suites that walk every op run it.
+#pragma once
+
+#include "tftune/problem.hpp"
+
+namespace tftune::test {
+
+/// Small and awkward problems: odd sizes, tails, every attribute. `device` is "cpu" or "gpu". The caller sets the
+/// problems' device and threads, and makes them canonical.
+std::vector<Problem> small_problems(const std::string& op, const std::string& device);
+
+}  // namespace tftune::test
