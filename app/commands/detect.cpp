@@ -8,7 +8,7 @@
 #include "render/machine.hpp"
 #include "render/terminal.hpp"
 #include "tftune/error.hpp"
-#include "tune/run/survey.hpp"
+#include "tune/run/hardware_limits.hpp"
 
 namespace tftune::app {
 namespace {
@@ -36,23 +36,23 @@ Json defaults_json(const Machine& machine) {
   return defaults;
 }
 
-Json survey_json(const std::vector<Reading>& readings) {
+Json limits_json(const std::vector<MeasuredLimit>& limits) {
   Json json = Json::array();
-  for (const Reading& reading : readings) {
-    json.push_back({{"name", reading.name},
-                    {"device", reading.device},
-                    {"threads", reading.threads},
-                    {"value", reading.value},
-                    {"unit", reading.unit}});
+  for (const MeasuredLimit& limit : limits) {
+    json.push_back({{"name", limit.name},
+                    {"device", limit.device},
+                    {"threads", limit.threads},
+                    {"value", limit.value},
+                    {"unit", limit.unit}});
   }
   return json;
 }
 
-std::string survey_text(const std::vector<Reading>& readings) {
+std::string limits_text(const std::vector<MeasuredLimit>& limits) {
   Table table({"Measured", "on", ">", ""});
-  for (const Reading& reading : readings) {
-    table.add({reading.name, place_of({.device = reading.device, .threads = reading.threads}),
-               fmt::format("{:.0f}", reading.value), reading.unit});
+  for (const MeasuredLimit& limit : limits) {
+    table.add({limit.name, place_of({.device = limit.device, .threads = limit.threads}),
+               fmt::format("{:.0f}", limit.value), limit.unit});
   }
   return "\n" + table.text();
 }
@@ -66,12 +66,13 @@ Exit detect(const DetectArguments& arguments) {
   } catch (const Error& error) {
     no_gpu = error.what();
   }
-  const auto readings = arguments.measure ? survey(Context({.use_profile = false})) : std::vector<Reading>{};
+  const auto limits =
+      arguments.measure ? measure_limits(Context({.use_profile = false})) : std::vector<MeasuredLimit>{};
   if (arguments.json) {
     Json json = machine_json(machine);
     json["defaults"] = defaults_json(machine);
     if (machine.gpus.empty()) json["no_gpu_reason"] = no_gpu;
-    if (arguments.measure) json["measured"] = survey_json(readings);
+    if (arguments.measure) json["measured"] = limits_json(limits);
     print_json(json);
     return Exit::success;
   }
@@ -79,7 +80,7 @@ Exit detect(const DetectArguments& arguments) {
   for (const GpuInfo& gpu : machine.gpus) print(describe(gpu));
   if (machine.gpus.empty()) print(fmt::format("GPU       none: {}\n", no_gpu));
   print("\nDefaults\n" + describe_thresholds(machine, {}, machine.cpu.usable_threads));
-  if (arguments.measure) print(survey_text(readings));
+  if (arguments.measure) print(limits_text(limits));
   return Exit::success;
 }
 

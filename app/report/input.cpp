@@ -176,11 +176,11 @@ class InputReader {
       if (!gpu.software) place_of(machine, {.device = device_name(gpu)});
     }
     for_each_item(json, "measured", [&](const Json& item) {
-      const Reading reading{text_at(item, "name"), text_at(item, "device"),
-                            static_cast<int>(integer_at(item, "threads", 1, INT32_MAX)), quantity_at(item, "value"),
-                            text_at(item, "unit")};
-      const size_t place = place_of(machine, {.device = reading.device});
-      if (reading.value > 0) input_.devices[place].readings.push_back(reading);
+      const MeasuredLimit limit{text_at(item, "name"), text_at(item, "device"),
+                                static_cast<int>(integer_at(item, "threads", 1, INT32_MAX)), quantity_at(item, "value"),
+                                text_at(item, "unit")};
+      const size_t place = place_of(machine, {.device = limit.device});
+      if (limit.value > 0) input_.devices[place].limits.push_back(limit);
     });
   }
 

@@ -1,7 +1,7 @@
 // What a report is made of: the files of `bench`, `tune`, `gate` and `detect`, and profiles, sorted by device.
 #pragma once
 
-#include "tune/run/survey.hpp"
+#include "tune/run/hardware_limits.hpp"
 #include "tune/search/tunable.hpp"
 
 namespace tftune::app::report {
@@ -51,7 +51,7 @@ struct DeviceResults {
   Hardware hardware;
   std::optional<CpuInfo> cpu{};  ///< A profile has only `hardware`.
   std::optional<GpuInfo> gpu{};
-  std::vector<Reading> readings{};
+  std::vector<MeasuredLimit> limits{};
   std::vector<Run> runs{};
 };
 

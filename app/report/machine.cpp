@@ -56,13 +56,13 @@ Html machine_part(const DeviceResults& device) {
     facts = fact("Kernels", hardware.isa, hardware.architecture + ", " + hardware.microarchitecture);
     facts += device.cpu ? cpu_facts(*device.cpu) : stored_cpu_facts(hardware);
   }
-  Html readings;
-  for (const Reading& reading : device.readings) {
-    readings += fact(reading.name, figure_text(reading.value) + " " + reading.unit,
-                     hardware.kind == "cpu" ? counted(reading.threads, "thread") : "");
+  Html limits;
+  for (const MeasuredLimit& limit : device.limits) {
+    limits += fact(limit.name, figure_text(limit.value) + " " + limit.unit,
+                   hardware.kind == "cpu" ? counted(limit.threads, "thread") : "");
   }
   return html("<div class=\"card\"><dl class=\"facts\">{}</dl>{}</div>\n", facts,
-              unless_empty("<dl class=\"facts\">{}</dl>", readings));
+              unless_empty("<dl class=\"facts\">{}</dl>", limits));
 }
 
 }  // namespace tftune::app::report

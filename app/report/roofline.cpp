@@ -32,12 +32,9 @@ Roofs roofs_of(const DeviceResults& device, const Points& points, int threads) {
     if (!large && !cold) raise(roofs.cache, rate);
   }
   Roofs read;
-  for (const Reading& reading : device.readings) {
-    if (reading.threads != threads) continue;
-    raise(reading.unit != "GB/s"               ? read.fma
-          : reading.name.starts_with("memory") ? read.memory
-                                               : read.cache,
-          reading.value);
+  for (const MeasuredLimit& limit : device.limits) {
+    if (limit.threads != threads) continue;
+    raise(limit.unit != "GB/s" ? read.fma : limit.name.starts_with("memory") ? read.memory : read.cache, limit.value);
   }
   for (const auto roof : {&Roofs::fma, &Roofs::memory, &Roofs::cache}) {
     if (roofs.*roof == 0) roofs.*roof = read.*roof;

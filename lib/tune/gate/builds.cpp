@@ -8,15 +8,15 @@
 #include "problem/json.hpp"
 #include "tune/gate/worker_pairing.hpp"
 #include "tune/run/benchmark.hpp"
-#include "tune/worker/catalog.hpp"
+#include "tune/worker/build_info.hpp"
 
 namespace tftune {
 namespace {
 
 /// What a build says of itself.
-class BuildCatalog {
+class BuildInfoClient {
  public:
-  BuildCatalog(const WorkerOptions& options, std::string profile) : workers_(options), profile_(std::move(profile)) {
+  BuildInfoClient(const WorkerOptions& options, std::string profile) : workers_(options), profile_(std::move(profile)) {
     const std::string& program = options.command.front();
     Json hello;
     try {
@@ -82,8 +82,8 @@ class BuildPairing final : public WorkerPairing {
   BuildPairing(const GateSetting& setting, const std::vector<std::string>& baseline_worker, const std::string& profile)
       : WorkerPairing(setting), options_{setting.workers, setting.workers} {
     options_[baseline_side].command = baseline_worker;
-    BuildCatalog baseline(options_[baseline_side], profile);
-    BuildCatalog candidate(options_[candidate_side], profile);
+    BuildInfoClient baseline(options_[baseline_side], profile);
+    BuildInfoClient candidate(options_[candidate_side], profile);
     if (brings_problems(setting.selection)) {
       const Workload workload = selected_workload();
       for (const Job& job : workload.jobs) {
@@ -150,7 +150,7 @@ class BuildPairing final : public WorkerPairing {
            longest_call_seconds;
   }
 
-  void add_suites(BuildCatalog& baseline, BuildCatalog& candidate) {
+  void add_suites(BuildInfoClient& baseline, BuildInfoClient& candidate) {
     for (const std::string& op : setting_.selection.ops) {
       if (!baseline.has_op(op) && !candidate.has_op(op)) reject("neither build has an op '{}'; see `tftune ops`", op);
     }

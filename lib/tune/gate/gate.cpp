@@ -16,11 +16,11 @@ constexpr double gate_tail = (1 - gate_confidence) / 2;
 constexpr size_t urgent_blocks = 8;
 
 /// One benchmark on its way to a verdict.
-class Inquiry {
+class SequentialTest {
  public:
   /// Any one of the `rivals` could raise a false alarm, so they share the low tail. A pass needs every one of them to
   /// pass, so the high tail needs no sharing.
-  Inquiry(const Subject& subject, size_t rivals, double threshold)
+  SequentialTest(const Subject& subject, size_t rivals, double threshold)
       : finding_{subject.name, subject.verdict.value_or(Verdict::inconclusive), subject.note},
         limit_(1 + threshold),
         screening_(gate_tail / static_cast<double>(std::max<size_t>(rivals, 1)), gate_tail) {}
@@ -71,22 +71,23 @@ class Inquiry {
 };
 
 /// Passes over the undecided benchmarks spread each one's blocks over the whole run, and so over the machine's moods.
-void take_blocks(Pairing& pairing, const GateOptions& options, std::vector<Inquiry>& inquiries) {
-  while (std::ranges::any_of(inquiries, &Inquiry::open)) {
-    const auto wanted = std::ranges::any_of(inquiries, &Inquiry::urgent) ? &Inquiry::urgent : &Inquiry::open;
+void take_blocks(Pairing& pairing, const GateOptions& options, std::vector<SequentialTest>& tests) {
+  while (std::ranges::any_of(tests, &SequentialTest::open)) {
+    const auto wanted =
+        std::ranges::any_of(tests, &SequentialTest::urgent) ? &SequentialTest::urgent : &SequentialTest::open;
     pairing.start_pass();
-    for (size_t index = 0; index < inquiries.size(); ++index) {
-      if (!std::invoke(wanted, inquiries[index])) continue;
+    for (size_t index = 0; index < tests.size(); ++index) {
+      if (!std::invoke(wanted, tests[index])) continue;
       if (pairing.now() >= options.deadline) return;
       if (options.on_progress) {
-        options.on_progress(inquiries.size() - std::ranges::count_if(inquiries, &Inquiry::open), inquiries.size(),
+        options.on_progress(tests.size() - std::ranges::count_if(tests, &SequentialTest::open), tests.size(),
                             pairing.subjects()[index].name);
       }
       try {
         const Round block = pairing.measure_block(index);
-        inquiries[index].add(block, pairing.allowance(index));
+        tests[index].add(block, pairing.allowance(index));
       } catch (const Settled& settled) {
-        inquiries[index].settle(settled);
+        tests[index].settle(settled);
       }
     }
   }
@@ -112,17 +113,17 @@ Round typical_times(const Finding& finding) {
 
 GateResult run_gate(Pairing& pairing, const GateOptions& options) {
   const size_t rivals = std::ranges::count_if(pairing.subjects(), [](const Subject& one) { return !one.verdict; });
-  std::vector<Inquiry> inquiries;
-  for (const Subject& subject : pairing.subjects()) inquiries.emplace_back(subject, rivals, options.threshold);
+  std::vector<SequentialTest> tests;
+  for (const Subject& subject : pairing.subjects()) tests.emplace_back(subject, rivals, options.threshold);
   try {
-    take_blocks(pairing, options, inquiries);
+    take_blocks(pairing, options, tests);
   } catch (const Stopped& stop) {
     if (stop.interrupted) throw;
   }
 
   GateResult result;
-  for (Inquiry& inquiry : inquiries) {
-    Finding& finding = result.findings.emplace_back(inquiry.close());
+  for (SequentialTest& test : tests) {
+    Finding& finding = result.findings.emplace_back(test.close());
     if (finding.verdict == Verdict::missing && may_be_missing(finding.name, options))
       finding.verdict = Verdict::removed;
   }

@@ -34,7 +34,7 @@ class Races : Search {
     while (time_left()) {
       try {
         if (!state.history.contains(state.best))
-          record(guide_, {state.best, sampler.sample(state.best, usual_sample_seconds)});
+          record(proposer_, {state.best, sampler.sample(state.best, usual_sample_seconds)});
         if (!fill_field()) break;
         run_rounds();
         settle();
@@ -42,13 +42,13 @@ class Races : Search {
         note_failure(failure);
       }
     }
-    state.exhausted = guide_.finished();
+    state.exhausted = proposer_.finished();
   }
 
  private:
   bool fill_field() {
     while (field_.size() < std::min(race_size, configs_left())) {
-      const auto config = guide_.next();
+      const auto config = proposer_.next();
       if (!config) break;
       field_.push_back({*config});
     }
@@ -63,7 +63,7 @@ class Races : Search {
       std::erase_if(field_, [&](const Challenger& challenger) { return challenger.config == state.best; });
       for (Challenger& challenger : field_) challenger = {challenger.config};
     }
-    record(guide_, failure.evaluation());
+    record(proposer_, failure.evaluation());
   }
 
   /// Throws if the best fails, since the ratios are to it.
@@ -113,10 +113,10 @@ class Races : Search {
         results[index] = failure.evaluation();
       }
     }
-    for (const Evaluation& result : results) record(guide_, result);
+    for (const Evaluation& result : results) record(proposer_, result);
   }
 
-  Guide guide_{space, state.history.all(), random};
+  ConfigProposer proposer_{space, state.history.all(), random};
   std::vector<Challenger> field_;
 };
 

@@ -25,7 +25,7 @@ class Screening : Search {
       if (const auto again = try_sample(state.best)) state.repeatable = *again == state.history.cost(state.best);
       state.repeatable.value_or(false) ? explore(0) : run_finals();
     }
-    state.exhausted = guide_.finished();
+    state.exhausted = proposer_.finished();
   }
 
  private:
@@ -39,7 +39,7 @@ class Screening : Search {
   void note_failure(const CandidateFailure& failure) {
     if (failure.config == space.defaults) throw CandidateFailure(failure);
     if (failure.config == state.best) state.best = space.defaults;
-    record(guide_, failure.evaluation());
+    record(proposer_, failure.evaluation());
   }
 
   std::optional<double> try_sample(const Config& config) {
@@ -67,15 +67,15 @@ class Screening : Search {
     const auto cost = try_sample(config);
     if (!cost) return;
     const bool leads = config != state.best && *cost < state.history.cost(state.best);
-    if (!leads || crown(config)) record(guide_, {config, *cost});
+    if (!leads || crown(config)) record(proposer_, {config, *cost});
   }
 
   /// Leaves that share of the samples unused, unless they are enough to try all the configs that are left.
   void explore(double kept_share) {
     for (double left = room(); left >= 1 && configs_left() > 0; left = room()) {
       const double kept = std::min(kept_share * (samples_ + left), finals_samples(most_finalists) + 1);
-      if (left <= kept && !guide_.at_most_left(static_cast<size_t>(left))) return;
-      const auto config = guide_.next();
+      if (left <= kept && !proposer_.at_most_left(static_cast<size_t>(left))) return;
+      const auto config = proposer_.next();
       if (!config) return;
       evaluate(*config);
     }
@@ -116,7 +116,7 @@ class Screening : Search {
     }
   }
 
-  Guide guide_{space, state.history.all(), random};
+  ConfigProposer proposer_{space, state.history.all(), random};
   double start_ = sampler.now();
   double samples_ = 0;
 };

@@ -34,9 +34,9 @@ std::vector<Config> neighbours(const SearchSpace& space, const Config& centre) {
   return configs;
 }
 
-void Search::record(Guide& guide, const Evaluation& evaluation) const {
+void Search::record(ConfigProposer& proposer, const Evaluation& evaluation) const {
   state.history.note(evaluation);
-  guide.tell(evaluation);
+  proposer.tell(evaluation);
   if (control.on_evaluation) control.on_evaluation(evaluation, state);
 }
 
@@ -47,20 +47,20 @@ void find_working_default(const Search& search) {
     search.space.defaults = works->config;
     return;
   }
-  Guide guide(search.space, tried, search.random);
+  ConfigProposer proposer(search.space, tried, search.random);
   for (size_t failures = 0, attempts = 0;
        failures < most_failures_at_first && (attempts == 0 || (search.time_left() && search.configs_left() > 0));
        ++attempts) {
-    const auto config = guide.next();
+    const auto config = proposer.next();
     if (!config) break;
     try {
       const double cost = search.sampler.sample(*config, usual_sample_seconds);
       search.sampler.check(*config);
       search.state.best = search.space.defaults = *config;
-      return search.record(guide, {*config, cost});
+      return search.record(proposer, {*config, cost});
     } catch (const CandidateFailure& failure) {
       failures += failure.fault == Fault::illegal ? 0 : 1;
-      search.record(guide, failure.evaluation());
+      search.record(proposer, failure.evaluation());
     }
   }
   if (tried.empty()) reject("found no config that keeps the constraint");

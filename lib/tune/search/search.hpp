@@ -1,10 +1,10 @@
-// Looks for a faster config among those that a Guide names. What it finds is only a nominee: confirm.hpp decides on
-// fresh samples whether it is stored.
+// Looks for a faster config among those that a ConfigProposer names. What it finds is only a nominee: confirm.hpp
+// decides on fresh samples whether it is stored.
 #pragma once
 
 #include "tune/measure/sampler.hpp"
-#include "tune/search/guide.hpp"
 #include "tune/search/history.hpp"
+#include "tune/search/proposer.hpp"
 
 namespace tftune {
 
@@ -42,8 +42,8 @@ struct Search {
   bool time_left() const { return sampler.now() < control.deadline(state.best); }
   size_t configs_left() const { return control.most_configs - std::min(control.most_configs, state.history.size()); }
 
-  /// Enters it in the history, and tells the guide and the caller.
-  void record(Guide& guide, const Evaluation& evaluation) const;
+  /// Enters it in the history, and tells the proposer and the caller.
+  void record(ConfigProposer& proposer, const Evaluation& evaluation) const;
 };
 
 /// A user's default may be no more than each knob's first value, and may fail. This tries configs until one works, and

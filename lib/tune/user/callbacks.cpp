@@ -120,7 +120,7 @@ class CallBudget final : public Budget {
 
   bool explore(const Search& search, double /*sample_seconds*/) override {
     const auto most = static_cast<size_t>(std::min(most_evaluations(request_), 1e4));
-    const bool all_fit = Guide(search.space, {}, search.random).at_most_left(most);
+    const bool all_fit = ConfigProposer(search.space, {}, search.random).at_most_left(most);
     search.control.deadline = [this, all_fit, &state = search.state](const Config& /*best*/) {
       const bool confirms = stores_ && !state.repeatable.value_or(false);
       return end() - (confirms && !all_fit && end() >= 2 * least_confirm_calls ? least_confirm_calls : 0);

@@ -12,7 +12,7 @@
 #include "tune/measure/sampler.hpp"
 #include "tune/measure/shared_operands.hpp"
 #include "tune/measure/team.hpp"
-#include "tune/worker/catalog.hpp"
+#include "tune/worker/build_info.hpp"
 
 namespace tftune {
 namespace {
@@ -22,7 +22,7 @@ class Worker {
   explicit Worker(const TrialOpener& open_trial) : open_trial_(open_trial) {}
 
   Json answer(const Json& request) {
-    if (auto reply = catalog_.answer(request)) return *reply;
+    if (auto reply = build_info_.answer(request)) return *reply;
     if (request.contains("open")) return open(request);
     if (request.contains("close")) return close();
     if (!sampler_) reject("the worker has no problem open for {}", dump(request));
@@ -71,7 +71,7 @@ class Worker {
   const TrialOpener& open_trial_;
   Context context_{{.use_profile = false}};
   int budget_ = 1;
-  Catalog catalog_;
+  BuildInfoServer build_info_;
   std::optional<SharedOperands> shared_;
   std::optional<TrialSampler> sampler_;
   std::map<int, Sampling> probes_;

@@ -12,7 +12,7 @@ constexpr int worker_protocol = 1;
 /// Asks for the standard problems that these selectors leave.
 Json suite_request(const Selection& selection);
 
-class Catalog {
+class BuildInfoServer {
  public:
   /// Nothing for a request that is not "hello", "suite" or "choose".
   std::optional<Json> answer(const Json& request);

@@ -8,7 +8,7 @@
 
 namespace tftune {
 
-struct Reading {
+struct MeasuredLimit {
   std::string name;
   std::string device;
   int threads;
@@ -17,6 +17,6 @@ struct Reading {
 };
 
 /// On one thread and on the whole budget. Takes a few seconds.
-std::vector<Reading> survey(const Context& context);
+std::vector<MeasuredLimit> measure_limits(const Context& context);
 
 }  // namespace tftune

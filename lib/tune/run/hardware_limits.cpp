@@ -1,4 +1,4 @@
-#include "tune/run/survey.hpp"
+#include "tune/run/hardware_limits.hpp"
 
 #include <algorithm>
 #include <set>
@@ -32,37 +32,37 @@ double read_gigabytes_per_second(const Context& context, int threads, int64_t by
   return bytes / fastest_ns(read_probes(context, threads, bytes, [&] { return buffer.as<std::byte>(); }));
 }
 
-void survey_cpu(const Context& context, int threads, std::vector<Reading>& readings) {
+void measure_cpu_limits(const Context& context, int threads, std::vector<MeasuredLimit>& limits) {
   const CpuInfo& cpu = context.cpu();
-  readings.push_back({"FMA peak", "cpu", threads, 1e9 / fastest_ns({fma_probe(context, threads, 1e9)}), "GFLOP/s"});
+  limits.push_back({"FMA peak", "cpu", threads, 1e9 / fastest_ns({fma_probe(context, threads, 1e9)}), "GFLOP/s"});
   // A team's fork and join would take longer than reading L1 or L2, so those are for one thread only.
   for (int level = threads == 1 ? 1 : 3; cache_bytes(cpu, level) > 0; ++level) {
-    readings.push_back({fmt::format("L{} read", level), "cpu", threads,
-                        read_gigabytes_per_second(context, threads, cache_bytes(cpu, level) / 2), "GB/s"});
+    limits.push_back({fmt::format("L{} read", level), "cpu", threads,
+                      read_gigabytes_per_second(context, threads, cache_bytes(cpu, level) / 2), "GB/s"});
   }
   const int64_t bytes = std::min(std::max(4 * total_cache_bytes(cpu), 128 * mebi), available_memory_bytes() / 2);
-  readings.push_back({"memory read", "cpu", threads, read_gigabytes_per_second(context, threads, bytes), "GB/s"});
+  limits.push_back({"memory read", "cpu", threads, read_gigabytes_per_second(context, threads, bytes), "GB/s"});
 }
 
 /// An elementwise op's probes copy as many bytes as it moves: three operands, each far larger than a GPU's L2.
-void survey_gpu(const Context& context, const GpuInfo& gpu, std::vector<Reading>& readings) {
+void measure_gpu_limits(const Context& context, const GpuInfo& gpu, std::vector<MeasuredLimit>& limits) {
   const Tunable& tunable = require_tunable("binary");
   const int64_t elements = std::min(64 * mebi, gpu.memory_bytes / 64);
   const Problem problem = tunable.op().canonical({.device = device_name(gpu), .shape = {{"n", {elements}}}});
   const auto trial = tunable.open(context, problem, {});
-  readings.push_back({"memory copy, read plus written", problem.device, 1,
-                      tunable.work(problem).bytes / fastest_ns(trial->bandwidth_probes()), "GB/s"});
+  limits.push_back({"memory copy, read plus written", problem.device, 1,
+                    tunable.work(problem).bytes / fastest_ns(trial->bandwidth_probes()), "GB/s"});
 }
 
 }  // namespace
 
-std::vector<Reading> survey(const Context& context) {
-  std::vector<Reading> readings;
-  for (const int threads : std::set{1, context.threads()}) survey_cpu(context, threads, readings);
+std::vector<MeasuredLimit> measure_limits(const Context& context) {
+  std::vector<MeasuredLimit> limits;
+  for (const int threads : std::set{1, context.threads()}) measure_cpu_limits(context, threads, limits);
   for (const GpuInfo& gpu : context.gpus()) {
-    if (!gpu.software && gpu.unusable.empty()) survey_gpu(context, gpu, readings);
+    if (!gpu.software && gpu.unusable.empty()) measure_gpu_limits(context, gpu, limits);
   }
-  return readings;
+  return limits;
 }
 
 }  // namespace tftune

@@ -1,4 +1,4 @@
-#include "tune/search/guide.hpp"
+#include "tune/search/proposer.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -63,7 +63,8 @@ std::vector<Config> known_configs(const SearchSpace& space, const std::vector<Ev
 
 }  // namespace
 
-Guide::Guide(const SearchSpace& space, const std::vector<Evaluation>& history, std::mt19937_64& random)
+ConfigProposer::ConfigProposer(const SearchSpace& space, const std::vector<Evaluation>& history,
+                               std::mt19937_64& random)
     : lattice_(space, known_configs(space, history)),
       random_(random),
       walk_(lattice_.sizes(), random()),
@@ -73,19 +74,19 @@ Guide::Guide(const SearchSpace& space, const std::vector<Evaluation>& history, s
   for (const Evaluation& evaluation : history) tell(evaluation);
 }
 
-size_t Guide::claim(const GridPoint& point) {
+size_t ConfigProposer::claim(const GridPoint& point) {
   const auto [place, added] = claimed_.try_emplace(point, observations_.size());
   if (added) observations_.push_back({point, NAN});
   return place->second;
 }
 
-void Guide::tell(const Evaluation& evaluation) {
+void ConfigProposer::tell(const Evaluation& evaluation) {
   const size_t index = claim(lattice_.point(evaluation.config));
   observations_[index].cost = evaluation.fault == Fault::none ? evaluation.cost : INFINITY;
 }
 
 /// Adds the walk's next legal point that is not claimed, if one comes within so many attempts.
-bool Guide::draw(int64_t attempts) {
+bool ConfigProposer::draw(int64_t attempts) {
   for (; attempts > 0 && !walked_; --attempts) {
     const auto point = walk_.next();
     walked_ = !point;
@@ -97,26 +98,26 @@ bool Guide::draw(int64_t attempts) {
 }
 
 /// Leaves none in drawn_ that is claimed, and at its end up to `count` that are new, or once the walk has ended random.
-void Guide::draw_batch(size_t count) {
+void ConfigProposer::draw_batch(size_t count) {
   std::erase_if(drawn_, [&](const GridPoint& point) { return claimed_.contains(point); });
   const size_t wanted = drawn_.size() + count;
   for (int64_t attempts = 0; attempts < usual_draws && !walked_ && drawn_.size() < wanted; ++attempts) draw(1);
   if (walked_) std::ranges::shuffle(drawn_, random_);
 }
 
-bool Guide::at_most_left(size_t count) {
+bool ConfigProposer::at_most_left(size_t count) {
   std::erase_if(drawn_, [&](const GridPoint& point) { return claimed_.contains(point); });
   while (drawn_.size() <= count && draw(usual_draws)) {
   }
   return walked_ && drawn_.size() <= count;
 }
 
-bool Guide::finished() {
+bool ConfigProposer::finished() {
   return std::ranges::none_of(observations_, [](const Observation& seen) { return std::isnan(seen.cost); }) &&
          at_most_left(0);
 }
 
-std::optional<GridPoint> Guide::random_point() {
+std::optional<GridPoint> ConfigProposer::random_point() {
   while (!drawn_.empty() && claimed_.contains(drawn_.back())) drawn_.pop_back();
   if (!drawn_.empty() || draw(usual_draws)) return drawn_.back();
   // Legal points are rare, and likelier near those that are known.
@@ -128,7 +129,7 @@ std::optional<GridPoint> Guide::random_point() {
   return std::nullopt;
 }
 
-std::optional<GridPoint> Guide::opening_point() {
+std::optional<GridPoint> ConfigProposer::opening_point() {
   draw_batch(opening_choices);
   if (drawn_.empty()) return std::nullopt;
   return std::ranges::min(
@@ -143,7 +144,7 @@ std::optional<GridPoint> Guide::opening_point() {
 
 /// For each observation that the model holds. Costs count by their rank, so that neither their scale nor an outlier
 /// matters.
-std::vector<float> Guide::scores() const {
+std::vector<float> ConfigProposer::scores() const {
   std::vector<double> costs;
   for (const size_t index : modelled_) {
     if (std::isfinite(observations_[index].cost)) costs.push_back(observations_[index].cost);
@@ -163,13 +164,13 @@ std::vector<float> Guide::scores() const {
 }
 
 /// The model learns only what the handicaps do not explain.
-std::vector<float> Guide::less_handicaps(std::vector<float> scores) const {
+std::vector<float> ConfigProposer::less_handicaps(std::vector<float> scores) const {
   for (size_t place = 0; place < scores.size(); ++place)
     scores[place] -= lattice_.handicap(observations_[modelled_[place]].point);
   return scores;
 }
 
-void Guide::rebuild() {
+void ConfigProposer::rebuild() {
   const auto keep = [&](size_t most) {
     if (modelled_.size() <= most) return;
     std::shuffle(modelled_.begin() + most / 2, modelled_.end(), random_);
@@ -204,27 +205,27 @@ void Guide::rebuild() {
   for (const GridPoint& point : points) offer(point);
 }
 
-void Guide::offer(const GridPoint& point) {
+void ConfigProposer::offer(const GridPoint& point) {
   if (claimed_.contains(point) || !offered_.insert(point).second || !lattice_.legal(point)) return;
   candidates_.push_back({point, {lattice_.features(point)}, lattice_.handicap(point)});
 }
 
 /// Offers the points around this one, unless that was done before.
-bool Guide::expand(const GridPoint& centre) {
+bool ConfigProposer::expand(const GridPoint& centre) {
   if (!expanded_.insert(centre).second) return false;
   for (const GridPoint& point : lattice_.steps_from(centre)) offer(point);
   for (size_t jump = 0; jump < jumps_per_expansion; ++jump) offer(lattice_.jump_from(centre, random_));
   return true;
 }
 
-void Guide::rate(size_t first_candidate) {
+void ConfigProposer::rate(size_t first_candidate) {
   for (Candidate& candidate : std::span(candidates_).subspan(first_candidate)) {
     const auto [mean, deviation] = model_.predict(candidate.site);
     candidate.promise = expected_improvement({mean + candidate.handicap, deviation_stretch * deviation}, to_beat_);
   }
 }
 
-std::optional<GridPoint> Guide::most_promising() {
+std::optional<GridPoint> ConfigProposer::most_promising() {
   if (observations_.size() >= rebuild_at_) rebuild();
   for (; caught_up_ < observations_.size(); ++caught_up_) {
     modelled_.push_back(caught_up_);
@@ -256,7 +257,7 @@ std::optional<GridPoint> Guide::most_promising() {
   }
 }
 
-std::optional<Config> Guide::next() {
+std::optional<Config> ConfigProposer::next() {
   while (!seeds_.empty() && claimed_.contains(seeds_.back())) seeds_.pop_back();
   const auto worked = [&] {
     return static_cast<size_t>(

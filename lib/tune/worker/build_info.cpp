@@ -1,4 +1,4 @@
-#include "tune/worker/catalog.hpp"
+#include "tune/worker/build_info.hpp"
 
 #include "problem/json.hpp"
 #include "problem/text.hpp"
@@ -30,12 +30,12 @@ Json suite_request(const Selection& selection) {
             {"cache", selection.cache ? to_string(*selection.cache) : ""}}}};
 }
 
-const Context& Catalog::context() {
+const Context& BuildInfoServer::context() {
   if (!context_) context_.emplace(ContextOptions{.profile = profile_});
   return *context_;
 }
 
-std::optional<Json> Catalog::answer(const Json& request) {
+std::optional<Json> BuildInfoServer::answer(const Json& request) {
   if (request.contains("hello")) {
     profile_ = request.value("profile", "");
     Json reply{{"protocols", Json::array({worker_protocol})}, {"version", version()}};

@@ -11,10 +11,10 @@
 
 namespace tftune {
 
-class Guide {
+class ConfigProposer {
  public:
-  /// The configs of `history` are not named again. The space and the generator must outlive the guide.
-  Guide(const SearchSpace& space, const std::vector<Evaluation>& history, std::mt19937_64& random);
+  /// The configs of `history` are not named again. The space and the generator must outlive the proposer.
+  ConfigProposer(const SearchSpace& space, const std::vector<Evaluation>& history, std::mt19937_64& random);
 
   /// Nothing once no config is left. It may be asked again before it hears of the last one, and then looks elsewhere.
   std::optional<Config> next();
