@@ -140,7 +140,7 @@ Exit gate(const GateArguments& arguments) {
     return Exit::inconclusive;
   }
   if (arguments.on_inconclusive == "fail") return Exit::inconclusive;
-  warn("the gate was inconclusive: a slowdown of the threshold is neither shown nor excluded");
+  warn("the gate was inconclusive: a slowdown as large as the threshold was neither confirmed nor ruled out");
   return Exit::success;
 }
 
@@ -176,9 +176,9 @@ void add_gate(CLI::App& app, Commands& commands) {
   add("Verdict", "--threshold", arguments->threshold, "5%", "The slowdown that matters");
   add("Verdict", "--budget", arguments->budget, "60s", "The most time to take");
   add("Verdict", "--allow-missing", arguments->allow_missing, "NAME",
-      "A benchmark that may be gone; its first words will do");
+      "A benchmark that may be missing: its name, or the first words of it");
   add("Verdict", "--on-inconclusive", arguments->on_inconclusive, "fail|warn",
-      "warn exits with 0 when noise hides the answer")
+      "warn exits with 0 when noise makes the result inconclusive")
       ->transform(CLI::IsMember({"fail", "warn"}, CLI::ignore_case).description(""));
   add("Output", "--out", arguments->outputs, "FORMAT=FILE",
       "json, markdown, junit, csv, gbench, gbench-baseline or customSmallerIsBetter");

@@ -189,7 +189,7 @@ Exit write_gathered(const ProfileArguments& arguments, bool compact,
   const auto make = [&](Json present) {
     ProfileDocument document = gather(std::move(present));
     if (document.conflicts() > 0) {
-      warn(fmt::format("entries that gave way to another for the same problem: {}", document.conflicts()));
+      warn(fmt::format("entries dropped in favour of another for the same problem: {}", document.conflicts()));
     }
     for (const std::string& name : document.clashing_fields()) {
       warn(fmt::format("the files disagree on a field '{}'; one value was kept", name));
@@ -224,7 +224,7 @@ Exit merge_profiles(const ProfileArguments& arguments) {
     for (const std::string& file : arguments.files) document.add_file(file);
     if (present.is_null() || writes_over_input(arguments)) return document;
     if (const size_t kept = document.fill_from(std::move(present)); kept > 0) {
-      warn(fmt::format("entries that only {} had, and keeps: {}", arguments.output, kept));
+      warn(fmt::format("entries kept from {} that no input file has: {}", arguments.output, kept));
     }
     return document;
   });
@@ -315,7 +315,7 @@ void add_profile(CLI::App& app, Commands& commands) {
     with_machine(parser, "Answer for the machine of this `detect --json` file")->expected(1);
     arguments->selectors.add_to(*parser);
   }
-  check->add_flag("--covers", arguments->covers, "Check the workload even without selectors: that of a bare `tune`");
+  check->add_flag("--covers", arguments->covers, "Without selectors, check coverage of `tune`'s default workload");
   check->add_flag("--exact", arguments->exact, "A neighbour's entry does not cover a problem");
   diff->add_flag("--exit-code", arguments->exit_code, "Exit with 1 if they differ");
   with_machine(extract, "Keep what serves the machine of this `detect --json` file; may be repeated");

@@ -79,7 +79,7 @@ Html gate_part(const GateRun& gate, size_t most_rows) {
   if (gate.confidence > 0) method += fmt::format(", with intervals at {:.3g}% confidence", 100 * gate.confidence);
   if (gate.threshold > 0)
     method += fmt::format(". The dashed line is the threshold, {:.3g}% slower", 100 * gate.threshold);
-  if (left_out > 0) method += fmt::format(". {} of less concern are left out", left_out);
+  if (left_out > 0) method += fmt::format(". {} lower-priority benchmarks are not shown", left_out);
   return html(R"(<div class="card"><div class="verdict {}"><b>{}</b><span>{}</span></div>
 <dl class="sides">{}{}<dt>From</dt><dd><code>{}</code></dd></dl>
 <table class="intervals"><thead><tr><th class="name">Benchmark</th><th class="bar">{}</th><th class="figure">Change</th><th class="times">Baseline → candidate</th><th class="end">Verdict</th></tr></thead>

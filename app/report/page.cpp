@@ -114,14 +114,14 @@ Html device_body(const DeviceResults& device, const Points& points, size_t numbe
     parts += html("<h3 id=\"{}-{}\">{}</h3><p class=\"lead\">{}</p>\n{}", id, number, heading, lead, content);
   };
   add("roofline", "Roofline",
-      "A point under a slope waits for data; one under a level roof waits for arithmetic. Ops that only move data are "
-      "not here." +
+      "Points under a slope are bandwidth-bound; those under a flat roof are compute-bound. Ops that only move data "
+      "are not shown." +
           thinned,
       roofline_part(device, drawn));
   add("throughput", "Throughput against size",
       (device.hardware.kind == "cpu"
-           ? "The upright lines are the sizes of the caches. A cold problem's weights come from memory at any size."
-           : "Small problems wait for their launch, large ones for memory.") +
+           ? "Vertical lines mark the cache sizes. A cold problem's weights come from memory at any size."
+           : "Small problems are limited by launch overhead, large ones by memory bandwidth.") +
           thinned,
       throughput_part(device, drawn));
   add("gains", "Gains",

@@ -87,7 +87,7 @@ class ThroughputChart {
     if (!std::ranges::all_of(points_, &Measurement::is_default)) plot.legend("dot", "tuned");
     if (std::ranges::any_of(points_, [&](const Measurement* point) { return limit(*point) > 0; }))
       plot.legend("limit", "the hardware's limit");
-    return plot.figure(title, "the data of one call", unit());
+    return plot.figure(title, "data touched per call", unit());
   }
 
  private:

@@ -236,7 +236,7 @@ def print_wall_row(elements: int, adds: int, ours: list[str]) -> None:
 
 def print_wall_times(latency: Path, profile: Path | None) -> None:
     """Time lists of f32 adds from the first call to the end of the wait. tftune's time includes recording them."""
-    print_header("f32 add, us each", "Adds a wait", "tftune wall", "tftune device", "PyTorch wall", "CUDA graph wall")
+    print_header("f32 add, us each", "Adds per wait", "tftune wall", "tftune device", "PyTorch wall", "CUDA graph wall")
     for line in output_of([str(latency)], profile).splitlines()[1:]:
         elements, adds, *ours = line.split()
         print_wall_row(int(elements), int(adds), ours)

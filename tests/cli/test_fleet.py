@@ -55,7 +55,7 @@ class Fleet(CommandTest):
         self.assertEqual(self.run_program("profile", "merge", FIXTURE, "fleet.json", "big.json")[0], forward)
         jsonschema.validate(json.loads(forward), SCHEMA)
         _, errors = self.run_program("profile", "merge", FIXTURE, "-o", "fleet.json")
-        self.assertIn("only fleet.json had, and keeps: 2", errors)
+        self.assertIn("kept from fleet.json that no input file has: 2", errors)
         self.assertEqual((self.folder / "fleet.json").read_text(), forward)
         (self.folder / "torn.json").write_text(forward[:500])
         self.assert_refused(("profile", "merge", "torn.json", "-o", "fleet.json"), "torn.json: not valid JSON")

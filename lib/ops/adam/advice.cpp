@@ -71,10 +71,9 @@ std::vector<std::string> adam_advice(const Context& context, const Choice& choic
   if (const double factor = measured_rate(fastest) / rate; factor >= telling_factor) {
     const bool larger = dimension(fastest.problem, "n") > dimension(entry.problem, "n");
     advice.push_back(fmt::format(
-        "{} ran {:.1f}x as fast an element, so {}", format_shape(fastest.problem.shape), factor,
-        larger
-            ? "the cost of a call shows: step small tensors together, in one AdamOptimizer"
-            : "memory sets the pace: let the step scale and zero the gradients, which spares a pass over them each"));
+        "{} ran {:.1f}x as fast per element, so {}", format_shape(fastest.problem.shape), factor,
+        larger ? "per-call overhead matters: step small tensors together, in one AdamOptimizer"
+               : "the step is memory-bound: let it scale and zero the gradients, which saves separate passes"));
   }
   if (const int64_t used = int_knob(found.choice.config, "threads");
       used < std::min(problem.threads, entry.problem.threads)) {

@@ -25,7 +25,8 @@ class Selector {
     for (const int threads : selection.threads) {
       budgets_.insert(std::min(threads, devices_.threads));
       if (threads > devices_.threads)
-        note(fmt::format("this process may use only {} threads, which stand in for {}", devices_.threads, threads));
+        note(fmt::format("this process may use only {} threads, so that many are used instead of {}", devices_.threads,
+                         threads));
     }
     if (budgets_.empty()) budgets_.insert(devices_.threads);
   }

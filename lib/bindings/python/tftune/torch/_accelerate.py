@@ -121,7 +121,7 @@ def accelerate(
         order, weight = weight_order(module), module._parameters.get("weight")
         if order is None:
             if isinstance(module, torch.nn.Linear):
-                skipped[name] = "nn.Linear's forward does not compute it"
+                skipped[name] = "its output is not computed by nn.Linear.forward"
         elif _has_other_forward(module):
             skipped[name] = "its forward has been replaced"
         elif weight is None or not is_matrix(weight):
