@@ -1,4 +1,4 @@
-// The selectors that `bench`, `tune` and `profile` share, and the small languages of their values.
+// The selectors that `bench`, `tune` and `profile` share, and the parsers of their values.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -7,7 +7,7 @@
 
 namespace tftune::app {
 
-/// As typed.
+/// The selector options as the user typed them, before parsing.
 class Selectors {
  public:
   void add_to(CLI::App& parser);
@@ -29,7 +29,7 @@ int64_t parse_count(std::string_view text, std::string_view what);
 /// "m=8,n=4096,k=4096" or "dims=32x64x56x56".
 Shape parse_shape(std::string_view text);
 
-/// "kc=256,microkernel=6x16". A spec's knobs are taken `as_typed`: in their case, and with no suffixes to numbers.
+/// "kc=256,microkernel=6x16". A spec's knobs are taken `as_typed`: case is kept, and suffixes are not expanded.
 Config parse_config(std::string_view text, bool as_typed = false);
 
 /// "500ms", "60s", "5m", "1h", or seconds without a unit.

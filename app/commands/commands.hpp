@@ -34,14 +34,14 @@ void add_profile(CLI::App& app, Commands& commands);
 void add_layout(CLI::App& app, Commands& commands);
 void add_report(CLI::App& app, Commands& commands);
 
-/// Prints what the last of the words after "tftune" could become, a line each.
+/// Prints the completions of the last word, one per line. `words` are the arguments after "tftune".
 void complete(const CLI::App& app, std::vector<std::string> words);
 
 /// With the profile that the user named, or else the one that the library finds. Where the library would warn and run
 /// its defaults, a named profile that cannot be read is an error here.
 Context context_with(const std::string& profile, int threads = 0);
 
-/// Workers that are this executable again. From this call on, SIGINT and SIGTERM stop the measuring, not the process.
+/// Options for workers that run this executable. From here on, SIGINT and SIGTERM stop the measuring, not the process.
 WorkerOptions start_measuring();
 
 }  // namespace tftune::app

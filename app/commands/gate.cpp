@@ -28,7 +28,7 @@ struct GateOutput {
   std::filesystem::path file;
 };
 
-/// A bare number of 1 or more could be a percentage or a ratio.
+/// Rejects a bare number of 1 or more, since it could be a percentage or a ratio.
 double parse_threshold(std::string_view typed) {
   const std::string_view text = trim(typed);
   double value = 0;
@@ -40,7 +40,7 @@ double parse_threshold(std::string_view typed) {
   return unit.empty() ? value : value / 100;
 }
 
-/// Refuses now what could not be written after the measuring, and what would overwrite an input or another output.
+/// Rejects, before any measuring, an output that cannot be written or would overwrite an input or another output.
 std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
   namespace fs = std::filesystem;
   const Selection selection = arguments.selectors.parse();

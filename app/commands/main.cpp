@@ -30,7 +30,7 @@ Exit run(int argc, char** argv) {
                         serve_worker();
                         return Exit::success;
                       }});
-  // The words are unfinished, so they must not reach the parser.
+  // The command line being completed is unfinished, so it must not reach the parser.
   if (argc > 1 && std::string_view(argv[1]) == "complete") {
     complete(app, {argv + 2, argv + argc});
     return Exit::success;

@@ -34,7 +34,7 @@ std::vector<std::string> files_or_default(const ProfileArguments& arguments) {
   return {(named.empty() ? user_profile_path() : named).string()};
 }
 
-/// For this machine, or the one that --machine describes.
+/// The devices of this machine, or of the one that --machine describes.
 Devices devices_to_judge(const ProfileArguments& arguments) {
   if (arguments.machines.empty()) return Devices(detect_cpu());
   const Machine machine = read_machine(arguments.machines.front());
@@ -84,7 +84,7 @@ std::vector<Lookup> look_up_jobs(const Devices& judged, const Profile& profile, 
   return lookups;
 }
 
-/// What the problems that the profile holds for the machine get.
+/// Looks up each problem for which the profile has an entry on this machine.
 std::vector<Lookup> look_up_entries(const Devices& judged, const Profile& serving) {
   std::vector<Lookup> lookups;
   std::set<Problem> seen;
@@ -182,7 +182,7 @@ Exit diff_profiles(const ProfileArguments& arguments) {
   return arguments.exit_code && !found.empty() ? Exit::failed_check : Exit::success;
 }
 
-/// `gather` runs under the output's lock, and gets its present content.
+/// `gather` runs while the output file is locked, and is passed that file's current content.
 Exit write_gathered(const ProfileArguments& arguments, bool compact,
                     const std::function<ProfileDocument(Json present)>& gather) {
   std::string summary;

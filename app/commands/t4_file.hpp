@@ -12,7 +12,7 @@ class T4File {
  public:
   CLI::Option* add_to(CLI::App& parser);
 
-  /// Throws, before anything is measured, for several problems and for a file that is not to be written.
+  /// Throws, before anything is measured, unless there is exactly one problem and the file may be overwritten.
   void check(size_t problems, const std::filesystem::path& profile) const;
 
   /// Costs are nanoseconds.

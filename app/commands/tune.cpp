@@ -43,7 +43,7 @@ Shard parse_shard(const std::string& text) {
 void keep_shard(const Machine& machine, Shard shard, Workload& workload) {
   const size_t problems = workload.jobs.size();
   workload.jobs = jobs_of_shard(machine, workload.jobs, shard);
-  workload.weighted = false;  // A part of a batch's problems says nothing of the batch's gain.
+  workload.weighted = false;  // A shard has only some of a batch's problems, so it cannot give the batch's gain.
   workload.notes.push_back(
       fmt::format("shard {}/{} has {} of {} problems", shard.number, shard.count, workload.jobs.size(), problems));
 }
@@ -60,7 +60,7 @@ Exit tune_command(const TuneArguments& arguments) {
   const Devices devices(detect_cpu());
   const bool sharded = !arguments.shard.empty();
   const Shard shard = sharded ? parse_shard(arguments.shard) : Shard();
-  // Nodes differ in how much memory is free, so for a shard that must not decide which problems there are.
+  // Nodes differ in how much memory is free, and all shards must list the same problems, so skip the memory check.
   Workload workload = select_workload(devices, arguments.selectors.parse(), Suite::tune, !sharded);
   const Machine& machine = devices.machine(std::ranges::any_of(workload.jobs, on_gpu, &Job::problem));
   if (sharded) keep_shard(machine, shard, workload);

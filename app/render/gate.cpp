@@ -7,7 +7,7 @@
 namespace tftune::app {
 namespace {
 
-/// The smallest change that the interval tells from none.
+/// The smallest relative change that the interval can distinguish from no change.
 double resolution(const Ratio& ratio) { return std::max(ratio.high / ratio.estimate, ratio.estimate / ratio.low) - 1; }
 
 Json finding_json(const Finding& finding) {
@@ -21,7 +21,7 @@ Json finding_json(const Finding& finding) {
                                    {"ratio_low", ratio.low},
                                    {"ratio_high", ratio.high},
                                    {"resolution", resolution(ratio)}}) {
-    // A pass without timing is the same config twice.
+    // A pass without timing means that both sides have the same config.
     json[key] = finding.ratio || finding.verdict == Verdict::pass ? Json(value) : Json();
   }
   json["baseline_ns"] = finding.ratio ? Json(times.baseline_ns) : Json();

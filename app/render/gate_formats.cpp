@@ -19,7 +19,7 @@ std::string printable(const std::string& text) {
   return valid;
 }
 
-/// Character references for all that means something in XML, HTML or Markdown.
+/// Escapes, as character references, every character that is special in XML, HTML or Markdown.
 std::string inert(const std::string& text) {
   constexpr std::string_view active = "&<>\"'\\`*_[]|~$@#!:";
   std::string result;

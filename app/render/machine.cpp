@@ -66,7 +66,7 @@ Json fields_json(auto part) {
   return json;
 }
 
-/// The usual bound keeps the products that defaults are computed from within range.
+/// The default upper bound prevents overflow when default configs multiply these counts.
 template <class Part>
 Part fields_from(const Json& json) {
   Part part;

@@ -32,7 +32,7 @@ std::string section_thresholds(const Section& section) {
   const Machine machine = machine_of(section.hardware);
   const int threads =
       std::ranges::max(section.entries, {}, [](const Entry& entry) { return entry.problem.threads; }).problem.threads;
-  // The rebuilt machine is only as exact as the section's record, so the section is restated for it.
+  // machine_of() only approximates the recorded hardware, so relabel the entries to match it exactly.
   const Profile own{{{hardware_of(machine.cpu), section.entries}}};
   return fmt::format("\nWith a budget of {} threads, from these entries and the defaults:\n{}", threads,
                      describe_thresholds(machine, own, threads));

@@ -6,7 +6,7 @@
 
 namespace tftune::app {
 
-/// What an op is that is not built in.
+/// Describes an op that is not built in: a user's kernel, or an op that this release does not have.
 std::string unknown_op_text(const Problem& problem);
 
 /// The entries that can never run.

@@ -43,7 +43,7 @@ class StatusLine {
 /// "1.25x (1.21-1.30)" for a time ratio of 0.8.
 std::string format_speedup(const Ratio& ratio);
 
-/// The knobs of `config` that `base` has otherwise.
+/// The knobs of `config` whose values differ from those in `base`.
 Config changed_knobs(const Config& config, const Config& base);
 
 }  // namespace tftune::app

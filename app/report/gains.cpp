@@ -13,7 +13,7 @@ bool compared(const Measurement& measurement) {
   return measurement.measured() && !measurement.is_default && measurement.ratio.estimate > 0;
 }
 
-/// Speeds for times.
+/// Converts a ratio of times to a ratio of speeds.
 Ratio inverse(const Ratio& ratio) {
   const auto inverted = [](double value) { return value > 0 ? 1 / value : 0; };
   return {inverted(ratio.estimate), inverted(ratio.high), inverted(ratio.low)};
@@ -22,7 +22,7 @@ Ratio inverse(const Ratio& ratio) {
 Html limit_cell(const Measurement& measurement) {
   if (measurement.fraction_of_limit == 0) return {};
   const double percent = 100 * measurement.fraction_of_limit;
-  // Far past the limit, it is the limit's measurement that was disturbed.
+  // A result far above the limit means that the measurement of the limit was disturbed.
   return html(R"(<span class="meter {}"><i style="width:{:.0f}%"></i></span><small>{}% of {}</small>)",
               percent > 115 ? "unsure" : "s2", std::min(percent, 100.0), figure_text(std::round(percent)),
               measurement.compute_limit_ns > measurement.bandwidth_limit_ns ? "compute" : "bandwidth");

@@ -1,4 +1,4 @@
-// Markup as a type of its own, so that no name from a file can become part of it.
+// Markup as a type of its own, so that text from an input file is always escaped.
 #pragma once
 
 #include <string>
@@ -17,7 +17,7 @@ struct Html {
   }
 };
 
-/// Fit for an element's content and for a quoted attribute.
+/// The result is safe as an element's content and in a quoted attribute.
 std::string escaped(std::string_view text);
 
 /// Formats as fmt does, and escapes every argument that is neither Html nor a number.

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int results_format = 1;
 
-/// 0 unless a logarithmic axis can hold it, and its quotient with any other.
+/// The value, or 0 if it or its ratio to another value could not be drawn on a logarithmic axis.
 double usable(double value) { return value > 1e-30 && value < 1e30 ? value : 0; }
 
 bool has(const Json& json, const char* key) { return json.contains(key) && !json[key].is_null(); }
@@ -40,7 +40,7 @@ void for_each_item(const Json& json, const char* key, const std::function<void(c
     in_context(fmt::format("'{}', item {}", key, ++number), [&] { visit(item); });
 }
 
-/// Takes from the op what the file does not say. One that this release does not have stays out of the charts.
+/// Fills in the work and the working set from the op. An op that this release lacks is left out of the charts.
 void add_work(Measurement& measurement, const Shape& slice) {
   Problem timed = measurement.problem;
   if (!slice.empty()) timed.shape = slice;
@@ -155,7 +155,7 @@ class InputReader {
     return place;
   }
 
-  /// The present file's.
+  /// The current file's run on this device, created on first use.
   Run& run_at(size_t place, Origin origin) {
     std::vector<Run>& runs = input_.devices[place].runs;
     return runs_.insert(place).second ? runs.emplace_back(Run{origin, file_}) : runs.back();

@@ -12,7 +12,7 @@ struct SweepPoint {
   std::string failure{};
 };
 
-/// What a file does not tell is 0 or empty.
+/// Fields that the input file does not provide are 0 or empty.
 struct Measurement {
   Problem problem{};
   Config config{};
@@ -36,7 +36,7 @@ struct Measurement {
   bool surely_faster() const { return !is_default && ratio.estimate > 0 && ratio.high > 0 && ratio.high < 1; }
 };
 
-/// In rising order of how much they tell of a problem.
+/// The kinds of input file, from the least detailed to the most.
 enum class Origin { profile, tune, bench };
 
 /// One file's results for one device.

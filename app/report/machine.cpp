@@ -1,4 +1,4 @@
-// What a device is, and what `detect --measure` found it to do.
+// A device's description, and the limits that `detect --measure` measured on it.
 
 #include "base/text.hpp"
 #include "report/parts.hpp"

@@ -11,13 +11,13 @@
 namespace tftune::app::report {
 namespace {
 
-/// The rows of a table, and the problems in a device's charts. A browser stays quick with a few thousand in all.
+/// The most rows in a table, and problems in a device's charts. A browser stays quick with a few thousand in all.
 size_t most_problems(size_t devices) { return std::clamp<size_t>(3000 / std::max<size_t>(devices, 1), 20, 500); }
 
-/// With more, each device is folded away.
+/// With more devices than this, each device's section starts collapsed.
 constexpr size_t most_open_devices = 3;
 
-/// Of several results for a problem: a tuned one before a default one, then by origin, then the later.
+/// One result per problem. Prefers a tuned result to a default one, then the higher Origin, then the later file.
 Points best_points(const DeviceResults& device) {
   std::map<Problem, std::pair<std::pair<bool, Origin>, const Measurement*>> best;
   for (const Run& run : device.runs) {
@@ -40,7 +40,7 @@ struct Totals {
   size_t compared = 0;
   size_t faster = 0;
   double mean_speedup = 1;
-  const Measurement* best = nullptr;  ///< The largest of the sure gains.
+  const Measurement* best = nullptr;  ///< The largest statistically significant gain.
 };
 
 Totals totals_of(const Points& points) {

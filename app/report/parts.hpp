@@ -22,7 +22,7 @@ std::string problem_title(const Problem& problem);
 /// With spaces, at which a line can break.
 std::string knobs_text(const Config& config);
 
-/// What a point shows under the pointer.
+/// The text shown when the mouse hovers over a point.
 std::string point_tooltip(const Measurement& measurement, bool of_default, double rate, std::string_view unit);
 
 /// The whole file.

@@ -8,10 +8,10 @@
 namespace tftune::app::report {
 namespace {
 
-/// Their labels fit a phone's width.
+/// Few enough that the tick labels fit a phone's width.
 constexpr int most_ticks = 5;
 
-/// The least of 1, 2 or 5 times a power of ten that is no smaller.
+/// The least of 1, 2 or 5 times a power of ten that is at least `least`.
 double round_step(double least) {
   const double power = std::pow(10, std::floor(std::log10(least)));
   for (const double factor : {1, 2, 5}) {
@@ -23,7 +23,7 @@ double round_step(double least) {
 Scale powers_of(double base, const std::vector<double>& values, std::string (*label)(double)) {
   Scale scale{std::ranges::min(values) / 1.6, std::ranges::max(values) * 1.6, true};
   const auto exponent = [&](double value) { return std::log(value) / std::log(base); };
-  // At least two powers are in view.
+  // Widen the axis until it spans at least two powers of its base.
   while (std::floor(exponent(scale.high)) <= std::ceil(exponent(scale.low))) {
     scale.low /= 1.3;
     scale.high *= 1.3;

@@ -14,7 +14,7 @@ struct Tick {
   std::string label;
 };
 
-/// Each kind holds all the values that it is given, which are above zero.
+/// An axis. Each factory gives a range that covers all the values passed to it, which must be above zero.
 struct Scale {
   double low;
   double high;
@@ -25,7 +25,7 @@ struct Scale {
   static Scale decades(const std::vector<double>& values);
   static Scale bytes(const std::vector<double>& values);
 
-  /// For factors around 1, which it also holds.
+  /// For factors around 1. The range always includes 1.
   static Scale factors(std::vector<double> values, std::string (*label)(double));
 
   /// From 0 to 100; a value outside lands on the edge.
@@ -43,10 +43,10 @@ class Plot {
   void line(double x1, double y1, double x2, double y2, std::string_view style);
   void point(double x, double y, std::string_view style, std::string_view tooltip);
 
-  /// A line from top to bottom, named above the plot. They come from left to right.
+  /// A vertical line, labelled above the plot. Add these from left to right.
   void edge(double x, std::string_view name);
 
-  /// Above the right end of a level line.
+  /// Puts a label above the right end of a horizontal line.
   void name_level(double y, std::string_view name);
 
   void legend(std::string_view style, std::string_view meaning);
@@ -70,7 +70,7 @@ constexpr size_t series_colours = 8;
 /// The class that gives the series of this number its colour.
 std::string series_style(size_t index);
 
-/// Adds what an axis must hold to show the ratio. Of a very wide interval, which would squeeze all others, only a part.
+/// Adds the values that an axis must cover to show the ratio. A very wide interval is clipped, to keep others legible.
 void hold_interval(std::vector<double>& factors, const Ratio& ratio);
 
 /// For a table's cell: an estimate with its interval, over lines at 1 and at `threshold`. A part that is 0 is unknown.

@@ -1,4 +1,4 @@
-// Flops a second against flops a byte, under the limits that were measured with the same thread budget.
+// The roofline: flops per second against flops per byte, under the limits measured with the same thread budget.
 #include <algorithm>
 
 #include "machine/cpu.hpp"
@@ -15,7 +15,7 @@ struct Roofs {
   double cache = 0;
 };
 
-/// The limits of `bench` share their rounds with the points, so those of `detect` only fill gaps.
+/// Prefers the limits from `bench`, which were timed in the same rounds as the points; `detect`'s only fill gaps.
 Roofs roofs_of(const DeviceResults& device, const Points& points, int threads) {
   Roofs roofs;
   const auto raise = [](double& roof, double value) { roof = std::max(roof, value); };
@@ -44,7 +44,7 @@ Roofs roofs_of(const DeviceResults& device, const Points& points, int threads) {
 
 double intensity_of(const Measurement& point) { return point.work.flops / point.work.bytes; }
 
-/// `peaks` has each op whose method can pass the FMA peak, and by what factor.
+/// `peaks` has each op whose algorithm can exceed the FMA peak, and by what factor.
 void draw_roofs(Plot& plot, const Roofs& roofs, const std::map<std::string, double>& peaks) {
   double top = roofs.fma > 0 ? roofs.fma : plot.y().high;
   const double steepest = std::max(roofs.memory, roofs.cache);

@@ -9,7 +9,7 @@
 namespace tftune::app::report {
 namespace {
 
-/// Half or twice the speed is the full colour. The root lets a few percent show.
+/// Half or twice the speed is the full colour. The square root makes a few percent visible.
 double heat_of(double ratio) { return std::sqrt(std::min(std::abs(std::log2(ratio)), 1.0)); }
 
 Html sweep_cell(const Measurement& measurement, const SweepPoint& point, const std::string& label, bool is_default) {

@@ -1,4 +1,4 @@
-// Each op's rate against the size of its data, with the sizes at which that outgrows a cache.
+// Each op's rate against the size of its data, with the cache sizes marked.
 #include <algorithm>
 #include <cmath>
 
@@ -24,7 +24,7 @@ std::map<double, std::string> cache_edges(const DeviceResults& device, int threa
   return edges;
 }
 
-/// All that sets a problem apart but its size.
+/// Everything that distinguishes a problem, except its size.
 std::vector<std::string> traits_of(const Problem& problem) {
   std::vector<std::string> traits{problem.dtype};
   for (const auto& [name, value] : problem.attributes) traits.push_back(fmt::format("{}={}", name, value));
@@ -33,7 +33,7 @@ std::vector<std::string> traits_of(const Problem& problem) {
   return traits;
 }
 
-/// Problems that differ only in size, named by what not all of the chart's problems have in common.
+/// Groups problems that differ only in size. A group is named by the traits that not all groups share.
 std::map<std::string, Points> series_of(const Points& points) {
   std::map<std::string, size_t> counts;
   for (const Measurement* point : points) {
@@ -49,7 +49,7 @@ std::map<std::string, Points> series_of(const Points& points) {
   return series;
 }
 
-/// A line between two points says that the second is the first, grown.
+/// Whether no dimension shrinks from `smaller` to `larger`. Only then does a line connect their points.
 bool grows_into(const Shape& smaller, const Shape& larger) {
   return std::ranges::equal(smaller, larger, [](const auto& one, const auto& other) {
     return std::ranges::equal(one.second, other.second, std::less_equal());

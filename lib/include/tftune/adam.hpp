@@ -21,7 +21,7 @@ struct AdamSettings {
   double epsilon = 1e-8;
   double weight_decay = 0;
   bool decoupled_decay = false;  ///< True is AdamW, which shrinks the parameters; false adds L2 decay to the gradient.
-  bool maximize = false;         ///< Climbs the gradient.
+  bool maximize = false;         ///< Gradient ascent instead of descent.
 };
 
 /// A step on arrays that the caller owns. Immutable and safe to share between threads.
@@ -63,19 +63,19 @@ struct AdamUpdate {
 /// changed.
 void adam_list(const Context& context, std::span<const AdamUpdate> updates, const PlanOptions& options = {});
 
-/// Names a tensor of one optimizer, wherever its memory moves. No value is given out twice, and 0 never is.
+/// Identifies a tensor of one optimizer, even if its memory moves. Handles are never reused, and are never 0.
 enum class AdamHandle : int64_t {};
 
-/// One tensor's part in a step. With no gradients it sits the step out, as does a tensor that is not listed.
+/// One tensor's arrays for a step. The step skips a tensor that has no gradients or is not listed.
 struct AdamTensor {
   AdamHandle handle{};
   std::span<float> parameters{};
   std::span<float> gradients{};  ///< Written only by `zero_gradients`.
 };
 
-/// Work on the gradients that the step's one pass does along the way.
+/// Extra work on the gradients, fused into the step's single pass over them.
 struct AdamStepOptions {
-  double gradient_scale = 1;  ///< Gradients count as this multiple: for clipping, accumulation or loss scaling.
+  double gradient_scale = 1;  ///< Multiplies the gradients: for clipping, accumulation or loss scaling.
   bool zero_gradients = false;
 };
 
@@ -85,7 +85,7 @@ struct AdamStatistics {
   int64_t state_bytes = 0;
   /// Parameters, gradients and moments of the tensors with state; of all tensors if none has any yet.
   int64_t working_set_bytes = 0;
-  int cache_level = 0;                ///< The innermost that holds the working set; 0 if none does.
+  int cache_level = 0;                ///< The innermost cache that holds the working set; 0 if none does.
   std::vector<std::string> advice{};  ///< For people, from the profile's measurements; the wording may change.
 };
 
@@ -119,8 +119,8 @@ class AdamOptimizer {
   int64_t export_state(AdamHandle tensor, std::span<float> m, std::span<float> v) const;
   void import_state(AdamHandle tensor, std::span<const float> m, std::span<const float> v, int64_t steps);
 
-  /// Frees the state of each tensor that sat out the last `steps` calls of step() and was not imported meanwhile; 0
-  /// frees all. Returns those tensors, which stay valid and start afresh at their next step.
+  /// Frees the state of each tensor that was skipped by the last `steps` calls of step() and was not imported
+  /// meanwhile; 0 frees all. Returns those tensors, which stay valid and start afresh at their next step.
   std::vector<AdamHandle> release_unused(int64_t steps);
 
   AdamStatistics statistics() const;
@@ -144,10 +144,10 @@ struct GpuAdamTensor {
 /// Steps a whole list of tensors on a GPU in one dispatch. Immutable and safe to share between threads.
 class GpuAdamPlan {
  public:
-  /// Keeps the buffers. Only gradients may overlap each other.
+  /// Keeps the buffers alive. Only gradients may overlap each other.
   GpuAdamPlan(const Gpu& gpu, std::span<const GpuAdamTensor> tensors, const PlanOptions& options = {});
 
-  /// `step` counts from 1. It and the settings are part of what is recorded, so each step is recorded anew.
+  /// `step` counts from 1. `step` and the settings are baked into the commands, so record every step again.
   void record(GpuCommands& commands, const AdamSettings& settings, int64_t step) const;
 
   const Choice& choice() const;

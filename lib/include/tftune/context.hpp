@@ -15,20 +15,20 @@
 #pragma GCC visibility push(default)
 namespace tftune {
 
-/// Either at 0 turns the plan cache off.
+/// Setting either limit to 0 turns the plan cache off.
 struct PlanCacheLimits {
   int64_t entries = 256;
   int64_t bytes = int64_t{8} << 20;
 };
 
-/// Hits, misses, evictions and clears count from the making of the context.
+/// Hits, misses, evictions and clears are counted since the context was created.
 struct PlanCacheStatistics {
   int64_t entries = 0;
   int64_t retained_bytes = 0;  ///< Host memory of the plans and their keys.
   int64_t hits = 0;
   int64_t misses = 0;
   int64_t evictions = 0;  ///< Plans dropped to stay within the limits.
-  int64_t clears = 0;     ///< Loading a profile is one.
+  int64_t clears = 0;     ///< Loading a profile counts as a clear.
 };
 
 struct ContextOptions {
@@ -37,16 +37,16 @@ struct ContextOptions {
   std::filesystem::path profile{};
   std::optional<std::string> profile_text{};  ///< A profile's JSON, in place of a file.
   bool use_profile = true;                    ///< False runs the defaults, whatever profile there is.
-  bool strict = false;                        ///< Throw, in place of a warning, for a bad or foreign profile.
+  bool strict = false;                        ///< Throw, not warn, if a profile is bad or for other hardware.
   int threads = 0;                            ///< The thread budget; 0 is all that the process may use.
-  /// Stands in for detection. Kernels still use only the instructions and threads that this process has.
+  /// Replaces hardware detection. Kernels still use only the instructions and threads that this process has.
   std::optional<Machine> machine{};
-  /// Hears of each trouble with the profile once. May be called from any thread that makes a plan.
+  /// Called once for each distinct warning about the profile. May be called from any thread that makes a plan.
   std::function<void(const std::string&)> on_warning{};
   PlanCacheLimits plan_cache{};
 };
 
-/// What a caller can say about one plan.
+/// The caller's overrides for one plan.
 struct PlanOptions {
   Config config{};                    ///< Knobs that replace the looked-up ones. An illegal value throws.
   int threads = 0;                    ///< Lowers the context's thread budget; 0 keeps it.
@@ -56,7 +56,7 @@ struct PlanOptions {
 /// A handle: copies share one state, and every method is safe to call from many threads.
 class Context {
  public:
-  /// Detects the CPU and loads the profile. GPUs are left alone until one is asked for.
+  /// Detects the CPU and loads the profile. GPUs are not detected or opened until first use.
   explicit Context(const ContextOptions& options = {});
 
   const CpuInfo& cpu() const;
@@ -72,7 +72,7 @@ class Context {
   /// The machine, the profile in use and the thresholds that follow from both, as text for a log.
   std::string summary() const;
 
-  /// Replaces the profile and clears the plan cache. Plans that are held keep their configs. A profile that cannot be
+  /// Replaces the profile and clears the plan cache. Existing plans keep their configs. A profile that cannot be
   /// read changes nothing: it gives a warning and false, or throws in strict mode.
   bool load_profile(const std::filesystem::path& file) const;
   bool load_profile_text(std::string_view json) const;

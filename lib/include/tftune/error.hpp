@@ -1,4 +1,4 @@
-// The one exception type that the library throws. It never prints and never exits.
+// The one exception type that the library throws. The library never prints and never exits.
 #pragma once
 
 #include <stdexcept>
@@ -9,7 +9,7 @@ namespace tftune {
 
 enum class ErrorKind {
   invalid_input,  ///< An argument, a config or a file's content is wrong.
-  out_of_memory,  ///< Host or device memory does not hold the request.
+  out_of_memory,  ///< Host or device memory is too small for the request.
   unavailable,    ///< The machine lacks what was asked for: a Vulkan loader, a GPU, a device feature.
   device_lost,    ///< The GPU stopped working. Everything made on it must be made again in a new Context.
   system,         ///< The operating system refused, as on a full disk.

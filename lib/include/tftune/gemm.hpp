@@ -18,7 +18,7 @@ enum class MatrixForm {
   packed,      ///< B only: a PackedMatrix.
 };
 
-/// Distances are in elements.
+/// Leading dimensions and strides are in elements.
 struct GemmDescription {
   int64_t m = 0;
   int64_t n = 0;
@@ -90,8 +90,8 @@ inline void gemm(const Context& context, const GemmDescription& description, std
 
 enum class WeightType { f32, q1 };
 
-/// Whether a plan for one vector times packed weights of `rows` by `k` would use more than one thread. The answer is
-/// measured where the profile has an entry near that shape, and else the default's.
+/// Whether a plan for one vector times packed weights of `rows` by `k` would use more than one thread. The answer comes
+/// from the profile's entry near that shape or, without one, from the default config.
 bool should_parallelize_gemv(const Context& context, int64_t rows, int64_t k, WeightType type = WeightType::f32);
 
 /// As should_parallelize_gemv, for `batch` vectors.

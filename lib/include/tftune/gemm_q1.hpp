@@ -1,8 +1,8 @@
 // fp32 activations times 1-bit weights in the Q1_0 format (GGUF type 41).
 //
 // A Q1_0 block holds 128 weights in 18 bytes: an fp16 scale d, then a bit for each, least significant first, that says
-// +d (1) or -d (0). As in ggml, activations are rounded to int8 with a scale for each 32, and those sums are exact.
-// On one kernel ISA the result has the same bits for every config and thread count.
+// +d (1) or -d (0). As in ggml, activations are rounded to int8 in groups of 32 with a scale each; the integer sums are
+// exact. On one kernel ISA the result has the same bits for every config and thread count.
 #pragma once
 
 #include <cstddef>

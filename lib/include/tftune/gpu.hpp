@@ -18,7 +18,7 @@ class Recorder;
 #pragma GCC visibility push(default)
 namespace tftune {
 
-/// A handle: all that name one device of one context share its queue and its pipelines. Safe to share between threads.
+/// A handle: all Gpus for one device of one context share a queue and pipelines. Safe to share between threads.
 class Gpu {
  public:
   /// "gpu" is the best hardware GPU and "gpu:N" any device. Throws ErrorKind::unavailable, with the cause.
@@ -65,7 +65,7 @@ class GpuBuffer {
   int64_t bytes_ = 0;
 };
 
-/// Work for one submission, with the results that it would give in order. A barrier goes only between commands that
+/// Commands for one submission, with the same results as if run in order. A barrier goes only between commands that
 /// touch the same memory, one of them writing, so independent ones may overlap. One thread at a time may use a list.
 class GpuCommands {
  public:
@@ -75,7 +75,7 @@ class GpuCommands {
   /// Waits for a submission that is still running.
   ~GpuCommands();
 
-  /// The two have one size and do not overlap.
+  /// The buffers must have the same size and must not overlap.
   void copy(const GpuBuffer& from, const GpuBuffer& to);
 
   /// Repeats a 32-bit word. The buffer's size and its offset in its allocation are multiples of 4.

@@ -15,13 +15,13 @@
 #pragma GCC visibility push(default)
 namespace tftune {
 
-/// How indices spread over the operand. It only picks the profile's entry: any indices are right under either.
+/// How indices spread over the operand. A hint that selects the profile's entry; it never affects the result.
 enum class IndexDistribution {
   uniform,
   zipf,  ///< A few values are frequent, as tokens are.
 };
 
-/// Integers wrap. Floating-point min and max return NaN if either operand is one, and take -0 as less than +0.
+/// Integers wrap. Floating-point min and max return NaN if either operand is NaN, and take -0 as less than +0.
 enum class Combiner { add, mul, min, max, replace };
 
 std::string to_string(Combiner combiner);

@@ -1,8 +1,8 @@
 // Advice on the memory layout in which a network's op runs fastest, and the permutes between layouts.
 //
-// Images lie as "NCHW", "NHWC" or "CHWN", or blocked as oneDNN's "nChw8c" or "nChw16c", which keep groups of that many
-// channels innermost. Sequences of features lie as "BSF" (batch first) or "SBF". Extents are always given as N, C, H, W
-// or as B, S, F, whatever the layout.
+// Images are laid out as "NCHW", "NHWC" or "CHWN", or blocked as oneDNN's "nChw8c" or "nChw16c", which keep groups of
+// that many channels innermost. Sequences are laid out as "BSF" (batch first) or "SBF". Extents are always given as N,
+// C, H, W or as B, S, F, whatever the layout.
 #pragma once
 
 #include "tftune/permute.hpp"
@@ -28,7 +28,7 @@ struct LayerDescription {
   int64_t groups = 1;           ///< conv2d.
   int64_t heads = 1;            ///< attention.
   bool transpose_a = false;     ///< matmul: sums over S and gives B, F, outputs. Else it sums over F.
-  bool transpose_b = false;     ///< matmul: the weights lie as those of torch.nn.Linear.
+  bool transpose_b = false;     ///< matmul: the weights are stored as in torch.nn.Linear.
   std::string function{};       ///< elementwise: "relu" if empty, "gelu", "bias" or "add". pooling: "max" or "mean".
 };
 

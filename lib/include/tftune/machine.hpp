@@ -15,8 +15,8 @@ struct CacheInfo {
   int64_t size_bytes = 0;
   int line_bytes = 64;
   int count = 1;
-  int shared_by_cpus = 1;  ///< Logical CPUs behind one such cache.
-  bool assumed = false;    ///< The machine did not report the size or the line size, so a usual one stands in.
+  int shared_by_cpus = 1;  ///< Logical CPUs that share one such cache.
+  bool assumed = false;    ///< The machine did not report the size or the line size, so a typical one is assumed.
 };
 
 struct CoreKind {
@@ -55,7 +55,7 @@ struct GpuInfo {
   int64_t max_allocation_bytes = 0;
   int subgroup_size = 0;
   int max_workgroup_threads = 0;
-  int64_t max_workgroups = 0;  ///< Along the tightest dimension of a dispatch.
+  int64_t max_workgroups = 0;  ///< The lowest of the limits on a dispatch's dimensions.
   int shared_memory_bytes = 0;
   int compute_units = 0;  ///< 0 if the driver does not tell.
   bool float64 = false;

@@ -22,7 +22,7 @@ struct Problem {
   std::string dtype = "f32";
   Shape shape{};
   std::map<std::string, std::string> attributes{};
-  int threads = 0;  ///< The most threads that a config may use. In a question, 0 is the context's budget.
+  int threads = 0;  ///< The most threads that a config may use. In a query, 0 is the context's budget.
   CacheState cache = CacheState::hot;
 
   auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr): misreads the implied "< 0"

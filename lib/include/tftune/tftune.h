@@ -73,7 +73,7 @@ typedef struct tftune_context_options {
   const char* profile;      /* A file. Without it or a text: TFTUNE_PROFILE, the user's, or the installed ones. */
   const char* profile_text; /* A profile's JSON. */
   bool ignore_profile;
-  bool strict; /* Fail, in place of a warning, for a bad or foreign profile. */
+  bool strict; /* Fail instead of warning if the profile is bad or for other hardware. */
   int threads; /* 0 is all that the process may use. */
   void (*on_warning)(const char* message, void* data);
   void* warning_data;
@@ -89,7 +89,7 @@ tftune_status tftune_context_load_profile(tftune_context* context, const char* f
 typedef struct tftune_knob {
   const char* name;
   int64_t integer;
-  const char* text; /* The value, unless it is NULL. */
+  const char* text; /* A text knob's value; if NULL, `integer` is the value. */
 } tftune_knob;
 
 typedef struct tftune_plan_options {
@@ -169,7 +169,7 @@ typedef struct tftune_adam_settings {
   bool maximize;
 } tftune_adam_settings;
 
-/* PyTorch's. Zeros are no defaults here. */
+/* PyTorch's default settings. Unlike other structs, an all-zero tftune_adam_settings does not mean the defaults. */
 tftune_adam_settings tftune_adam_defaults(void);
 
 tftune_status tftune_adam_create(const tftune_context* context, int64_t size, const tftune_plan_options* options,
@@ -204,7 +204,7 @@ tftune_status tftune_optimizer_import_state(tftune_optimizer* optimizer, int64_t
 
 typedef struct tftune_layout {
   tftune_integers shape;
-  tftune_integers strides; /* In elements. None is dense. */
+  tftune_integers strides; /* In elements. Empty means dense. */
 } tftune_layout;
 
 typedef struct tftune_binary {

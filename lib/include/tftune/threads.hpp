@@ -4,9 +4,9 @@
 #pragma GCC visibility push(default)
 namespace tftune {
 
-/// While one lives, this thread's calls start at least `threads` threads, and those that a kernel does not need stay
-/// idle. Use it for calls between the host's own parallel regions of that size. Otherwise libgomp ends the threads that
-/// a smaller team leaves out, and the host's next region has to start them again.
+/// While a HostTeam exists, this thread's calls start at least `threads` threads, and those that a kernel does not need
+/// stay idle. Use it for calls between the host's own parallel regions of that size. Otherwise libgomp ends the threads
+/// that a smaller team leaves out, and the host's next region has to start them again.
 class HostTeam {
  public:
   explicit HostTeam(int threads);
@@ -18,8 +18,8 @@ class HostTeam {
   int outer_;
 };
 
-/// In the child of a fork() the library runs on one thread, since libgomp would hang there. It notices a fork() by
-/// itself, unless it is loaded only afterwards: then call this before any other function.
+/// In the child of a fork() the library runs on one thread, since libgomp would hang there. The library detects a
+/// fork() itself, unless it is first loaded after the fork: then call this before any other function.
 void note_fork();
 
 }  // namespace tftune

@@ -18,13 +18,13 @@ struct Evaluation {
   std::string reason{};  ///< The fault, for people.
 };
 
-/// Thrown by a callback to end the search: tune() stores nothing and lets it through.
+/// Thrown by a callback to end the search: tune() stores nothing and rethrows it.
 struct Cancelled : std::exception {
   const char* what() const noexcept override { return "the search was cancelled"; }
 };
 
-/// Callbacks run on the caller's thread. Any std::exception but Cancelled from `measure`, `run` or `check` costs that
-/// one config. Every other exception, and any from the constraint or `on_evaluation`, ends the search.
+/// Callbacks run on the caller's thread. Any std::exception but Cancelled from `measure`, `run` or `check` fails only
+/// that config. Every other exception, and any from the constraint or `on_evaluation`, ends the search.
 struct TuneRequest {
   Shape shape{};
 
@@ -33,12 +33,12 @@ struct TuneRequest {
   std::function<double(const Config&)> measure{};
   std::function<void(const Config&)> run{};
 
-  /// Runs the kernel on poisoned outputs and says whether the result is right. No config wins without passing it.
-  /// Without it the entry is marked unchecked.
+  /// Runs the kernel on outputs prefilled with wrong values, and says whether the result is right. No config wins
+  /// without passing this check. If it is unset, the entry is marked unchecked.
   std::function<bool(const Config&)> check{};
 
-  /// The most calls of `measure`, or the most configs for `run`. Only a winner that is to be stored may take more, if
-  /// no room was left to confirm it. 0 is no limit under a budget, and 200 without.
+  /// The most calls of `measure`, or the most configs for `run`. Confirming a winner that will be stored may exceed
+  /// this. 0 means no limit if `budget_seconds` is set, and 200 otherwise.
   int64_t max_evaluations = 0;
   double budget_seconds = 0;  ///< 0 is no limit. A callback is never cut off.
   uint64_t seed = 0;          ///< The same seed and the same costs give the same search.
@@ -48,7 +48,7 @@ struct TuneRequest {
   std::string device = "cpu";  ///< The hardware that the entry is for: "cpu", "gpu" or "gpu:N".
   int threads = 0;             ///< The thread budget that the entry is for; 0 is all that the process may use.
 
-  std::function<void(const Evaluation&)> on_evaluation{};  ///< Hears of each config once it is settled.
+  std::function<void(const Evaluation&)> on_evaluation{};  ///< Called with each config's result once it is known.
 };
 
 struct TuneReport {
@@ -61,7 +61,7 @@ struct TuneReport {
 };
 
 /// Tries every legal config if the budget allows, and else those that a model of the costs so far favours. Under noise
-/// the best few are measured again, and one that does not then clearly beat the default gives way to it.
+/// the best few are measured again, and the default is kept unless one of them clearly beats it.
 /// Throws Error for a bad request or an unwritable profile before it runs anything, and if no config works.
 TuneReport tune(const UserKernel& kernel, const TuneRequest& request);
 

@@ -14,14 +14,14 @@ struct UserKernel {
   /// The values that each knob may take. A look-up may leave this empty, and then takes an entry's config as it is.
   std::map<std::string, std::vector<Config::mapped_type>> knobs{};
 
-  /// What runs untuned, and what a winner must beat. A knob that it lacks takes its first value. Where that breaks the
-  /// constraint, a legal config stands in, the same one each time.
+  /// What runs untuned, and what a winner must beat. A knob that it lacks takes its first value. If that breaks the
+  /// constraint, a legal config is used instead, the same one each time.
   Config defaults{};
 
   /// Whether a config can run a shape. It is called very often, so it should run no kernel.
   std::function<bool(const Config&, const Shape&)> constraint{};
 
-  /// Raise it when the kernel changes: entries of another revision are then stale. At 0 none is.
+  /// Raise it when the kernel changes: entries of another revision are then stale. With 0, no entry is stale.
   int revision = 0;
 };
 

@@ -9,7 +9,7 @@
 #pragma GCC visibility push(default)
 namespace tftune {
 
-/// The device features that the application enabled. An op that needs another throws ErrorKind::unavailable.
+/// The device features that the application enabled. An op that needs any other feature throws ErrorKind::unavailable.
 struct VulkanFeatures {
   bool buffer_device_address = false;  ///< bufferDeviceAddress, which every op needs.
   bool float64 = false;                ///< shaderFloat64
@@ -41,7 +41,7 @@ Gpu import_device(const Context& context, const VulkanDevice& device);
 /// The buffer is bound to memory and has the usage SHADER_DEVICE_ADDRESS; for transfers also TRANSFER_SRC and _DST.
 GpuBuffer import_buffer(const Gpu& gpu, const VulkanBuffer& range);
 
-/// Where a buffer lies, for the application's own commands.
+/// The VkBuffer and range behind a buffer, for the application's own commands.
 VulkanBuffer export_buffer(const GpuBuffer& buffer);
 
 /// Records into a command buffer that has begun and is outside a render pass, starting with a barrier against all
