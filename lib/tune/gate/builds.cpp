@@ -13,7 +13,7 @@
 namespace tftune {
 namespace {
 
-/// What a build says of itself.
+/// Asks a build's worker for its ops, standard problems and configs. BuildInfoServer answers.
 class BuildInfoClient {
  public:
   BuildInfoClient(const WorkerOptions& options, std::string profile) : workers_(options), profile_(std::move(profile)) {
@@ -113,7 +113,7 @@ class BuildPairing final : public WorkerPairing {
     const bool candidate_first = !contest.checked || toss();
     for (const bool candidate : {candidate_first, !candidate_first}) {
       const GateSide side = candidate ? candidate_side : baseline_side;
-      // Each is checked on the inputs that it made itself, before the other fills them again.
+      // Each build is checked on its own inputs, before the other build overwrites them.
       on_behalf_of(side, [&] {
         workers_[side]->open(contest.job, contest.sides[side].problem, contest.expected_call_seconds, &shared);
         if (!contest.checked) workers_[side]->check(contest.sides[side].config);
@@ -142,7 +142,7 @@ class BuildPairing final : public WorkerPairing {
         candidate.value_or(Config{}), 2);
   }
 
-  /// A few such problems would take as much of the budget as all the others.
+  /// A few problems with such slow calls would take as much of the budget as all the others.
   bool too_slow_by_default(const Problem& problem) const {
     constexpr double longest_call_seconds = 5e-3;
     if (!setting_.selection.ops.empty() || find_op(problem.op) == nullptr) return false;

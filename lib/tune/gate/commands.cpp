@@ -20,7 +20,7 @@ class CommandPairing final : public Pairing {
   CommandPairing(std::vector<std::string> baseline, std::vector<std::string> candidate, double deadline,
                  const std::atomic<bool>* interrupted)
       : commands_{std::move(baseline), std::move(candidate)}, deadline_(deadline), interrupted_(interrupted) {
-    // These runs fill the page cache and tell the names; their times do not count.
+    // These runs fill the page cache and reveal the benchmarks' names; their times do not count.
     try {
       const NamedTimes before = run(false);
       const NamedTimes after = run(true);
@@ -54,7 +54,7 @@ class CommandPairing final : public Pairing {
       times.push_back(before.at(name));
       logs.push_back(std::log(after.at(name) / before.at(name)));
     }
-    // A program's own times may scatter, and its best one would then hide a slower usual one.
+    // A program's own times may scatter, so use medians: the minimum would hide a slower typical time.
     return {median(times), median(times) * std::exp(median(logs))};
   }
 

@@ -12,14 +12,14 @@ namespace {
 
 constexpr double gate_tail = (1 - gate_confidence) / 2;
 
-/// A suspect has the machine to itself until its second series is this long.
+/// Benchmarks that look slower are measured ahead of all others until their confirming series has this many blocks.
 constexpr size_t urgent_blocks = 8;
 
-/// One benchmark on its way to a verdict.
+/// The sequential test of one benchmark: a screening series of blocks, then a confirming one if it looks slower.
 class SequentialTest {
  public:
-  /// Any one of the `rivals` could raise a false alarm, so they share the low tail. A pass needs every one of them to
-  /// pass, so the high tail needs no sharing.
+  /// `rivals` is the number of benchmarks tested. Any of them could raise a false alarm, so the low tail's probability
+  /// is divided among them (Bonferroni). A pass needs all of them to pass, so the high tail needs no correction.
   SequentialTest(const Subject& subject, size_t rivals, double threshold)
       : finding_{subject.name, subject.verdict.value_or(Verdict::inconclusive), subject.note},
         limit_(1 + threshold),
@@ -70,7 +70,7 @@ class SequentialTest {
   std::optional<Series> confirming_;
 };
 
-/// Passes over the undecided benchmarks spread each one's blocks over the whole run, and so over the machine's moods.
+/// Each pass takes one block per undecided benchmark, so that its blocks sample the machine's load over the whole run.
 void take_blocks(Pairing& pairing, const GateOptions& options, std::vector<SequentialTest>& tests) {
   while (std::ranges::any_of(tests, &SequentialTest::open)) {
     const auto wanted =

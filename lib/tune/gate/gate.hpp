@@ -21,7 +21,7 @@ struct Finding {
   Verdict verdict = Verdict::inconclusive;
   std::string note{};
   std::optional<Ratio> ratio{};  ///< Candidate time over baseline time.
-  std::vector<Round> blocks{};   ///< The times that stand for each block.
+  std::vector<Round> blocks{};   ///< One representative pair of times per block.
 };
 
 struct GateResult {
@@ -34,7 +34,7 @@ struct GateResult {
 /// Whether the verdict fails the gate.
 bool fails(Verdict verdict);
 
-/// The typical times of a finding with a ratio. They are in that ratio.
+/// The typical times of a finding with a ratio. Their quotient is the ratio's estimate.
 Round typical_times(const Finding& finding);
 
 /// Throws Stopped if the user interrupts.

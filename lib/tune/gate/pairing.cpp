@@ -11,11 +11,11 @@ std::string to_string(Verdict verdict) {
 }
 
 void Pairing::alternate(double seconds, const std::function<void(bool)>& round) {
-  // Where one round is this slow, twice the blocks are worth more than balanced ones.
+  // After a round this slow, skip the round in reverse order: more blocks are worth more than balanced ones.
   constexpr double slow_round_seconds = 1;
   constexpr double crowded_seconds = 0.12;
   const double start = now();
-  // A crowded machine makes rounds slow, just when a clean sample takes more of them.
+  // A busy machine slows rounds just when more are needed for an undisturbed sample, so allow time for three pairs.
   const auto enough = [&](int pairs) { return now() - start >= std::max(seconds, pairs < 3 ? crowded_seconds : 0); };
   for (int pairs = 0; pairs == 0 || !enough(pairs); ++pairs) {
     const bool candidate_first = toss();

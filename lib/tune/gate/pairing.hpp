@@ -1,4 +1,4 @@
-// All that the gate knows of the two things that it compares. Tests put a simulated clock behind it.
+// The gate's interface to the baseline and the candidate. Tests implement it with a simulated clock.
 #pragma once
 
 #include <functional>
@@ -14,12 +14,12 @@
 namespace tftune {
 
 enum class Verdict {
-  pass,          ///< A slowdown of the threshold is excluded.
-  regression,    ///< Slower for certain, and by more than the threshold as far as can be told, twice over.
+  pass,          ///< The whole confidence interval is below the threshold.
+  regression,    ///< Significantly slower, with an estimate above the threshold, in two independent series.
   inconclusive,  ///< The budget ended first.
   wrong,         ///< The candidate crashed, hung or gave a wrong result.
   missing,       ///< Only the baseline has it.
-  removed,       ///< Missing, with the user's leave.
+  removed,       ///< Missing, but allowed by --allow-missing.
   added,         ///< Only the candidate has it. Spelled "new".
   unmeasured,    ///< It cannot be compared on this machine.
 };
@@ -33,7 +33,7 @@ struct Subject {
   std::string note{};
 };
 
-/// Ends the measuring of one subject.
+/// Thrown to stop measuring one subject and give it this verdict.
 struct Settled : std::runtime_error {
   Settled(Verdict given, const std::string& note) : std::runtime_error(note), verdict(given) {}
   Verdict verdict;
@@ -57,7 +57,7 @@ class Pairing {
   /// The blocks that follow share no process and no page with earlier ones.
   virtual void start_pass() = 0;
 
-  /// Times that stand for a few rounds. A subject gets at most one block in a pass. Throws Settled, or Stopped.
+  /// Representative times from a few rounds. A subject gets at most one block in a pass. Throws Settled, or Stopped.
   virtual Round measure_block(size_t subject) = 0;
 
   /// How far, as a logarithm, the subject's ratio may be off for reasons that more blocks would not show.
@@ -67,7 +67,7 @@ class Pairing {
 
  protected:
   /// Calls round(candidate_first) for about `seconds`. Each side goes first as often as the other, so that neither
-  /// drift nor what one leaves behind favours a side.
+  /// drift nor leftover cache state favours a side.
   void alternate(double seconds, const std::function<void(bool candidate_first)>& round);
 
   bool toss() { return random_() % 2 == 0; }

@@ -19,7 +19,7 @@ struct GateSetting {
 /// Whether the selectors bring problems of their own, as opposed to narrowing a list that the baseline gives.
 bool brings_problems(const Selection& selection);
 
-/// Two builds as live workers. Both look configs up in `profile`, or where each would by itself.
+/// Two builds as live workers. Both look configs up in `profile`, or if that is empty, each in its default profile.
 std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::vector<std::string>& baseline_worker,
                                      const std::string& profile);
 

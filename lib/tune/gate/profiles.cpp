@@ -11,7 +11,7 @@
 namespace tftune {
 namespace {
 
-/// A file, read once: as it is spelled, for comparing, and as the library understands it, for looking up.
+/// A file, read once: into a ProfileDocument for comparing, and into a Profile for looking up configs.
 struct GatedProfile {
   explicit GatedProfile(const std::filesystem::path& file) {
     document.add(read_profile_json(file, {}, [&](Section section) { profile.sections.push_back(std::move(section)); }));

@@ -1,5 +1,5 @@
-// Saved results as the baseline. What the old build would take now is its calibration kernel's time now, times the
-// ratio of the two that was saved.
+// Saved results as the baseline. The old build's time today is estimated as the calibration kernel's time today,
+// multiplied by the saved ratio of the benchmark's time to the calibration kernel's.
 #include <algorithm>
 #include <cmath>
 
@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t max_results_bytes = 64 * mebi;
 
-/// A kernel and its calibration do not feel a change in the machine's state alike. docs/gate.md has the measurements.
+/// The machine's state affects a kernel and its calibration kernel differently. docs/gate.md has the measurements.
 constexpr double least_allowance = 0.02;
 
 struct SavedResult {
@@ -115,7 +115,7 @@ class ResultPairing final : public WorkerPairing {
     if (saved_.empty()) reject("it has no result{}", results.empty() ? "" : " that matches the selectors");
   }
 
-  /// Why the file says nothing of this machine; empty if it does.
+  /// Why the saved results cannot be compared on this machine; empty if they can.
   std::string why_foreign(const Json& json) {
     const std::string& model = text_at(json["machine"]["cpu"], "model");
     if (model != devices_.cpu().model) {

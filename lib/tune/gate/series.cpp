@@ -12,7 +12,7 @@ std::optional<Ratio> Series::add(double log_ratio) {
   logs_.push_back(log_ratio);
   if (std::ssize(logs_) < std::lround(4 * std::exp2(looks_ / 2.0))) return std::nullopt;
   ++looks_;
-  // 1/3, 1/6, 1/10...: after k looks, 2 / (k + 2) is left.
+  // Looks spend 1/3, 1/6, 1/10... of the error probability, so after k looks 2 / (k + 2) of it is left.
   return interval(2.0 / ((looks_ + 1) * (looks_ + 2)));
 }
 
@@ -20,7 +20,7 @@ std::optional<Ratio> Series::last_look() const {
   return logs_.size() < 2 ? std::nullopt : std::optional(interval(2.0 / (looks_ + 2)));
 }
 
-// Tukey and McLaughlin's interval for a trimmed mean. A neighbour that spoils one block in eight then costs little.
+// Tukey and McLaughlin's interval for a trimmed mean. Other load that spoils one block in eight has little effect.
 Ratio Series::interval(double share) const {
   std::vector<double> logs = logs_;
   std::ranges::sort(logs);

@@ -1,4 +1,4 @@
-// The blocks of one benchmark as they come in, and intervals for its ratio that hold however often they are looked at.
+// Collects one benchmark's blocks, and gives intervals that stay valid under repeated looks (alpha spending).
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ class Series {
   /// Takes a block's ratio as a logarithm. Gives an interval if a look is due: at 4, 6, 8, 11, 16, 23... blocks.
   std::optional<Ratio> add(double log_ratio);
 
-  /// The look that ends the series, with all the probability that the others left. It needs two blocks.
+  /// The look that ends the series, with all the error probability not yet spent. It needs two blocks.
   std::optional<Ratio> last_look() const;
 
   size_t blocks() const { return logs_.size(); }

@@ -45,8 +45,8 @@ class WorkerPairing : public Pairing {
   /// Workers that stop at the deadline.
   std::unique_ptr<WorkerPool> new_workers(const WorkerOptions& options) const;
 
-  /// Each side's best time(side) in a block whose setting up began at `opened`. A sample is the mean of a millisecond's
-  /// calls, to which a neighbour only adds; on a crowded machine it adds to most samples.
+  /// Each side's best time(side) in a block whose setting up began at `opened`. The minimum is used because other load
+  /// can only lengthen a sample (the mean of 1 ms of calls), and on a busy machine lengthens most of them.
   Round take_rounds(double opened, const std::function<double(GateSide)>& time);
 
   /// Runs `step`. If it fails, that settles the subject: wrong for the candidate, unmeasured for the baseline.

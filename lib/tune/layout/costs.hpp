@@ -16,7 +16,7 @@ struct ChainCosts {
   /// Before each layer, and after the last. A pair that is not listed needs no conversion.
   std::vector<std::map<LayoutPair, double>> conversions;
 
-  /// The pair that meets before layer `boundary` when the layers have these layouts.
+  /// The layouts on either side of the boundary before layer number `boundary`.
   static LayoutPair pair_at(const std::vector<std::string>& layouts, size_t boundary);
 
   double total(const std::vector<std::string>& layouts) const;

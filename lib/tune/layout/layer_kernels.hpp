@@ -23,7 +23,7 @@ std::vector<std::string> kernel_makers(const LayerDescription& layer);
 
 Work layer_work(const LayerDescription& layer);
 
-/// What the calls for every layout hold together, at most.
+/// An upper bound on the memory that the LayerCalls for all layouts hold together.
 double layer_state_bytes(const LayerDescription& layer);
 
 }  // namespace tftune

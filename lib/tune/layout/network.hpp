@@ -11,7 +11,7 @@ constexpr size_t max_network_ops = 1000;
 
 struct NetworkOp {
   std::string name;  ///< Empty unless the file gives one.
-  Problem problem;   ///< Canonical, with the extents that the op before it leaves.
+  Problem problem;   ///< Canonical, with the previous op's output extents as its input.
 };
 
 struct Network {

@@ -1,4 +1,4 @@
-// The kernels that tftune lacks, from oneDNN 2.6 or 3. Of attention, that is the softmax of one sequence's scores.
+// The kernels that tftune lacks, from oneDNN 2.6 or 3. For attention, only one sequence's softmax.
 #pragma once
 
 #include "tune/layout/layer_kernels.hpp"
@@ -8,7 +8,7 @@ namespace tftune {
 /// With the version of the library that is loaded.
 std::string onednn_name();
 
-/// A reference implementation counts as none: it says nothing about the layout, and can take a thousand times as long.
+/// A reference implementation does not count: it says nothing about the layout, and can be a thousand times slower.
 std::optional<std::string> why_no_onednn_kernel(const LayerDescription& layer, const std::string& layout);
 
 /// For a layout that has a kernel.

@@ -1,4 +1,4 @@
-// The weights and other constants of a layer that is timed. Kernels get them as arrays and the reference one by one.
+// The weights and other constants of a layer that is timed. Kernels get arrays; the reference gets single values.
 #pragma once
 
 #include "base/memory.hpp"
@@ -16,8 +16,8 @@ int64_t fan_in(const LayerDescription& layer);
 
 int64_t parameter_count(const LayerDescription& layer, LayerParameter parameter);
 
-/// Of sizes that keep a chain's activations near 1. conv2d's weights lie as [output, channel in its group, y, x],
-/// matmul's as transpose_b says, and the addend as NCHW or BSF.
+/// Values are scaled to keep a chain's activations near 1. conv2d's weights lie as [output, channel in its group, y,
+/// x], matmul's as transpose_b says, and the addend as NCHW or BSF.
 float parameter_value(const LayerDescription& layer, LayerParameter parameter, int64_t index);
 
 Buffer parameter_values(const LayerDescription& layer, LayerParameter parameter);

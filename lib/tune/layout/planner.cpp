@@ -102,7 +102,7 @@ class NetworkPlanner {
     return steps;
   }
 
-  /// How the tensor at a boundary lies on either side of it.
+  /// The tensor at a boundary, with its layout on each side.
   ConversionKey conversion_at(size_t boundary, const LayoutPair& layouts) const {
     const std::string from = boundary > 0 ? layouts.first : network_.input_layout;
     const std::string to = boundary < layers_.size()        ? input_layout(layers_[boundary], layouts.second)
@@ -145,8 +145,8 @@ class NetworkPlanner {
     }
   }
 
-  /// Layers run in the network's order, so that each finds the caches as the one before it leaves them. One that
-  /// lacks the pass's layout runs in another.
+  /// Layers run in the network's order, so that each finds the caches as the one before it leaves them. A layer with no
+  /// kernel for the current layout runs in another layout.
   void time_steps(double deadline) {
     const ChainMemory memory = new_memory();
     std::vector<std::string> order(layouts_.begin(), layouts_.end());
@@ -210,7 +210,7 @@ class NetworkPlanner {
     }
   }
 
-  /// Each kernel has met its reference. That all chains agree shows that the steps also fit together.
+  /// Each kernel was already checked against its reference. Comparing whole chains checks that the steps fit together.
   void check_chains() {
     const ChainMemory memory = new_memory();
     const std::vector<int64_t> indices = sample_indices(checked_elements(tensors_.back(), "dims"), 4 * kibi);

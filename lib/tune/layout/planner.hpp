@@ -8,7 +8,7 @@
 namespace tftune {
 
 struct Conversion {
-  size_t before;  ///< The index of the op that it precedes; their number for one after the last.
+  size_t before;  ///< The index of the op that it precedes; the number of ops if it follows the last.
   std::string from;
   std::string to;
   double predicted_ns;
@@ -26,7 +26,7 @@ struct TimedChain {
 
 struct NetworkPlan {
   int threads = 1;
-  std::vector<std::string> kernels;  ///< Their makers.
+  std::vector<std::string> kernels;  ///< The libraries whose kernels were timed.
   ChainCosts costs;
   std::vector<TimedChain> chains;   ///< The planned one, then each layout that every op can run in.
   std::vector<std::string> notes;   ///< Why NCHW or NHWC is not among them.

@@ -37,7 +37,7 @@ struct Pipe {
   Descriptor reading, writing;
 };
 
-/// Picks the times out of one of a program's outputs, and remembers its last words.
+/// Picks the times out of one of a program's outputs, and keeps its last text for error messages.
 class OutputScanner {
  public:
   explicit OutputScanner(CommandResult& result) : result_(result) {}

@@ -10,8 +10,8 @@ namespace tftune {
 /// Times `flops` of independent fused multiply-adds, shared among the threads, as one call.
 Timer fma_probe(const Context& context, int threads, double flops);
 
-/// Each call reads `bytes` from where `next` says. The probes differ in how many streams a thread keeps going and
-/// whether it prefetches, since CPUs differ in what they like.
+/// Each call reads `bytes` from the address that `next` returns. The probes differ in how many streams a thread keeps
+/// going and whether it prefetches, since the fastest choice depends on the CPU.
 std::vector<Timer> read_probes(const Context& context, int threads, int64_t bytes,
                                const std::function<const std::byte*()>& next);
 

@@ -63,7 +63,7 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command, int shared_m
   const Descriptor child_end(ends[1]);
   Spawner spawner;
   posix_spawn_file_actions_adddup2(&spawner.actions, child_end.get(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&spawner.actions, STDERR_FILENO, STDOUT_FILENO);  // A driver's chatter is no result.
+  posix_spawn_file_actions_adddup2(&spawner.actions, STDERR_FILENO, STDOUT_FILENO);  // Keeps driver logs off stdout.
   if (shared_memory >= 0) posix_spawn_file_actions_adddup2(&spawner.actions, shared_memory, shared_memory_descriptor);
   pid_ = spawner.start(command);
 }
@@ -96,7 +96,7 @@ void ChildProcess::resume() const { kill(pid_, SIGCONT); }
 
 std::string ChildProcess::end() {
   if (pid_ < 0) return "";
-  // A worker that is running a command ends that first. Its socket closes as it dies.
+  // SIGTERM lets a worker kill the command that it is running. The worker's socket closes when it exits.
   kill(pid_, SIGTERM);
   resume();
   pollfd closed{socket_.get(), POLLRDHUP, 0};

@@ -1,4 +1,4 @@
-// All that search, confirmation and benchmarks know of a problem being timed. Tests put a simulated clock behind it.
+// The interface through which search, confirmation and benchmarks time a problem. Tests give it a simulated clock.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The inputs and outputs that two workers of a gate have in common, so that neither is luckier in its pages.
+// The inputs and outputs that two workers of a gate have in common, so that page placement favours neither.
 #pragma once
 
 #include <span>
@@ -25,7 +25,7 @@ class SharedOperands {
 
   const Json& table() const { return table_; }
 
-  /// While one of these lives, operand_buffer() draws on the shared operands.
+  /// While an InUse exists, operand_buffer() allocates from the shared operands.
   struct InUse {
     explicit InUse(SharedOperands* operands);
     ~InUse();

@@ -33,7 +33,7 @@ Ratio student_interval(const std::vector<double>& logs) {
 }  // namespace
 
 double student_t(double tail, size_t degrees_of_freedom) {
-  // Past this the quantile hardly moves, and stopping errs on the wide side.
+  // Past 500 degrees the quantile hardly changes, and the cap only makes intervals slightly wider.
   const size_t degrees = std::min<size_t>(degrees_of_freedom, 500);
   double low = 0;
   double high = std::numbers::pi / 2;

@@ -28,7 +28,7 @@ class PairedSamples {
 
   std::vector<double> times(size_t side) const;
 
-  /// One side's time over the other's. Rounds within a block share its luck with pages and cores, so each block
+  /// One side's time over the other's. Rounds within a block share their page and core placement, so each block
   /// counts once, by its median, and the interval is Student's over the blocks. It needs at least two of them.
   Ratio ratio(size_t side, size_t reference) const;
 

@@ -12,7 +12,7 @@ namespace tftune {
 /// One call's least traffic to memory (read plus written) and its floating-point operations.
 struct Work {
   double bytes = 0;
-  double flops = 0;          ///< 0 where the CPU's FMA peak is no limit worth showing.
+  double flops = 0;          ///< 0 where the CPU's FMA peak is not a relevant limit.
   double peak_over_fma = 1;  ///< For a method that does not multiply: its best rate as a multiple of the FMA peak.
 };
 
@@ -60,8 +60,8 @@ inline PlanOptions plan_options(const Problem& problem, const Config& config) {
   return {.config = config, .threads = problem.threads, .cache = problem.cache};
 }
 
-/// How many copies of `bytes` of lasting data a trial rotates through: one when hot, else enough to pass twice all
-/// that the CPU's caches hold.
+/// How many copies of `bytes` of weights or state a trial rotates through: one when hot, else enough to exceed twice
+/// the CPU's total cache size.
 int64_t rotation_copies(const CpuInfo& cpu, const Problem& problem, double bytes);
 
 /// Uninitialised memory for a trial's input or output, as opposed to state that a plan lays out for itself. In a gate

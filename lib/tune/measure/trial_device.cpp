@@ -17,7 +17,7 @@ constexpr double past_any_cache_bytes = 512 * mebi;
 /// Keeps the shaders' 32-bit indices in range.
 constexpr int64_t trial_piece_bytes = gibi;
 
-/// A longer copy is no faster, so the time of this one is scaled.
+/// Bandwidth is constant past this size, so a larger copy's time is extrapolated from a copy of this size.
 constexpr int64_t max_probe_bytes = gibi;
 
 constexpr uint32_t helper_workgroup = 128;
@@ -52,7 +52,7 @@ void TrialDevice::keep_busy_during(const std::function<void()>& task) {
     for (uint32_t command = 0; command < 256; ++command) filler_->fill(scrap, command);
   }
   std::future<void> done = std::async(std::launch::async, task);
-  // A plan whose pipeline is cached is ready before the first filler.
+  // Wait briefly first: a plan whose pipeline is cached is ready at once, and needs no filler work.
   for (auto patience = std::chrono::microseconds(500); done.wait_for(patience) != std::future_status::ready;
        patience = {}) {
     filler_->run();
@@ -61,7 +61,7 @@ void TrialDevice::keep_busy_during(const std::function<void()>& task) {
 }
 
 Timer TrialDevice::timer(double bytes, std::function<void(GpuCommands&)> record) {
-  // Drivers reset a device after about two seconds in one submission; a slow one moves this in a tenth of that.
+  // Drivers reset a device after about two seconds in one submission; a slow device moves 4 GiB in a tenth of that.
   const int64_t most = std::clamp<double>(4 * gibi / bytes, 1, 1024);
   return [this, most, record = std::move(record)](int64_t calls) {
     double nanoseconds = 0;
@@ -156,7 +156,7 @@ std::vector<Timer> TrialDevice::copy_probes(const Problem& problem, double bytes
   const GpuBuffer sources(gpu_, size * copies);
   const GpuBuffer targets(gpu_, size * copies);
   fill_random(sources, 0, {});
-  // An op that reads and writes one array moves more than its working set, and so does the copy: it goes round again.
+  // An op that reads and writes one array moves more than its working set, so the copy wraps around to move as much.
   const int64_t moved = size < largest ? round_up(std::ceil(bytes / 2), 16) : size;
   const double scale = size < largest ? 1 : bytes / 2 / size;
 

@@ -1,5 +1,5 @@
-// What the trials of GPU ops share: timers, inputs made on the device, a look at outputs, and the bandwidth limit.
-// Nothing here moves a whole tensor to or from the host. Tuner only.
+// What the trials of GPU ops share: timers, inputs made on the device, sampling of outputs, and the bandwidth limit.
+// Nothing here moves a whole tensor to or from the host. Only the tuner uses it.
 #pragma once
 
 #include "tftune/gpu.hpp"
@@ -29,7 +29,7 @@ inline bool on_hardware_gpu(const Machine& machine, const Problem& problem) {
   return on_gpu(problem) && (problem.device == "gpu" || !gpu_of(machine, problem).software);
 }
 
-/// How many copies of `bytes` a trial rotates through: one when hot, else enough to pass any GPU's cache.
+/// How many copies of `bytes` a trial rotates through: one when hot, else enough to exceed any GPU's cache.
 int64_t gpu_rotation_copies(const Problem& problem, double bytes);
 
 /// The memory of a trial with `bytes` in each copy, its bandwidth probes included.
@@ -54,7 +54,7 @@ class TrialDevice {
     return *made;
   }
 
-  /// Device time of calls that each wait for the last. A call moves `bytes`, which bounds a submission's length.
+  /// Device time of calls with a barrier between them. A call moves `bytes`, which bounds a submission's length.
   Timer timer(double bytes, std::function<void(GpuCommands&)> record);
 
   void fill_random(const GpuBuffer& buffer, uint32_t seed, RandomBits bits);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int benchmark_blocks = 6;
 
-/// A lucky sample may pick the second best probe, but cannot raise the limit: that is measured afresh.
+/// Noise may pick the second best probe, but cannot inflate the limit, because the chosen probe is timed again.
 int fastest_probe(WorkerPool& workers, std::mt19937_64& random) {
   const auto round = [&] {
     return shuffled_round(workers.bandwidth_probes(), random,

@@ -21,7 +21,7 @@ constexpr int calibration_revision = 1;
 /// The fixed kernel that was timed in the same rounds: the one that bounds the problem's speed.
 struct Calibration {
   int probe = 0;           ///< As for WorkerPool::probe.
-  double ns = 0;           ///< The benchmark's median over the paired ratio of the two.
+  double ns = 0;           ///< The benchmark's median time divided by its paired ratio to this kernel.
   double uncertainty = 0;  ///< Half the width of that ratio's 95% interval, as a logarithm.
 };
 
@@ -38,7 +38,7 @@ struct Benchmark {
   Ratio ratio_to_default{};
   double bandwidth_limit_ns = 0;  ///< Moving the problem's bytes and no more.
   double compute_limit_ns = 0;    ///< Its flops at the FMA peak; 0 if that does not apply.
-  double fraction_of_limit = 0;   ///< The larger limit over the time.
+  double fraction_of_limit = 0;   ///< The larger of the two limits divided by the measured time.
   size_t samples = 0;
   Calibration calibration{};
   std::vector<Ranked> sweep{};  ///< Fastest first.
@@ -46,7 +46,7 @@ struct Benchmark {
   std::vector<std::string> advice{};
 };
 
-/// The job's problem, or a slice where a model's or a recording's is slow or large. A typed shape is never cut.
+/// The job's problem, or a slice where a model's or a recording's is slow or large. A --shape is never sliced.
 Problem benchmarked_problem(const Machine& machine, const Workload& workload, const Job& job);
 
 /// Takes about `seconds`, or longer where calls are slow. Throws CandidateFailure if the chosen config or the default

@@ -16,7 +16,7 @@ struct MeasuredLimit {
   std::string unit;
 };
 
-/// On one thread and on the whole budget. Takes a few seconds.
+/// Measures the CPU on one thread and on the whole thread budget, then each hardware GPU. Takes a few seconds.
 std::vector<MeasuredLimit> measure_limits(const Context& context);
 
 }  // namespace tftune

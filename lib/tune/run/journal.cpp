@@ -67,7 +67,7 @@ void Journal::replay(std::string_view text) {
 
 Journal::Record Journal::recall(size_t job) const { return records_.contains(job) ? records_.at(job) : Record{}; }
 
-/// A journal that cannot be written costs only the chance to resume, so the run goes on without.
+/// Write errors are ignored: without a journal the run only loses the ability to resume.
 void Journal::append(size_t job, Json event) {
   event["job"] = job;
   if (output_.valid()) write_all(output_, dump(event) + "\n");

@@ -18,7 +18,7 @@ constexpr double longest_call_seconds = 0.05;
 /// The rest of the budget covers a last problem that runs over, and writing the profile.
 constexpr double planned_share = 0.97;
 
-/// A request that is still unanswered so far past the budget is cut off.
+/// A worker request that is still unanswered this fraction of the budget past its end is cut off.
 constexpr double overrun_share = 0.06;
 
 /// The least time for one problem. In less, the search would not finish its first race.
@@ -87,7 +87,7 @@ class Tuner {
     // The budget is for the whole run: a resumed one gets the part that its remaining jobs would have had.
     end_ =
         std::min(end_, options_.started + std::max(options_.budget_seconds * pending_share, 4 * shortest_slot_seconds));
-    // The weightiest go first, so that if time runs out the jobs left over are those that matter least.
+    // Jobs with the largest shares go first, so that if time runs out the jobs left over are those that matter least.
     std::ranges::stable_sort(pending, std::greater(), [&](size_t index) { return shares_[index]; });
     for (const size_t index : pending) {
       const double left = end_ - steady_seconds();

@@ -25,7 +25,7 @@ bool differ_in_threads(const std::vector<Config>& sides) {
 
 PairedSamples sample_finalists(Sampler& sampler, const std::vector<Config>& sides, double scale,
                                const ConfirmTimes& times, std::mt19937_64& random) {
-  // A quota throttles once a period, so only a sample that spans periods charges the stall to the side that caused it.
+  // A CPU quota throttles per period, so only a sample that spans periods charges the stall to the side that caused it.
   const bool span_periods = times.quota_period_seconds > 0 && differ_in_threads(sides);
   const double sample_seconds = span_periods ? 2 * times.quota_period_seconds : usual_sample_seconds;
   PairedSamples samples;

@@ -31,7 +31,7 @@ struct Confirmed {
 };
 
 struct ConfirmTimes {
-  double deadline;         ///< On the sampler's clock. least_blocks of `rounds` are taken even past it.
+  double deadline;         ///< On the sampler's clock. At least least_blocks blocks are taken, even past it.
   double refresh_seconds;  ///< What one Sampler::refresh costs.
   double quota_period_seconds = 0;
   int rounds = least_rounds;  ///< The fewest in a block.

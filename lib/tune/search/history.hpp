@@ -7,7 +7,7 @@ namespace tftune {
 
 class History {
  public:
-  /// A later word on a config replaces the earlier one, in its place.
+  /// A later result for a config replaces the earlier one, and keeps its position in the history.
   void note(const Evaluation& evaluation) {
     const auto [place, added] = places_.try_emplace(evaluation.config, evaluations_.size());
     if (added) evaluations_.emplace_back();

@@ -10,15 +10,15 @@
 namespace tftune {
 namespace {
 
-// Expected weights, each for its feature's whole range.
+// Prior weights of the features, each for a difference that spans the feature's whole range.
 constexpr float order_weight = 0.33F;
 constexpr float change_weight = 0.033F;
 constexpr float choice_weight = 0.12F;  ///< For a change in a knob with two values, or with no order.
 constexpr float alignment_weight = 0.05F;
 constexpr float volume_weight = 0.5F;
 
-// People choose a knob's range around what they believe to be good, and hardware favours powers of two. A few
-// measurements outweigh either.
+// Prior penalties for values near the ends of a knob's range (people centre it on what they believe is good) and for
+// values that are not powers of two. A few measurements outweigh either.
 constexpr float end_handicap = 0.25F;
 constexpr float misalignment_handicap = 0.3F;
 
@@ -33,7 +33,7 @@ std::vector<float> unit_range(std::vector<float> values) {
   return values;
 }
 
-/// Each value's doublings from the least; empty unless all are numbers above zero.
+/// log2 of each value over the smallest; empty unless all are numbers above zero.
 std::vector<float> octaves_of(const std::vector<Config::mapped_type>& values) {
   const double least = number_in(values.front()).value_or(0);
   std::vector<float> octaves(least > 0 ? values.size() : 0);
@@ -42,7 +42,7 @@ std::vector<float> octaves_of(const std::vector<Config::mapped_type>& values) {
   return !octaves.empty() && octaves.back() > 0 ? octaves : std::vector<float>();
 }
 
-/// Sizes act by their ratios, so a value lies halfway between its place in the list and its place on a log scale.
+/// Sizes matter by their ratios, so a value's position averages its place in the list and its place on a log scale.
 std::vector<float> positions_of(std::vector<float> indices, const std::vector<float>& octaves) {
   indices = unit_range(indices);
   for (size_t index = 0; index < octaves.size(); ++index) indices[index] += octaves[index] / octaves.back();
@@ -105,7 +105,7 @@ void Lattice::add_side(const std::string& name, std::vector<Config::mapped_type>
     for (size_t index = 0; index < by_value.size(); ++index) side.features[index].push_back(by_value[index]);
     if (!by_value.empty()) weights_.push_back(weight);
   };
-  // Indices differ by at least 1, which is as far as a feature counts: they say only whether the knob changed.
+  // The model caps a feature's difference at 1, so the index as a feature says only whether the knob changed.
   std::vector<float> indices(values.size());
   for (size_t index = 0; index < values.size(); ++index) indices[index] = static_cast<float>(index);
   const bool ordered = values.size() > 2 && number_in(values[1]);
@@ -148,7 +148,7 @@ Features Lattice::features(const GridPoint& point) const {
     all.insert(all.end(), own.begin(), own.end());
     if (!sides_[knob].octaves.empty()) octaves += sides_[knob].octaves[point[knob]];
   }
-  // Sizes multiply into what a tile or a group needs of the hardware, so one may make up for another.
+  // The product of the sizes is a feature too: it sets the resources that a tile or a workgroup needs.
   if (volume_octaves_ > 0) all.push_back(octaves / volume_octaves_);
   return all;
 }

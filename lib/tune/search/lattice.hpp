@@ -34,7 +34,7 @@ class Lattice {
   /// How much worse than the average a point's score is expected to be, before anything is measured.
   float handicap(const GridPoint& point) const;
 
-  /// What each feature is expected to count for in the distance between two points.
+  /// Each feature's prior weight in the distance between two points.
   const std::vector<float>& weights() const { return weights_; }
 
   /// Points that differ in one knob: all of them, or for a knob of many values those at doubling distances.
@@ -58,7 +58,7 @@ class Lattice {
   const SearchSpace& space_;
   std::vector<Side> sides_;
   std::vector<float> weights_;
-  float volume_octaves_ = 0;  ///< The range of the product of all sizes; 0 if that is no feature.
+  float volume_octaves_ = 0;  ///< The range of the product of all sizes; 0 if it is not used as a feature.
   Config config_;
 };
 

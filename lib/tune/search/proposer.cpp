@@ -8,11 +8,11 @@
 namespace tftune {
 namespace {
 
-/// The model starts once this many configs have been named, and half as many have worked.
+/// The model starts once this many configs have been proposed, and half as many have worked.
 constexpr size_t opening_configs = 6;
 
-/// Each of those is the best of this many random ones: for each value that it shares with an earlier one, a config
-/// gets this much more handicap.
+/// Each opening config is the one with the lowest handicap among `opening_choices` random ones. Every knob value that
+/// it shares with an earlier config adds `repeat_handicap`.
 constexpr size_t opening_choices = 20;
 constexpr float repeat_handicap = 0.3F;
 
@@ -34,11 +34,11 @@ constexpr size_t most_candidates = 3000;
 /// Calls of the constraint for one batch of random candidates, while there are other candidates.
 constexpr int64_t usual_draws = 8000;
 
-/// Run times hold more surprises than a normal distribution does.
+/// Widens the predicted deviation, since run times have heavier tails than a normal distribution.
 constexpr float deviation_stretch = 1.3F;
 
 /// A fault counts as a cost of this rank among those that worked, not as the worst: the best configs often lie right
-/// beside those that ask for too much.
+/// beside those that exceed a hardware limit.
 constexpr float fault_rank = 0.75F;
 
 /// From a rank between 0 and 1, to a score with a mean near 0 and a deviation near 1. It tells good configs apart
@@ -47,7 +47,7 @@ float score_of(float rank) { return 3.6F * (std::log(1 + 2 * rank) - 0.65F); }
 
 float expected_improvement(Surrogate::Prediction prediction, float to_beat) {
   const float margin = (to_beat - prediction.mean) / prediction.deviation;
-  // Far out the two terms cancel; what is left keeps the order.
+  // Far in the tail the two terms below cancel, so return the margin, which still ranks the candidates.
   if (margin < -5) return margin;
   const float chance = std::erfc(-margin / std::numbers::sqrt2_v<float>) / 2;
   const float density = std::exp(-margin * margin / 2) / std::sqrt(2 * std::numbers::pi_v<float>);
@@ -97,7 +97,7 @@ bool ConfigProposer::draw(int64_t attempts) {
   return false;
 }
 
-/// Leaves none in drawn_ that is claimed, and at its end up to `count` that are new, or once the walk has ended random.
+/// Drops claimed points from drawn_ and appends up to `count` new ones. Once the walk has ended, shuffles drawn_.
 void ConfigProposer::draw_batch(size_t count) {
   std::erase_if(drawn_, [&](const GridPoint& point) { return claimed_.contains(point); });
   const size_t wanted = drawn_.size() + count;
@@ -210,7 +210,7 @@ void ConfigProposer::offer(const GridPoint& point) {
   candidates_.push_back({point, {lattice_.features(point)}, lattice_.handicap(point)});
 }
 
-/// Offers the points around this one, unless that was done before.
+/// Adds the neighbours of `centre` as candidates. False if they were added before.
 bool ConfigProposer::expand(const GridPoint& centre) {
   if (!expanded_.insert(centre).second) return false;
   for (const GridPoint& point : lattice_.steps_from(centre)) offer(point);

@@ -1,6 +1,6 @@
-// Says which config to measure next: the default and the seeds, a few far apart, and from then on the one of which a
-// model of the costs so far expects the most. It names each legal config once, so a search with time for all of them
-// is exhaustive; yet it never lists a space, and its time for each config is bounded.
+// Proposes the config to measure next: the default and the seeds, then a few far apart, and from then on the one with
+// the highest expected improvement under a model of the costs so far. Each legal config is proposed once, so a long
+// enough search is exhaustive. The space is never enumerated, and the time per proposal is bounded.
 #pragma once
 
 #include <unordered_map>
@@ -13,25 +13,25 @@ namespace tftune {
 
 class ConfigProposer {
  public:
-  /// The configs of `history` are not named again. The space and the generator must outlive the proposer.
+  /// The configs of `history` are not proposed again. The space and the generator must outlive the proposer.
   ConfigProposer(const SearchSpace& space, const std::vector<Evaluation>& history, std::mt19937_64& random);
 
-  /// Nothing once no config is left. It may be asked again before it hears of the last one, and then looks elsewhere.
+  /// Nothing once no config is left. May be called again before tell(); it then proposes a different config.
   std::optional<Config> next();
 
-  /// A later word on the same config replaces an earlier one. Only the order of the costs matters.
+  /// A later result for the same config replaces an earlier one. Only the order of the costs matters.
   void tell(const Evaluation& evaluation);
 
   /// Whether it is certain that next() has no more than this many configs left.
   bool at_most_left(size_t count);
 
-  /// Whether it has heard of every legal config.
+  /// Whether every legal config has a result.
   bool finished();
 
  private:
   struct Observation {
     GridPoint point;
-    double cost;  ///< NaN until it is told; infinite after a fault.
+    double cost;  ///< NaN until tell() gives the result; infinite after a fault.
   };
 
   struct Candidate {
@@ -56,7 +56,7 @@ class ConfigProposer {
 
   Lattice lattice_;
   std::mt19937_64& random_;
-  std::vector<GridPoint> seeds_;  ///< The last goes first.
+  std::vector<GridPoint> seeds_;  ///< Proposed from the back.
 
   std::vector<Observation> observations_;
   std::unordered_map<GridPoint, size_t> claimed_;

@@ -18,7 +18,7 @@ struct Challenger {
   std::vector<double> log_ratios{};
   bool dropped = false;
 
-  /// Faster by the last margin, and in three rounds out of four: one lucky sample is not enough.
+  /// Faster by the last threshold of drop_above, and in three rounds out of four: one lucky sample is not enough.
   bool leads() const {
     const auto wins = std::ranges::count_if(log_ratios, [](double ratio) { return ratio < 0; });
     return log_ratios.size() >= 3 && median(log_ratios) < drop_above.back() && 4 * wins >= 3 * std::ssize(log_ratios);
@@ -66,7 +66,7 @@ class Races : Search {
     record(proposer_, failure.evaluation());
   }
 
-  /// Throws if the best fails, since the ratios are to it.
+  /// Throws if the best config fails, since all ratios are relative to it.
   void run_rounds() {
     for (size_t round = 0; round < drop_above.size() && time_left();) {
       std::vector<Challenger*> running;
@@ -91,8 +91,8 @@ class Races : Search {
     }
   }
 
-  /// The fastest leader whose output is right becomes the best. A cost is the best's times the paired ratio to it, so
-  /// that the machine's drift stays out of the model.
+  /// The fastest leader whose output is right becomes the best. A challenger's cost is the best config's cost
+  /// multiplied by their paired ratio, so that the machine's drift stays out of the model.
   void settle() {
     std::vector<Challenger> field = std::exchange(field_, {});
     std::erase_if(field, [](const Challenger& challenger) { return challenger.log_ratios.empty(); });

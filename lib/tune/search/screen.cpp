@@ -11,7 +11,7 @@ constexpr double finals_share = 0.15;
 
 constexpr size_t most_finalists = 8;
 
-/// The samples in which that many finalists are narrowed to one: two rounds, and then one after each has left.
+/// The samples needed to narrow that many finalists to one: two rounds, then one more after each elimination.
 constexpr double finals_samples(size_t finalists) { return static_cast<double>(finalists * (finalists + 3)) / 2 - 1; }
 
 class Screening : Search {

@@ -1,4 +1,4 @@
-// Looks for a faster config among those that a ConfigProposer names. What it finds is only a nominee: confirm.hpp
+// Looks for a faster config among those that a ConfigProposer proposes. What it finds is only a nominee: confirm.hpp
 // decides on fresh samples whether it is stored.
 #pragma once
 
@@ -14,7 +14,7 @@ SearchSpace search_space(const Tunable& tunable, const Machine& machine, const P
 /// The legal configs that differ from `centre` in one knob.
 std::vector<Config> neighbours(const SearchSpace& space, const Config& centre);
 
-/// Enough to take a search up again.
+/// Everything needed to resume a search.
 struct SearchState {
   Config best;  ///< It has passed its check.
   History history{};
@@ -26,12 +26,12 @@ struct SearchState {
 struct SearchControl {
   /// When to stop, on the sampler's clock, given the best config so far.
   std::function<double(const Config& best)> deadline{};
-  /// Hears of each config once it is settled, and again if it fails later.
+  /// Called with each config's result once it is known, and again if the config fails later.
   std::function<void(const Evaluation& evaluation, const SearchState& state)> on_evaluation{};
   size_t most_configs = SIZE_MAX;
 };
 
-/// What each way of searching works with.
+/// The inputs and state that race() and screen() share.
 struct Search {
   Sampler& sampler;
   SearchSpace& space;
@@ -42,7 +42,7 @@ struct Search {
   bool time_left() const { return sampler.now() < control.deadline(state.best); }
   size_t configs_left() const { return control.most_configs - std::min(control.most_configs, state.history.size()); }
 
-  /// Enters it in the history, and tells the proposer and the caller.
+  /// Adds the evaluation to the history, and passes it to the proposer and to on_evaluation.
   void record(ConfigProposer& proposer, const Evaluation& evaluation) const;
 };
 
@@ -51,7 +51,7 @@ struct Search {
 void find_working_default(const Search& search);
 
 // Both of these go on from the state until the deadline, or until nothing is left to try. A failure of the default is
-// thrown; any other costs that one candidate.
+// thrown; any other failure drops only that candidate.
 
 /// For cheap samples: times a few challengers at a time against the best so far, in shared rounds.
 void race(const Search& search);

@@ -6,7 +6,7 @@
 namespace tftune {
 namespace {
 
-/// The variance of the scores' common level, which is not known either.
+/// The prior variance of the scores' unknown mean.
 constexpr float level_variance = 1;
 
 constexpr float expected_signal = 1;
@@ -55,7 +55,7 @@ void Surrogate::clear() {
   solved_scores_.clear();
 }
 
-/// It falls exponentially, with a kink where two places meet: run times are far from smooth.
+/// An exponential kernel, which has a kink at distance 0: run times are far from smooth.
 float Surrogate::correlation(const Features& one, const Features& other) const {
   const float* const first = one.data();
   const float* const second = other.data();
@@ -139,7 +139,7 @@ std::vector<float> Surrogate::likelihood_gradient() const {
   return gradient;
 }
 
-/// Each parameter has its own step, which grows while its slope keeps its sign and halves when that turns.
+/// Each parameter has its own step, which grows while its slope keeps its sign and halves when the sign flips.
 void Surrogate::learn(const std::vector<Features>& places, std::span<const float> scores) {
   std::vector<float> steps(parameters_.size(), 0.3F);
   std::vector<float> last_slopes(parameters_.size());

@@ -1,6 +1,6 @@
 // A Gaussian process: from the configs measured so far, it predicts any other's score and how unsure that is.
-// It knows a config only as a list of features. Two configs are the closer the less their features differ, where a
-// difference counts up to 1, times a weight that is learned from the scores.
+// It knows a config only as a list of features. The distance between two configs is a weighted sum of their features'
+// differences, each capped at 1. The weights are learned from the scores.
 #pragma once
 
 #include <span>
@@ -12,8 +12,8 @@ using Features = std::vector<float>;
 
 class Surrogate {
  public:
-  /// A place to predict at. It keeps its share of the linear algebra, so that each further observation costs it one
-  /// dot product. After clear() it must be made anew.
+  /// A point to predict at. It caches its triangular solve, so that each further observation costs it one dot product.
+  /// It is invalid after clear().
   struct Site {
     Features features;
     std::vector<float> solved{};
@@ -25,7 +25,7 @@ class Surrogate {
     float deviation;
   };
 
-  /// `weights` are what each feature is expected to count for, before anything is learned.
+  /// `weights` are the features' prior weights.
   explicit Surrogate(const std::vector<float>& weights);
 
   /// Moves the weights, the signal's variance and the noise towards the most probable ones for these scores, which are
@@ -36,7 +36,7 @@ class Surrogate {
   void observe(Features place);
   size_t observations() const { return places_.size(); }
 
-  /// One for each observation. NaN is for one whose score is still to come: it is taken to be as predicted.
+  /// One for each observation. NaN marks a pending score, which is replaced by its prediction.
   void set_scores(std::span<const float> scores);
 
   Prediction predict(Site& site) const;

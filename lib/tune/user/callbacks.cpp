@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t usual_evaluations = 200;
 
-/// Calls of `measure` in which a winner meets the default and the stored config.
+/// The calls of `measure` spent on comparing a winner with the default and the stored config.
 constexpr double least_confirm_calls = 3 * least_blocks;
 constexpr double most_confirm_calls = 48;
 
@@ -69,7 +69,7 @@ class CallbackTunable final : public UserTunable {
   double try_default(const Search& search) const override {
     find_working_default(search);
     if (request_.run) search.state.best = search.state.stored.value_or(search.space.defaults);
-    return 0;  // Neither of the budgets below plans by it.
+    return 0;  // Neither of the budgets below uses the sample time.
   }
 
  private:

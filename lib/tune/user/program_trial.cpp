@@ -16,7 +16,7 @@ namespace {
 /// Past this many, the build that was used longest ago is removed.
 constexpr size_t most_kept_builds = 64;
 
-/// Without a timeout in the spec, a command may take this long until one of its kind has ended well...
+/// Without a timeout in the spec, a command may take this long until one of its kind has succeeded...
 constexpr double first_timeout_seconds = 600;
 /// ...and from then on this long plus that many times the longest so far.
 constexpr double later_timeout_seconds = 5;

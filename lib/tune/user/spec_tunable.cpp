@@ -23,7 +23,7 @@ class LoadedSpec {
  public:
   LoadedSpec(Json json, const std::filesystem::path& file)
       : json_(std::move(json)), folder_(std::filesystem::absolute(file).parent_path()) {
-    // The layout of the JSON is no change, and neither is the place where the files lie.
+    // The hash ignores the JSON's formatting and the files' location.
     uint64_t hash = stable_hash(dump(json_));
     for (const std::string& source : spec.sources) {
       const std::string bytes = read_file(folder_ / source, max_source_bytes);

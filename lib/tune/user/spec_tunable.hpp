@@ -6,7 +6,7 @@
 namespace tftune {
 
 struct SpecProblem {
-  std::shared_ptr<const Tunable> tunable;  ///< The scratch folder of the spec's builds goes with the last of these.
+  std::shared_ptr<const Tunable> tunable;  ///< Its last owner deletes the scratch folder of the spec's builds.
   Problem problem;                         ///< On one thread.
 };
 

@@ -6,10 +6,10 @@
 
 namespace tftune {
 
-/// The worker protocol that docs/gate.md specifies. A later release may add versions, and goes on speaking this one.
+/// The worker protocol that docs/gate.md specifies. A later release may add versions, but must still support this one.
 constexpr int worker_protocol = 1;
 
-/// Asks for the standard problems that these selectors leave.
+/// Asks for the standard problems that match these selectors.
 Json suite_request(const Selection& selection);
 
 class BuildInfoServer {

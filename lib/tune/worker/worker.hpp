@@ -1,11 +1,11 @@
-// The process in which kernels are timed, so that one that crashes, hangs or loses the GPU takes nothing else along.
+// The process in which kernels are timed, so that one that crashes, hangs or loses the GPU harms nothing else.
 //
-// It answers each line of JSON on its standard input with one. docs/gate.md specifies the requests that pass
+// It answers each line of JSON on its standard input with one line. docs/gate.md specifies the requests that pass
 // between builds, which later releases must keep. These are used only within one build:
 //   {"probes": true}                    ->  {"probes": COUNT}    how many bandwidth probes the open problem has
 //   {"probe": INDEX, "seconds": S}      ->  {"ns": TIME}         a bandwidth probe; index -1 is a GFLOP at the FMA peak
 // "open" may also bring a "spec", whose program then runs. If that fails, "sample" and "check" answer
-// {"failure": REASON, "kind": FAULT}, and the worker stays sound.
+// {"failure": REASON, "kind": FAULT}, and the worker stays usable.
 #pragma once
 
 #include "tune/workload/job.hpp"

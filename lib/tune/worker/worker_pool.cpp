@@ -42,7 +42,7 @@ Json WorkerPool::request(const Json& request, double patience_seconds) {
   Json reply = line ? parse_json(*line) : Json();
   if (line && !reply.contains("error")) return reply;
 
-  // After any failure the worker's state, its GPU's above all, is in doubt.
+  // After any failure the worker's state, especially its GPU's, cannot be trusted.
   const std::string death = worker->end();
   worker.reset();
   opened_ = false;

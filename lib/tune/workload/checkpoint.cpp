@@ -32,7 +32,7 @@ bool is_token_table(const std::string& layer) {
                            "embed_in", "embeddings"});
 }
 
-/// Rows are looked up in it; nothing is multiplied by it.
+/// Whether the layer is an embedding table, which is indexed rather than multiplied.
 bool is_table(const std::string& layer) {
   const bool projection = layer == "embed_out" || has_part(layer, {"proj", "mapping", "linear"});
   return is_token_table(layer) || is_one_of(layer, {"wpe", "token_types", "attn_rel_b"}) ||
@@ -102,7 +102,7 @@ class Classifier {
                   .count = tensor.shape.size() == 3 ? tensor.shape[0] : 1,
                   .one_bit = tensor.storage == Storage::one_bit,
                   .head = head};
-    // GPT-2's Conv1D stores [k, n]. Other models reuse its layer names for [n, k], so it is the bias that tells.
+    // GPT-2's Conv1D stores [k, n]. Other models reuse its layer names for [n, k], so the bias's length decides.
     const auto bias =
         by_name_.find(tensor.name.substr(0, tensor.name.size() - std::string_view("weight").size()) + "bias");
     if (bias != by_name_.end() && bias->second->shape == std::vector{linear.k}) std::swap(linear.n, linear.k);

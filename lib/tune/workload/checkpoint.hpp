@@ -26,7 +26,7 @@ std::vector<StoredTensor> read_safetensors(const std::filesystem::path& file);
 /// Reads every shard that a model.safetensors.index.json names.
 std::vector<StoredTensor> read_safetensors_index(const std::filesystem::path& file);
 
-/// A file named like model-00001-of-00003.gguf brings its siblings along.
+/// For a file named like model-00001-of-00003.gguf, also reads the other parts.
 std::vector<StoredTensor> read_gguf(const std::filesystem::path& file);
 
 /// Tells linear layers from embedding tables, norms and buffers, by shape and by the names that frameworks give them.

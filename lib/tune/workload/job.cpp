@@ -44,7 +44,7 @@ double memory_allowance(const Machine& machine, const Problem& problem) {
 Problem timed_problem(const Machine& machine, const Job& job, double seconds, double memory_bytes) {
   const Tunable& tunable = *job.tunable;
   const double whole_seconds = estimated_seconds(machine, tunable, job.problem);
-  // Half of the limit, so that a problem just over it is not cut for next to nothing.
+  // Aim at half of the limit, so that a problem just over it is not sliced for a negligible saving.
   double fraction = whole_seconds > seconds ? seconds / 2 / whole_seconds : 1;
   for (int attempt = 0; attempt < 40; ++attempt, fraction /= 2) {
     Problem part = fraction < 1 ? tunable.op().canonical(tunable.slice(job.problem, fraction)) : job.problem;

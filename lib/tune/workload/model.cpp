@@ -1,4 +1,4 @@
-// Picks the file in a model's folder that says most, and the reader for it.
+// Picks the most informative file in a model's folder, and the reader for it.
 #include <algorithm>
 
 #include "base/fail.hpp"

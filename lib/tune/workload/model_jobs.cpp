@@ -11,7 +11,7 @@ std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
   const bool training = selection.purpose == "training";
   if (training && model.tensors.empty()) reject("a quantised model cannot be tuned --for training");
   const auto named = [&](const char* op) { return std::ranges::count(selection.ops, op) > 0; };
-  // Naming one of the two products asks for every layer in its form, unless the model has such layers of its own.
+  // --op gemm or --op gemm_q1 applies that op to every layer, unless the model has layers of that op's weight type.
   const bool any_one_bit = std::ranges::any_of(model.linears, &Linear::one_bit);
   const bool any_float = !std::ranges::all_of(model.linears, &Linear::one_bit);
 

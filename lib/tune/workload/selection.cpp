@@ -61,7 +61,7 @@ class Selector {
     if (!among(workload_.notes, text)) workload_.notes.push_back(text);
   }
 
-  /// Something that is an error only if nothing else can run.
+  /// Records an error that is thrown only if no problem at all can run.
   void refuse(const Error& error) {
     if (!first_refusal_) first_refusal_ = error;
   }
@@ -133,7 +133,7 @@ class Selector {
   enum class Answer { foreign_dimensions, own_dimensions, accepted };
   using Answers = std::map<Shape, std::pair<Answer, std::optional<Error>>>;
 
-  /// The typed shapes that this op takes. With several ops each shape needs only one taker.
+  /// The typed shapes that this op takes. With several ops, each shape need suit only one of them.
   std::vector<Shape> shapes_for(const Op& op, Answers& answers) {
     const OpSpec& spec = op.spec();
     const std::string device = op.runs_on(selection_.device) ? selection_.device : spec.devices.front();
@@ -189,7 +189,7 @@ class Selector {
     }
   }
 
-  /// A job from a model or a recording, if the selectors leave it in.
+  /// A job from a model or a recording, if it matches the selectors.
   void add_from_file(Job job, const std::string& device) {
     const OpSpec& op = job.tunable->op().spec();
     if (std::ranges::count(tunables_, job.tunable) == 0 || !job.tunable->op().runs_on(device)) return;

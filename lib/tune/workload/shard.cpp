@@ -9,8 +9,8 @@ namespace tftune {
 
 std::vector<Job> jobs_of_shard(const Machine& machine, const std::vector<Job>& jobs, Shard shard) {
   const std::vector<double> shares = budget_shares(machine, jobs);
-  // Shares are whole numbers here, so that equal ones tie. The time of a call then spreads the long problems, which
-  // get the fewest samples from their time.
+  // Shares are rounded to integers so that equal ones tie. Ties are broken by the time per call, which spreads the slow
+  // problems, those that get the fewest samples, across the shards.
   using Cost = std::pair<int64_t, double>;
   std::vector<Cost> costs;
   for (size_t index = 0; index < jobs.size(); ++index) {
