@@ -1,4 +1,4 @@
-// Reading whole files within a limit, and the POSIX descriptors under safe writing.
+// Reading whole files within a limit, and helpers for writing through POSIX file descriptors.
 #pragma once
 
 #include <filesystem>

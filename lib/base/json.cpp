@@ -10,7 +10,7 @@
 namespace tftune {
 namespace {
 
-/// The library's own callback parser takes time quadratic in the length of an array of objects.
+/// Used because nlohmann's own callback parser takes time quadratic in the length of an array of objects.
 class DocumentBuilder final : public nlohmann::json_sax<Json> {
  public:
   DocumentBuilder(Json& root, const JsonVisitor& visit) : root_(root), visit_(visit) {}
@@ -43,7 +43,7 @@ class DocumentBuilder final : public nlohmann::json_sax<Json> {
     return true;
   }
   bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
-    // Between the library's error code and its echo of the input, which may be huge or binary.
+    // Keep the text between nlohmann's error code and its echo of the input, which may be huge or binary.
     std::string_view message = error.what();
     message.remove_prefix(message.find("] ") + 2);
     reject("not valid JSON in UTF-8: {}", message.substr(0, std::min<size_t>(message.find("; last read"), 200)));

@@ -8,7 +8,7 @@
 
 namespace tftune {
 
-/// For each knob, the index of its value. It is a string for the sake of hashing and of few allocations.
+/// For each knob, the index of its value. A string, because that is hashable and seldom allocates.
 using GridPoint = std::u16string;
 
 constexpr size_t most_knob_values = 65535;
@@ -28,7 +28,7 @@ class ShuffledPoints {
   std::vector<size_t> sizes_;
   std::mt19937_64 random_;
   uint64_t key_ = random_();
-  uint64_t points_ = 1;  ///< 0 for a grid that is drawn from.
+  uint64_t points_ = 1;  ///< 0 for a grid so large that it is sampled at random.
   uint64_t counter_ = 0;
 };
 

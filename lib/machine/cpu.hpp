@@ -21,8 +21,8 @@ int64_t total_cache_bytes(const CpuInfo& cpu);
 /// The thread counts worth trying within a budget, ascending: powers of two, the fast cores, all cores, the budget.
 std::vector<int> thread_candidates(const CpuInfo& cpu, int budget);
 
-/// Threads for `nanoseconds` of one thread's work: one a core, and none that would have less to do than a fork and
-/// join costs.
+/// The threads to use for `nanoseconds` of single-threaded work: at most one per core, and few enough that each has
+/// more work than a fork and join costs.
 int threads_for(const CpuInfo& cpu, int budget, double nanoseconds);
 
 /// Topology, caches and ISA in a few lines.

@@ -34,7 +34,7 @@ constexpr int float_lanes(Isa isa) { return isa == Isa::avx512 ? 16 : isa == Isa
 constexpr int vector_registers(Isa isa) { return isa == Isa::avx512 || isa == Isa::neon ? 32 : 16; }
 
 /// Calls the template lambda `pick` with the ISA as its template argument, as in
-/// `with_isa(isa, []<Isa isa>() { return &adam_kernels<isa>(); })`.
+/// `with_isa(isa, []<Isa isa>() { return &permute_kernels<isa>(); })`.
 template <class Pick>
 auto with_isa(Isa isa, const Pick& pick) {
 #if defined(__x86_64__)

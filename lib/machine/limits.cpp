@@ -47,7 +47,7 @@ bool lists(const std::string& commas, const std::string& name) {
 
 /// The folders of this process's cgroup and of its visible parents, in every hierarchy that may hold the controller.
 std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& controller) {
-  std::optional<fs::path> groups[2];  // by version, less one
+  std::optional<fs::path> groups[2];  // cgroup v1, then v2
   for (const std::string& line : lines_of(root / "proc/self/cgroup")) {
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);

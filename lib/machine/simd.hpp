@@ -36,7 +36,7 @@ HWY_INLINE void prefetch(const T* base, int64_t index = 0) {
 
 }  // namespace tftune
 
-/// Before a loop of at most 16 turns whose index must be a constant, as it must be to keep an array in registers.
+/// Before a loop of at most 16 iterations whose index must be a constant, as it must be to keep an array in registers.
 #define TFTUNE_UNROLL _Pragma("GCC unroll 16")
 
 /// Hides where a value came from, so that the compiler neither reloads it for each use nor derives it anew.

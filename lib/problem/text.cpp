@@ -13,7 +13,7 @@ std::string format_shape(const Shape& shape) {
     parts.push_back(extents.size() == 1 ? fmt::format("{}={}", name, format_count(extents[0]))
                                         : fmt::format("{}={}", name, fmt::join(extents, "x")));
   }
-  // A matrix product reads m, n, k, which is the one order here that the alphabet does not give.
+  // Dimensions print in alphabetical order, except that a matrix product's print as m, n, k.
   if (const auto k = shape.find("k"); k != shape.end()) {
     const auto place = parts.begin() + std::distance(shape.begin(), k);
     std::rotate(place, place + 1, parts.end());

@@ -52,7 +52,7 @@ Problem UserOp::problem(const Shape& shape, const std::string& device, int threa
   if (device != "cpu" && device != "gpu" && !device.starts_with("gpu:"))
     reject("{}: the device must be cpu, gpu or gpu:N; got '{}'", spec().name, device);
   for (const auto& [name, extents] : shape) {
-    // Profiles and --shape know no case, and the constraint must get the names that the caller gave.
+    // Profiles and --shape fold names to lower case, and the constraint must get the names that the caller gave.
     if (name.empty() || name != lower_case(name))
       reject("{}: the names of dimensions are in lower case; got '{}'", spec().name, name);
   }

@@ -59,7 +59,7 @@ struct OperandMemory {
   int64_t bytes;
 };
 
-/// Throws unless each is large enough and aligned, and the output either misses an input or is that very tensor.
+/// Throws unless each is large enough and aligned, and each input is either the output itself or disjoint from it.
 void check_operands(const char* op, const Walk& walk, int element_bytes, std::span<const OperandMemory> operands);
 
 }  // namespace tftune

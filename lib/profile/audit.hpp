@@ -1,4 +1,4 @@
-// How each part of a profile stands with a machine: what matches, what is stale and what could not run.
+// Checks each part of a profile against a machine: what matches, what is stale and what could not run.
 #pragma once
 
 #include "problem/op.hpp"
@@ -24,7 +24,7 @@ struct SectionAudit {
 /// judged only where that GPU is present.
 SectionAudit audit(const Section& section, const Machine& machine);
 
-/// How a section stands with the machine's CPU or with any of its GPUs.
+/// How well a section matches the machine's CPU or any of its GPUs.
 Match match_any(const Hardware& stored, const Machine& machine);
 
 /// As much of a machine as a CPU section records.

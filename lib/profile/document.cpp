@@ -25,8 +25,8 @@ struct DriverName {
   bool operator<(const DriverName& other) const { return strverscmp(text.c_str(), other.text.c_str()) < 0; }
 };
 
-/// Of two entries for one problem the greater stays. Entries of equal rank are the same measurement. An unknown op's
-/// entry may have any form, so a part that is missing ranks last.
+/// Of two entries for one problem, the higher rank is kept. Entries of equal rank are the same measurement. An unknown
+/// op's entry may have any form, so a part that is missing ranks last.
 auto rank_of(const Json& entry) {
   const Json& evidence = member_or_null(entry, "evidence");
   const auto lowest = [&](const char* key) {
@@ -149,7 +149,7 @@ void ProfileDocument::add_entry(Device& device, Json entry) {
   if (kept_rank < rank) kept = std::move(entry);
 }
 
-/// Objects unite member by member. Else an object beats any other value, and of those the text that sorts last stays.
+/// Objects merge member by member. Otherwise an object beats a non-object, or else the text that sorts last wins.
 void ProfileDocument::join(Json& kept, Json other, const std::string& name) {
   if (kept.is_object() && other.is_object()) {
     for (auto& [key, value] : other.get_ref<Json::object_t&>()) {

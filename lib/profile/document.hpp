@@ -35,16 +35,16 @@ class ProfileDocument {
   /// Adds what only `earlier` has, whatever the rank of its other entries. Returns how many entries that is.
   size_t fill_from(Json earlier);
 
-  /// By a text that is the same for sections of the same hardware.
+  /// Keyed by a string that identifies the hardware.
   const std::map<std::string, Device>& devices() const { return devices_; }
 
-  /// What stands beside "devices".
+  /// The top-level fields other than "devices".
   const Json& fields() const { return fields_; }
 
-  /// How often an entry met another measurement of its problem.
+  /// How many times two different measurements of one problem had to be merged.
   size_t conflicts() const { return conflicts_; }
 
-  /// The names of other fields that met another value of themselves.
+  /// The names of other fields for which the files had different values.
   const std::set<std::string>& clashing_fields() const { return clashing_fields_; }
 
   /// The whole as one profile; leaves the document empty.

@@ -95,7 +95,7 @@ Config adapt(const Entry& entry, const Problem& problem, const Config& defaults)
   config.insert(defaults.begin(), defaults.end());
   if (is_user_op(problem.op)) return config;
   if (int64_t* threads = defaults.contains("threads") ? std::get_if<int64_t>(&config.at("threads")) : nullptr) {
-    // An entry that used its whole budget says nothing against more threads.
+    // An entry that used its whole thread budget may gain from a larger one, so use at least the default's threads.
     if (*threads == entry.problem.threads && problem.threads > *threads) {
       *threads = std::max(*threads, int_knob(defaults, "threads"));
     }

@@ -38,7 +38,7 @@ std::string remarks_on(const Evidence& evidence);
 /// The entry's config as this problem would run it: knobs that it lacks from the default, threads within the budget.
 Config adapt(const Entry& entry, const Problem& problem, const Config& defaults);
 
-/// What every op says of the configs that it gets on this machine with this profile, a line each.
+/// The lines of Op::describe for every op, on this machine with this profile.
 std::string describe_thresholds(const Machine& machine, const Profile& profile, int threads);
 
 }  // namespace tftune

@@ -25,7 +25,7 @@ fs::path real_target(const fs::path& file) {
   return fs::absolute(target);
 }
 
-/// An exclusive lock on a file beside the profile, which goes away with the lock.
+/// An exclusive lock on a file beside the profile, which is deleted when the lock is released.
 class WriteLock {
  public:
   explicit WriteLock(const fs::path& profile) : file_(hidden_beside(profile, "lock")) {
@@ -93,7 +93,7 @@ void replace_file(const fs::path& file, std::string_view text) {
   const Descriptor output(open(aside.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (struct stat old{}; output.valid() && stat(file.c_str(), &old) == 0) {
     fchmod(output.get(), old.st_mode & 0777);
-    // Only root can give a file away. For anyone else it is right that this fails.
+    // Only root can change a file's owner, so a failure here is expected and ignored.
     [[maybe_unused]] const int refused = fchown(output.get(), old.st_uid, old.st_gid);
   }
   if (!output.valid() || !write_all(output, text) || fsync(output.get()) != 0 ||

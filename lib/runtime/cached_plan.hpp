@@ -18,7 +18,7 @@ Plan cached_plan(const Context& context, const PlanKey& key, const Make& make, c
   return plan;
 }
 
-/// A host program may destroy a device that it lent as soon as its own plans are gone, so none for it is kept.
+/// Plans for an imported device are never cached: the application may destroy it as soon as its own plans are gone.
 template <class Make, class Bytes>
 auto cached_plan(const Gpu& gpu, PlanKey key, const Make& make, const Bytes& bytes) {
   if (!devices_of(gpu.context()).opened(gpu.device())) return make();

@@ -36,7 +36,7 @@ class Devices {
   /// Each GPU is opened once, and stays open.
   std::shared_ptr<vulkan::Device> open(const std::string& device);
 
-  /// False for a device that a host program lent.
+  /// False for a device that was imported from the application.
   bool opened(const vulkan::Device& device);
 
   const Isa isa;
@@ -52,7 +52,7 @@ class Devices {
   std::mutex open_mutex_;
 };
 
-/// A thread budget, lowered to the caller's wish. A wish of 0 keeps it.
+/// The smaller of `budget` and the requested count `wish`; `budget` if `wish` is 0.
 int lowered_threads(int budget, int wish);
 
 }  // namespace tftune

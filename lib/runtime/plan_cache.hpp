@@ -1,4 +1,4 @@
-// The plans of the one-call forms, least recently used out first. Plans reach it through runtime/cached_plan.hpp.
+// The LRU cache of plans behind the one-call forms. Plans reach it through runtime/cached_plan.hpp.
 #pragma once
 
 #include <array>

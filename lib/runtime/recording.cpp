@@ -21,7 +21,7 @@ struct CallCounter::Tally {
 
 namespace {
 
-/// One for the process, as the environment is. It is never destroyed: plans may run while the process exits.
+/// One per process, like TFTUNE_RECORD itself. It is never destroyed: plans may run while the process exits.
 class Recorder {
  public:
   static Recorder& instance() {

@@ -1,4 +1,4 @@
-// The narrow face of Vulkan: memory, pipelines and command buffers. Only driver/, which implements it, parses
+// A small interface to Vulkan: memory, pipelines and command buffers. Only driver/, which implements it, parses
 // vulkan_raii.hpp. Every call throws Error, never one of Vulkan's exceptions.
 #pragma once
 
@@ -77,7 +77,7 @@ class Device : public std::enable_shared_from_this<Device> {
 /// `gpu` is one of detect_gpus().
 std::shared_ptr<Device> open_device(const GpuInfo& gpu);
 
-/// `known` are the context's devices; the one of the same model lends its index.
+/// `known` are the context's devices; the result takes the index of the one of the same model.
 std::shared_ptr<Device> wrap_device(const VulkanDevice& handles, std::span<const GpuInfo> known);
 
 /// The entry point of the loader in this shared library. Throws ErrorKind::unavailable.

@@ -1,5 +1,5 @@
-// A driver is loaded late, so at exit it shuts down early: before the destructor of a static that was made ahead of
-// it, such as the default context. Calling it then crashes. Such an owner therefore leaves its objects to the system.
+// A driver is loaded late, so at exit it shuts down before older statics, such as the default context, are destroyed.
+// Calling the driver then crashes, so Vulkan objects that are released during exit are leaked on purpose.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@ namespace tftune::vulkan {
 /// To be called after a device was opened, so that the exit is noticed before its driver shuts down.
 void watch_for_exit();
 
-/// If the process is exiting, keeps `object` in sight of leak checkers and returns true.
+/// If the process is exiting, keeps `object` reachable, so that leak checkers ignore it, and returns true.
 bool abandoned_at_exit(const void* object);
 
 template <class Object>

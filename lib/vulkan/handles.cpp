@@ -10,7 +10,7 @@
 namespace tftune {
 namespace {
 
-/// Large enough that a submission's 50 us are lost in a piece's transfer, and small enough to keep for good.
+/// Large enough that a submission's 50 us are negligible beside a piece's transfer, and small enough to keep.
 constexpr int64_t staging_piece_bytes = 16 * mebi;
 
 /// Calls move(piece, offset, staging, list) for each piece of a transfer between `buffer` and `host_bytes` of the host.

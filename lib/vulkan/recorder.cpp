@@ -13,7 +13,7 @@ uint64_t address_of(const GpuBuffer& buffer) {
 Recorder::Recorder(std::shared_ptr<Device> device, std::unique_ptr<CommandList> list)
     : device_(std::move(device)), list_(std::move(list)) {}
 
-// The list goes first: it waits for the work that uses the device and the buffers.
+// The list is destroyed first: it waits for the work that uses the device and the buffers.
 Recorder::~Recorder() { destroy_unless_exiting(list_.release()); }
 
 void Recorder::declare(const Device& device, std::span<const Use> uses) {

@@ -1,4 +1,4 @@
-// What stands behind a GpuCommands, and the one way in which ops put work on a GPU.
+// The implementation of GpuCommands, and the one way in which ops put work on a GPU.
 #pragma once
 
 #include <set>

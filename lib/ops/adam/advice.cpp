@@ -9,7 +9,7 @@
 namespace tftune {
 namespace {
 
-/// Two entries were timed at different moments, and on a shared machine that alone makes up to this factor.
+/// Entries are timed at different moments, which on a shared machine alone can change their rates by this factor.
 constexpr double telling_factor = 1.5;
 
 /// In GB/s; 0 for an entry without a time.
@@ -19,7 +19,7 @@ double measured_rate(const Entry& entry) {
   return evidence.tuned_ns > 0 ? adam_traffic_bytes * n / evidence.tuned_ns : 0;
 }
 
-/// Of the entries for this CPU with the thread budget of `own`.
+/// The fastest per element of the entries for this CPU with the thread budget of `own`.
 const Entry& fastest_entry(const Profile& profile, const CpuInfo& cpu, const Entry& own) {
   const Entry* fastest = &own;
   for (const Section& section : profile.sections) {

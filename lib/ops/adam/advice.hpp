@@ -11,7 +11,7 @@ constexpr int64_t adam_element_bytes = 16;
 /// Four arrays read and three written.
 constexpr double adam_traffic_bytes = 28;
 
-/// The innermost cache whose part within reach of the config's threads holds the working set; 0 if none does.
+/// The innermost cache level that holds the working set in the part that the config's threads can use; 0 if none.
 int adam_cache_level(const CpuInfo& cpu, const Problem& problem, const Config& config);
 
 /// Sentences in lower case, the first of them about the working set.

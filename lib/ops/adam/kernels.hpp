@@ -23,7 +23,7 @@ struct AdamArrays {
   float* m;
   float* v;
   int64_t size;
-  bool zero_gradients;  ///< If so, they are not const.
+  bool zero_gradients;  ///< If set, the gradients are written despite being const.
 };
 
 /// Prefetches `prefetch_lines` cache lines ahead, unless that is 0.

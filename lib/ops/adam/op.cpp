@@ -33,9 +33,9 @@ class AdamOp final : public Op {
   Config default_config(const Machine& machine, const Problem& problem) const override {
     if (on_gpu(problem)) return {{"workgroup", vulkan::workgroup_up_to(gpu_of(machine, problem), 256)}, {"items", 1}};
     const int64_t n = dimension(problem, "n");
-    // The divider bounds a cached step at about a cycle an element.
+    // With cached data, the divide unit limits a step to about one cycle per element.
     const int threads = threads_for(machine.cpu, problem.threads, 0.4 * n);
-    // Eight blocks a thread even out their speeds, and taking one costs as much as a few dozen elements.
+    // Eight blocks per thread balance the load, and claiming a block costs as much as a few dozen elements.
     const int64_t block = std::clamp<int64_t>(std::bit_floor<uint64_t>(n / (8 * threads)), 2 * kibi, 64 * kibi);
     const bool in_l2 = problem.cache == CacheState::hot && 16 * n <= threads * core_cache_bytes(machine.cpu, 2);
     Config config{{"block", block}, {"prefetch", in_l2 ? 0 : 16}, {"unroll", 2}, {"threads", threads}};

@@ -31,7 +31,7 @@ struct AdamSlot {
   std::optional<AdamMoments> moments{};
   int64_t steps = 0;
   int64_t last_used = 0;  ///< The optimizer's count of steps when this tensor was last stepped or imported.
-  int64_t last_seen = 0;  ///< Its count of attempts when this tensor was last listed.
+  int64_t last_seen = 0;  ///< The optimizer's `attempts` when this tensor was last listed; detects duplicates.
   size_t task = 0;        ///< Its place in the schedule, if it has moments.
 };
 
@@ -220,7 +220,7 @@ void AdamOptimizer::step(std::span<const AdamTensor> tensors, const AdamStepOpti
   for (AdamTask& task : optimizer.tasks) task.gradients = nullptr;
   const AdamSlot* previous = nullptr;
   for (const auto& [slot, tensor] : optimizer.stepping) {
-    // Neighbours mostly share their coefficients, which cost two powers.
+    // Consecutive tensors mostly share their coefficients, which take two calls of pow() to compute.
     const bool same = previous != nullptr && previous->group == slot->group && previous->steps == slot->steps;
     optimizer.tasks[slot->task] = {.parameters = tensor->parameters.data(),
                                    .gradients = tensor->gradients.data(),

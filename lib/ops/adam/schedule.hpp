@@ -24,13 +24,13 @@ struct AdamTask {
   float* m = nullptr;
   float* v = nullptr;
   AdamCoefficients coefficients{};
-  bool zero_gradients = false;  ///< If so, they are not const.
+  bool zero_gradients = false;  ///< If set, the gradients are written despite being const.
 };
 
 /// Immutable. It holds no state, so the tuner runs every config on the same arrays.
 class AdamSchedule {
  public:
-  /// `owned` says that each tensor's moments lie as an AdamStateLayout with interleaved() has them.
+  /// `owned` says that each tensor's moments follow AdamStateLayout, interleaved if interleaved() is true.
   AdamSchedule(const Context& context, std::span<const int64_t> sizes, bool owned, const PlanOptions& options);
 
   /// Takes a task for each tensor.

@@ -46,7 +46,7 @@ void copy_block(const BlockView from, const BlockView to, int64_t rows, int64_t 
   const int64_t band = transposed ? 4 : columns;
   for (int64_t begin = 0; begin < columns; begin += band) {
     const int64_t end = std::min(begin + band, columns);
-    // The columns are too short for the hardware to learn their direction.
+    // The columns are too short for the hardware prefetcher to detect them.
     for (int64_t ahead = end + band; transposed && ahead < std::min(end + 2 * band, columns); ++ahead) {
       for (int64_t row = 0; row < rows; row += cache_line_bytes / bytes) __builtin_prefetch(from.at(row, ahead));
     }

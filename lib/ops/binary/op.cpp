@@ -67,7 +67,7 @@ class BinaryOp final : public Op {
     }
   }
 
-  /// The key that a plan for these layouts asks for.
+  /// Rewrites the problem as the profile key that a plan for its layouts would look up.
   void normalize(Problem& problem) const override {
     const Problem key = BinaryShape(binary_description(problem)).problem;
     problem.shape = key.shape;

@@ -1,5 +1,5 @@
-// Between a caller's layouts and the profile's key. Any strides reduce to a few extents and a pattern for each input,
-// and each key stands for one set of layouts, on which it is tuned.
+// Maps a caller's layouts to a profile key and back. Any strides reduce to a few extents and a pattern per input, and
+// each key stands for one set of layouts, on which it is tuned.
 #pragma once
 
 #include "ops/list.hpp"

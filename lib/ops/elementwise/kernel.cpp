@@ -30,7 +30,7 @@ void require_type(const Device& device, const ElementwiseWork& work) {
   }
 }
 
-/// A copy of small elements whose lines are whole, aligned words moves those words.
+/// Turns a copy of small elements into a copy of 32-bit words, if its lines are whole, aligned words.
 ElementwiseWork in_words(ElementwiseWork work) {
   const int64_t per_word = 4 / work.element_bytes;
   Axis& line = work.walk.axes.front();
@@ -142,8 +142,8 @@ int64_t groups_for(const GpuInfo& gpu, const Launch& launch, int64_t items, int6
   if (launch.uses_tiles()) return steps;
   const int64_t chunks = divide_up(steps, launch.workgroup * items);
   if (launch.strategy != Strategy::adaptive) return chunks;
-  // A compute unit holds up to 2048 threads. Mesa's software driver ends a thread's loops after 65,535 turns, and a
-  // 64-bit power takes 64 an element.
+  // A compute unit holds up to 2048 threads. Mesa's software driver ends a thread's loops after 65,535 iterations, and
+  // a 64-bit power takes 64 per element.
   const int64_t resident = compute_units(gpu) * 2048 / launch.workgroup;
   return std::min(chunks, gpu.software ? std::max(resident, divide_up(chunks, 16)) : resident);
 }

@@ -40,7 +40,7 @@ class ElementwiseKernel {
  private:
   /// The push constants of shaders/include/elementwise.glsl.
   struct Arguments {
-    std::array<uint64_t, 3> addresses;  ///< From the start of each buffer, until record() adds that.
+    std::array<uint64_t, 3> addresses;  ///< Offsets, until record() adds each buffer's address.
     std::array<uint32_t, 2> extents;
     std::array<uint32_t, 3> origins;
     uint32_t total_steps;

@@ -86,7 +86,7 @@ Config default_elementwise_config(const GpuInfo& gpu, const Walk& walk, int elem
     width = std::min<int64_t>(width, 32);
   Config config{{"strategy", "vectorized"}, {"workgroup", workgroup}, {"items", items}, {"tile_width", width}};
   for (; cross && items > 0; items /= 2) {
-    // An axis too short to fill its side leaves the tile's area to the other.
+    // If the cross axis is shorter than the tile's side, widen the tile to keep its area.
     const int64_t wide_enough = std::max(width, per_item * items / power_of_two_from(walk.axes[*cross].extent));
     Config tiles{{"strategy", "conflict_free"},
                  {"workgroup", workgroup},

@@ -15,7 +15,7 @@ const std::vector<Config::mapped_type>& strategy_names();
 /// Elements in one wide access: 16 bytes, or four of the small types.
 constexpr int64_t pack_lanes(int element_bytes) { return element_bytes == 8 ? 2 : 4; }
 
-/// A config, read. Its numbers are powers of two.
+/// A config's knobs, parsed. Its numbers are powers of two.
 struct Launch {
   Launch(const Config& config, int element_bytes);
 

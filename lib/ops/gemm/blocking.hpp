@@ -7,7 +7,7 @@
 
 namespace tftune {
 
-/// The first product's operands, and how far on each next one's lie.
+/// The first product's operands, and the strides to those of the next product in the batch.
 struct GemmOperands {
   Strided a;
   Strided b;  ///< When packed, `stride` is the distance between panels.
@@ -45,7 +45,7 @@ const GemmKernels& gemm_kernels_for(Isa isa);
 /// side fall into different cache sets.
 constexpr int64_t panel_stride(int64_t k, int64_t lanes) { return 16 * (divide_up(k * lanes, 16) | 1); }
 
-/// Packed B is prefetched behind the arithmetic, while a row of A is waited for and copied.
+/// Rows of A cost more when B is packed: B's loads overlap the arithmetic, while loading and copying A stalls it.
 inline double gemm_row_cost(const Problem& problem) { return form_of(problem, "b") == MatrixForm::packed ? 4 : 1; }
 
 }  // namespace tftune

@@ -39,7 +39,7 @@ struct Tile {
 
 using TileKernel = void (*)(const Tile& tile);
 
-/// Taller tiles do not wait for memory.
+/// The tallest tile with an L1-prefetching variant; taller tiles are compute-bound.
 constexpr int64_t max_l1_rows = 8;
 
 struct GemmKernels {

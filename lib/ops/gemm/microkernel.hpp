@@ -28,7 +28,7 @@ constexpr int64_t max_mr = 14;
 constexpr int64_t max_nv = 8;
 
 /// Whether this tile is compiled. It needs its accumulators, the shorter side's operands and one more register.
-/// With a tile, every one of fewer rows exists, and one of a single vector, so edges need no padding.
+/// If a tile exists, so do those with fewer rows and those with a single vector, so edges need no padding.
 constexpr bool has_tile(Isa isa, TileKind kind, int64_t mr, int64_t nv) {
   const bool wide_registers = vector_registers(isa) == 32;
   const int64_t most_rows = kind != TileKind::panels ? 4 : wide_registers ? max_mr : 6;

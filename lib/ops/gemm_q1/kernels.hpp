@@ -4,7 +4,7 @@
 // agrees with q's. One byte shuffle looks that up for a whole panel of rows. Over 32 activations these sums add up to
 // some S, and the dot product is 2 S - sum |q|.
 // An entry has nine bits, so it is stored, plus one, as a low nibble and the rest. Over eight tables the low parts stay
-// at most 120 and the high parts at most 254: bytes hold both for any input, and floats take over after 32.
+// at most 120 and the high parts at most 254: bytes hold both for any input, and longer sums use floats.
 #pragma once
 
 #include <algorithm>
@@ -55,7 +55,7 @@ struct Q1Tile {
   int64_t columns;     ///< Of Y; fewer than the panels hold at W's end.
   const float* start;  ///< What the sums start from: Y itself, the bias, or null for zero.
   int64_t start_stride;
-  uintptr_t next_panels;  ///< Prefetched as these run out.
+  uintptr_t next_panels;  ///< Prefetched near the end of `panels`.
 };
 
 /// Fills `rows` rows of `width` running sums from the tile's start.

@@ -14,7 +14,7 @@ void make_portable_tables(const float* x, Tables& tables) {
     uint32_t largest = 0;
     for (int64_t at = 0; at < q1_run; ++at) largest = std::max(largest, std::bit_cast<uint32_t>(std::abs(x[at])));
     const auto [scale, inverse] = run_scale(largest);
-    int magnitudes = 16;  // The eight ones count twice, as S does.
+    int magnitudes = 16;  // Each of the eight table entries has 1 added, and the dot product doubles their sum.
     for (int64_t table = 0; table < 8; ++table) {
       int entries[16] = {1};
       for (int j = 0; j < 4; ++j) {

@@ -28,7 +28,7 @@ struct RunList {
   /// Each run is moved from its element `first`, for `width` elements or its length if that is less.
   int64_t first;
   int64_t width;
-  /// While an element moves, that which lies this many runs and bytes on is prefetched. Both 0: none is.
+  /// The prefetch distance, in runs and in bytes. If both are 0, nothing is prefetched.
   int64_t runs_ahead;
   int64_t bytes_ahead;
   /// Runs that move side by side, a line of each in turn. More than one needs contiguous runs of `width` elements, of
@@ -52,7 +52,7 @@ struct ElementLine {
   int64_t ahead;  ///< Elements to prefetch ahead; 0 for none.
 };
 
-/// Both keep to the order that they are given.
+/// Both kernels process their runs or elements in the order given.
 struct IndexingKernels {
   void (*runs)(const RunList& list);
   void (*elements)(const ElementLine& line);

@@ -50,14 +50,14 @@ WindowMover::WindowMover(Nest nest, const Windows& windows, Isa isa, const Confi
   point_pieces_ = divide_up(nest_.points, piece_points_);
   pieces_ = point_pieces_ * divide_up(nest_.run.extent, piece_columns_);
   if (!by_owner_) threads_ = static_cast<int>(std::min<int64_t>(threads_, pieces_));
-  // Along a short axis, a list gives the prefetches more room.
+  // A short axis uses a list of runs instead, which lets prefetches reach further ahead.
   by_elements_ = nest_.plain() && nest_.run.extent == 1 && !by_owner_ && nest_.axes.front().extent >= line_columns &&
                  (nest_.index_dtype == DType::i32 || nest_.index_dtype == DType::i64);
 
   const int64_t lines = int_knob(config, "prefetch");
   const int64_t step = std::clamp(std::abs(nest_.run.table), nest_.element_bytes, cache_line_bytes);
   const int64_t run_lines = divide_up(std::min(tile_, piece_columns_) * step, cache_line_bytes);
-  // Past two pages, the start of the next run is too far off, and a small part of all that is to be fetched.
+  // For runs longer than two pages, prefetch within the run: the next run's start is too far ahead to help.
   if (streams_ > 1 || run_lines > 128) {
     bytes_ahead_ = std::min(divide_up(lines, streams_), run_lines) * cache_line_bytes;
   } else {

@@ -5,7 +5,7 @@ namespace {
 
 bool is_empty(const TensorLayout& layout) { return std::ranges::count(layout.shape, 0) > 0; }
 
-/// 0 where no second element makes it matter, since such a stride may be any number.
+/// 0 for an axis of extent 1 or an empty tensor, where the caller's stride may be any number.
 int64_t stride_bytes(const TensorLayout& layout, int64_t dim, DType dtype) {
   return layout.shape[dim] > 1 && !is_empty(layout) ? layout.strides[dim] * size_of(dtype) : 0;
 }
@@ -148,7 +148,7 @@ Nest::Nest(const Windows& windows)
   std::vector<int64_t> sizes(extents.size(), 1);
   for (size_t axis = 0; axis < along.size(); ++axis)
     sizes[along[axis]] = windows.slices.shape[windows.window_dims[axis]];
-  // A clamped start has nowhere to go along an axis that the window fills.
+  // A clamped start is always 0 along an axis that the window fills.
   const auto moves = [&](int64_t dim) {
     return std::ranges::count(windows.index_map, dim) > 0 && (!clamp || sizes[dim] < extents[dim]);
   };

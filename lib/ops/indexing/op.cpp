@@ -64,10 +64,10 @@ class IndexingOp final : public Op {
       if (in_l2 && !strided && run_bytes < 256) config["threads"] = 1;
       return config;
     }
-    // Eight blocks a thread even out their speeds; the first run of each is not prefetched.
+    // Eight blocks per thread balance the load; the first run of each is not prefetched.
     config["block"] = static_cast<int64_t>(std::bit_floor(
         static_cast<uint64_t>(std::clamp<double>(threads == 1 ? gibi : bytes / (8 * threads), 16 * kibi, 256 * kibi))));
-    // An output that can stay cached is left there for its reader. A shared cache holds far less than its size.
+    // An output that can stay cached is left there for its reader. Only part of a shared cache is available.
     const double room = std::max(threads * core_cache_bytes(machine.cpu, 2), total_cache_bytes(machine.cpu) / 4);
     config["stores"] = long_runs && 2 * bytes > room ? "streaming" : "cached";
     return config;

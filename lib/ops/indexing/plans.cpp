@@ -1,4 +1,4 @@
-// The public faces of WindowMover: they find its config and check the caller's memory.
+// The public plans that wrap a WindowMover: they find its config and check the caller's memory.
 #include "base/fail.hpp"
 #include "base/memory.hpp"
 #include "ops/indexing/mover.hpp"

@@ -11,7 +11,7 @@ namespace {
 
 struct LayerRules {
   std::string name;
-  size_t rank;                         ///< 0 for 3 or 4.
+  size_t rank;                         ///< 0 if the op takes either 3 or 4 axes.
   std::vector<std::string> settings;   ///< The dimensions and attributes that it has besides dims and op.
   std::vector<std::string> functions;  ///< The first is the default.
 };
@@ -116,7 +116,7 @@ void normalize_layer(Problem& problem) {
            rank);
   }
   keep_own_settings(rules, problem);
-  // One output is not the default, so it stays in the key.
+  // Keep outputs=1 in the key: an omitted `outputs` means as many as the input has, not 1.
   if (has_name(rules.settings, "outputs")) problem.shape.try_emplace("outputs", std::vector<int64_t>{1});
   if (!rules.functions.empty()) {
     std::string& function = problem.attributes.try_emplace("function", rules.functions.front()).first->second;

@@ -6,7 +6,7 @@
 namespace tftune {
 namespace {
 
-/// A run that starts within a cache line cannot stream its first and its last, so it must have many between them.
+/// A run that starts within a cache line cannot stream its first and last lines, so only a long run gains.
 constexpr int64_t least_unaligned_run_bytes = kibi;
 
 PermuteKnobs permute_knobs_of(const Config& config) {
@@ -69,7 +69,7 @@ void PermutePlan::run(HostInput in, HostOutput out) const {
                  std::array{OperandMemory{"out", reinterpret_cast<uintptr_t>(out.bytes.data()), std::ssize(out.bytes)},
                             OperandMemory{"in", reinterpret_cast<uintptr_t>(in.bytes.data()), std::ssize(in.bytes)}});
   plan.calls.count();
-  // The check lets both be one tensor only where no element moves.
+  // check_operands allows `in` and `out` to be the same tensor only if no element moves.
   if (plan.schedules.empty() || in.bytes.data() == out.bytes.data()) return;
   const bool aligned = reinterpret_cast<uintptr_t>(out.bytes.data()) % cache_line_bytes == 0;
   (aligned ? plan.schedules.front() : plan.schedules.back()).run(in.bytes.data(), out.bytes.data());

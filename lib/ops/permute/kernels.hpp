@@ -24,11 +24,11 @@ struct PermuteTile {
   TileLoop planes;
 };
 
-/// Asks for the next block's input, in the order of its addresses, at the pace at which this block is moved. A tile
+/// Prefetches the next block's input, in the order of its addresses, at the pace at which this block is moved. A tile
 /// reads more rows at once than a hardware prefetcher follows.
 class Lookahead {
  public:
-  /// Asks for nothing.
+  /// Prefetches nothing.
   Lookahead() = default;
   /// The block has a run of `run_bytes` at each offset from `origin`. Addresses are integers, since those of a block
   /// at the tensor's edge may lie past it. Each byte passes through `passes` kernels, 1 or 2.

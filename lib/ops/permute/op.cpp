@@ -25,7 +25,7 @@ Config default_cpu_permute(const CpuInfo& cpu, const Problem& problem, const Wal
   const int64_t bytes = walk.elements() * element_bytes;
   const int threads = threads_for(cpu, problem.threads, 0.05 * bytes);
   const int64_t l2_bytes = core_cache_bytes(cpu, 2);
-  // An output that can stay cached is left there for its reader. A shared cache holds far less than its size.
+  // An output that can stay cached is left there for its reader. Only part of a shared cache is available.
   const bool cached =
       problem.cache == CacheState::hot && 2 * bytes <= std::max(threads * l2_bytes, total_cache_bytes(cpu) / 4);
   // This block and the next lie in L2 together, with strides that use only some of its sets.

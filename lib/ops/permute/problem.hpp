@@ -1,4 +1,4 @@
-// Between a caller's description and the profile's key: the input's extents, and the axes as digits (perm=0231).
+// Maps a caller's description to a profile key and back: the input's extents, and the axes as digits (perm=0231).
 #pragma once
 
 #include "ops/list.hpp"

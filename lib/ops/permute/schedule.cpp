@@ -16,7 +16,7 @@ constexpr int stage_operand = 2;
 /// Elements that are adjacent in both tensors move as one unit, up to this. Longer runs need no tiling.
 constexpr int64_t longest_unit_bytes = kibi;
 
-/// With the input that it comes from, half of the smallest L1.
+/// A slab and its input together fill half of the smallest L1.
 constexpr int64_t slab_bytes = 8 * kibi;
 
 /// The size, near `wanted`, of about equal parts of an extent.
@@ -197,7 +197,7 @@ void PermuteSchedule::run_block(int64_t index, bool prefetch_next, const std::ar
     slab.offsets[stage_operand] = 0;
     for (const Pass& pass : passes_) run_pass(pass, slab, operands, ahead);
   });
-  ahead.moved(gibi);  // Runs that start within a line are a line longer than the pace allows for.
+  ahead.moved(gibi);  // Finish prefetching: unaligned runs span one more cache line than the pacing assumes.
 }
 
 void PermuteSchedule::run(const std::byte* in, std::byte* out) const {

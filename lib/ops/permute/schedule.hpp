@@ -1,4 +1,4 @@
-// Cuts a permute on the CPU three times over. A block has long runs in both the input and the output, fits L2, and is
+// Splits a permute on the CPU at three levels. A block has long runs in both the input and the output, fits L2, and is
 // what a thread takes. A slab is the part of it that is staged in L1. A tile is what one call of a kernel moves.
 #pragma once
 
@@ -46,7 +46,7 @@ class PermuteSchedule {
     size_t axis;
     int64_t size;
   };
-  /// A slab's way from one operand to another.
+  /// How a slab is moved from one operand to another.
   struct Pass {
     int from = 0;
     int to = 0;

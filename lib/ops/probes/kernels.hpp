@@ -13,7 +13,7 @@ constexpr int fma_chains = 12;
 struct LimitKernels {
   /// Does fma_chains vector multiply-adds an iteration.
   void (*fma)(int64_t iterations);
-  /// Reads `lines` cache lines as `streams` equal streams, prefetching `ahead` lines unless that is 0: to L2 from 64.
+  /// Reads `lines` cache lines as `streams` equal streams, prefetching `ahead` lines (0: none; 64 or more: to L2).
   void (*read)(const float* data, int64_t lines, int64_t streams, int64_t ahead);
   void (*update)(const float* read, float* first, float* second, float* third, int64_t lines, int64_t ahead);
 };

@@ -25,7 +25,7 @@ class Blocking {
   struct Block {
     int64_t product;
     Range rows, columns, depth;
-    bool first_rows;  ///< This part of B is met for the first time.
+    bool first_rows;  ///< The thread is reading this part of B for the first time.
     /// Where this block's prepared A lies in the thread's scratch, and whether an earlier block left it there.
     int64_t a_offset;
     bool a_ready;
@@ -93,7 +93,7 @@ class Blocking {
   bool keeps_a_;
 };
 
-/// Packing happens once, with the threads asleep, so it wakes one only for each mebibyte.
+/// Packing runs once, and waking sleeping threads is slow, so it uses one thread per mebibyte.
 inline int packing_threads(const Context& context, int64_t bytes) {
   return static_cast<int>(std::clamp<int64_t>(bytes / mebi, 1, context.threads()));
 }

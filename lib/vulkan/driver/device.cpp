@@ -56,7 +56,7 @@ class OpenDevice final : public Device {
                .family = family,
                .timestamp_bits = gpu.getQueueFamilyProperties().at(family).timestampValidBits,
                .timestamp_period_ns = gpu.getProperties().limits.timestampPeriod,
-               // Waking a thread takes longer than a short list does. A software device needs the core.
+               // Waking a thread takes longer than a short list does. Polling would slow a software device.
                .polling = std::chrono::microseconds(info_.software ? 0 : 1000)} {
     info_.float64 = features.float64;
     info_.int64 = features.int64;

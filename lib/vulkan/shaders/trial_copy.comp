@@ -1,5 +1,5 @@
 #version 460
-// A plain copy in 16-byte packs: the bandwidth that the tuner holds a kernel against.
+// A plain copy in 16-byte packs: the bandwidth limit that the tuner compares kernels with.
 #include "common.glsl"
 
 layout(buffer_reference, std430, buffer_reference_align = 16) buffer Packs { uvec4 at[]; };

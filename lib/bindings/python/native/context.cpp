@@ -10,7 +10,7 @@ Context make_context(const std::optional<std::filesystem::path>& profile, const 
                      bool use_profile, bool strict, int threads, nb::handle warning_class) {
   const auto warn = [warning_class](const std::string& message) {
     const nb::gil_scoped_acquire gil;
-    // Level 1 is the package's method, and 2 its caller.
+    // Stack level 2 attributes the warning to the caller of the package's method.
     if (PyErr_WarnFormat(warning_class.ptr(), 2, "%s", message.c_str()) != 0) throw nb::python_error();
   };
   return without_gil([&] {

@@ -11,7 +11,7 @@ namespace tftune::python {
 /// Make and destroy it with the GIL held; read it with or without.
 class Operand {
  public:
-  /// None gives an operand without memory. The package has checked that an array which is written allows it.
+  /// None gives an operand without memory. The package has checked that output arrays are writable.
   explicit Operand(nb::handle array);
 
   /// A new dense array with the type of `like`.
@@ -30,7 +30,7 @@ class Operand {
   /// A copy of the memory on a device.
   GpuBuffer uploaded(const Gpu& gpu) const;
 
-  /// Device memory for a result that is downloaded here. What lies between the elements makes the round trip.
+  /// Device memory for a result that is downloaded here. Gaps between elements are uploaded, and so preserved.
   GpuBuffer result_buffer(const Gpu& gpu) const;
 
  private:

@@ -9,17 +9,17 @@ namespace {
 using Knobs = decltype(UserKernel::knobs);
 using Callback = std::optional<nb::handle>;
 
-/// Turns Python callables into a search's callbacks. It and they must outlive the search.
+/// Turns Python callables into a search's callbacks. This object and the callables must outlive the search.
 class Callbacks {
  public:
-  /// An Exception from it costs one config. Anything else, such as KeyboardInterrupt, ends the search.
+  /// An Exception from `callable` fails one config. Anything else, such as KeyboardInterrupt, ends the search.
   template <class Result>
   std::function<Result(const Config&)> for_candidate(const Callback& callable) {
     if (!callable) return nullptr;
     return [this, function = *callable](const Config& config) { return call<Result>(function, true, config); };
   }
 
-  /// Whatever it raises ends the search.
+  /// Anything that `callable` raises ends the search.
   template <class Result, class... Arguments>
   std::function<Result(const Arguments&...)> trusted(const Callback& callable) {
     if (!callable) return nullptr;

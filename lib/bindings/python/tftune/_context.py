@@ -162,7 +162,7 @@ class Context:
     ) -> Choice:
         """The config that tftune.tune stored for this shape, else for the nearest, else the default.
 
-        An entry must lie within `space` and meet `constraint`. Without an entry, `space` and `default`, it is empty.
+        An entry must lie within `space` and meet `constraint`. With no entry, `space` or `default`, the config is {}.
         """
         return read_choice(
             _native.look_up(
@@ -286,7 +286,7 @@ class Context:
     ) -> ArrayT:
         """StableHLO's gather. Index vectors lie along the last axis unless `index_vector_dim` names another.
 
-        Starts are clamped. `indices_are_sorted` is a promise that the kernels do not need.
+        Starts are clamped. `indices_are_sorted` is accepted and ignored.
         """
         source, starts = view("gather: operand", operand, NUMBERS), view("gather: indices", indices, INDICES)
         gathered = _native.gather(
@@ -327,7 +327,7 @@ class Context:
         """StableHLO's scatter, in the order of the indices. `out=operand` works in place.
 
         Updates that fall outside are skipped, or with `clamp` their window moves inside. `indices_are_sorted` and
-        `unique_indices` are promises that the kernels do not need.
+        `unique_indices` are accepted and ignored.
         """
         source, starts = view("scatter: operand", operand, NUMBERS), view("scatter: indices", indices, INDICES)
         scattered = _native.scatter(

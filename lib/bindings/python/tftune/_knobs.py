@@ -1,6 +1,6 @@
 """Python's values and shapes as a profile stores them, and back.
 
-A profile holds integers and text. Any other literal is stored as its repr, and so is text that would read as one.
+A profile holds integers and text. Any other literal is stored as its repr, and so is text that looks like one.
 """
 
 import ast

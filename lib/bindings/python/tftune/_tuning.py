@@ -85,7 +85,7 @@ def tune(
 
     Give `measure`, which returns a config's cost, or `run`, which calls the kernel once and which tftune times.
     `check` runs the kernel too, and returns False or raises if the result is wrong. An Exception from any of the three
-    costs that one config. `constraint` says whether a config is legal, and is called often. A winner must beat
+    fails only that config. `constraint` says whether a config is legal, and is called often. A winner must beat
     `default`, whose missing knobs take their first values.
 
     The search ends after `max_evaluations` or `budget` seconds; with neither, after 200 evaluations. Ctrl-C ends it at

@@ -17,7 +17,7 @@ HWY_INLINE FloatVector quotient(FloatVector dividend, FloatVector divisor) {
   const auto reciprocal = hn::MulAdd(estimate, hn::NegMulAdd(divisor, estimate, hn::Set(Floats(), 1)), estimate);
   const auto rough = hn::Mul(dividend, reciprocal);
   const auto corrected = hn::MulAdd(reciprocal, hn::NegMulAdd(divisor, rough, dividend), rough);
-  // A divisor of zero or infinity makes a NaN of the steps above, and is exact in the estimate.
+  // A divisor of zero or infinity turns the steps above into NaN, but its estimate is already exact.
   return hn::IfThenElse(hn::Eq(corrected, corrected), corrected, hn::Mul(dividend, estimate));
 }
 

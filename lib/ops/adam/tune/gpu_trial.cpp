@@ -13,7 +13,7 @@ class GpuAdamTrial final : public Trial {
   GpuAdamTrial(const Context& context, const Problem& problem, std::vector<int64_t> sizes)
       : problem_(problem), sizes_(std::move(sizes)), device_(context, problem) {
     for (const int64_t size : sizes_) starts_.push_back(starts_.back() + vulkan::padded_bytes(4 * size));
-    // Each copy needs a plan, and each plan an upload. Only tiny problems, which launches bound, would need more.
+    // Each copy needs a plan, and each plan an upload. Only tiny problems, which are launch-bound, would need more.
     copies_ = std::min<int64_t>(vulkan::gpu_rotation_copies(problem, gpu_adam_bytes(problem)), 64);
     for (GpuBuffer& array : arrays_) array = GpuBuffer(device_.gpu(), copies_ * starts_.back());
     reset();
@@ -38,7 +38,7 @@ class GpuAdamTrial final : public Trial {
     for (const bool decoupled : {false, true}) {
       AdamSettings checked = trial_adam_settings;
       checked.decoupled_decay = decoupled;
-      // The update is in place, so the old values are the poison: a skipped element keeps its own.
+      // The update is in place, so no poison is needed: a skipped element keeps its old value and fails the check.
       reset();
       if (initial_.front().empty()) initial_ = sample(indices);
       device_.run([&](GpuCommands& commands) { plan.record(commands, checked, trial_adam_step); });

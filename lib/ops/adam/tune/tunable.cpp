@@ -61,7 +61,7 @@ class AdamTrial final : public Trial {
     for (const bool decoupled : {false, true}) {
       AdamSettings checked = trial_adam_settings;
       checked.decoupled_decay = decoupled;
-      // The update is in place, so the old values are the poison: a skipped element keeps its own.
+      // The update is in place, so no poison is needed: a skipped element keeps its old value and fails the check.
       reset(0);
       step(schedule, checked, 0);
       for (size_t tensor = 0; tensor < sizes_.size(); ++tensor) {
@@ -84,7 +84,7 @@ class AdamTrial final : public Trial {
   }
 
  private:
-  /// Before m, since both buffers may start on a huge page.
+  /// Padding before m, against cache set conflicts: both buffers may start on a huge page.
   static constexpr int64_t moments_gap = 43 * adam_line;
 
   /// Parameters, gradients, m and v. Owned moments take the room of the last two.
@@ -208,7 +208,7 @@ class AdamTunable final : public Tunable {
     Problem part = problem;
     part.shape["n"] = {
         std::max(dimension(problem, "tensors"), static_cast<int64_t>(dimension(problem, "n") * fraction))};
-    part.cache = CacheState::cold;  // The whole is far past any cache, and the slice must not slip into one.
+    part.cache = CacheState::cold;  // The whole problem exceeds every cache, so its slice must run cold too.
     return part;
   }
 

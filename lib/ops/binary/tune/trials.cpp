@@ -42,7 +42,7 @@ class BinaryTrial : public Trial {
 
   virtual std::vector<uint64_t> sample(int operand, std::span<const int64_t> offsets) = 0;
 
-  /// A right result can look like poison, so the reference judges the elements that do along with the sample.
+  /// A right result can look like poison, so such elements (`indices`) are checked along with the sample.
   std::optional<std::string> compare(std::vector<int64_t> indices) {
     std::ranges::copy(sample_indices(elements, 2 * kibi), std::back_inserter(indices));
     std::array<std::vector<uint64_t>, 3> values;
@@ -156,7 +156,7 @@ class CpuBinaryTrial final : public BinaryTrial {
     return compare(poisoned);
   }
 
-  /// The C library's copy, and one unbroken sum of integers: on some CPUs each beats the other.
+  /// memcpy, and an integer add over one contiguous run: which is faster depends on the CPU.
   std::vector<Timer> bandwidth_probes() override {
     const int larger = sizes_[1] >= sizes_[2] ? 1 : 2;
     const int other = sizes_[3 - larger] >= sizes_[0] ? 3 - larger : larger;

@@ -31,7 +31,7 @@ Config rule_of_thumb(int64_t elements, std::span<const int64_t> shape, int eleme
 std::vector<Knob> elementwise_space(const Walk& walk) {
   std::vector<Knob> knobs{
       {"strategy", strategy_names()}, {"workgroup", {64, 128, 256, 512, 1024}}, {"items", {1, 2, 4, 8}}};
-  // Elsewhere tiles only add work, whatever their shape.
+  // Without a transposed input, tiles only add work, whatever their shape.
   if (walk.cross_axis()) knobs.push_back({"tile_width", {4, 16, 32, 64, 128, 256}});
   return knobs;
 }
@@ -53,9 +53,9 @@ double ElementwiseTunable::footprint_bytes(const Machine& machine, const Problem
 Problem ElementwiseTunable::slice(const Problem& whole, double fraction) const {
   Problem problem = whole;
   int64_t& longest = *std::ranges::max_element(problem.shape.at("dims"));
-  // What is left over from whole tiles decides whether accesses are wide, so it stays.
+  // Keep the remainder modulo 64, since it decides whether accesses can be wide.
   longest = std::min(longest, round_up(std::max<int64_t>(1, longest * fraction), 64) + longest % 64);
-  problem.cache = CacheState::cold;  // The whole is far past any cache, and the slice must not slip into one.
+  problem.cache = CacheState::cold;  // The whole problem exceeds every cache, so its slice must run cold too.
   return problem;
 }
 

@@ -13,7 +13,7 @@ namespace {
 template <int64_t mr, int64_t nv>
 using Accumulators = FloatVector[mr][nv];
 
-/// Adds the outer product of mr values of A and nv of B. The shorter side waits in registers for the longer.
+/// Adds the outer product of mr values of A and nv of B. The shorter side is held in registers meanwhile.
 template <int64_t mr, int64_t nv, bool broadcast_a>
 HWY_INLINE void accumulate(Accumulators<mr, nv>& sums, const float* a, int64_t a_stride, const float* b,
                            int64_t b_stride) {
@@ -147,7 +147,7 @@ void pack_a(Strided a, int64_t rows, int64_t k, float* packed) {
   for (; a.k_stride == 1 && at + a_chunk <= k; at += a_chunk, packed += rows * a_chunk) {
     const hn::CappedTag<float, a_chunk> d;
     for (int64_t i = 0; i < rows; ++i) {
-      // Rows are too short for the hardware's prefetcher to get going, so each asks for its twin in the next tile.
+      // Rows are too short for the hardware's prefetcher to get going, so prefetch the same row of the next tile.
       if (at % line_floats == 0) prefetch<2>(a.data, (i + rows) * a.stride + at);
       TFTUNE_UNROLL
       for (int64_t step = 0; step < a_chunk; step += std::min(lanes, a_chunk)) {

@@ -76,7 +76,7 @@ class GemmTrial final : public Trial {
 
   std::vector<Timer> bandwidth_probes() override {
     return read_probes(context_, problem_.threads, 4 * b_floats_, [this] {
-      // Packed copies hide their memory, so the probe gets as many plain ones, when it first runs.
+      // A PackedMatrix does not expose its memory, so the probe allocates as many plain copies on its first run.
       if (b_.bytes() < 4 * copies_ * b_floats_) make_b(copies_);
       return std::as_bytes(b(rotation_.next(copies_))).data();
     });

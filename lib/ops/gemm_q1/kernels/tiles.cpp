@@ -64,7 +64,7 @@ void make_tables(const float* x, Tables& tables) {
   }
   auto offset = hn::Zero(d);
   for (int64_t run = 0; run < runs_per_group; ++run) {
-    // The eight ones count twice, as S does.
+    // Each of the eight table entries has 1 added, and the dot product doubles their sum S: 16 in all.
     auto magnitudes = hn::Set(Ints(), 16 / lanes);
     for (int64_t at = run * q1_run; at < (run + 1) * q1_run; at += lanes) {
       const auto q = hn::NearestInt(hn::Mul(hn::LoadU(d, x + at), hn::Set(d, scales[run].inverse)));
@@ -128,7 +128,7 @@ HWY_INLINE void look_up_run(const Tables* tables, int64_t run, const uint8_t* bi
         ByteVector& sum = sums[i / 2][v][i % 2];
         const auto found = hn::TableLookupBytes(table, patterns[v]);
         sum = nibble == 0 ? found : hn::Add(sum, found);
-        // Or the compiler regroups the additions, and runs out of registers.
+        // Without this the compiler regroups the additions, and runs out of registers.
         TFTUNE_PIN_VECTOR(sum.raw);
       }
     }

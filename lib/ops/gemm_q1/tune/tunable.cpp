@@ -44,7 +44,7 @@ class GemmQ1Trial final : public Trial {
   std::vector<Timer> bandwidth_probes() override {
     const int64_t bytes = round_up(std::ssize(blocks_), cache_line_bytes);
     return read_probes(context_, problem_.threads, bytes, [this, bytes] {
-      // Packed copies hide their memory, so the probe gets as much of its own, when it first runs.
+      // A PackedQ1 does not expose its memory, so the probe allocates as much of its own on its first run.
       if (probed_.bytes() == 0) zero(probed_ = Buffer(copies_ * bytes), problem_.threads);
       return probed_.as<std::byte>() + rotation_.next(copies_) * bytes;
     });

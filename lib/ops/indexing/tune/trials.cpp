@@ -99,7 +99,7 @@ class IndexingTrial : public Trial {
         tables_(operand_buffer("table", sizes_.copies * sizes_.table_bytes)),
         slices_(operand_buffer("slices", sizes_.slices_bytes)),
         indices_{0, 0, 0, sizes_.width} {
-    // Not zeros, which some CPUs store faster over zeros. Two such floats are a normal double too.
+    // Nonzero, since some CPUs store zeros over zeros faster. Any two of these floats also form a normal double.
     fill_random({tables_.as<float>(), static_cast<size_t>(tables_.bytes() / 4)}, 1, 1, 2, problem.threads);
     if (!sizes_.lookup) return;
     indices_.resize(sizes_.index_sets * sizes_.count);

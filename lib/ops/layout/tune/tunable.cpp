@@ -147,7 +147,7 @@ class LayoutTunable final : public Tunable {
     return bytes * rotation_copies(machine.cpu, problem, bytes) + layer_state_bytes(layer);
   }
 
-  /// A smaller batch, but two at least, since with one some layouts coincide. Then fewer rows, where they are alike.
+  /// A smaller batch, but two at least, since with one some layouts coincide. Then fewer rows, if all cost the same.
   Problem slice(const Problem& problem, double fraction) const override {
     const LayerDescription layer = layer_of(problem);
     Problem part = problem;

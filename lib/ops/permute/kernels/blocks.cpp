@@ -19,7 +19,8 @@ constexpr int64_t vector_bytes = HWY_LANES(uint8_t);
 }
 [[maybe_unused]] HWY_INLINE uint8_t* raw(std::byte* bytes) { return reinterpret_cast<uint8_t*>(bytes); }
 
-/// A kernel from what moves one plane. It works on copies, which cannot alias the output and so stay in registers.
+/// Builds a kernel from a function that moves one plane. It uses copies of its arguments, which cannot alias the output
+/// and so stay in registers.
 template <void move_plane(const PermuteTile&, Lookahead&)>
 void each_plane(const PermuteTile& given, Lookahead& given_ahead) {
   PermuteTile tile = given;
@@ -178,7 +179,7 @@ HWY_INLINE void transpose_in_registers(const std::byte* in, int64_t column_step,
   for (int line = 0; line < rows; ++line) {
     if (line > 0) out += row_step;
     TFTUNE_PIN_INTEGER(out);
-    // Stores wait for their lines one after the other, and prefetches do not.
+    // Store misses are served one at a time, while prefetches overlap.
     prefetch(out, cache_line_bytes - 1);
     hn::StoreU(hn::BitCast(bytes, lines[line]), bytes, raw(out));
   }

@@ -38,7 +38,7 @@ class GpuPermuteTrial final : public Trial {
         device_(context, problem),
         in_(device_.gpu(), copies_ * array_bytes_),
         out_(device_.gpu(), copies_ * array_bytes_) {
-    device_.fill_random(in_, 1, vulkan::for_32_bits(0x7f7f7f7f, 0));  // No byte is the poison's.
+    device_.fill_random(in_, 1, vulkan::for_32_bits(0x7f7f7f7f, 0));  // No byte equals the poison.
   }
 
   Timer prepare(const Config& config) override {

@@ -47,7 +47,7 @@ class PermuteTunable final : public vulkan::ElementwiseTunable {
   }
 
   std::vector<Config> seeds(const Machine& /*machine*/, const Problem& problem) const override {
-    // What suits data in a core's own caches, in a shared one and in memory.
+    // One seed each for data in a core's private caches, in a shared cache and in memory.
     if (!on_gpu(problem)) {
       return {{{"stores", "direct"}, {"prefetch", 0}, {"run_bytes", 1024}},
               {{"stores", "staged"}, {"prefetch", 1}, {"run_bytes", 1024}},

@@ -66,7 +66,7 @@ Problem slice_product(const Problem& problem, double fraction, int64_t k_granule
   cut("n", std::max(1024, 128 * problem.threads), 64);
   cut("m", 512, 64);
   cut("k", 4096, k_granule);
-  // A slice of weights that never fitted a cache must not slip into one.
+  // If the whole weights exceed every cache, their slice must run cold too.
   if (dimension(problem, "n") * dimension(problem, "k") > 16 * mebi) part.cache = CacheState::cold;
   return part;
 }

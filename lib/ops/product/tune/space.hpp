@@ -19,7 +19,7 @@ Knob block_knob(const char* name, std::initializer_list<int64_t> candidates, int
 /// mc, nc and kc as given, then threads and split.
 std::vector<Knob> product_space(const Machine& machine, const Problem& problem, std::vector<Knob> knobs);
 
-/// Threads by the usual rule of thumb: a GEMV from a number of rows, a GEMM from a batch, that fall with the cores.
+/// The usual rule of thumb: all cores from a threshold (rows for a GEMV, batch for a GEMM) that falls as cores grow.
 int rule_of_thumb_threads(const CpuInfo& cpu, const Problem& problem);
 
 /// Fewer columns, and only then fewer rows, since m and k decide which tile and which blocks win.

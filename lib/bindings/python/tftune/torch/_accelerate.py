@@ -32,12 +32,12 @@ class Acceleration:
 
     def __init__(self, router: Router, layers: dict[str, LayerForward], skipped: dict[str, str], moved: int) -> None:
         self._router = router
-        # The layers own their forwards, so a packed copy goes with its layer, or when it is replaced or restored.
+        # The layers own their forwards, so a packed copy is freed when its layer is deleted, replaced or restored.
         self._layers = weakref.WeakValueDictionary(layers)
         self.skipped = skipped
         """The reason for each linear layer that was left as it was, by name."""
         self.moved_bytes = moved
-        """Of weights that were mapped from a checkpoint file, and now lie in ordinary memory."""
+        """The bytes of weights that were copied from a memory-mapped checkpoint file into ordinary memory."""
 
     @property
     def layers(self) -> list[str]:
@@ -102,9 +102,9 @@ def accelerate(
 ) -> Acceleration:
     """Changes the model in place, so that its fp32 nn.Linear and Conv1D layers take the fastest of `routes`.
 
-    The first calls of each shape try the routes in turn: "torch", "direct" (tftune on the weight as it lies) and
+    The first calls of each shape try the routes in turn: "torch", "direct" (tftune on the weight in place) and
     "packed" (on a copy, which doubles the weight's memory). With a single route nothing is timed. Calls that need
-    autograd keep PyTorch's path, as do other types and devices. A weight that changes is packed again.
+    autograd, or that use another dtype or device, are not accelerated. A weight that changes is packed again.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"accelerate: model must be a torch.nn.Module; got {type(model).__name__}")

@@ -34,7 +34,7 @@ class Router:
 
 @dataclass
 class _Copy:
-    """The packed copy of one view of a sealed storage, or the wait for it."""
+    """The packed copy of one view of a sealed storage. Until it is packed, `calls` counts the calls so far."""
 
     of: tuple[object, ...]
     calls: int = 0
@@ -80,7 +80,7 @@ def _is_observed() -> bool:
 
 
 class LayerForward:
-    """Stands in a layer's own attributes, in front of its class's forward."""
+    """Set as a layer's `forward` instance attribute, where it overrides the class's method."""
 
     def __init__(self, module: torch.nn.Module, rows_are_outputs: bool, router: Router) -> None:
         self.module = module
@@ -121,14 +121,14 @@ class LayerForward:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module
         if not torch.compiler.is_compiling() and len(args) == 1 and not kwargs and type(x := args[0]) is torch.Tensor:
-            # A product leaves the caches cold, and then the checks take tens of microseconds.
+            # Skip _routed where PyTorch won: with caches cold after a product, its checks take tens of microseconds.
             call = (x.numel(), torch.get_num_threads())
             if call not in self._left_to_torch and (result := self._routed(x, *call)) is not None:
                 return result
         return type(module).forward(module, *args, **kwargs)
 
     def _routed(self, x: torch.Tensor, elements: int, threads: int) -> Any:
-        """None leaves the call to PyTorch, which also words the errors."""
+        """None leaves the call to PyTorch, which also raises the errors for bad input."""
         start = time.perf_counter()
         parameters = self.module._parameters
         weight: Any = parameters.get("weight")

@@ -52,7 +52,7 @@ class Adam(torch.optim.Adam):
     implementations, and are kept for a state_dict that goes back to them. `context` gives the profile.
     """
 
-    _context: Context | None = None  # As in a copy, which does not carry one.
+    _context: Context | None = None  # The value in a copied or unpickled optimizer, which loses its context.
 
     def __init__(self, params: Any, *args: Any, context: Context | None = None, **options: Any) -> None:
         super().__init__(params, *args, **options)
@@ -70,7 +70,7 @@ class Adam(torch.optim.Adam):
         super().load_state_dict(state_dict)
 
     def _operands(self, parameter: torch.Tensor, gradient: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """Parameter, gradient, m and v with their elements in one order and no gaps: themselves, where they are so."""
+        """Parameter, gradient, m and v, dense and in the same element order. Each is copied only if necessary."""
         _require_plain("parameters", parameter)
         _require_plain("gradients", gradient)
         state = self.state[parameter]
@@ -120,7 +120,7 @@ class Adam(torch.optim.Adam):
         torch.autograd.graph.increment_version([parameter for parameter, _, _ in stepped])
 
 
-# The compiler cannot see what is written through addresses.
+# torch.compile cannot see writes through raw addresses.
 _uncompiled_step: Callable[[Adam], None] = cast(Any, torch.compiler).disable(Adam._step)
 
 

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-# PyTorch's own product; tftune's on the weight as it lies; tftune's on a packed copy. Each costs more than the last.
+# PyTorch's own product; tftune's on the weight in place; tftune's on a packed copy. Ties go to the earlier route.
 Route: TypeAlias = Literal["torch", "direct", "packed"]
 ROUTES: tuple[Route, ...] = ("torch", "direct", "packed")
 
-_LEAST_ROUNDS = 3  # The median of three passes over a route's first call, which makes its plan.
+_LEAST_ROUNDS = 3  # A median of three ignores a route's slow first call, which makes its plan.
 _MOST_ROUNDS = 9
 _CLEAR_LOSS = 1.15  # A route is dropped once its best call takes this multiple of another's median.
-_LEAST_GAIN = 1.03  # Over an earlier route.
+_LEAST_GAIN = 1.03  # The speed-up that a route needs to beat an earlier one in ROUTES.
 _EXACT_ROWS = 16
 
 
 def row_class(rows: int) -> int:
-    """Kernels change with every few rows at first. Past that, counts up to the same power of two share a race."""
+    """Small row counts use different kernels, so each has its own race. Larger ones round up to a power of two."""
     return rows if rows <= _EXACT_ROWS else 1 << (rows - 1).bit_length()
 
 

@@ -35,12 +35,12 @@ _storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_data_address"
 
 
 def address(tensor: torch.Tensor) -> int:
-    """Of the first element, for reading: data_ptr() would clear the mark."""
+    """The first element's address, for reading only: data_ptr() would clear the copy-on-write mark."""
     return int(_storage_address(tensor) + tensor.storage_offset() * tensor.element_size())
 
 
 def _has_other_users(weight: torch.Tensor) -> bool:
-    # A storage's own two are the weight and the storage's Python object.
+    # Two references to the storage are expected: the weight and the storage's Python object.
     return bool(weight._use_count() > 1 or torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > 2)
 
 
@@ -63,7 +63,7 @@ def seal(weight: torch.Tensor) -> Seal | Unwatchable:
 
 
 def unmap(weights: Iterable[torch.Tensor]) -> int:
-    """Moves weights that are a checkpoint file's private mapping, which takes no mark, into PyTorch's own memory.
+    """Copies weights that are memory-mapped from a checkpoint, and so cannot be marked, into PyTorch's own memory.
 
     Returns the bytes moved.
     """
