@@ -2,7 +2,7 @@ function(tftune_add_benchmark name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_executable(tftune-${name})
   tftune_add_units(tftune-${name} ${sources})
-  tftune_use_precompiled_headers(tftune-${name})
+  tftune_optimise(tftune-${name} hot)
   target_link_libraries(tftune-${name} PRIVATE tftune_internal ${CMAKE_DL_LIBS})
 endfunction()
 

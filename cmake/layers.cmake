@@ -9,11 +9,10 @@ else()
   set(highway_targets HWY_SCALAR HWY_AVX2 HWY_AVX3)
 endif()
 
-# tftune_add_layer(NAME [HOT] FOLDERS pattern... [USES layer...]) adds the object library tftune_NAME_layer, and appends
-# its objects to tftune_objects. A HOT layer has code that runs in every call of a kernel, and is fully optimised.
-# A subfolder named kernels is compiled once for each kernel ISA.
-function(tftune_add_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer HOT "" "FOLDERS;USES")
+# tftune_add_layer(NAME hot|cold FOLDERS pattern... [USES layer...]) adds the object library tftune_NAME_layer, and
+# appends its objects to tftune_objects. A subfolder named kernels is compiled once for each kernel ISA.
+function(tftune_add_layer name level)
+  cmake_parse_arguments(PARSE_ARGV 2 layer "" "" "FOLDERS;USES")
   list(TRANSFORM layer_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   list(TRANSFORM layer_FOLDERS APPEND /kernels/*.cpp OUTPUT_VARIABLE patterns)
@@ -32,13 +31,10 @@ function(tftune_add_layer name)
   set(target tftune_${name}_layer)
   add_library(${target} OBJECT EXCLUDE_FROM_ALL)
   tftune_add_units(${target} ${sources})
-  tftune_use_precompiled_headers(${target})
+  tftune_optimise(${target} ${level})
   target_include_directories(${target} PUBLIC ${visible})
   list(TRANSFORM layer_USES REPLACE ".+" "tftune_\\0_layer")
   target_link_libraries(${target} PUBLIC tftune_common ${layer_USES})
-  if(NOT layer_HOT)
-    target_compile_options(${target} PRIVATE ${tftune_light_optimisation})
-  endif()
   list(APPEND tftune_objects $<TARGET_OBJECTS:${target}>)
 
   # Kernels use no precompiled header: GCC would compile them with that header's options instead of their own.

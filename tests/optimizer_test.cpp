@@ -195,6 +195,30 @@ TEST_SUITE("optimizer") {
     CHECK(optimizer.steps(training.handles[0]) == 2);
   }
 
+  TEST_CASE("a list on the caller's arrays gives each tensor its own settings and step, or refuses it whole") {
+    for (const Context& context : context_per_isa()) {
+      const std::vector<int64_t> sizes{1, 37, 70001};
+      std::vector<AdamArraySet> arrays(sizes.begin(), sizes.end());
+      const std::vector<AdamArraySet> before = arrays;
+      std::vector<AdamUpdate> updates;
+      for (AdamArraySet& set : arrays) {
+        const AdamSettings settings = updates.size() == 1 ? AdamSettings{.maximize = true} : with_l2;
+        updates.push_back({settings, 1 + 3 * std::ssize(updates), set.p, set.g, set.m, set.v});
+      }
+      CHECK_REJECTS(adam_list(context, std::vector{updates[1], updates[2], updates[1]}), "share memory");
+      CHECK_REJECTS(adam_list(context, std::vector{updates[1], AdamUpdate{.step = 0}}), "step");
+      CHECK(arrays[1].same_bits(before[1]));
+      adam_list(context, updates);
+      for (size_t index = 0; index < sizes.size(); ++index) {
+        const int64_t last = sizes[index] - 1;
+        const AdamArraySet& old = before[index];
+        ReferenceAdam expected{old.p[last], old.m[last], old.v[last], static_cast<int>(updates[index].step - 1)};
+        expected.step(updates[index].settings, old.g[last]);
+        CHECK(arrays[index].p[last] == doctest::Approx(expected.p).epsilon(2e-6));
+      }
+    }
+  }
+
   TEST_CASE("statistics name the cache that holds the working set") {
     Machine machine{.cpu = detect_cpu()};
     machine.cpu.caches = {{1, 32 * kibi}, {2, mebi}, {3, 8 * mebi}};

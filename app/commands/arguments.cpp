@@ -47,7 +47,7 @@ std::map<std::string, std::string> assignments(std::string_view text, std::strin
 std::string one_of(const std::string& text, std::string_view option, std::initializer_list<std::string_view> values) {
   std::string value = lower_case(trim(text));
   if (!text.empty() && std::ranges::count(values, value) == 0)
-    reject("{} must be {}; got '{}'", option, fmt::join(values, " or "), text);
+    reject("{} must be {}; got '{}'", option, fmt::join(std::span(values), " or "), text);
   return value;
 }
 

@@ -105,7 +105,7 @@ Json parse_pieces(const std::function<std::string_view()>& next, const JsonVisit
   return root;
 }
 
-const Json& member_at(const Json& object, const std::string& key, bool (Json::*is_type)() const noexcept,
+const Json& member_at(const Json& object, std::string_view key, bool (Json::*is_type)() const noexcept,
                       const char* expected) {
   const auto member = object.find(key);
   if (member == object.end()) reject("'{}' is missing", key);
@@ -139,23 +139,23 @@ Json read_json(const std::filesystem::path& file, int64_t limit_bytes, const Jso
 
 std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
 
-const Json& object_at(const Json& object, const std::string& key) {
+const Json& object_at(const Json& object, std::string_view key) {
   return member_at(object, key, &Json::is_object, "an object");
 }
 
-const Json& array_at(const Json& object, const std::string& key) {
+const Json& array_at(const Json& object, std::string_view key) {
   return member_at(object, key, &Json::is_array, "a list");
 }
 
-const std::string& text_at(const Json& object, const std::string& key) {
+const std::string& text_at(const Json& object, std::string_view key) {
   return member_at(object, key, &Json::is_string, "text").get_ref<const std::string&>();
 }
 
-double number_at(const Json& object, const std::string& key) {
+double number_at(const Json& object, std::string_view key) {
   return member_at(object, key, &Json::is_number, "a number").get<double>();
 }
 
-int64_t integer_from(const Json& value, const std::string& key, int64_t low, int64_t high) {
+int64_t integer_from(const Json& value, std::string_view key, int64_t low, int64_t high) {
   // JSON has one type of number, and some writers give every number a fraction.
   if (value.is_number_float() && std::abs(value.get<double>()) < 0x1p53 && value == value.get<int64_t>()) {
     return integer_from(value.get<int64_t>(), key, low, high);
@@ -170,7 +170,7 @@ int64_t integer_from(const Json& value, const std::string& key, int64_t low, int
   return value.get<int64_t>();
 }
 
-int64_t integer_at(const Json& object, const std::string& key, int64_t low, int64_t high) {
+int64_t integer_at(const Json& object, std::string_view key, int64_t low, int64_t high) {
   return integer_from(member_at(object, key, &Json::is_number, "a whole number"), key, low, high);
 }
 

@@ -25,13 +25,13 @@ Json read_json(const std::filesystem::path& file, int64_t limit_bytes, const Jso
 std::string dump(const Json& json, int indent = -1);
 
 // Members of an object. Each throws, naming the key, if it is missing or of another type.
-const Json& object_at(const Json& object, const std::string& key);
-const Json& array_at(const Json& object, const std::string& key);
-const std::string& text_at(const Json& object, const std::string& key);
-double number_at(const Json& object, const std::string& key);
-int64_t integer_at(const Json& object, const std::string& key, int64_t low = 0, int64_t high = INT64_MAX);
+const Json& object_at(const Json& object, std::string_view key);
+const Json& array_at(const Json& object, std::string_view key);
+const std::string& text_at(const Json& object, std::string_view key);
+double number_at(const Json& object, std::string_view key);
+int64_t integer_at(const Json& object, std::string_view key, int64_t low = 0, int64_t high = INT64_MAX);
 
 /// As integer_at, for a value that is already at hand. `key` names it in the message.
-int64_t integer_from(const Json& value, const std::string& key, int64_t low, int64_t high);
+int64_t integer_from(const Json& value, std::string_view key, int64_t low, int64_t high);
 
 }  // namespace tftune

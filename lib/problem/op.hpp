@@ -106,7 +106,7 @@ inline int64_t dimension(const Problem& problem, const std::string& name) {
   return found == problem.shape.end() ? 1 : found->second.front();
 }
 inline int64_t int_knob(const Config& config, const std::string& name) { return std::get<int64_t>(config.at(name)); }
-inline const std::string& text_knob(const Config& config, const std::string& name) {
+inline const std::string& text_knob(const Config& config, const char* name) {
   return std::get<std::string>(config.at(name));
 }
 

@@ -24,8 +24,10 @@ std::filesystem::path installed_folder() {
   std::error_code absent;
   const auto file =
       std::filesystem::canonical(module != nullptr && *module->l_name != 0 ? module->l_name : "/proc/self/exe", absent);
-  for (const std::filesystem::path& folder :
-       {file.parent_path().parent_path() / "share/tftune/profiles", std::filesystem::path(TFTUNE_INSTALLED_PROFILES)}) {
+  const auto prefix = file.parent_path().parent_path();
+  // auditwheel moves a wheel's executable into a folder beside the Python package.
+  for (const auto& folder : {prefix / "share/tftune/profiles", prefix / "tftune/share/tftune/profiles",
+                             std::filesystem::path(TFTUNE_INSTALLED_PROFILES)}) {
     if (folder.is_absolute() && std::filesystem::is_directory(folder, absent)) return folder;
   }
   return "/usr/share/tftune/profiles";

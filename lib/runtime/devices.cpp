@@ -34,8 +34,8 @@ const GpuInfo& Devices::find_gpu(const std::string& device) const {
   const auto rank = [](const GpuInfo& gpu) {
     return std::tuple(!gpu.software, gpu.unusable.empty(), gpu.type == "discrete", gpu.memory_bytes);
   };
-  const GpuInfo& gpu =
-      device == "gpu" ? *std::ranges::max_element(machine.gpus, {}, rank) : gpu_of(machine, {.device = device});
+  const Problem on_device{.device = device};
+  const GpuInfo& gpu = device == "gpu" ? *std::ranges::max_element(machine.gpus, {}, rank) : gpu_of(machine, on_device);
   if (device == "gpu" && gpu.software) {
     fail(ErrorKind::unavailable, "no hardware GPU: {} is a software device, which runs only when named as gpu:{}",
          gpu.name, gpu.index);

@@ -33,6 +33,12 @@ class CommandTest(unittest.TestCase):
         self.assertEqual(process.returncode, code, errors)
         return output, errors
 
+    def shell(self, *command, **options):
+        """The standard output of a command that must succeed."""
+        done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True, **options)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.stdout
+
     def json_of(self, *arguments, **options):
         return json.loads(self.run_program(*arguments, "--json", **options)[0])
 

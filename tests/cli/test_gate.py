@@ -173,6 +173,13 @@ class Profiles(GateTest):
         self.entry["config"]["kc"] = 0
         self.assertEqual(self.compare(code=1), ["wrong"])
 
+    def test_changes_that_this_release_cannot_read_are_named(self):
+        self.new["devices"].append({"hardware": {"kind": "npu"}, "entries": []})
+        self.new["devices"][0]["entries"].append({**self.entry, "problem": {"op": "later", "shape": "any"}})
+        self.assertEqual(self.compare(code=0), [])
+        _, warnings = self.run_program("gate", "--baseline-profile", self.profile, "--profile=new.json")
+        self.assertRegex(warnings, "a kind of device that .*\n.* entries of an op that")
+
     def test_changes_for_other_machines_are_listed_and_alone_never_pass(self):
         other = json.loads(json.dumps(self.new["devices"][0]))
         other["hardware"]["microarchitecture"] = "another"

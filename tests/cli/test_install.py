@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 
 from harness import BUILD, ROOT, SMALL_GEMM, CommandTest
 
@@ -10,11 +9,6 @@ CONSUMER = ROOT / "tests/consumer"
 
 
 class Install(CommandTest):
-    def shell(self, *command):
-        done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
-        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
-        return done.stdout
-
     def install(self):
         self.shell("cmake", "--install", BUILD, "--prefix", self.folder / "first")
         prefix = (self.folder / "first").rename(self.folder / "moved")

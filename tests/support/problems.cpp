@@ -46,7 +46,7 @@ std::vector<Problem> binary_problems(const std::string& device) {
                                 problem("i32", "sub", {37, 68}, "column", "row"),
                                 problem("f32", "mul", {2, 68, 132}, "contiguous", "transposed"),
                                 problem("f64", "div", {33, 35}, "transposed", "transposed")};
-  // Each config costs a GPU a pipeline, and the CPU nothing.
+  // More problems on the CPU only: on a GPU, every config has to compile a pipeline.
   if (device == "cpu") {
     problems.insert(
         problems.end(),
@@ -61,7 +61,7 @@ std::vector<Problem> permute_problems(const std::string& device) {
       {.shape = {{"dims", {2, 3, 12, 35}}}, .attributes = {{"perm", "NCHW:NHWC"}}},
       {.dtype = "u8", .shape = {{"dims", {68, 136}}}},
       {.dtype = "bf16", .shape = {{"dims", {3, 5, 7, 16}}}, .attributes = {{"perm", "0213"}}}};
-  // Each config costs a GPU a pipeline, and the CPU nothing.
+  // More problems on the CPU only: on a GPU, every config has to compile a pipeline.
   if (device == "cpu") problems.push_back({.dtype = "f64", .shape = {{"dims", {3, 75, 67}}}});
   return problems;
 }

@@ -14,30 +14,36 @@ endforeach()
 target_include_directories(tftune_vulkan_layer SYSTEM PUBLIC ${vulkan_include})
 set(vulkan_include ${vulkan_include} PARENT_SCOPE)
 
-# Embeds SOURCE.comp as NAME. Further arguments go to glslc.
-macro(tftune_add_shader name source)
+file(GLOB shader_headers CONFIGURE_DEPENDS include/*)
+
+# Embeds each NAME.comp as NAME followed by the suffix. One run of glslc takes them all, since it is slow to start.
+macro(tftune_add_shaders suffix options)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/compiled${suffix})
+  file(MAKE_DIRECTORY ${folder})
+  set(sources)
+  set(outputs)
+  foreach(name ${ARGN})
+    list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/${name}.comp)
+    list(APPEND outputs ${folder}/${name}.comp.spv)
+    string(APPEND shader_arrays "const uint32_t ${name}${suffix}[] = {\n#include \"${folder}/${name}.comp.spv\"\n};\n")
+    string(APPEND shader_rows "    {\"${name}${suffix}\", ${name}${suffix}},\n")
+  endforeach()
   add_custom_command(
-    OUTPUT ${name}.inc
-    COMMAND ${TFTUNE_GLSLC} --target-env=vulkan1.2 -O -Werror -mfmt=num -MD -MF ${name}.d ${ARGN}
-            -I ${CMAKE_CURRENT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/${source}.comp -o ${name}.inc
-    DEPENDS ${source}.comp
-    DEPFILE ${name}.d
-    COMMENT "Compiling shader ${name}"
+    OUTPUT ${outputs}
+    COMMAND ${TFTUNE_GLSLC} --target-env=vulkan1.2 -O -Werror -mfmt=num ${options} -I ${CMAKE_CURRENT_SOURCE_DIR}/include
+            -c ${sources}
+    WORKING_DIRECTORY ${folder}
+    DEPENDS ${sources} ${shader_headers}
+    COMMENT "Compiling shaders ${options}"
     VERBATIM)
-  list(APPEND shader_files ${CMAKE_CURRENT_BINARY_DIR}/${name}.inc)
-  string(APPEND shader_arrays "const uint32_t ${name}[] = {\n#include \"${name}.inc\"\n};\n")
-  string(APPEND shader_rows "    {\"${name}\", ${name}},\n")
+  list(APPEND shader_files ${outputs})
 endmacro()
 
 # A module for each type, since a device accepts only modules whose types it has. All else is a specialization constant.
-foreach(strategy linear tiled vectorized conflict_free adaptive)
-  foreach(type f32 f64 i32 i64 u32 u64 u8 u16)
-    tftune_add_shader(${strategy}_${type} ${strategy} -DTYPE_${type})
-  endforeach()
+foreach(type f32 f64 i32 i64 u32 u64 u8 u16)
+  tftune_add_shaders(_${type} -DTYPE_${type} linear tiled vectorized conflict_free adaptive)
 endforeach()
-foreach(name adam trial_copy trial_fill trial_find trial_sample)
-  tftune_add_shader(${name} ${name})
-endforeach()
+tftune_add_shaders("" "" adam trial_copy trial_fill trial_find trial_sample)
 configure_file(embedded.cpp.in embedded.cpp @ONLY)
 
 add_library(tftune_shaders OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp ${shader_files})

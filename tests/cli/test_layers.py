@@ -1,0 +1,62 @@
+"""The build's rules: which headers each layer can include, and that files may reuse each other's local names."""
+
+import json
+import re
+import shlex
+
+from harness import BUILD, ROOT, CommandTest
+
+# One header of each layer, from the bottom up.
+HEADERS = {
+    "base": "base/fail.hpp",
+    "machine": "machine/isa.hpp",
+    "problem": "problem/op.hpp",
+    "profile": "profile/lookup.hpp",
+    "vulkan": "vulkan/device.hpp",
+    "runtime": "runtime/plan_cache.hpp",
+    "ops": "ops/list.hpp",
+    "tune": "tune/measure/sampler.hpp",
+    "tunables": "ops/product/tune/space.hpp",
+}
+ORDER = list(HEADERS)
+ALLOWED = {layer: ORDER[: ORDER.index(layer) + 1] for layer in ORDER}
+ALLOWED |= {"vulkan": ["base", "machine", "problem", "vulkan"], "c": []}
+
+
+class Layers(CommandTest):
+    def test_a_layer_sees_the_headers_below_it_and_no_others(self):
+        commands = json.loads((BUILD / "compile_commands.json").read_text())
+        probe = "".join(f'#if __has_include("{header}")\n{layer}\n#endif\n' for layer, header in HEADERS.items())
+        for layer, allowed in ALLOWED.items():
+            words = shlex.split(next(unit["command"] for unit in commands if f"_{layer}_layer.dir/" in unit["command"]))
+            folders = [word for word in words if word.startswith("-I")]
+            seen = self.shell(words[0], "-E", "-P", "-xc++", *folders, "-", input=probe)
+            self.assertEqual(seen.split(), allowed, layer)
+
+    def test_no_include_climbs_out_of_its_folder(self):
+        sources = list((ROOT / "lib").rglob("*.[ch]pp"))
+        self.assertGreater(len(sources), 100)
+        self.assertEqual([source for source in sources if re.search(r"#include .*\.\./", source.read_text())], [])
+
+    def test_files_with_the_same_local_names_go_into_different_units(self):
+        declarations = [
+            "int helper() { return N; }",
+            "constexpr int limit = N;",
+            "struct Helper final {\n  int value = N;\n};",
+            "enum class Kind : int { kind_N };",
+            "template <class T>\n[[maybe_unused]] T* generic(T* value) {\n  return value + N;\n}",
+        ]
+        texts = [f"namespace {{\n\n{text}\n\n}}  // namespace\n" for text in declarations] + ["static int table[N];\n"]
+        for number, text in enumerate(texts * 2, start=1):
+            (self.folder / f"{number}.cpp").write_text(text.replace("N", str(number)))
+        (self.folder / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.25)
+            project(names CXX)
+            set(TFTUNE_UNITS ON)
+            add_library(tftune_common INTERFACE)
+            include("{ROOT}/cmake/units.cmake")
+            file(GLOB sources *.cpp)
+            add_library(names STATIC)
+            tftune_add_units(names ${{sources}})""")
+        self.shell("cmake", "-GNinja", "-S.", "-Bbuild")
+        self.shell("cmake", "--build", "build")
+        self.assertEqual(len(self.shell("ar", "t", "build/libnames.a").split()), 2)
