@@ -31,6 +31,13 @@ class Install(CommandTest):
         self.shell("c++", "-std=c++20", CONSUMER / "main.cpp", *flags)
         self.assertEqual(self.shell("./a.out"), "64 exact\n")
 
+    def test_without_apt_the_packages_are_named_and_the_caller_goes_on(self):
+        for tool in ("bash", "grep"):
+            (self.folder / tool).symlink_to(shutil.which(tool))
+        self.environment["PATH"] = str(self.folder)
+        _, said = self.run_program("build", program=ROOT / "scripts/install-packages")
+        self.assertRegex(said, "has no apt.*\n.*cmake.*libhwloc-dev")
+
     def test_the_build_folder_offers_no_package_that_would_not_work(self):
         self.assertEqual([file for pattern in ("*.pc", "tftune-config*") for file in BUILD.glob(pattern)], [])
 
