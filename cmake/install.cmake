@@ -32,6 +32,7 @@ install(FILES cmake/tftune-config.cmake DESTINATION ${config_folder} COMPONENT d
 
 # Relative paths keep the file right under any prefix.
 file(RELATIVE_PATH include_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN OpenMP_CXX_LIB_NAMES " -l" openmp_libraries)
 configure_file(cmake/tftune.pc.in to-install/pkg-config @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/to-install/pkg-config RENAME tftune.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
         COMPONENT dev)

@@ -18,6 +18,7 @@ Exit complain(Exit exit, std::string_view message) {
 }
 
 Exit run(int argc, char** argv) {
+  restore_starting_cpus();
   CLI::App app(
       "tftune finds the fastest kernel settings for a machine, and writes them to a profile that its library reads.",
       "tftune");

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -43,6 +44,11 @@ class Commands(GateTest):
     def test_the_whole_process_is_timed_without_a_printed_time(self):
         verdicts = self.gate("--baseline-cmd=true", "--cmd=true", *GENEROUS[:2], code=0)
         self.assertEqual(verdicts, {"whole process": "pass"})
+
+    def test_commands_get_all_cpus_though_openmp_binds_threads(self):
+        self.environment["OMP_PROC_BIND"] = "true"
+        command = f"test $(nproc) = {len(os.sched_getaffinity(0))} && echo tftune-time-ns: 100"
+        self.assertEqual(list(self.gate("--baseline-cmd", command, "--cmd", command, code=0).values()), ["pass"])
 
     def test_noise_is_inconclusive_and_may_be_a_warning(self):
         swinging = "n=$(cat n || echo 0); echo $((n + 1)) >n; echo tftune-time-ns: 1e$((n / 7 % 2 * 200 - 100))"
