@@ -13,7 +13,8 @@ target_link_libraries(tftune-tests PRIVATE tftune_internal doctest::doctest)
 target_compile_options(tftune-tests PRIVATE -O0)
 # Under Clang, doctest would name cases by their line, and such names clash between the files of a unit.
 target_compile_definitions(tftune-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS
-                           DOCTEST_COUNTER=__COUNTER__ TFTUNE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+                           DOCTEST_COUNTER=__COUNTER__ TFTUNE_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING_EMULATOR}>
+                           TFTUNE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 set(nothing_ran "test cases: +0 ")
 foreach(source IN LISTS suite_sources)

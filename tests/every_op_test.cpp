@@ -149,7 +149,13 @@ TEST_SUITE("every_op") {
     }
   }
 
-  TEST_CASE("every value of every knob gives the right result with the portable kernels") {
+  TEST_CASE("the portable kernels give the right result on small problems, whatever the config") {
+    for (const Tunable* tunable : all_tunables()) check_small_problems(*tunable, context_for(Isa::portable));
+  }
+
+  // Under emulation, the portable kernels would take minutes over the wide problems.
+  TEST_CASE("needs a real CPU: every value of every knob gives the right result with the portable kernels" *
+            needs(!TFTUNE_EMULATED)) {
     check_every_value(Isa::portable);
   }
 

@@ -44,8 +44,8 @@ Context context_with(const std::string& profile, int threads = 0);
 /// Options for workers that run this executable. From here on, SIGINT and SIGTERM stop the measuring, not the process.
 WorkerOptions start_measuring();
 
-/// With OMP_PROC_BIND or OMP_PLACES, OpenMP pins the main thread to one CPU, and every child process would inherit that.
-/// This gives the thread back the CPUs that the process was started with.
+/// With OMP_PROC_BIND or OMP_PLACES, OpenMP pins the main thread to one CPU, and every child process would inherit
+/// that. This gives the thread back the CPUs that the process was started with.
 void restore_starting_cpus();
 
 }  // namespace tftune::app

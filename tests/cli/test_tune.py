@@ -19,6 +19,16 @@ class Tune(CommandTest):
         output, _ = process.communicate(timeout=60)
         return process.returncode, output
 
+    def tune_until_reached(self, *selectors):
+        """Under sanitizers a few seconds may not reach one challenger, so the budget grows until it does."""
+        for seconds in (4, 16, 64):
+            process = self.start("tune", *selectors, f"--budget={seconds}")
+            report, errors = process.communicate(timeout=300)
+            if process.returncode != 3:
+                break
+        self.assertEqual(process.returncode, 0, errors)
+        return report
+
     def stored_sizes(self):
         return [
             entry["problem"]["shape"]["n"] for entry in json.loads(self.profile.read_text())["devices"][0]["entries"]
@@ -52,9 +62,9 @@ class Tune(CommandTest):
             {"adam": 3, "gemm": 3},
         )
 
-        report, _ = self.run_program("tune", "--workload", recording, "--op", "gemm", "--budget", "5s")
+        report = self.tune_until_reached("--workload", recording, "--op", "gemm")
         self.assertRegex(report, r"the recording: \d\.\d\dx as fast")
-        self.run_program("tune", "--workload", recording, "--device", "gpu:0", "--budget", "8s")
+        self.tune_until_reached("--workload", recording, "--device", "gpu:0")
         output, _ = self.run_program("", "gpu:0", program="example-three-ops")
         self.assertEqual(output.count("source: exact"), 2)
         jsonschema.validate(json.loads((self.folder / "config/tftune/profile.json").read_text()), SCHEMA)
