@@ -30,8 +30,10 @@ ContextOptions without_matrix_units() {
   return {.use_profile = false, .machine = machine};
 }
 
-/// With an entry for conv_3x3 in which the blocked layout is twice as fast as NCHW, and NHWC nearly.
-Context context_with_layout_entry() {
+/// With an entry for conv_3x3 in which the blocked layout is twice as fast as the default. As given, that is NCHW, as
+/// in release 0.1.0. In `speeds`, "blocked" stands for this CPU's blocked layout.
+Context context_with_layout_entry(const std::map<std::string, double>& speeds = {
+                                      {"NCHW", 1}, {"NHWC", 1.75}, {"blocked", 1.9}}) {
   ContextOptions options = without_matrix_units();
   const std::string blocked = blocked_layout(options.machine->cpu);
   Entry entry{.problem = layout_op().canonical(layer_problem(conv_3x3)),
@@ -39,7 +41,7 @@ Context context_with_layout_entry() {
               .revision = 1,
               .evidence = {500, 1000, {0.5, 0.45, 0.55}}};
   entry.evidence.kernels = "oneDNN 3.1.1";
-  entry.evidence.speeds = {{"NCHW", 1}, {"NHWC", 1.75}, {blocked, 1.9}};
+  for (const auto& [name, speed] : speeds) entry.evidence.speeds[name == "blocked" ? blocked : name] = speed;
   options.use_profile = true;
   options.threads = 1;
   options.profile_text = dump(profile_json({entry}, hardware_of(options.machine->cpu)));
@@ -82,7 +84,7 @@ double least_total(const ChainCosts& costs, const std::vector<std::string>& begu
 }  // namespace
 
 TEST_SUITE("layout") {
-  TEST_CASE("without an entry the rule answers, and says that it is one") {
+  TEST_CASE("on a GPU the rule answers, and says that it is one") {
     using enum LayerKind;
     ContextOptions options = without_matrix_units();
     options.machine->gpus = {{.index = 0, .matrix_units = false}, {.index = 1, .matrix_units = true}};
@@ -100,19 +102,54 @@ TEST_SUITE("layout") {
         {{.op = attention, .dims = sequence, .heads = 2}, "BSF", "BSF"},
         {{.op = matmul, .dims = sequence, .transpose_a = true}, "BSF", "BSF"},
         {{.op = layer_norm, .dims = sequence}, "BSF", "BSF"}};
-    Machine with_amx = *options.machine;
-    with_amx.cpu.isa.emplace_back("amx_tile");
     for (const auto& [layer, without_units, with_units] : cases) {
-      const LayoutChoice choice = choose_layout(context, layer);
+      const LayoutChoice choice = choose_layout(context, layer, {.device = "gpu:0"});
       CHECK(choice.layout == without_units);
       CHECK(choice.source == Source::built_in);
       CHECK(choice.speeds.empty());
       CHECK_HAS(choice.reason, "a rule of thumb for a device without matrix units");
-      CHECK(choose_layout(context, layer, {.device = "gpu:0"}).layout == without_units);
       CHECK(choose_layout(context, layer, {.device = "gpu:1"}).layout == with_units);
-      const Config config = layout_op().default_config(with_amx, layout_op().canonical(layer_problem(layer)));
-      CHECK(text_knob(config, "layout") == with_units);
     }
+  }
+
+  TEST_CASE("without an entry a CPU gets what was measured, and a plain layout if it asks for one") {
+    using enum LayerKind;
+    const Context& context = context_per_isa().back();
+    const std::string blocked = has_extension(context.cpu(), "avx2") ? blocked_layout(context.cpu()) : "NHWC";
+    const std::vector<int64_t> image{2, 32, 9, 9};
+    const std::vector<std::tuple<LayerDescription, std::string, std::string>> cases{
+        {{.dims = image}, "NHWC", "NHWC"},
+        {{.dims = {2, 3, 9, 9}, .outputs = 32, .kernel = 3}, "NHWC", "NHWC"},
+        {{.op = pooling, .dims = image, .kernel = 3, .stride = 2}, blocked, "NHWC"},
+        {{.op = batch_norm, .dims = image}, blocked, "NHWC"},
+        {{.op = batch_norm, .dims = {2, 20, 9, 9}}, "NHWC", "NHWC"},
+        {{.op = batch_norm, .dims = {2, 3, 9, 9}}, "NCHW", "NCHW"},
+        {{.op = elementwise, .dims = image}, "NCHW", "NCHW"},
+        {{.op = layer_norm, .dims = {2, 5, 32}}, "BSF", "BSF"}};
+    for (const auto& [layer, fastest, plain] : cases) {
+      const LayoutChoice choice = choose_layout(context, layer);
+      CHECK(choice.layout == fastest);
+      CHECK(choice.source == Source::built_in);
+      CHECK(choice.speeds.empty());
+      CHECK_HAS(choice.reason, "the default for CPUs");
+      CHECK(choose_layout(context, layer, {.allow_blocked = false}).layout == plain);
+      CHECK(text_knob(context.choose(layer_problem(layer)).config, "layout") == fastest);
+    }
+  }
+
+  TEST_CASE("speeds are over the rule's layout, whichever default an entry was tuned against") {
+    using Speeds = std::map<std::string, double>;
+    const std::string blocked = blocked_layout(detect_cpu());
+    const auto choose = [](const Speeds& stored, bool allow_blocked) {
+      return choose_layout(context_with_layout_entry(stored), conv_3x3, {.allow_blocked = allow_blocked});
+    };
+    CHECK((choose({{"NCHW", 0.5}, {"NHWC", 1}, {"blocked", 1.9}}, true).speeds ==
+           Speeds{{"NCHW", 1}, {"NHWC", 2}, {blocked, 4}}));
+    CHECK((choose({}, true).speeds == Speeds{{"NCHW", 1}, {blocked, 2}}));
+    // If the ranking was cut short, the rule's layout was not timed, and perhaps no plain one was.
+    CHECK(choose({{"NHWC", 1}}, true).layout == blocked);
+    CHECK(choose({{"NHWC", 1}}, true).speeds.empty());
+    CHECK(choose({{"blocked", 1}}, false).layout == "NHWC");
   }
 
   TEST_CASE("an entry gives the layout, the measured speeds and whose kernels they are") {

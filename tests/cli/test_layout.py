@@ -59,12 +59,13 @@ class OnednnTest(CommandTest):
         (entry,) = json.loads(self.profile.read_text())["devices"][0]["entries"]
         self.assertRegex(entry["evidence"]["kernels"], r"^oneDNN \d")
         self.assertLessEqual({"NCHW", "NHWC", entry["config"]["layout"]}, set(entry["evidence"]["speeds"]))
+        self.assertEqual(entry["evidence"]["speeds"]["NHWC"], 1)
         self.assertNotIn("CHWN", entry["evidence"]["speeds"])
         (result,) = self.json_of("profile", "explain", self.profile, *CONVOLUTION)["results"]
         self.assertEqual((result["source"], result["config"]), ("exact", entry["config"]))
 
-    def test_bench_says_what_is_a_rule_and_refuses_a_reference_kernel(self):
-        self.assertIn("rule of thumb", self.run_program("bench", *CONVOLUTION)[0])
+    def test_bench_says_what_is_a_default_and_refuses_a_reference_kernel(self):
+        self.assertIn("the default for CPUs", self.run_program("bench", *CONVOLUTION)[0])
         _, errors = self.run_program("bench", *CONVOLUTION, "--config", "layout=CHWN", code=1)
         self.assertIn("only a reference kernel", errors)
 

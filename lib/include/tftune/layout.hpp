@@ -40,14 +40,15 @@ struct LayoutOptions {
 
 struct LayoutChoice {
   std::string layout{};
-  Source source = Source::built_in;  ///< built_in is a rule of thumb: nothing was measured.
-  /// For each layout that was timed, how many times as fast as the rule's layout it ran. Empty for a rule.
+  Source source = Source::built_in;  ///< built_in: nothing was measured on this hardware.
+  /// For each layout that was timed, how many times as fast as the rule of thumb's layout it ran. Empty for built_in.
   std::map<std::string, double> speeds{};
   std::string kernels{};  ///< Whose kernels were timed, as in "oneDNN 3.1.1".
   std::string reason{};   ///< For people; the wording may change.
 };
 
-/// From the profile's entry for this op or a near one. Without one, and for a GPU, by a rule of thumb. Runs nothing.
+/// From the profile's entry for this op or a near one. Without one, a CPU gets what measured best on other CPUs, and a
+/// GPU a rule of thumb. Runs nothing.
 LayoutChoice choose_layout(const Context& context, const LayerDescription& layer, const LayoutOptions& options = {});
 
 /// The permute that takes a dense tensor from one layout to another. With a blocked layout, its shapes have the

@@ -1,4 +1,3 @@
-
 #include <algorithm>
 
 #include "machine/isa.hpp"
@@ -9,12 +8,6 @@
 
 namespace tftune {
 namespace {
-
-LayoutChoice choice_by_rule(const LayerDescription& layer, bool matrix_units, std::string_view why) {
-  return {.layout = layout_by_rule(layer, matrix_units),
-          .reason = fmt::format("a rule of thumb for a device {} matrix units, not a measurement: {}",
-                                matrix_units ? "with" : "without", why)};
-}
 
 /// An entry whose layout is blocked cannot serve channels that fill no whole groups, but its plain layouts' speeds can.
 Lookup look_up_layout(const Profile& profile, const Machine& machine, const Problem& problem) {
@@ -32,6 +25,24 @@ Lookup look_up_layout(const Profile& profile, const Machine& machine, const Prob
   return near;
 }
 
+/// An entry's speeds and ratio are over the default of the release that tuned it, whose own speed is stored as 1.
+/// An entry without speeds is from a release whose default was the rule's layout.
+std::map<std::string, double> speeds_over_default(const Evidence& evidence, const std::string& winner,
+                                                  const std::string& rule) {
+  std::map<std::string, double> speeds = evidence.speeds;
+  if (speeds.empty()) speeds[rule] = 1;
+  speeds[winner] = 1 / evidence.ratio.estimate;  // This rests on more samples.
+  return speeds;
+}
+
+/// Empty if `base` was not timed.
+std::map<std::string, double> speeds_over(const std::string& base, std::map<std::string, double> speeds) {
+  const double unit = speeds.contains(base) ? speeds.at(base) : 0;
+  if (!(unit > 0)) return {};
+  for (auto& named : speeds) named.second /= unit;
+  return speeds;
+}
+
 }  // namespace
 
 LayoutChoice choose_layout(const Context& context, const LayerDescription& layer, const LayoutOptions& options) {
@@ -39,8 +50,10 @@ LayoutChoice choose_layout(const Context& context, const LayerDescription& layer
       profile_of(context).choose(layout_op(), layer_problem(layer), {.threads = options.threads}).problem;
   const LayerDescription checked = layer_of(problem);
   if (options.device != "cpu") {
-    return choice_by_rule(checked, devices_of(context).find_gpu(options.device).matrix_units,
-                          "layouts are timed only on CPUs");
+    const bool matrix_units = devices_of(context).find_gpu(options.device).matrix_units;
+    return {.layout = layout_by_rule(checked, matrix_units),
+            .reason = fmt::format("a rule of thumb for a device {} matrix units: layouts are timed only on CPUs",
+                                  matrix_units ? "with" : "without")};
   }
   CallCounter(problem).count();
 
@@ -48,22 +61,28 @@ LayoutChoice choose_layout(const Context& context, const LayerDescription& layer
   const Lookup found = look_up_layout(loaded->profile, devices_of(context).machine(false), problem);
   const Choice& choice = found.choice;
   const Entry* const entry = found.entry;
-  const bool matrix_units = has_extension(context.cpu(), "amx_tile");
-  if (entry == nullptr) return choice_by_rule(checked, matrix_units, choice.reason);
+  const auto by_default = [&](std::string_view why) {
+    return LayoutChoice{.layout = default_layout(context.cpu(), checked, options.allow_blocked),
+                        .reason = fmt::format("the default for CPUs, not a measurement of this one: {}", why)};
+  };
+  if (entry == nullptr) return by_default(choice.reason);
 
-  LayoutChoice measured{checked_layout_name(text_knob(choice.config, "layout"), output_dims(layer_of(choice.problem))),
-                        choice.source, entry->evidence.speeds, entry->evidence.kernels, choice.reason};
-  measured.speeds[layout_by_rule(checked, matrix_units)] = 1;
-  measured.speeds[measured.layout] = 1 / entry->evidence.ratio.estimate;  // This rests on more samples.
+  const std::string rule = layout_by_rule(checked, has_extension(context.cpu(), "amx_tile"));
+  const std::string winner =
+      checked_layout_name(text_knob(choice.config, "layout"), output_dims(layer_of(choice.problem)));
+  LayoutChoice measured{winner, choice.source, speeds_over_default(entry->evidence, winner, rule),
+                        entry->evidence.kernels, choice.reason};
   const std::vector<std::string> possible = layouts_for(context.cpu(), checked);
   std::erase_if(measured.speeds, [&](const auto& named) {
     return std::ranges::count(possible, named.first) == 0 || (!options.allow_blocked && channel_block(named.first) > 0);
   });
+  if (measured.speeds.empty()) return by_default("the nearest entry timed no plain layout");
   if (!measured.speeds.contains(measured.layout)) {
     const auto speed = [](const auto& named) { return named.second; };
     measured.layout = std::ranges::max_element(measured.speeds, {}, speed)->first;
     measured.reason = "the fastest plain layout, by " + choice.reason;
   }
+  measured.speeds = speeds_over(rule, measured.speeds);
   return measured;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "machine/isa.hpp"
 #include "problem/text.hpp"
 
 namespace tftune {
@@ -27,6 +28,9 @@ const std::vector<LayerRules>& layer_rules() {
                                              {"pooling", 4, {"kernel", "stride", "pad", "function"}, {"max", "mean"}}};
   return rules;
 }
+
+// Made at load time, since a child that is forked while another thread makes a static waits for it for ever.
+[[maybe_unused]] const bool layer_rules_listed = !layer_rules().empty();
 
 constexpr std::array transpose_names{"none", "a", "b", "both"};
 constexpr int64_t longest_window = 4096;
@@ -181,6 +185,21 @@ std::string layout_by_rule(const LayerDescription& layer, bool matrix_units) {
   if ((convolves || layer.op == LayerKind::pooling) && matrix_units) return "NHWC";
   if (convolves && layer.kernel > 1 && layer.stride > 1) return "NHWC";
   return layer.dims.size() == 4 ? "NCHW" : "BSF";
+}
+
+std::string default_layout(const CpuInfo& cpu, const LayerDescription& layer, bool allow_blocked) {
+  if (layer.op == LayerKind::conv2d) return "NHWC";
+  std::string blocked = blocked_layout(cpu);
+  const int64_t block = channel_block(blocked);
+  // Pooling and batch norm gain from vectors of channels, so they need enough channels to fill one. The other ops run
+  // equally fast in every layout.
+  if ((layer.op != LayerKind::pooling && layer.op != LayerKind::batch_norm) || layer.dims[1] < block) {
+    return layout_by_rule(layer, has_extension(cpu, "amx_tile"));
+  }
+  // oneDNN may have only reference kernels for blocked layouts on other CPUs.
+  const bool has_kernels = has_extension(cpu, "avx2");
+  if (allow_blocked && has_kernels && layer.dims[1] % block == 0) return blocked;
+  return "NHWC";
 }
 
 }  // namespace tftune

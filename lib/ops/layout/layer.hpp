@@ -28,7 +28,10 @@ std::vector<std::string> layouts_for(const CpuInfo& cpu, const LayerDescription&
 /// an image's three, as NCHW.
 std::string input_layout(const LayerDescription& layer, const std::string& layout);
 
-/// What libraries commonly do without measuring.
+/// What libraries commonly do without measuring. It answers for GPUs, and LayoutChoice::speeds are relative to it.
 std::string layout_by_rule(const LayerDescription& layer, bool matrix_units);
+
+/// What a CPU gets without an entry: the layout that lost least in the measurements of docs/layout.md.
+std::string default_layout(const CpuInfo& cpu, const LayerDescription& layer, bool allow_blocked);
 
 }  // namespace tftune

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "machine/isa.hpp"
 #include "ops/layout/layer.hpp"
 #include "problem/text.hpp"
 
@@ -28,7 +27,7 @@ class LayoutOp final : public Op {
             .knobs = {{"layout", "NCHW, NHWC, CHWN, and oneDNN's nChw16c (AVX-512) or nChw8c; or BSF and SBF"}}}) {}
 
   Config default_config(const Machine& machine, const Problem& problem) const override {
-    return {{"layout", layout_by_rule(layer_of(problem), has_extension(machine.cpu, "amx_tile"))}};
+    return {{"layout", default_layout(machine.cpu, layer_of(problem), true)}};
   }
 
   std::vector<std::string> describe(bool /*gpu*/, const Chooser& choose) const override {

@@ -172,11 +172,15 @@ class LayoutTunable final : public Tunable {
     const LayerDescription layer = layer_of(problem);
     evidence.kernels = fmt::format("{}", fmt::join(kernel_makers(layer), " and "));
     const std::vector<std::string> layouts = timeable_layouts(machine.cpu, layer);
-    const auto rule = std::ranges::find(layouts, text_knob(op().default_config(machine, problem), "layout"));
+    const std::string base = default_layout(machine.cpu, layer, true);
+    // The default differs between releases, so the entry always says which layout its ratio is over.
+    evidence.speeds = {{base, 1}};
+    const auto base_side = std::ranges::find(layouts, base);
+    if (base_side == layouts.end()) return;
     // The winner is confirmed already, and stands even if the others cannot be ranked.
     try {
       for (const std::string& layout : layouts) sampler.check({{"layout", layout}});
-      evidence.speeds = speeds_of_layouts(sampler, layouts, rule - layouts.begin());
+      evidence.speeds = speeds_of_layouts(sampler, layouts, base_side - layouts.begin());
     } catch (const CandidateFailure&) {
       return;
     } catch (const Stopped& stop) {
@@ -185,10 +189,11 @@ class LayoutTunable final : public Tunable {
   }
 
   std::vector<std::string> advice(const Context& /*context*/, const Choice& choice) const override {
-    return {fmt::format("The kernels are {}'s.{}", fmt::join(kernel_makers(layer_of(choice.problem)), "'s and "),
-                        choice.source == Source::built_in
-                            ? " The layout is a rule of thumb; --sweep ranks all, and `tftune tune` stores the best."
-                            : "")};
+    return {
+        fmt::format("The kernels are {}'s.{}", fmt::join(kernel_makers(layer_of(choice.problem)), "'s and "),
+                    choice.source == Source::built_in
+                        ? " The layout is the default for CPUs; --sweep ranks all, and `tftune tune` stores the best."
+                        : "")};
   }
 
  private:
