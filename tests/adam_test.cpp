@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cfenv>
 #include <cmath>
 
@@ -90,6 +91,30 @@ TEST_SUITE("adam") {
       parallel(3, [&](int /*thread*/, int /*team*/) { unchanged += keeps_denormals() ? 1 : 0; });
       CHECK(unchanged == 3);
     }
+  }
+
+  TEST_CASE("with a tiny epsilon, a gradient whose square is a denormal steps by the learning rate") {
+    for (const Context& context : context_per_isa()) {
+      for (const double epsilon : {1e-30, 1e-42, 0.0}) {
+        std::vector<float> p(5000), g(5000, 1e-19F), m(5000), v(5000);
+        g[7] = epsilon > 0 ? 0 : 1;
+        AdamPlan(context, 5000, {.config = {{"threads", 3}, {"block", 16}}}).run({.epsilon = epsilon}, 1, p, g, m, v);
+        CHECK(std::ranges::count_if(p, [](float value) { return std::abs(value + 1e-3) < 1e-6; }) ==
+              (epsilon > 0 ? 4999 : 5000));
+        CHECK(std::isfinite(p[7]));
+      }
+    }
+  }
+
+  TEST_CASE("a tensor with a tiny epsilon does not stop the next one's denormals from being flushed") {
+    std::vector<float> p(2), g(2, 1e-19F), m(2), v(2);
+    const auto update = [&](size_t at, double epsilon) {
+      return AdamUpdate{{.epsilon = epsilon}, 1, {&p[at], 1}, {&g[at], 1}, {&m[at], 1}, {&v[at], 1}};
+    };
+    adam_list(context_per_isa().back(), std::array{update(0, 0), update(1, 1e-15)}, {.threads = 1});
+    CHECK(v[0] > 0);
+    CHECK(v[1] == 0);
+    CHECK(keeps_denormals());
   }
 
   TEST_CASE("a forked child runs a threaded plan, and does not hang") {

@@ -1,4 +1,5 @@
 // Adam on a GPU, against the CPU's plan.
+#include <algorithm>
 #include <cmath>
 
 #include "support/gpu.hpp"
@@ -70,6 +71,24 @@ TEST_SUITE("gpu_adam") {
     AdamLists lists = initial_adam_lists();
     lists[0][0] = INFINITY;
     CHECK(std::isfinite(stepped_on_gpu(lists, {}, {})[2][0]));
+  }
+
+  GPU_TEST_CASE("with a tiny epsilon, steps match the CPU where second moments are denormals") {
+    constexpr int size = 1000;
+    std::vector<float> g(size);
+    for (int index = 0; index < size; ++index) g[index] = std::pow(10.0F, index * 0.01F - 20);
+    for (const AdamSettings& settings : {AdamSettings{.epsilon = 0}, AdamSettings{.beta2 = 0, .epsilon = 1e-30}}) {
+      std::vector<float> p(size), m(size), v(size);
+      const GpuAdamTensor tensor{uploaded(p), uploaded(g), uploaded(m), uploaded(v)};
+      const GpuAdamPlan plan(test_gpu(), {&tensor, 1});
+      for (int step = 1; step <= 3; ++step) {
+        run_on_gpu([&](GpuCommands& commands) { plan.record(commands, settings, step); });
+        AdamPlan(test_gpu().context(), size).run(settings, step, p, g, m, v);
+      }
+      const auto close = [](float got, float expected) { return std::abs(got / expected - 1) < 0.01; };
+      CHECK(std::ranges::equal(downloaded<float>(tensor.parameters), p, close));
+      CHECK(std::ranges::equal(downloaded<float>(tensor.v), v, close));
+    }
   }
 
   GPU_TEST_CASE("bad lists and settings are refused with the cause") {

@@ -1,6 +1,6 @@
 // Adam and AdamW in one fused pass over fp32 arrays, with the update rule of torch.optim.Adam.
-// On one kernel ISA the result has the same bits for every config and thread count. Denormals count as zero; the
-// caller's floating-point mode is left as it was.
+// On one kernel ISA the result has the same bits for every config and thread count. Denormals count as zero,
+// unless epsilon is so small that they matter. The caller's floating-point mode is left as it was.
 #pragma once
 
 #include <memory>

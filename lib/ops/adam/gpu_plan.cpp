@@ -77,7 +77,7 @@ struct GpuAdamPlan::Impl {
     arguments.segments = vulkan::address_of(table);
     arguments.segment_count = segments.size();
     uses.push_back({table});
-    without_l2_decay = pipeline(false);
+    usual_pipeline = pipeline(false, false);
   }
 
   /// Also counts the blocks.
@@ -102,7 +102,9 @@ struct GpuAdamPlan::Impl {
     return segments;
   }
 
-  VkPipeline pipeline(bool l2_decay) const { return device->pipeline("adam", {constants[0], constants[1], l2_decay}); }
+  VkPipeline pipeline(bool l2_decay, bool denormals) const {
+    return device->pipeline("adam", {constants[0], constants[1], l2_decay, denormals});
+  }
 
   std::shared_ptr<vulkan::Device> device;
   std::vector<vulkan::Use> uses;
@@ -110,7 +112,7 @@ struct GpuAdamPlan::Impl {
   CallCounter calls;
   std::array<uint32_t, 2> constants{};
   AdamArguments arguments{};
-  VkPipeline without_l2_decay;
+  VkPipeline usual_pipeline;
 };
 
 GpuAdamPlan::GpuAdamPlan(const Gpu& gpu, std::span<const GpuAdamTensor> tensors, const PlanOptions& options)
@@ -119,7 +121,9 @@ GpuAdamPlan::GpuAdamPlan(const Gpu& gpu, std::span<const GpuAdamTensor> tensors,
 void GpuAdamPlan::record(GpuCommands& commands, const AdamSettings& settings, int64_t step) const {
   AdamArguments arguments = impl_->arguments;
   arguments.coefficients = adam_coefficients(settings, step);
-  const VkPipeline pipeline = arguments.coefficients.l2 != 0 ? impl_->pipeline(true) : impl_->without_l2_decay;
+  const bool l2_decay = arguments.coefficients.l2 != 0;
+  const bool denormals = needs_denormals(arguments.coefficients);
+  const VkPipeline pipeline = l2_decay || denormals ? impl_->pipeline(l2_decay, denormals) : impl_->usual_pipeline;
   commands.recorder().declare(*impl_->device, impl_->uses);
   commands.recorder().dispatch(pipeline, arguments, arguments.blocks);
   impl_->calls.count();

@@ -1,8 +1,10 @@
 #include "ops/adam/schedule.hpp"
 
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "base/fail.hpp"
 #include "base/float_mode.hpp"
@@ -10,6 +12,26 @@
 #include "runtime/context.hpp"
 
 namespace tftune {
+namespace {
+
+constexpr double least_normal_float = std::numeric_limits<float>::min();
+
+/// Suspends a FlushDenormals.
+class KeepDenormals {
+ public:
+  KeepDenormals() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~KeepDenormals() { std::fesetenv(&saved_); }
+  KeepDenormals(const KeepDenormals&) = delete;
+  KeepDenormals& operator=(const KeepDenormals&) = delete;
+
+ private:
+  std::fenv_t saved_{};
+};
+
+}  // namespace
 
 AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, double gradient_scale) {
   const auto require = [](const char* name, double value, bool below_one) {
@@ -25,6 +47,8 @@ AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, d
   if (!(std::abs(gradient_scale) <= std::numeric_limits<float>::max())) {
     reject("adam: gradient_scale must be finite as a float; got {}", gradient_scale);
   }
+  // A GPU would take a denormal epsilon for zero, and AVX-512's reciprocal of it overflows.
+  const double epsilon = settings.epsilon > 0 ? std::max(settings.epsilon, least_normal_float) : 0;
   const bool decoupled = settings.decoupled_decay;
   return {.l2 = static_cast<float>(decoupled ? 0 : settings.weight_decay),
           .gain1 = static_cast<float>(1 - settings.beta1),
@@ -33,8 +57,15 @@ AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, d
           .shrink = static_cast<float>(decoupled ? 1 - settings.learning_rate * settings.weight_decay : 1),
           .step_size = static_cast<float>(settings.learning_rate / (1 - std::pow(settings.beta1, step))),
           .v_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(settings.beta2, step))),
-          .epsilon = static_cast<float>(settings.epsilon),
+          .epsilon = static_cast<float>(epsilon),
           .g_scale = static_cast<float>(settings.maximize ? -gradient_scale : gradient_scale)};
+}
+
+bool needs_denormals(const AdamCoefficients& coefficients) {
+  // Flushing loses the square of a gradient below sqrt(least_normal_float / gain2). If epsilon is 2^8 times as large,
+  // that gradient's step is at most 2^-8 of the learning rate, and is off by at most 2^-8 of itself.
+  const double epsilon = coefficients.epsilon;
+  return epsilon * epsilon * coefficients.gain2 < 0x1p16 * least_normal_float;
 }
 
 void require_adam_size(const char* array, size_t size, int64_t expected) {
@@ -77,6 +108,8 @@ void AdamSchedule::run_range(std::span<const AdamTask> tasks, int64_t begin, int
     const int64_t count = std::min(end - starts_[tensor], sizes_[tensor]) - first;
     if (task.gradients == nullptr || count <= 0) continue;
     const int64_t offset = AdamStateLayout{.interleaved = interleaved_}.offset(first);
+    std::optional<KeepDenormals> keep;
+    if (needs_denormals(task.coefficients)) keep.emplace();
     kernel_(
         task.coefficients,
         {task.parameters + first, task.gradients + first, task.m + offset, task.v + offset, count, task.zero_gradients},

@@ -14,6 +14,9 @@ namespace tftune {
 /// Throws for settings that PyTorch refuses too, for a step below 1 and for a scale that is no finite float.
 AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, double gradient_scale = 1);
 
+/// Whether epsilon is too small to hide a second moment that was flushed to zero, which would make the step too long.
+bool needs_denormals(const AdamCoefficients& coefficients);
+
 /// Throws, naming the array, unless it has the expected size.
 void require_adam_size(const char* array, size_t size, int64_t expected);
 

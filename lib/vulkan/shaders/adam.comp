@@ -4,6 +4,8 @@
 
 // Without L2 decay the term is left out, not multiplied by zero: an infinite parameter must not reach the moments.
 layout(constant_id = 2) const bool L2_DECAY = false;
+// For an epsilon so small that the second moment matters even where it is a denormal, which a device may flush to zero.
+layout(constant_id = 3) const bool DENORMALS = false;
 
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer Floats { float at[]; };
 layout(buffer_reference, std430, buffer_reference_align = 16) buffer Packs { vec4 at[]; };
@@ -31,13 +33,29 @@ layout(push_constant, std430) uniform Arguments {
 
 const uint BLOCK = 4 * THREADS * ITEMS;
 
+// Updates a second moment that comes out below 2^-100, and returns its root. The sum is taken in units of the least
+// denormal, 2^-149: its terms are then normal numbers, and a denormal's bits are its value.
+float update_tiny_square(float gradient, float v, out float square) {
+  const float TWO_TO_74 = 18889465931478580854784.0, TWO_TO_75 = 2 * TWO_TO_74;
+  // 2^149 is no float, and compilers merge two factors into it, so it is added to the exponent's bits instead.
+  const uint LEAST_NORMAL = 1 << 23, TO_UNITS = 149 << 23;
+  // A large v gets here only if beta2 is 0, and must not overflow.
+  const uint bits = min(floatBitsToUint(v), floatBitsToUint(1e-10));
+  const float before = bits < LEAST_NORMAL ? float(bits) : uintBitsToFloat(bits + TO_UNITS);
+  precise float units = roundEven(fma(gradient * TWO_TO_74 * gain2, gradient * TWO_TO_75, before * beta2));
+  square = uintBitsToFloat(units < float(LEAST_NORMAL) ? uint(units) : floatBitsToUint(units) - TO_UNITS);
+  return sqrt(2 * units) * (1 / TWO_TO_75);
+}
+
 // `precise` keeps the bits the same on both paths and for every config.
 void update(inout float p, float g, inout float m, inout float v) {
   precise float scaled = g * g_scale;
   precise float gradient = L2_DECAY ? fma(l2, p, scaled) : scaled;
   precise float mean = fma(gradient - m, gain1, m);
   precise float square = fma(gradient * gain2, gradient, v * beta2);
-  precise float direction = mean / fma(sqrt(square), v_scale, epsilon);
+  float root = sqrt(square);
+  if (DENORMALS && square < 7.8e-31) root = update_tiny_square(gradient, v, square);
+  precise float direction = mean / fma(root, v_scale, epsilon);
   precise float parameter = fma(-step_size, direction, p * shrink);
   p = parameter;
   m = mean;
