@@ -53,6 +53,11 @@ TEST_SUITE("binary") {
   TEST_CASE("the reference refuses a wrong result") {
     CHECK_HAS(binary_fault(BinaryFunction::add, DType::i32, 1, 2, 4).value_or(""), "add(1, 2) is 4, not 3");
     CHECK(binary_fault(BinaryFunction::add, DType::f32, 0x3f800000, 0x3f800000, 0x40000001));
+    // Without a rounding mode, 1 + 2^-30 may round up, but no further. A maximum is not rounded.
+    CHECK(binary_fault(BinaryFunction::add, DType::f32, 0x3f800000, 0x30800000, 0x3f800001));
+    CHECK_FALSE(binary_fault(BinaryFunction::add, DType::f32, 0x3f800000, 0x30800000, 0x3f800001, false));
+    CHECK(binary_fault(BinaryFunction::add, DType::f32, 0x3f800000, 0x30800000, 0x3f800002, false));
+    CHECK(binary_fault(BinaryFunction::max, DType::f32, 0x3f800000, 0x30800000, 0x3f800001, false));
     CHECK(binary_fault(BinaryFunction::pow, DType::f32, 0x40000000, 0x3f800000, 0x40000003));
     CHECK(binary_fault(BinaryFunction::mul, DType::f64, 0, 0, UINT64_MAX));
   }

@@ -1,8 +1,12 @@
 // The Vulkan layer: detection, memory, barriers, submissions and clocks.
 #include "support/gpu.hpp"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bitset>
+#include <cstring>
 #include <numeric>
 #include <random>
 #include <thread>
@@ -12,6 +16,7 @@
 #include "tftune/permute.hpp"
 #include "tune/measure/trial_device.hpp"
 #include "vulkan/recorder.hpp"
+#include "vulkan/rounding.hpp"
 
 namespace tftune::test {
 namespace {
@@ -274,6 +279,73 @@ TEST_SUITE("gpu") {
     commands.emplace(gpu).fill(buffer, 7);
     commands->run();
     CHECK(downloaded<int>(buffer) == std::vector{7});
+  }
+
+  GPU_TEST_CASE("a forked child is refused every use of the device, and may destroy what it inherited") {
+    std::optional<Gpu> gpu(std::in_place, Context({.use_profile = false}), test_gpu_name());
+    GpuBuffer values = uploaded(std::vector{5}, *gpu);
+    std::optional<GpuBinaryPlan> plan(GpuBinaryPlan(*gpu, {BinaryFunction::mul, DType::i32}));
+    std::optional<GpuCommands> pending(*gpu);
+    std::optional<GpuCommands> open(*gpu);
+    plan->record(*pending, values, values, values);
+    pending->submit();
+    const std::vector<std::function<void()>> uses{
+        [] { detect_gpus(); },
+        [] { static_cast<void>(Gpu(Context({.use_profile = false}), test_gpu_name())); },
+        [&] { static_cast<void>(Gpu(gpu->context(), test_gpu_name())); },
+        [&] { static_cast<void>(GpuBuffer(*gpu, 4)); },
+        [&] { static_cast<void>(GpuCommands(*gpu)); },
+        [&] {
+          static_cast<void>(GpuBinaryPlan(*gpu, {BinaryFunction::add, DType::i32}));
+        },
+        [&] { import_buffer(*gpu, export_buffer(values)); },
+        [&] { downloaded<int>(values); },
+        [&] { plan->record(*open, values, values, values); },
+        [&] { open->fill(values, 0); },
+        [&] { open->submit(); },
+        [&] { pending->wait(); }};
+    const pid_t pid = fork();
+    if (pid == 0) {
+      alarm(60);
+      size_t refused = 0;
+      for (const auto& use : uses) {
+        try {
+          use();
+        } catch (const Error& error) {
+          refused += error.kind() == ErrorKind::unavailable && std::strstr(error.what(), "forked") != nullptr ? 1 : 0;
+        }
+      }
+      pending.reset();
+      open.reset();
+      plan.reset();
+      values = {};
+      gpu.reset();
+      _exit(refused == uses.size() ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(pid, &status, 0);
+    CHECK(status == 0);
+    CHECK(downloaded<int>(values) == std::vector{25});
+  }
+
+  TEST_CASE("a rounding mode is declared in its place in a module, and only where the device has it") {
+    // The header, OpCapability Shader, OpEntryPoint for function 9, and OpNop.
+    const std::vector<uint32_t> module{0x07230203, 0x10500, 0, 10, 0, 0x20011, 1, 0x4000f, 5, 9, 0, 0x10000};
+    CHECK(vulkan::rounding_to_nearest(module, {}) == module);
+    std::vector<uint32_t> expected = module;
+    expected.insert(expected.end() - 1, {0x40010, 9, 4462, 64, 0x40010, 9, 4462, 32});
+    expected.insert(expected.begin() + 5, {0x20011, 4467});
+    CHECK(vulkan::rounding_to_nearest(module, std::array{32U, 64U}) == expected);
+  }
+
+  GPU_TEST_CASE("needs the validation layer: it sees shaders that declare their rounding" * needs(under_validation())) {
+    CHECK(test_gpu().device().rounds_to_nearest(32));
+    CHECK(test_gpu().device().rounds_to_nearest(64));
+    const GpuBuffer sums = uploaded(std::vector{1.0F, 1.0F});
+    run_on_gpu([&](GpuCommands& commands) {
+      binary(test_gpu(), commands, {.a = {{2}}, .b = {{2}}}, sums, uploaded(std::vector{0x1p-24F, 0x3p-24F}), sums);
+    });
+    CHECK(downloaded<float>(sums) == std::vector{1.0F, 1 + 0x1p-22F});
   }
 
   GPU_TEST_CASE("bad sizes and ranges are refused with the cause") {

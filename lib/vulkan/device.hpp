@@ -59,6 +59,8 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual const VulkanFeatures& features() const = 0;
   /// Along the first dimension of a dispatch. The second takes 65,535 or more.
   virtual int64_t max_groups_x() const = 0;
+  /// Whether its shaders are sure to round floats of this width to nearest. If not, they may round up or down.
+  virtual bool rounds_to_nearest(uint32_t bits) const = 0;
 
   virtual std::shared_ptr<const Memory> allocate(int64_t bytes, MemoryKind kind) = 0;
   virtual std::shared_ptr<const Memory> import(const VulkanBuffer& range) = 0;

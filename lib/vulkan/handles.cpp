@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "vulkan/lifetime.hpp"
 #include "vulkan/recorder.hpp"
 
 namespace tftune {
@@ -31,7 +32,9 @@ void in_staged_pieces(const GpuBuffer& buffer, const char* call, size_t host_byt
 }  // namespace
 
 Gpu::Gpu(Context context, std::shared_ptr<vulkan::Device> device)
-    : context_(std::move(context)), device_(std::move(device)) {}
+    : context_(std::move(context)), device_(std::move(device)) {
+  vulkan::claim_driver();
+}
 
 const GpuInfo& Gpu::info() const { return device_->info(); }
 

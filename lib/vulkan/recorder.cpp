@@ -2,7 +2,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
-#include "vulkan/exit.hpp"
+#include "vulkan/lifetime.hpp"
 
 namespace tftune::vulkan {
 
@@ -14,9 +14,10 @@ Recorder::Recorder(std::shared_ptr<Device> device, std::unique_ptr<CommandList> 
     : device_(std::move(device)), list_(std::move(list)) {}
 
 // The list is destroyed first: it waits for the work that uses the device and the buffers.
-Recorder::~Recorder() { destroy_unless_exiting(list_.release()); }
+Recorder::~Recorder() { destroy_or_abandon(list_.release()); }
 
 void Recorder::declare(const Device& device, std::span<const Use> uses) {
+  claim_driver();
   if (!list_->is_open()) reject("these commands were submitted; reset() them before recording more");
   if (&device != device_.get()) reject("the plan and the commands belong to different devices or contexts");
   touches_.clear();

@@ -1,4 +1,4 @@
-"""libgomp hangs in a forked child whose parent has run a parallel region."""
+"""Neither libgomp's threads nor a Vulkan driver's survive a fork, so a child that waits for them hangs."""
 
 import torch
 
@@ -33,3 +33,24 @@ def work(_):
     return tftune.Context().gemm(x, x)[0, 0].item()
 print(*torch.utils.data.DataLoader([0], num_workers=1, collate_fn=work, multiprocessing_context="fork", timeout=60))"""
     assert python("-c", code) == "512.0\n"
+
+
+def test_a_gpu_serves_a_child_only_if_the_parent_never_used_one(python):
+    code = """import os, signal, sys, numpy as np, tftune
+ctx, x = tftune.Context(), np.ones(4, np.float32)
+def add(context, device):
+    try:
+        return context.binary("add", x, x, device=device)[0]
+    except tftune.DeviceError as error:
+        return "forked" if "forked" in str(error) else error
+def in_child():
+    if os.fork() == 0:
+        signal.alarm(50)
+        print(add(ctx, "gpu:0"), add(tftune.Context(), "gpu:0"), add(ctx, "cpu"))
+        sys.exit()  # Runs the destructors and the exit handlers.
+    print(os.wait()[1], flush=True)
+in_child()
+add(ctx, "gpu:0")
+in_child()
+print(add(ctx, "gpu:0"))"""
+    assert python("-c", code).splitlines() == ["2.0 2.0 2.0", "0", "forked forked 2.0", "0", "2.0"]

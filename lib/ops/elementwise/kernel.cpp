@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "runtime/plan_cache.hpp"
+#include "vulkan/lifetime.hpp"
 
 namespace tftune::vulkan {
 namespace {
@@ -157,6 +158,7 @@ ElementwiseKernel::ElementwiseKernel(const Gpu& gpu, ElementwiseWork work, const
 }
 
 const std::vector<ElementwiseKernel::Dispatch>& ElementwiseKernel::dispatches(unsigned aligned) const {
+  claim_driver();
   const std::scoped_lock lock(mutex_);
   if (!by_alignment_[aligned].empty() || work_.walk.elements() == 0) return by_alignment_[aligned];
   const ElementwiseWork work = aligned == all_aligned ? in_words(work_) : work_;

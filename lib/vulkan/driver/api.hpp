@@ -15,12 +15,14 @@
 
 #include "base/fail.hpp"
 #include "vulkan/device.hpp"
+#include "vulkan/lifetime.hpp"
 
 namespace tftune::vulkan {
 
 /// Runs `body`, and turns Vulkan's exceptions into an Error that says what failed: "cannot `what`".
 template <class Body>
 auto translated(std::string_view what, const Body& body) {
+  claim_driver();
   try {
     return body();
   } catch (const vk::SystemError& error) {
@@ -45,6 +47,9 @@ GpuInfo describe_gpu(const vk::raii::PhysicalDevice& gpu);
 
 /// For a device of Vulkan 1.2 or later.
 VulkanFeatures supported_features(const vk::raii::PhysicalDevice& gpu);
+
+/// The widths of floats, in bits, for which a shader may ask for rounding to nearest. For Vulkan 1.2 or later.
+std::vector<uint32_t> nearest_rounding_widths(const vk::raii::PhysicalDevice& gpu);
 
 std::optional<uint32_t> compute_family(const vk::raii::PhysicalDevice& gpu);
 

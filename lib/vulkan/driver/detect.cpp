@@ -53,6 +53,19 @@ VulkanFeatures supported_features(const vk::raii::PhysicalDevice& gpu) {
           .storage_16bit = chain.get<vk::PhysicalDeviceVulkan11Features>().storageBuffer16BitAccess != 0};
 }
 
+std::vector<uint32_t> nearest_rounding_widths(const vk::raii::PhysicalDevice& gpu) {
+  const auto controls = properties_of<vk::PhysicalDeviceVulkan12Properties>(gpu);
+  std::vector<uint32_t> widths;
+  // No shader computes with 16 bits, but a device may demand one mode for several widths.
+  if (controls.shaderRoundingModeRTEFloat16 &&
+      controls.roundingModeIndependence != vk::ShaderFloatControlsIndependence::eAll) {
+    widths.push_back(16);
+  }
+  if (controls.shaderRoundingModeRTEFloat32) widths.push_back(32);
+  if (controls.shaderRoundingModeRTEFloat64) widths.push_back(64);
+  return widths;
+}
+
 std::optional<uint32_t> compute_family(const vk::raii::PhysicalDevice& gpu) {
   const std::vector<vk::QueueFamilyProperties> families = gpu.getQueueFamilyProperties();
   std::optional<uint32_t> found;

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 #include "vulkan/driver/api.hpp"
-#include "vulkan/exit.hpp"
+#include "vulkan/rounding.hpp"
 #include "vulkan/shaders.hpp"
 
 namespace tftune::vulkan {
@@ -50,6 +50,7 @@ class OpenDevice final : public Device {
         features_(features),
         memory_(gpu.getMemoryProperties()),
         max_groups_x_(gpu.getProperties().limits.maxComputeWorkGroupCount[0]),
+        nearest_widths_(nearest_rounding_widths(gpu)),
         queue_{.device = *device_,
                .handle = device_->getQueue(family, queue_index),
                .layout = create_layout(*device_),
@@ -66,6 +67,7 @@ class OpenDevice final : public Device {
   const GpuInfo& info() const override { return info_; }
   const VulkanFeatures& features() const override { return features_; }
   int64_t max_groups_x() const override { return max_groups_x_; }
+  bool rounds_to_nearest(uint32_t bits) const override { return std::ranges::count(nearest_widths_, bits) > 0; }
 
   std::shared_ptr<const Memory> allocate(int64_t bytes, MemoryKind kind) override {
     auto allocation = create_allocation(bytes, kind);
@@ -74,6 +76,7 @@ class OpenDevice final : public Device {
   }
 
   std::shared_ptr<const Memory> import(const VulkanBuffer& range) override {
+    claim_driver();
     auto memory = std::make_shared<Memory>();
     memory->device = shared_from_this();
     memory->range = range;
@@ -82,6 +85,7 @@ class OpenDevice final : public Device {
   }
 
   VkPipeline pipeline(const std::string& shader, const std::vector<uint32_t>& constants) override {
+    claim_driver();
     const std::scoped_lock lock(pipelines_mutex_);
     auto key = std::pair(shader, constants);
     auto found = pipelines_.find(key);
@@ -97,6 +101,7 @@ class OpenDevice final : public Device {
   }
 
   void with_staging(int64_t bytes, const std::function<void(const Memory&, CommandList&)>& body) override {
+    claim_driver();
     const std::scoped_lock lock(staging_mutex_);
     if (!staging_list_) staging_list_ = make_command_list(queue_, VK_NULL_HANDLE);
     staging_list_->reset();
@@ -151,7 +156,8 @@ class OpenDevice final : public Device {
       const std::span<const Shader> shaders = embedded_shaders();
       const auto shader = std::ranges::find(shaders, name, &Shader::name);
       if (shader == shaders.end()) reject("this build has no shader '{}'", name);
-      const vk::ShaderModuleCreateInfo code{.codeSize = shader->code.size_bytes(), .pCode = shader->code.data()};
+      const std::vector<uint32_t> words = rounding_to_nearest(shader->code, nearest_widths_);
+      const vk::ShaderModuleCreateInfo code{.codeSize = 4 * words.size(), .pCode = words.data()};
       module = modules_.emplace(name, device_->createShaderModule(code)).first;
     }
     const auto count = static_cast<uint32_t>(constants.size());
@@ -172,6 +178,7 @@ class OpenDevice final : public Device {
   VulkanFeatures features_;
   vk::PhysicalDeviceMemoryProperties memory_;
   int64_t max_groups_x_;
+  std::vector<uint32_t> nearest_widths_;
   Queue queue_;
 
   std::mutex pipelines_mutex_;

@@ -72,6 +72,7 @@ PFN_vkGetInstanceProcAddr open_loader(const char* library) {
 }
 
 const vk::raii::Instance& shared_instance() {
+  claim_driver();
   const std::scoped_lock lock(instance_mutex);
   if (current_instance == nullptr) {
     current_instance = translated("start Vulkan", [] { return new Instance(nullptr, nullptr); });
@@ -80,6 +81,7 @@ const vk::raii::Instance& shared_instance() {
 }
 
 void enable_validation(Listener listener) {
+  claim_driver();
   const std::scoped_lock lock(instance_mutex);
   current_instance =
       translated("start Vulkan's validation layer", [&] { return new Instance(listener, current_instance); });

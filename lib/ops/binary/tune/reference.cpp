@@ -52,7 +52,7 @@ T expected_value(BinaryFunction function, T a, T b) {
 }
 
 template <class T>
-bool close_enough(BinaryFunction function, T expected, T got) {
+bool close_enough(BinaryFunction function, T expected, T got, bool to_nearest) {
   if constexpr (std::is_floating_point_v<T>) {
     if (std::isnan(expected)) return std::isnan(got);
     if (std::isinf(expected)) return got == expected;
@@ -61,9 +61,11 @@ bool close_enough(BinaryFunction function, T expected, T got) {
       return std::abs(got) <= std::numeric_limits<T>::min() &&
              (got == 0 || std::signbit(got) == std::signbit(expected));
     }
-    // Vulkan allows a quotient 2.5 units in the last place. Rounding twice can put a double's reference off by one.
-    const bool rounded_twice = sizeof(T) == 8 && function != BinaryFunction::min && function != BinaryFunction::max;
-    const T ulps = function == BinaryFunction::div ? 3 : function == BinaryFunction::pow ? 2 : rounded_twice ? 1 : 0;
+    // Vulkan allows a quotient 2.5 units in the last place, and without a rounding mode either neighbour of a sum or a
+    // product. Rounding twice can also put a double's reference on the other neighbour.
+    const bool either =
+        (!to_nearest || sizeof(T) == 8) && function != BinaryFunction::min && function != BinaryFunction::max;
+    const T ulps = function == BinaryFunction::div ? 3 : function == BinaryFunction::pow ? 2 : either ? 1 : 0;
     return std::abs(got - expected) <= ulps * std::ldexp(std::numeric_limits<T>::epsilon(), std::ilogb(expected));
   } else {
     return got == expected;
@@ -71,19 +73,20 @@ bool close_enough(BinaryFunction function, T expected, T got) {
 }
 
 template <class T>
-std::optional<std::string> typed_fault(BinaryFunction function, uint64_t a, uint64_t b, uint64_t got) {
+std::optional<std::string> typed_fault(BinaryFunction function, uint64_t a, uint64_t b, uint64_t got, bool to_nearest) {
   const T expected = expected_value(function, from_bits<T>(a), from_bits<T>(b));
-  if (close_enough(function, expected, from_bits<T>(got))) return std::nullopt;
+  if (close_enough(function, expected, from_bits<T>(got), to_nearest)) return std::nullopt;
   return fmt::format("{}({}, {}) is {}, not {}", to_string(function), from_bits<T>(a), from_bits<T>(b),
                      from_bits<T>(got), expected);
 }
 
 }  // namespace
 
-std::optional<std::string> binary_fault(BinaryFunction function, DType dtype, uint64_t a, uint64_t b, uint64_t got) {
+std::optional<std::string> binary_fault(BinaryFunction function, DType dtype, uint64_t a, uint64_t b, uint64_t got,
+                                        bool to_nearest) {
   constexpr std::array by_type{typed_fault<float>,   typed_fault<double>,   typed_fault<int32_t>,
                                typed_fault<int64_t>, typed_fault<uint32_t>, typed_fault<uint64_t>};
-  return by_type.at(static_cast<size_t>(dtype))(function, a, b, got);
+  return by_type.at(static_cast<size_t>(dtype))(function, a, b, got, to_nearest);
 }
 
 int64_t element_offset(const TensorLayout& layout, std::span<const int64_t> shape, int64_t index) {

@@ -7,7 +7,9 @@
 namespace tftune {
 
 /// Says what is wrong with `got` as function(a, b); nothing if it is within the documented accuracy.
-std::optional<std::string> binary_fault(BinaryFunction function, DType dtype, uint64_t a, uint64_t b, uint64_t got);
+/// `to_nearest` is false for a GPU that does not promise how it rounds.
+std::optional<std::string> binary_fault(BinaryFunction function, DType dtype, uint64_t a, uint64_t b, uint64_t got,
+                                        bool to_nearest = true);
 
 /// Where element `index` of a dense tensor of `shape` lies in the memory of `layout`, which has strides and
 /// broadcasts to `shape`.

@@ -10,6 +10,7 @@
 #include "ops/binary/tune/reference.hpp"
 #include "runtime/context.hpp"
 #include "tune/measure/trial_device.hpp"
+#include "vulkan/device.hpp"
 
 namespace tftune {
 namespace {
@@ -43,7 +44,7 @@ class BinaryTrial : public Trial {
   virtual std::vector<uint64_t> sample(int operand, std::span<const int64_t> offsets) = 0;
 
   /// A right result can look like poison, so such elements (`indices`) are checked along with the sample.
-  std::optional<std::string> compare(std::vector<int64_t> indices) {
+  std::optional<std::string> compare(std::vector<int64_t> indices, bool to_nearest = true) {
     std::ranges::copy(sample_indices(elements, 2 * kibi), std::back_inserter(indices));
     std::array<std::vector<uint64_t>, 3> values;
     for (int operand = 0; operand < 3; ++operand) {
@@ -52,8 +53,8 @@ class BinaryTrial : public Trial {
       values[operand] = sample(operand, offsets);
     }
     for (size_t at = 0; at < indices.size(); ++at) {
-      if (auto fault =
-              binary_fault(description.function, description.dtype, values[1][at], values[2][at], values[0][at])) {
+      if (auto fault = binary_fault(description.function, description.dtype, values[1][at], values[2][at],
+                                    values[0][at], to_nearest)) {
         return fmt::format("element {}: {}", indices[at], *fault);
       }
     }
@@ -90,7 +91,8 @@ class GpuBinaryTrial final : public BinaryTrial {
       commands.fill(array(0, 0), vulkan::poison_word);
       record(plan_for(config), commands, 0);
     });
-    return compare(device_.find_poison(memory_[0], bytes, elements));
+    return compare(device_.find_poison(memory_[0], bytes, elements),
+                   device_.gpu().device().rounds_to_nearest(8 * bytes));
   }
 
   std::vector<Timer> bandwidth_probes() override {
