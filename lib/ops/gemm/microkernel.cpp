@@ -28,6 +28,9 @@ std::vector<Microkernel> list_microkernels(Isa isa) {
   return list;
 }
 
+// Made at load time, since a child that is forked while another thread makes a static waits for it for ever.
+[[maybe_unused]] const bool microkernels_listed = !microkernels(Isa::portable).empty();
+
 }  // namespace
 
 const std::vector<Microkernel>& microkernels(Isa isa) {
