@@ -10,12 +10,17 @@
 #include <sys/auxv.h>
 #else
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 namespace tftune {
 namespace {
 
 constexpr std::array every_isa{Isa::portable, Isa::neon, Isa::avx2, Isa::avx512};
+
+// Made at load time, since a child that is forked while another thread makes a static waits for it for ever.
+[[maybe_unused]] const bool requirements_listed = required_extensions(Isa::portable).empty();
 
 bool supports(const CpuInfo& cpu, Isa isa) {
   return std::ranges::all_of(required_extensions(isa), [&](const auto& name) { return has_extension(cpu, name); });
@@ -27,6 +32,19 @@ bool cpuid_bit(unsigned leaf, unsigned subleaf, int index, int bit) {
   unsigned registers[4] = {};
   __get_cpuid_count(leaf, subleaf, &registers[0], &registers[1], &registers[2], &registers[3]);
   return ((registers[index] >> bit) & 1) != 0;
+}
+
+/// Whether the tile registers are enabled in XCR0, and Linux lets a process ask to use them. The CPU must have AVX.
+/// Asking is left to the library that uses them: the permission is for good, and makes the host's sigaltstack() refuse
+/// small stacks.
+bool system_offers_tiles() {
+  constexpr uint64_t tile_state = uint64_t{3} << 17;  // XTILECFG and XTILEDATA
+  constexpr int get_supported_state = 0x1021;         // ARCH_GET_XCOMP_SUPP, which headers before Linux 5.16 lack
+  uint32_t enabled = 0;
+  asm volatile("xgetbv" : "=a"(enabled) : "c"(0) : "edx");
+  uint64_t supported = 0;
+  return syscall(SYS_arch_prctl, get_supported_state, &supported) == 0 &&
+         (enabled & supported & tile_state) == tile_state;
 }
 #endif
 
@@ -70,7 +88,7 @@ std::vector<std::string> detect_extensions() {
   add("avx512vbmi", __builtin_cpu_supports("avx512vbmi"));
   add("avx512_vnni", __builtin_cpu_supports("avx512vnni"));
   add("avx512_bf16", avx512 && cpuid_bit(7, 1, 0, 5));
-  add("amx_tile", avx512 && cpuid_bit(7, 0, 3, 24));
+  add("amx_tile", avx512 && cpuid_bit(7, 0, 3, 24) && system_offers_tiles());
 #else
   const unsigned long first = getauxval(AT_HWCAP);
   const unsigned long second = getauxval(AT_HWCAP2);

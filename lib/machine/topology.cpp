@@ -2,6 +2,7 @@
 #include <hwloc.h>
 
 #include <algorithm>
+#include <charconv>
 #include <memory>
 
 #include "base/arithmetic.hpp"
@@ -97,6 +98,18 @@ CpuInfo cpu_of(hwloc_topology_t topology) {
   return cpu;
 }
 
+/// The major version of hwloc's format; 0 if the file names none.
+int xml_version(std::string_view xml) {
+  constexpr std::string_view start = "<topology version=";
+  const size_t at = xml.find(start);
+  int version = 0;
+  // One more character is the quote.
+  if (at != std::string_view::npos && at + start.size() < xml.size()) {
+    std::from_chars(xml.data() + at + start.size() + 1, xml.data() + xml.size(), version);
+  }
+  return version;
+}
+
 }  // namespace
 
 CpuInfo detect_cpu() {
@@ -130,6 +143,12 @@ CpuInfo read_topology(const std::filesystem::path& xml_file) {
   if (xml.find("</topology>") == std::string::npos ||
       hwloc_topology_set_xmlbuffer(topology.get(), xml.c_str(), static_cast<int>(xml.size() + 1)) != 0 ||
       hwloc_topology_load(topology.get()) != 0) {
+    if (const int version = xml_version(xml), own = HWLOC_API_VERSION >> 16; version > own) {
+      reject(
+          "{0}: written by hwloc {1}, and this build has hwloc {2}; convert it where hwloc {1} is, with "
+          "`lstopo -i {0} --export-xml-flags v{2} FILE.xml`",
+          xml_file.string(), version, own);
+    }
     reject("{}: not a whole hwloc topology in UTF-8 XML; write one with `lstopo FILE.xml`", xml_file.string());
   }
   return cpu_of(topology.get());
