@@ -1,5 +1,7 @@
 """Every op against NumPy, on arrays of many layouts."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -49,6 +51,15 @@ def test_gemm_batches_and_scaling(ctx):
     assert_allclose(ctx.gemm(x, np.broadcast_to(w[0], w.shape)), x @ w[0].T, atol=1e-4)
 
 
+@pytest.mark.parametrize("sizes", list(itertools.product((0, 2), repeat=4)))
+def test_gemm_of_empty_batches(ctx, sizes):
+    batch, m, n, k = sizes
+    x, w, bias = floats(batch, m, k), floats(batch, n, k), floats(n)
+    for out in (None, floats(batch, m, n)):
+        assert_allclose(ctx.gemm(relaid(x), relaid(w), bias, out=out), x @ w.mT + bias, atol=1e-4, strict=True)
+    assert ctx.gemm(torch.from_numpy(x), torch.from_numpy(w)).shape == (batch, m, n)
+
+
 def test_gemm_q1(ctx):
     x, w, bias = floats(2, 3, 256), floats(37, 256), floats(37)
     blocks = tftune.quantize_q1(w)
@@ -72,6 +83,20 @@ def test_adam(ctx, device):
         optimizer.step()
         ctx.adam(p, reference.grad, m, v, step=step, device=device, **options)
     assert_allclose(p, reference.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("beta2", [0.999, 0.0])
+@pytest.mark.parametrize("eps", [1e-15, 1e-17, 1e-30, 0.0])
+def test_adam_with_a_tiny_eps(ctx, device, eps, beta2):
+    sizes = np.logspace(-20, 0, 2000, dtype=np.float32)
+    reference = torch.nn.Parameter(torch.zeros(2000))
+    optimizer = torch.optim.Adam([reference], eps=eps, betas=(0.9, beta2))
+    p, m, v = np.zeros((3, 2000), np.float32)
+    for step, factor in enumerate((1, -2, 3, 1), 1):
+        reference.grad = torch.from_numpy(factor * sizes)
+        optimizer.step()
+        ctx.adam(p, reference.grad, m, v, step=step, eps=eps, betas=(0.9, beta2), device=device)
+        assert_allclose(p, reference.detach(), atol=2e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint32", "uint64"])
@@ -164,3 +189,34 @@ def test_choose_layout(ctx):
     assert ctx.choose_layout("attention", (2, 128, 768), heads=12).layout == "BSF"
     with pytest.raises(ValueError, match="heads"):
         ctx.choose_layout("conv2d", (8, 64, 56, 56), heads=12)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), list(itertools.product((0, 2), (0, 3), (0, 128))))
+def test_empty_one_bit_products(ctx, m, n, k):
+    blocks = tftune.quantize_q1(np.ones((n, k), np.float32))
+    assert tftune.dequantize_q1(blocks, n, k).shape == (n, k)
+    got = ctx.gemm_q1(np.ones((m, k), np.float32), ctx.pack_q1(blocks, n, k), np.ones(n, np.float32))
+    assert_allclose(got, np.full((m, n), k + 1, np.float32), rtol=1e-2, strict=True)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0)])
+def test_empty_arrays(ctx, device, kind, shape):
+    x = kind(floats(*shape))
+    ctx.adam(x, x, x, x, step=1, device=device)
+    assert ctx.binary("add", x, 1, out=x, device=device) is x
+    assert ctx.permute(x, (1, 0), device=device).shape == shape[::-1]
+    assert ctx.dynamic_slice(x, (0, 0), shape).shape == shape
+    assert ctx.dynamic_update_slice(x, x, (0, 0)).shape == shape
+    assert ctx.dynamic_slice(kind(floats(4, 4)), (1, 1), shape).shape == shape
+    assert_array_equal(ctx.dynamic_update_slice(whole := kind(floats(4, 4)), x, (1, 1)), whole)
+
+
+@pytest.mark.parametrize(("rows", "count", "width"), [(5, 0, 3), (5, 2, 0), (5, 0, 0), (0, 0, 3)])
+def test_empty_gathers_and_scatters(ctx, rows, count, width):
+    table, at = floats(rows, width), np.zeros((count, 1), np.int64)
+    sizes = [min(rows, 1), width]
+    got = ctx.gather(table, at, offset_dims=[1], collapsed_slice_dims=[0], start_index_map=[0], slice_sizes=sizes)
+    assert got.shape == (count, width)
+    attributes = {"update_window_dims": [1], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+    assert_array_equal(ctx.scatter(table, at, got, **attributes), table, strict=True)

@@ -86,7 +86,7 @@ def gemm(
     out_at = _placement(target)
     if out_at is None or out_at[0] or (outputs.size and not np.may_share_memory(target, outputs)):
         raise ValueError(f"gemm: out must have contiguous, evenly spaced rows; got the strides {outputs.strides}")
-    sizes = (math.prod(batch) if outputs.size else 1, rows[-1] if outputs.size else 0, n, k)
+    sizes = (math.prod(batch), rows[-1], n, k)
     _native.gemm(context, sizes, inputs, x_at, weights, w_at, target, out_at, offsets, alpha, beta, config)
     return outputs
 
