@@ -221,6 +221,49 @@ def test_other_layers_are_left_and_reported(context):
     assert layers[4].forward is abs
 
 
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [(nn.Conv2d(3, 3, 1), "no nn.Linear layer"), (nn.Linear(4, 4).bfloat16(), "1 left to PyTorch: .*bfloat16")],
+)
+def test_changing_nothing_warns_with_the_reason(context, model, reason):
+    with pytest.warns(UserWarning, match=reason) as heard:
+        assert accelerate(model, context=context).layers == []
+    assert heard[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error:accelerate")
+def test_deterministic_algorithms_warn_unless_one_route_is_named(context):
+    torch.use_deterministic_algorithms(True)
+    try:
+        accelerate(nn.Linear(4, 4), context=context, routes=["packed"])
+        with pytest.warns(UserWarning, match="deterministic"):
+            accelerate(nn.Linear(4, 4), context=context)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    ("routes", "memory", "checked"),
+    [
+        (ROUTES, "own", False),
+        (["torch", "direct"], "own", False),
+        (["torch"], "own", False),
+        (ROUTES, "shared", False),
+        (ROUTES, "viewed", True),
+    ],
+)
+def test_a_layer_that_lost_for_good_is_no_longer_checked(context, monkeypatch, routes, memory, checked):
+    layer = nn.Linear(8, 5).share_memory() if memory == "shared" else nn.Linear(8, 5)
+    _view = layer.weight.detach() if memory == "viewed" else None
+    monkeypatch.setattr(Race, "record", lambda race, *_: setattr(race, "winner", "torch"))
+    accelerate(layer, context=context, routes=routes)
+    serves_current_weights(layer)
+    checks = []
+    monkeypatch.setattr(layer.forward, "_routed", lambda *call: checks.append(call))
+    serves_current_weights(layer)
+    assert bool(checks) == checked
+
+
 @pytest.mark.parametrize("by_report", [True, False])
 def test_undo(context, by_report):
     layer = nn.Linear(8, 5)

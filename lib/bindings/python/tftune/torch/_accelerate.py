@@ -1,6 +1,7 @@
 """Puts tftune's forward into a model's linear layers, reports on them, and takes it out again."""
 
 import functools
+import warnings
 import weakref
 from collections import Counter
 from collections.abc import Collection
@@ -22,6 +23,16 @@ def _has_other_forward(module: torch.nn.Module) -> bool:
 
 def _megabytes(count: int) -> str:
     return f"{count / 1e6:.1f} MB"
+
+
+def _why_no_change(layers: Collection[str], skipped: dict[str, str], routes: tuple[Route, ...]) -> str:
+    """Empty if some layer may take a route of tftune's."""
+    if layers:
+        if len(routes) > 1 and torch.are_deterministic_algorithms_enabled():
+            return 'under torch.use_deterministic_algorithms(True) routes are not timed; name one, as routes=["packed"]'
+        return ""
+    reasons = [f"{count} left to PyTorch: {reason}" for reason, count in Counter(skipped.values()).items()]
+    return "; ".join(reasons) or "the model has no nn.Linear layer, and no Conv1D layer of Transformers"
 
 
 class Acceleration:
@@ -105,6 +116,7 @@ def accelerate(
     The first calls of each shape try the routes in turn: "torch", "direct" (tftune on the weight in place) and
     "packed" (on a copy, which doubles the weight's memory). With a single route nothing is timed. Calls that need
     autograd, or that use another dtype or device, are not accelerated. A weight that changes is packed again.
+    If no layer can be accelerated, a UserWarning says why.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"accelerate: model must be a torch.nn.Module; got {type(model).__name__}")
@@ -124,10 +136,14 @@ def accelerate(
                 skipped[name] = "its output is not computed by nn.Linear.forward"
         elif _has_other_forward(module):
             skipped[name] = "its forward has been replaced"
+        elif weight is not None and not (weight.dtype is torch.float32 and weight.is_cpu):
+            skipped[name] = f"its weight is {weight.dtype} on {weight.device}, not torch.float32 on the CPU"
         elif weight is None or not is_matrix(weight):
             skipped[name] = "its weight is not a contiguous fp32 parameter on the CPU"
         else:
             layers[name], weights[name] = LayerForward(module, order, router), weight
+    if reason := _why_no_change(layers, skipped, router.routes):
+        warnings.warn(f"accelerate has no effect: {reason}", stacklevel=2)
 
     moved = 0
     if "packed" in routes:

@@ -159,7 +159,8 @@ class LayerForward:
         route = race.winner or race.next()
 
         if route == "torch":
-            if race.winner and routes is router.routes:
+            # PyTorch has not won for good while a packed copy may yet join the race.
+            if race.winner and (routes == router.routes or self.unpacked_because == _watch.FOREIGN.reason):
                 self._left_to_torch.add((elements, threads))
             start = time.perf_counter()  # Only the other routes need the checks, so only they are charged for them.
             out = type(self.module).forward(self.module, x)

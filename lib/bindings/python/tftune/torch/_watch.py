@@ -25,9 +25,10 @@ class Unwatchable:
 
 
 _IN_USE = Unwatchable("a view, a state_dict or an autograd graph refers to its memory")
-_FOREIGN = Unwatchable("its memory is shared, or is not PyTorch's")
+# Unlike _IN_USE, this lasts as long as the storage.
+FOREIGN = Unwatchable("its memory is shared, or is not PyTorch's")
 
-# The attribute in which a storage keeps its seal, or _FOREIGN. Layers may share a storage, and a mark that one of them
+# The attribute in which a storage keeps its seal, or FOREIGN. Layers may share a storage, and a mark that one of them
 # renews must not pass for the mark that another saw.
 _STATE = "_tftune_seal"
 
@@ -48,7 +49,7 @@ def seal(weight: torch.Tensor) -> Seal | Unwatchable:
     """The same seal as last time if, and only if, nothing can have written to the weight's storage since."""
     attributes = vars(weight.untyped_storage())
     current: Seal | Unwatchable | None = attributes.get(_STATE)
-    if current is _FOREIGN or (current and torch._C._is_cow_tensor(weight)):
+    if current is FOREIGN or (current and torch._C._is_cow_tensor(weight)):
         return current
     if _has_other_users(weight):
         return _IN_USE
@@ -57,8 +58,8 @@ def seal(weight: torch.Tensor) -> Seal | Unwatchable:
     try:
         torch._lazy_clone(weight.detach())
     except RuntimeError:
-        attributes[_STATE] = _FOREIGN
-        return _FOREIGN
+        attributes[_STATE] = FOREIGN
+        return FOREIGN
     return fresh
 
 
