@@ -3,10 +3,10 @@
 #include <numeric>
 
 #include "base/json.hpp"
+#include "base/text.hpp"
 #include "support/common.hpp"
 #include "support/data.hpp"
-#include "tune/workload/model.hpp"
-#include "tune/workload/selection.hpp"
+#include "tune/workload/model_jobs.hpp"
 
 namespace tftune::test {
 namespace {
@@ -26,6 +26,27 @@ LayerCounts counts_of(const std::filesystem::path& model, int64_t batch, Selecti
   return counts;
 }
 
+/// Counts by "m n k", of the products alone.
+LayerCounts products_of(const std::filesystem::path& model, int64_t batch) {
+  LayerCounts counts;
+  for (const Job& job : model_jobs(read_model(model), {.batches = {batch}, .purpose = "inference"})) {
+    const Problem& problem = job.problem;
+    counts[fmt::format("{} {} {}", dimension(problem, "m"), dimension(problem, "n"), dimension(problem, "k"))] +=
+        job.count;
+  }
+  return counts;
+}
+
+std::string notes_of(const std::filesystem::path& path) {
+  const Model model = read_model(path);
+  return fmt::format("{}", fmt::join(model.notes, "\n"));
+}
+
+int64_t parameters_of(const std::filesystem::path& path) {
+  const Model model = read_model(path);
+  return std::accumulate(model.tensors.begin(), model.tensors.end(), int64_t{0});
+}
+
 template <class Number>
 std::string little_endian(Number value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
@@ -33,10 +54,15 @@ std::string little_endian(Number value) {
 
 std::string with_length(const std::string& text) { return little_endian<uint64_t>(text.size()) + text; }
 
-std::string safetensors_of(const std::map<std::string, std::vector<int64_t>>& shapes) {
+using TensorShapes = std::map<std::string, std::vector<int64_t>>;
+
+/// A tensor is BF16, unless its name is followed by a colon and a type.
+std::string safetensors_of(const TensorShapes& shapes) {
   Json header{{"__metadata__", {{"format", "pt"}}}};
-  for (const auto& [name, shape] : shapes)
-    header[name] = {{"dtype", "BF16"}, {"shape", shape}, {"data_offsets", {0, 0}}};
+  for (const auto& [name, shape] : shapes) {
+    const std::vector<std::string> parts = split(name + ":BF16", ':');
+    header[parts[0]] = {{"dtype", parts[1]}, {"shape", shape}, {"data_offsets", {0, 0}}};
+  }
   return with_length(dump(header) + "  ");
 }
 
@@ -47,13 +73,16 @@ std::string gguf_tensor(const std::string& name, const std::vector<int64_t>& sha
   return record + little_endian(type) + little_endian<uint64_t>(0);
 }
 
-std::string gguf_of(const std::vector<std::string>& tensors) {
+std::string gguf_of(const std::vector<std::string>& tensors, const std::map<std::string, uint32_t>& numbers = {}) {
+  std::string values;
+  for (const auto& [key, value] : numbers)
+    values += with_length(key) + little_endian<uint32_t>(4) + little_endian(value);
   const std::string text = with_length("general.architecture") + little_endian<uint32_t>(8) + with_length("qwen3");
   const std::string list = with_length("tokens") + little_endian<uint32_t>(9) + little_endian<uint32_t>(8) +
                            little_endian<uint64_t>(2) + with_length("a") + with_length("bc");
   return std::accumulate(tensors.begin(), tensors.end(),
                          "GGUF" + little_endian<uint32_t>(3) + little_endian<uint64_t>(tensors.size()) +
-                             little_endian<uint64_t>(2) + text + list);
+                             little_endian<uint64_t>(2 + numbers.size()) + text + list + values);
 }
 
 const std::string tiny_gpt2 =
@@ -87,8 +116,7 @@ TEST_SUITE("model") {
                                            {"qwen3-0.6b", 596049920},
                                            {"phi-3-mini", 3821079552},
                                            {"mixtral-8x7b", 46702792704}}) {
-      const Model model = read_model(test_data() / "models" / name);
-      CHECK(std::accumulate(model.tensors.begin(), model.tensors.end(), int64_t{0}) == parameters);
+      CHECK(parameters_of(test_data() / "models" / name) == parameters);
     }
   }
 
@@ -109,7 +137,10 @@ TEST_SUITE("model") {
     CHECK_REJECTS(read_model(folder.path()), "holds no config.json");
     CHECK_REJECTS(read(R"({"model_type": "mamba", "hidden_size": 768})"), "'mamba' is not known");
     CHECK_REJECTS(read(R"({"hidden_size": 768})"), "no 'model_type'");
-    CHECK_REJECTS(read(R"({"model_type": "llama", "hidden_size": 768})"), "'num_hidden_layers' is missing");
+    CHECK_REJECTS(read(R"({"model_type": "llama", "hidden_size": null})"), "'hidden_size' is missing");
+    CHECK_REJECTS(read(R"({"model_type": "clip", "text_config": {}})"), "'clip_text' is not known");
+    CHECK_REJECTS(read(R"({"model_type": "mixtral", "num_experts_per_tok": 9})"), "at most the 8 experts");
+    CHECK_REJECTS(read(R"({"model_type": "llama", "mlp_bias": 1})"), "'mlp_bias' must be true or false");
     CHECK_REJECTS(read(R"({"model_type": "gpt2", "n_embd": -1})"), "'n_embd' must be a whole number from 1");
     CHECK_REJECTS(read(R"({"model_type": "gpt2", "n_embd": 8, "n_layer": 9999999, "vocab_size": 8})"),
                   "limit of 1000000 tensors");
@@ -158,9 +189,185 @@ TEST_SUITE("model") {
                                                       gguf_tensor("blk.0.ffn_down_exps.weight", {128, 256, 4}, 41),
                                                       gguf_tensor("blk.0.attn_q.weight", {256, 256}, 2)}));
     CHECK(counts_of(folder.path(), 1) ==
-          LayerCounts{{"gemm_q1 999 256", 1}, {"gemm_q1 640 256", 1}, {"gemm_q1 256 128", 4}, {"gemm 4 256", 1}});
+          LayerCounts{{"gemm_q1 999 256", 1}, {"gemm_q1 640 256", 1}, {"gemm_q1 256 128", 2}, {"gemm 4 256", 1}});
     CHECK_HAS(read_model(folder.path()).notes.at(0), "left out");
     CHECK_REJECTS(counts_of(folder.path(), 1, {.purpose = "training"}), "quantised");
+  }
+
+  TEST_CASE("experts get their part of the batch, however they are stored") {
+    const Folder folder;
+    TensorShapes separate;
+    for (int expert = 0; expert < 16; ++expert) {
+      separate[fmt::format("layers.0.mlp.experts.{}.gate_up_proj.weight", expert)] = {96, 32};
+      separate[fmt::format("layers.0.mlp.experts.{}.down_proj.weight", expert)] = {32, 48};
+    }
+    const std::string experts = "layers.0.mlp.experts.";
+    for (const TensorShapes& shapes :
+         {separate, TensorShapes{{experts + "gate_up_proj", {16, 96, 32}}, {experts + "down_proj", {16, 32, 48}}},
+          TensorShapes{{experts + "gate_up_proj", {16, 32, 96}},
+                       {experts + "down_proj", {16, 48, 32}},
+                       {experts + "down_proj_bias", {16, 32}}}}) {
+      const auto file = folder.write("model.safetensors", safetensors_of(shapes));
+      folder.write("config.json", R"({"text_config": {"hidden_size": 32, "num_experts_per_tok": 4}})");
+      CHECK(products_of(file, 1) == LayerCounts{{"1 96 32", 4}, {"1 32 48", 4}});
+      CHECK(products_of(file, 512) == LayerCounts{{"128 96 32", 16}, {"128 32 48", 16}});
+      CHECK(read_model(file).notes.size() == 1);
+      folder.write("config.json", R"({"hidden_size": 32})");
+      CHECK(products_of(file, 512) == LayerCounts{{"64 96 32", 16}, {"64 32 48", 16}});
+      CHECK_HAS(notes_of(file), "assumed to use 2 experts");
+    }
+  }
+
+  TEST_CASE("a GGUF file says how many experts are used, and every attention head gets the whole batch") {
+    const Folder folder;
+    const auto file = folder.write("a.gguf", gguf_of({gguf_tensor("blk.0.ffn_up_exps.weight", {32, 48, 64}, 0),
+                                                      gguf_tensor("blk.0.ffn_up_shexp.weight", {32, 40}, 0),
+                                                      gguf_tensor("blk.0.attn_k_b.weight", {8, 24, 5}, 0)},
+                                                     {{"deepseek2.expert_used_count", 6}}));
+    CHECK(products_of(file, 8) == LayerCounts{{"1 48 32", 48}, {"8 40 32", 1}, {"8 24 8", 5}});
+    CHECK(products_of(file, 512) == LayerCounts{{"48 48 32", 64}, {"512 40 32", 1}, {"512 24 8", 5}});
+    CHECK(notes_of(file).empty());
+  }
+
+  TEST_CASE("a config's experts get their part of the batch, and its shared and dense layers the whole") {
+    const Folder folder;
+    const auto file = folder.write("config.json", R"({"model_type": "qwen2_moe", "hidden_size": 32, "vocab_size": 99,
+        "num_hidden_layers": 3, "mlp_only_layers": [1], "intermediate_size": 50, "moe_intermediate_size": 10,
+        "shared_expert_intermediate_size": 20, "num_experts": 8, "num_experts_per_tok": 2})");
+    CHECK(products_of(file, 64) == LayerCounts{{"64 32 32", 12},
+                                               {"64 50 32", 2},
+                                               {"64 32 50", 1},
+                                               {"64 8 32", 2},
+                                               {"16 10 32", 32},
+                                               {"16 32 10", 16},
+                                               {"64 20 32", 4},
+                                               {"64 32 20", 2},
+                                               {"64 1 32", 2}});
+  }
+
+  TEST_CASE("tensors that give no problem are named, with their share of the bytes") {
+    const Folder folder;
+    const auto file =
+        folder.write("model.safetensors", safetensors_of({{"stages.0.conv.weight", {10, 10, 2, 2}},
+                                                          {"stages.1.conv.weight", {10, 10, 2, 2}},
+                                                          {"stages.1.shortcut.weight:F32", {20, 10, 1, 1}},
+                                                          {"mixer.A_log", {30, 10}},
+                                                          {"moe.w1", {2, 5, 10}},
+                                                          {"cls_token", {1, 1, 100}},
+                                                          {"pos_embed", {1, 30, 10}}}));
+    CHECK(products_of(file, 49) == LayerCounts{{"49 20 10", 1}});
+    CHECK_HAS(notes_of(file), "no kernels for (2 tensors, 40.0% of the checkpoint's bytes: stages.*.conv.weight)");
+    CHECK_HAS(notes_of(file), "not known (2 tensors, 20.0% of the checkpoint's bytes: mixer.A_log, moe.w1)");
+    CHECK_HAS(notes_of(file), "counts pixels (1 tensor, 20.0%");
+    folder.write("config.json", "{");
+    CHECK_HAS(notes_of(file), "the config beside the weights is not used");
+    CHECK_REJECTS(read_model(folder.write("a.safetensors", safetensors_of({{"a.weight", {4, 4, 3}}}))), "100.0%");
+  }
+
+  TEST_CASE("quantised layers are named with their scales, and the model has no optimizer step") {
+    const Folder folder;
+    // Each has 192 bytes, beside the 64 of the float layer.
+    for (TensorShapes shapes :
+         {TensorShapes{{"a.experts.up_blocks:U8", {2, 5, 1, 16}}, {"a.experts.up_scales:U8", {2, 16, 1}}},
+          TensorShapes{{"a.experts.up_proj:F8_E4M3", {2, 8, 8}}, {"a.experts.up_proj_scale:F32", {2, 8, 1}}},
+          TensorShapes{{"a.weight:F8_E4M3", {16, 8}}, {"a.weight_scale_inv:F32", {4, 4}}},
+          TensorShapes{{"a.qweight:I32", {2, 16}}, {"a.qzeros:I32", {2, 4}}, {"a.scales:F16", {2, 8}}},
+          TensorShapes{{"a.weight:U8", {128, 1}}, {"a.weight.absmax:F32", {16}}}}) {
+      INFO(shapes.begin()->first);
+      shapes["fc.weight"] = {8, 4};
+      const auto file = folder.write("model.safetensors", safetensors_of(shapes));
+      CHECK(counts_of(file, 1) == LayerCounts{{"gemm 8 4", 1}});
+      CHECK_HAS(read_model(file).notes.at(0), "left out: quantised layers");
+      CHECK_HAS(read_model(file).notes.at(0), "75.0% of the checkpoint's bytes");
+      CHECK_HAS(read_model(file).notes.at(1), "BF16, which tftune has no kernels for, are tuned as fp32");
+    }
+  }
+
+  TEST_CASE("a config of another type is tuned as fp32, with a note") {
+    const Folder folder;
+    const auto with = [&](const std::string& field) {
+      return folder.write("config.json", "{" + field + "," + tiny_gpt2.substr(1));
+    };
+    CHECK(notes_of(with(R"("torch_dtype": "float32")")).empty());
+    CHECK_HAS(notes_of(with(R"("torch_dtype": "bfloat16")")), "bfloat16, which tftune has no kernels for");
+    CHECK(counts_of(with(R"("dtype": "float16")"), 8) == tiny_gpt2_counts);
+    const auto file = with(R"("quantization_config": {"quant_method": "fp8"})");
+    CHECK_HAS(notes_of(file), "quantised (fp8)");
+    CHECK(counts_of(file, 8) == counts_of(file, 8, {.purpose = "inference"}));
+    CHECK_REJECTS(counts_of(file, 8, {.purpose = "training"}), "quantised");
+  }
+
+  TEST_CASE("the token table is a head only in a model that predicts tokens") {
+    const auto has_head = [](TensorShapes shapes, const std::string& architecture = "") {
+      const Folder folder;
+      shapes["layers.0.fc.weight"] = {8, 8};
+      folder.write("model.safetensors", safetensors_of(shapes));
+      folder.write("config.json", dump({{"architectures", Json::array({architecture})}}));
+      return products_of(folder.path(), 1).contains("1 99 8");
+    };
+    const TensorShapes::value_type encoder{"embeddings.word_embeddings.weight", {99, 8}};
+    const TensorShapes::value_type decoder{"embed_tokens.weight", {99, 8}};
+    CHECK(has_head({decoder}));
+    CHECK(has_head({decoder, {"vision.pooler.dense.weight", {8, 8}}}, "GemmaForConditionalGeneration"));
+    CHECK(has_head({encoder, {"vocab_projector.bias", {99}}}));
+    CHECK_FALSE(has_head({encoder}));
+    CHECK_FALSE(has_head({decoder}, "Qwen3Model"));
+    CHECK_FALSE(has_head({decoder, {"score.weight", {2, 8}}}));
+    CHECK_FALSE(has_head({{"shared.weight", {99, 8}}, {"encoder.block.0.q.weight", {8, 8}}}));
+
+    const Folder folder;
+    const std::vector tensors{gguf_tensor("token_embd.weight", {8, 99}, 0), gguf_tensor("blk.0.q.weight", {8, 8}, 0)};
+    CHECK(products_of(folder.write("a.gguf", gguf_of(tensors, {{"qwen3.pooling_type", 3}})), 1).size() == 1);
+    const auto config = [&](const std::string& architecture) {
+      return folder.write(
+          "config.json",
+          dump({{"model_type", "llama"}, {"num_labels", 5}, {"architectures", Json::array({architecture})}}));
+    };
+    CHECK(products_of(config("LlamaForCausalLM"), 1).contains("1 32000 4096"));
+    CHECK(products_of(config("LlamaForSequenceClassification"), 1).contains("1 5 4096"));
+    CHECK(products_of(config("LlamaForTokenClassification"), 512).contains("512 5 4096"));
+    for (const char* name : {"LlamaModel", "LlamaForSequenceClassification", "LlamaForRanking"})
+      CHECK_FALSE(products_of(config(name), 1).contains("1 32000 4096"));
+    CHECK_HAS(notes_of(config("LlamaForRanking")), "the head of LlamaForRanking");
+  }
+
+  TEST_CASE("a sparse config takes its family's defaults") {
+    const Folder folder;
+    const auto file = folder.write("config.json", R"({"model_type": "llava", "text_config": {"vocab_size": 32064}})");
+    CHECK(products_of(file, 1) ==
+          LayerCounts{{"1 4096 4096", 128}, {"1 11008 4096", 64}, {"1 4096 11008", 32}, {"1 32064 4096", 1}});
+    CHECK_HAS(notes_of(file), "the defaults of llama: hidden_size=4096, num_hidden_layers=32");
+    CHECK_HAS(notes_of(file), "only the language model");
+  }
+
+  TEST_CASE("every family has the parameters that Transformers gives its default config") {
+    const Folder folder;
+    // clang-format off
+    const std::map<std::string, int64_t> parameters{
+        {"bart", 406291456}, {"bert", 109482240}, {"bloom", 16156544}, {"camembert", 109482240},
+        {"cohere", 34980831232}, {"cohere2", 34980831232}, {"deepseek_v2", 38612307968}, {"deepseek_v3", 671026404352},
+        {"distilbert", 66362880}, {"electra", 13483008}, {"ernie4_5", 360748032}, {"exaone4", 9429069824},
+        {"falcon", 6921720704}, {"gemma", 8537680896}, {"gemma2", 2614341888}, {"gemma3_text", 2628658432},
+        {"glm", 9399951360}, {"glm4", 9400279040}, {"glm4_moe", 103481200640}, {"gpt2", 124439808},
+        {"gpt_bigcode", 111446784}, {"gpt_neox", 20554567680}, {"gpt_oss", 116829156672}, {"gptj", 6050882784},
+        {"granite", 6738415616}, {"granitemoe", 37039116288}, {"llama", 6738415616}, {"mbart", 406295552},
+        {"ministral", 7241732096}, {"ministral3", 8489553920}, {"mistral", 7241732096}, {"mixtral", 46702792704},
+        {"modernbert", 149014272}, {"mpnet", 109484928}, {"mt5", 172119424}, {"nemotron", 17642041344},
+        {"olmo", 6888095744}, {"olmo2", 6888624128}, {"olmo3", 6888624128}, {"olmoe", 13361612800}, {"opt", 125239296},
+        {"phi", 1418270720}, {"phi3", 3821079552}, {"phimoe", 41872793600}, {"qwen2", 12049846272},
+        {"qwen2_5_vl", 72706203648}, {"qwen2_5_vl_text", 72706203648}, {"qwen2_moe", 14315784192},
+        {"qwen2_vl", 72706203648}, {"qwen2_vl_text", 72706203648}, {"qwen3", 12049461248}, {"qwen3_moe", 15350731776},
+        {"qwen3_vl_moe_text", 13485121536}, {"qwen3_vl_text", 12049461248}, {"roberta", 124644864},
+        {"seed_oss", 28921040896}, {"smollm3", 3075098624}, {"stablelm", 2795443200}, {"starcoder2", 3030371328},
+        {"t5", 60506624}, {"xlm-roberta", 109482240},
+    };
+    // clang-format on
+    for (const auto& family : parameters) {
+      INFO(family.first);
+      // DeepSeek V2 has no default for the experts that are used, and no count of parameters depends on them.
+      const Json config{{"model_type", family.first}, {"num_experts_per_tok", 2}};
+      CHECK(parameters_of(folder.write("config.json", dump(config))) == family.second);
+    }
   }
 
   TEST_CASE("every truncation of a header is refused, and so is a length past the limit") {

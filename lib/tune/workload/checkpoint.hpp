@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "tune/workload/model.hpp"
+#include "tune/workload/model_config.hpp"
 
 namespace tftune {
 
@@ -15,21 +16,32 @@ constexpr int64_t max_header_bytes = 100'000'000;
 
 enum class Storage { floating, one_bit, quantised, integer };
 
+struct StoredType {
+  std::string name;  ///< As the file's format spells it, such as BF16 or Q4_K.
+  double bits = 0;   ///< For each element, with its part of a block's scales.
+  Storage storage = Storage::floating;
+};
+
 struct StoredTensor {
   std::string name;
   std::vector<int64_t> shape;  ///< Outermost first, as PyTorch has it.
-  Storage storage;
+  StoredType type;
 };
 
-std::vector<StoredTensor> read_safetensors(const std::filesystem::path& file);
+struct Checkpoint {
+  std::vector<StoredTensor> tensors;
+  ModelFacts facts;
+};
+
+Checkpoint read_safetensors(const std::filesystem::path& file);
 
 /// Reads every shard that a model.safetensors.index.json names.
-std::vector<StoredTensor> read_safetensors_index(const std::filesystem::path& file);
+Checkpoint read_safetensors_index(const std::filesystem::path& file);
 
 /// For a file named like model-00001-of-00003.gguf, also reads the other parts.
-std::vector<StoredTensor> read_gguf(const std::filesystem::path& file);
+Checkpoint read_gguf(const std::filesystem::path& file);
 
-/// Tells linear layers from embedding tables, norms and buffers, by shape and by the names that frameworks give them.
-Model model_of_checkpoint(const std::vector<StoredTensor>& tensors);
+/// Accounts for every tensor: it becomes a linear layer, is known to need no product, or is named in a note.
+Model model_of_checkpoint(const Checkpoint& checkpoint);
 
 }  // namespace tftune

@@ -1,13 +1,17 @@
-// A GGUF file (versions 2 and 3) starts with typed metadata, which is skipped, and then a record for each tensor.
+// A GGUF file (versions 2 and 3) starts with typed metadata, and then a record for each tensor.
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <map>
 
 #include "tune/workload/header_reader.hpp"
 
 namespace tftune {
 namespace {
 
+constexpr uint32_t gguf_uint32 = 4;
+constexpr uint32_t gguf_int32 = 5;
+constexpr uint32_t gguf_bool = 7;
 constexpr uint32_t gguf_string = 8;
 constexpr uint32_t gguf_array = 9;
 
@@ -28,11 +32,61 @@ void skip_values(HeaderReader& reader, uint32_t type, uint64_t count, int depth)
   }
 }
 
-/// From ggml's type numbers: F32, F16, F64 and BF16; I8 to I64; Q1_0.
-Storage storage_of(uint32_t type) {
-  if (type == 0 || type == 1 || type == 28 || type == 30) return Storage::floating;
-  if (type >= 24 && type <= 27) return Storage::integer;
-  return type == 41 ? Storage::one_bit : Storage::quantised;
+/// Keeps the few values that bear on the model's problems. Their keys start with the architecture's name.
+void read_metadata_value(HeaderReader& reader, ModelFacts& facts) {
+  const std::string key = reader.bytes(reader.number<uint64_t>());
+  const auto type = reader.number<uint32_t>();
+  const bool integer = type == gguf_uint32 || type == gguf_int32;
+  if (integer && key.ends_with(".expert_used_count")) {
+    facts.experts_used = std::max(reader.number<int32_t>(), 0);
+  } else if (integer && key.ends_with(".pooling_type")) {
+    if (reader.number<int32_t>() > 0) facts.task = ModelTask::features;
+  } else if (type == gguf_bool && key.ends_with(".attention.causal")) {
+    if (reader.number<uint8_t>() == 0) facts.task = ModelTask::features;
+  } else {
+    skip_values(reader, type, 1, 0);
+  }
+}
+
+StoredType ggml_type(uint32_t number) {
+  using enum Storage;
+  static const std::map<uint32_t, StoredType> types{{0, {"F32", 32, floating}},
+                                                    {1, {"F16", 16, floating}},
+                                                    {2, {"Q4_0", 4.5, quantised}},
+                                                    {3, {"Q4_1", 5, quantised}},
+                                                    {6, {"Q5_0", 5.5, quantised}},
+                                                    {7, {"Q5_1", 6, quantised}},
+                                                    {8, {"Q8_0", 8.5, quantised}},
+                                                    {9, {"Q8_1", 9, quantised}},
+                                                    {10, {"Q2_K", 2.625, quantised}},
+                                                    {11, {"Q3_K", 3.4375, quantised}},
+                                                    {12, {"Q4_K", 4.5, quantised}},
+                                                    {13, {"Q5_K", 5.5, quantised}},
+                                                    {14, {"Q6_K", 6.5625, quantised}},
+                                                    {15, {"Q8_K", 9.125, quantised}},
+                                                    {16, {"IQ2_XXS", 2.0625, quantised}},
+                                                    {17, {"IQ2_XS", 2.3125, quantised}},
+                                                    {18, {"IQ3_XXS", 3.0625, quantised}},
+                                                    {19, {"IQ1_S", 1.5625, quantised}},
+                                                    {20, {"IQ4_NL", 4.5, quantised}},
+                                                    {21, {"IQ3_S", 3.4375, quantised}},
+                                                    {22, {"IQ2_S", 2.5625, quantised}},
+                                                    {23, {"IQ4_XS", 4.25, quantised}},
+                                                    {24, {"I8", 8, integer}},
+                                                    {25, {"I16", 16, integer}},
+                                                    {26, {"I32", 32, integer}},
+                                                    {27, {"I64", 64, integer}},
+                                                    {28, {"F64", 64, floating}},
+                                                    {29, {"IQ1_M", 1.75, quantised}},
+                                                    {30, {"BF16", 16, floating}},
+                                                    {34, {"TQ1_0", 1.6875, quantised}},
+                                                    {35, {"TQ2_0", 2.0625, quantised}},
+                                                    {39, {"MXFP4", 4.25, quantised}},
+                                                    {40, {"NVFP4", 4.5, quantised}},
+                                                    {41, {"Q1_0", 1.125, one_bit}}};
+  const auto found = types.find(number);
+  // New types are quantised ones. The width only weighs a share in a note, so the commonest one will do.
+  return found != types.end() ? found->second : StoredType{fmt::format("ggml type {}", number), 4.5, quantised};
 }
 
 StoredTensor read_tensor_record(HeaderReader& reader) {
@@ -41,12 +95,13 @@ StoredTensor read_tensor_record(HeaderReader& reader) {
   if (rank > 8) reject("a tensor has {} dimensions: the file is damaged", rank);
   for (uint32_t axis = 0; axis < rank; ++axis) tensor.shape.push_back(reader.number<int64_t>());
   std::ranges::reverse(tensor.shape);  // GGUF lists the innermost dimension first.
-  tensor.storage = storage_of(reader.number<uint32_t>());
+  tensor.type = ggml_type(reader.number<uint32_t>());
   reader.skip(sizeof(uint64_t));  // The data's offset.
   return tensor;
 }
 
-void read_gguf_part(const std::filesystem::path& file, std::vector<StoredTensor>& tensors) {
+void read_gguf_part(const std::filesystem::path& file, Checkpoint& checkpoint) {
+  std::vector<StoredTensor>& tensors = checkpoint.tensors;
   HeaderReader reader(file);
   in_context(file.string(), [&] {
     if (reader.bytes(4) != "GGUF") reject("not a GGUF file: it does not start with \"GGUF\"");
@@ -58,28 +113,25 @@ void read_gguf_part(const std::filesystem::path& file, std::vector<StoredTensor>
     if (count > max_model_tensors - tensors.size())
       reject("the header claims more than the limit of {} tensors", max_model_tensors);
     reader.expect(metadata, 13);
-    for (uint64_t index = 0; index < metadata; ++index) {
-      skip_values(reader, gguf_string, 1, 0);
-      skip_values(reader, reader.number<uint32_t>(), 1, 0);
-    }
+    for (uint64_t index = 0; index < metadata; ++index) read_metadata_value(reader, checkpoint.facts);
     for (uint64_t index = 0; index < count; ++index) tensors.push_back(read_tensor_record(reader));
   });
 }
 
 }  // namespace
 
-std::vector<StoredTensor> read_gguf(const std::filesystem::path& file) {
-  std::vector<StoredTensor> tensors;
+Checkpoint read_gguf(const std::filesystem::path& file) {
+  Checkpoint checkpoint;
   const std::string stem = file.stem().string();
   const size_t suffix = stem.size() - std::min(stem.size(), std::string_view("-00001-of-00003").size());
   unsigned parts = 0;
-  if (std::sscanf(stem.c_str() + suffix, "-%*5u-of-%5u", &parts) != 1) read_gguf_part(file, tensors);
+  if (std::sscanf(stem.c_str() + suffix, "-%*5u-of-%5u", &parts) != 1) read_gguf_part(file, checkpoint);
   for (unsigned part = 1; part <= parts; ++part) {
     const std::string name =
         fmt::format("{}-{:05}-of-{:05}{}", stem.substr(0, suffix), part, parts, file.extension().string());
-    read_gguf_part(file.parent_path() / name, tensors);
+    read_gguf_part(file.parent_path() / name, checkpoint);
   }
-  return tensors;
+  return checkpoint;
 }
 
 }  // namespace tftune

@@ -54,6 +54,22 @@ std::filesystem::path model_file_in(const std::filesystem::path& folder) {
   reject("{} holds no config.json, .safetensors or .gguf file", folder.string());
 }
 
+/// Fills in what the weights do not say from the config.json beside them. The weights are usable without it, so a
+/// broken one gives a note and no error.
+void consult_config(const std::filesystem::path& file, ModelFacts& facts, std::vector<std::string>& notes) {
+  std::error_code missing;
+  if (!std::filesystem::is_regular_file(file, missing)) return;
+  try {
+    const Json json = read_json(file, max_config_bytes);
+    const ModelFacts stated = in_context(file.string(), [&] { return ModelConfig(json).facts(); });
+    if (facts.task == ModelTask::unstated) facts.task = stated.task;
+    if (facts.experts_used == 0) facts.experts_used = stated.experts_used;
+    facts.width = stated.width;
+  } catch (const Error& error) {
+    notes.push_back(fmt::format("the config beside the weights is not used: {}", error.what()));
+  }
+}
+
 }  // namespace
 
 Model read_model(const std::filesystem::path& path) {
@@ -65,8 +81,12 @@ Model read_model(const std::filesystem::path& path) {
                       : named(file, ".index.json")  ? read_safetensors_index
                                                     : nullptr;
   if (reader == nullptr) return read_model_config(file);
-  const std::vector<StoredTensor> tensors = reader(file);
-  return in_context(file.string(), [&] { return model_of_checkpoint(tensors); });
+  Checkpoint checkpoint = reader(file);
+  std::vector<std::string> notes;
+  consult_config(file.parent_path() / "config.json", checkpoint.facts, notes);
+  Model model = in_context(file.string(), [&] { return model_of_checkpoint(checkpoint); });
+  model.notes.insert(model.notes.begin(), notes.begin(), notes.end());
+  return model;
 }
 
 }  // namespace tftune

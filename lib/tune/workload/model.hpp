@@ -1,6 +1,7 @@
 // What tuning needs to know of a neural network: the shapes of its linear layers and the sizes of its tensors.
 #pragma once
 
+#include <compare>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -15,18 +16,23 @@ struct Linear {
   int64_t n = 0;
   int64_t k = 0;
   int64_t count = 1;
-  bool one_bit = false;  ///< Stored as Q1_0.
-  bool head = false;     ///< The output layer, which inference runs on a sequence's last position only.
+  bool one_bit = false;      ///< Stored as Q1_0.
+  bool head = false;         ///< The output layer, which inference runs on a sequence's last position only.
+  int64_t experts = 1;       ///< In a mixture, the matrices among which a router chooses. `count` includes them all.
+  int64_t experts_used = 1;  ///< How many of them each row goes to.
+
+  auto operator<=>(const Linear&) const = default;
 };
 
 struct Model {
   std::vector<Linear> linears;
-  std::vector<int64_t> tensors;  ///< Every trainable tensor's size; empty for a quantised model.
-  std::vector<std::string> notes;
+  std::vector<int64_t> tensors;    ///< Every trainable tensor's size.
+  bool quantised = false;          ///< Such a model is not trained, so it has no optimizer step.
+  std::vector<std::string> notes;  ///< What was left out, assumed, or tuned in another type.
 };
 
 /// Takes a config.json, a .safetensors file, a sharded model's index, a .gguf file, or a folder that holds one of
-/// these. Reads headers only.
+/// these. Of weights it reads the headers only, and consults a config.json beside them.
 Model read_model(const std::filesystem::path& path);
 
 /// Derives the layers from a Hugging Face config.json. Refuses an architecture that it does not know.
