@@ -53,8 +53,9 @@ Problem UserOp::problem(const Shape& shape, const std::string& device, int threa
     reject("{}: the device must be cpu, gpu or gpu:N; got '{}'", spec().name, device);
   for (const auto& [name, extents] : shape) {
     // Profiles and --shape fold names to lower case, and the constraint must get the names that the caller gave.
-    if (name.empty() || name != lower_case(name))
-      reject("{}: the names of dimensions are in lower case; got '{}'", spec().name, name);
+    if (name != lower_case(name))
+      reject("{}: the names of dimensions are in lower case; write '{}' for '{}'", spec().name, lower_case(name), name);
+    if (name.empty()) reject("{}: a dimension of the shape has no name", spec().name);
   }
   return {.op = spec().name, .device = device, .dtype = spec().dtypes.front(), .shape = shape, .threads = threads};
 }

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tftune
+from tftune._tuning import _seconds
 
 SPACE = {"tile": [8, 16, 32, 64], "unroll": range(1, 5)}
 
@@ -128,12 +129,39 @@ def test_values_keep_their_types(tmp_path, value):
         ({"measure": print}, ValueError, "must return a number"),
         ({"max_evaluations": 0}, ValueError, "max_evaluations"),
         ({"budget": float("nan")}, ValueError, "budget"),
+        ({"budget": "5 days"}, ValueError, '"30s"'),
+        ({"budget": "0s"}, ValueError, "above zero"),
+        ({"budget": [5]}, TypeError, '"30s"'),
+        ({"shape": {"M": 4, "m": 8}}, ValueError, "more than their case"),
+        ({"shape": {"": 4}}, ValueError, "has no name"),
+        ({"shape": {"dtype": "f16"}}, TypeError, "got 'f16'.*in the kernel's name"),
+        ({"shape": "m=4"}, TypeError, "got 'm=4'.*holds sizes"),
         ({"shape": {"n": 1.5}}, TypeError, "shape: n must be an integer"),
     ],
 )
 def test_bad_requests(arguments, error, message):
     with pytest.raises(error, match=message):
         tftune.tune("k", **{"space": SPACE, "measure": cost} | arguments)
+
+
+@pytest.mark.parametrize(("budget", "seconds"), [("5s", 5), ("500ms", 0.5), (" 1.5 MIN", 90), ("2", 2), (3, 3)])
+def test_a_budget_may_have_a_unit(budget, seconds):
+    assert _seconds(budget) == seconds
+    assert tftune.tune("k", SPACE, measure=cost, budget=budget).history
+
+
+def test_the_names_of_dimensions_may_have_any_case(ctx, tmp_path):
+    tftune.tune("k", SPACE, measure=cost, shape={"M": 4}, output=tmp_path / "p.json")
+    for shape in ({"M": 4}, {"m": 4}):
+        assert tftune.Context(tmp_path / "p.json").lookup("k", shape).source == "exact"
+    assert ctx.choose("gemm", {"M": 4, "N": 8, "K": 8}) == ctx.choose("gemm", {"m": 4, "n": 8, "k": 8})
+
+
+def test_a_type_in_a_shape_is_told_where_to_go(ctx):
+    with pytest.raises(TypeError, match="in the kernel's name"):
+        ctx.lookup("k", {"dtype": np.float16})
+    with pytest.raises(TypeError, match="an argument of its own"):
+        ctx.choose("binary", {"n": 4, "dtype": "f64"})
 
 
 def test_the_numba_example(python, tmp_path):

@@ -110,7 +110,8 @@ class Context:
         self, op: str, shape: Shape, *, dtype: str = "f32", device: str = "cpu", cold: bool = False, **attributes: str
     ) -> Choice:
         """The config that a built-in op gets. `tftune ops OP` lists its dimensions and attributes."""
-        return read_choice(self._native.choose(op, stored_shape(shape), dtype, attributes, device, cold))
+        sizes = stored_shape(shape, 'A type or an attribute is an argument of its own, as in dtype="f32"')
+        return read_choice(self._native.choose(op, sizes, dtype, attributes, device, cold))
 
     def choose_layout(
         self,
@@ -131,7 +132,7 @@ class Context:
     ) -> LayoutChoice:
         """The layout in which a layer runs fastest, for an input of N, C, H, W or B, S, F. It runs nothing.
 
-        The answer is from the profile's entry for a near layer, and else from a rule of thumb.
+        The answer is from the profile's entry for a near layer, and else a default.
         """
         return self._native.choose_layout(
             op,

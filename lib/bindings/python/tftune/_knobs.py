@@ -5,6 +5,7 @@ A profile holds integers and text. Any other literal is stored as its repr, and 
 
 import ast
 import functools
+import string
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -18,6 +19,10 @@ Config: TypeAlias = dict[str, Any]
 Space: TypeAlias = Mapping[str, Iterable[Any]]
 Shape: TypeAlias = Mapping[str, int | Sequence[int]] | Sequence[int] | int | None
 Stored: TypeAlias = Mapping[str, int | str]
+
+# Profiles hold the names of dimensions in lower case, and fold only ASCII.
+_LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_INTO_THE_NAME = 'A shape holds sizes, as in {"m": 4}; put a type or a mode in the kernel\'s name, as in "blur.f16"'
 
 
 class Choice(dict[str, Any]):
@@ -70,16 +75,27 @@ def stored_space(space: Space) -> dict[str, list[int | str]]:
     return {knob: [_store(knob, value) for value in values] for knob, values in space.items()}
 
 
-def stored_shape(shape: Shape) -> dict[str, list[int]]:
-    """A number is short for {"n": number}, and an array's shape for {"dims": shape}."""
+def _extents(name: str, value: Any, advice: str) -> list[int]:
+    try:
+        several = isinstance(value, Iterable) and not isinstance(value, str)
+        return integers(f"shape: {name}", value) if several else [integer(f"shape: {name}", value)]
+    except TypeError:
+        raise TypeError(f"shape: {name} must be an integer or a sequence of them; got {value!r}. {advice}") from None
+
+
+def stored_shape(shape: Shape, advice: str = _INTO_THE_NAME) -> dict[str, list[int]]:
+    """A number is short for {"n": number}, and an array's shape for {"dims": shape}.
+
+    `advice` tells the caller where to put what is not a size.
+    """
     named: Any = {} if shape is None else shape
     if not isinstance(named, Mapping):
         named = {"dims" if isinstance(named, Iterable) else "n": named}
     _require_names("shape", named)
-    return {
-        name: integers(f"shape: {name}", value) if isinstance(value, Iterable) else [integer(f"shape: {name}", value)]
-        for name, value in named.items()
-    }
+    stored = {name.translate(_LOWER_CASE): _extents(name, value, advice) for name, value in named.items()}
+    if len(stored) < len(named):
+        raise ValueError(f"shape: names must differ in more than their case; got {', '.join(named)}")
+    return stored
 
 
 def stored_constraint(constraint: Callable[[Config], object] | None) -> Callable[[Stored, object], bool] | None:

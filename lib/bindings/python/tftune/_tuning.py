@@ -1,5 +1,7 @@
 """Tunes a kernel of the user's own."""
 
+import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
@@ -20,6 +22,9 @@ from ._knobs import (
 )
 
 _T = TypeVar("_T")
+
+# The units of the command line's --budget.
+_SECONDS_IN = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,20 @@ def _verdict(value: Any) -> bool:
     return value is None or bool(value)
 
 
+def _seconds(budget: object) -> float:
+    wrong = f'tune: budget must be a time above zero, in seconds or as in "500ms", "30s", "5m" or "1h"; got {budget!r}'
+    if isinstance(budget, str):
+        parts = re.fullmatch(r"(\d*\.?\d+) *([a-z]*)", budget.strip().lower())
+        seconds = float(parts[1]) * _SECONDS_IN.get(parts[2], math.nan) if parts else math.nan
+    elif isinstance(budget, SupportsFloat):
+        seconds = float(budget)
+    else:
+        raise TypeError(wrong)
+    if not 0 < seconds < math.inf:
+        raise ValueError(wrong)
+    return seconds
+
+
 def tune(
     name: str,
     space: Space,
@@ -72,7 +91,7 @@ def tune(
     check: Callable[[Config], object] | None = None,
     default: Mapping[str, Any] | None = None,
     max_evaluations: int | None = None,
-    budget: float | None = None,
+    budget: float | str | None = None,
     seed: int = 0,
     shape: Shape = None,
     device: str = "cpu",
@@ -88,9 +107,9 @@ def tune(
     fails only that config. `constraint` says whether a config is legal, and is called often. A winner must beat
     `default`, whose missing knobs take their first values.
 
-    The search ends after `max_evaluations` or `budget` seconds; with neither, after 200 evaluations. Ctrl-C ends it at
-    once, and stores nothing. With `output`, that profile gets an entry for `shape`, `device`, `threads` and `revision`,
-    which Context.lookup finds.
+    The search ends after `max_evaluations` or `budget`, which is seconds or text such as "5m"; with neither, after 200
+    evaluations. Ctrl-C ends it at once, and stores nothing. With `output`, that profile gets an entry for `shape`,
+    `device`, `threads` and `revision`, which Context.lookup finds.
     """
     callbacks = {
         "measure": measure,
@@ -102,8 +121,6 @@ def tune(
     for what, callback in callbacks.items():
         if callback is not None and not callable(callback):
             raise TypeError(f"tune: {what} must be callable; got {callback!r}")
-    if budget is not None and not budget > 0:
-        raise ValueError(f"tune: budget must be more than 0 seconds; got {budget}")
     first_failure: list[Exception] = []
 
     def adapted(
@@ -134,7 +151,7 @@ def tune(
             adapted(run, lambda _: None),
             adapted(check, _verdict),
             0 if max_evaluations is None else integer("tune: max_evaluations", max_evaluations, 1),
-            budget or 0,
+            0 if budget is None else _seconds(budget),
             integer("tune: seed", seed, 0, 2**64 - 1),
             output,
             device,
