@@ -1,3 +1,5 @@
+#include <bit>
+#include <numeric>
 
 #include "machine/cpu.hpp"
 #include "ops/gemm/blocking.hpp"
@@ -14,6 +16,27 @@ double tile_cycles(const Microkernel& microkernel, int64_t m, int64_t n, int64_t
   // Each vector of B comes from L2 or beyond, so the more rows share it the better.
   const double cycles = std::max({rows * microkernel.nv / 2, loads / 2, 4.0}) + microkernel.nv / 4.0 + rows / 16;
   return cycles * divide_up(row_tiles * divide_up(n, microkernel.nr), threads);
+}
+
+/// For cold packed weights on more than four threads, which memory serves unevenly. Pieces that are one tile wide let
+/// the fast threads help the slow ones, and the team splits the rows as far as leaves each thread 28 of them.
+/// Nothing where the usual blocks do as well: for very many rows, for few columns, and for long streams of weights.
+Config narrow_pieces(const CpuInfo& cpu, int64_t m, int64_t n, int64_t threads) {
+  constexpr int64_t least_rows = 28;
+  if (threads <= 4 || m >= least_rows * threads) return {};
+  const auto parts = static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(m / least_rows, 1, 8)));
+  // On more than eight threads, a tile that reads one cache line for each step along k is 5 to 20% faster still.
+  const auto cost = [&](const Microkernel& tile) {
+    const bool one_line = threads > 8 && parts <= 2 && tile.nv == 1 && 4 * tile.nr == cache_line_bytes;
+    return std::tuple(tile.kind != TileKind::panels, !one_line, tile.nv == 1 || tile.nv > 3,
+                      tile_cycles(tile, divide_up(m, parts), n, divide_up(threads, parts)));
+  };
+  const Microkernel& tile = *std::ranges::min_element(microkernels(kernel_isa(cpu)), {}, cost);
+  const bool only_streams = m <= 8 && (tile.nv > 1 || n > 256 * threads);
+  if (only_streams || std::gcd(parts, threads) * divide_up(n, tile.nr) < threads) return {};
+  const bool deep = parts > 1 && core_cache_bytes(cpu, 2) >= 2 * mebi;
+  const int64_t kc = m <= tile.mr ? 192 : deep ? 1024 : 512;
+  return {{"microkernel", tile.name}, {"nc", 16}, {"kc", kc}, {"split", parts == 1 ? "n" : fmt::format("m{}", parts)}};
 }
 
 OpSpec gemm_spec() {
@@ -77,6 +100,12 @@ class GemmOp final : public Op {
     // One or two cores draw weights from memory 15% faster this way, if a single tile covers the rows.
     const bool to_l1 = problem.cache == CacheState::cold && threads <= 2 && m <= std::min(tile.mr, max_l1_rows);
     if (b == MatrixForm::packed) config.emplace("prefetch", to_l1 ? "l1" : "l2");
+    if (b == MatrixForm::packed && problem.cache == CacheState::cold && dimension(problem, "batch") == 1) {
+      if (Config narrow = narrow_pieces(cpu, m, n, threads); !narrow.empty()) {
+        narrow.merge(config);
+        return narrow;
+      }
+    }
     if (b == MatrixForm::packed && m > 64 && m >= 2 * tile.mr * threads) {
       // Fifty rows are enough arithmetic to hide each pass over B.
       config["split"] = std::string("m");

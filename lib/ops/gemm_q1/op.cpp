@@ -35,9 +35,13 @@ class GemmQ1Op final : public Op {
     const int64_t n = dimension(problem, "n");
     const double weights = 1.0 * n * dimension(problem, "k");
     const double read_ns = problem.cache == CacheState::cold ? 0.014 : 0;
-    const int threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, 0.05 * m / float_lanes(isa)));
-    const Q1Microkernel tile = std::ranges::min(
-        q1_microkernels(cpu), {}, [&](const Q1Microkernel& one) { return q1_instructions(one, isa, m, n, threads); });
+    const int threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, 0.12 * m / float_lanes(isa)));
+    // Each thread builds the tables of its own rows. A large team therefore splits even a few rows, with short tiles,
+    // unless the columns are so many that decoding the weights again for each part costs more.
+    const bool splits_few_rows = threads > 8 && m > 1 && m < 4 * threads && n <= 64 * threads * m;
+    const Q1Microkernel tile = std::ranges::min(q1_microkernels(cpu), {}, [&](const Q1Microkernel& one) {
+      return std::pair(splits_few_rows && 2 * one.mr * one.mr > m + 4, q1_instructions(one, isa, m, n, threads));
+    });
 
     // A block's tables are read again for each tile of weights, so they get half of L2. A thread keeps them from one
     // block of columns to the next, so narrow blocks cost nothing, and let fast threads help slow ones.
@@ -46,7 +50,7 @@ class GemmQ1Op final : public Op {
     const int64_t groups = std::clamp<int64_t>(table_budget / std::min(m, mc), 1, 128);
     const bool many_rows = m > mc || m >= 4 * threads;
     return {{"microkernel", tile.name}, {"mc", mc},           {"nc", many_rows ? 256 : 128},
-            {"kc", groups * q1_group},  {"threads", threads}, {"split", many_rows ? "m" : "mn"}};
+            {"kc", groups * q1_group},  {"threads", threads}, {"split", many_rows || splits_few_rows ? "m" : "mn"}};
   }
 
   std::vector<std::string> describe(bool /*gpu*/, const Chooser& choose) const override {
