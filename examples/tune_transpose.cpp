@@ -41,6 +41,10 @@ int main(int argc, char** argv) try {
     return true;
   };
   const auto report = tftune::tune(kernel, {.shape = {{"n", {n}}}, .run = run, .check = check, .output = profile});
+  if (report.doubtful) {
+    std::fprintf(stderr, "nothing was stored, since the machine was disturbed: %s\n", report.disturbance.c_str());
+    return 1;
+  }
   std::printf("%s takes %.0f ns, and the default %.0f ns\n", tftune::to_string(report.best).c_str(), report.cost,
               report.default_cost);
 

@@ -16,11 +16,14 @@ target_compile_definitions(tftune-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERT
                            DOCTEST_COUNTER=__COUNTER__ TFTUNE_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING_EMULATOR}>
                            TFTUNE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
+# Tests run side by side, and so disturb each other's timing.
+set(under_load TFTUNE_UNDER_LOAD=1)
 set(nothing_ran "test cases: +0 ")
 foreach(source IN LISTS suite_sources)
   string(REGEX REPLACE ".*/|_test.cpp$" "" suite ${source})
   add_test(NAME ${suite} COMMAND tftune-tests --test-suite=${suite} "--test-case-exclude=needs *:*")
-  set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION ${nothing_ran} TIMEOUT 900)
+  set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION ${nothing_ran} TIMEOUT 900
+                       ENVIRONMENT ${under_load})
 
   # Cases named "needs SOMETHING: ..." are tests of their own, which are reported as skipped where they cannot run.
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
@@ -54,7 +57,7 @@ function(tftune_add_python_test name source)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET source STEM module)
   add_test(NAME ${name} COMMAND ${TFTUNE_PYTHON} -B -m unittest ${module} WORKING_DIRECTORY ${folder})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT TFTUNE_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "TFTUNE_BUILD=${PROJECT_BINARY_DIR};${under_load}" TIMEOUT 600
                        SKIP_REGULAR_EXPRESSION "\nOK \\(skipped")
 endfunction()
 
@@ -84,6 +87,6 @@ foreach(source IN LISTS released)
   endif()
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT ${under_load})
   add_dependencies(tftune-released ${name})
 endforeach()

@@ -91,7 +91,7 @@ TEST_SUITE("fleet") {
     const Entry other = marked_entry(gemm_problem(64), 32);
     ProfileDocument document = document_of({profile_json({fresh}, fleet_cpu(1))});
     CHECK(document.fill_from(
-              merged({profile_json({lucky, other}, fleet_cpu(1)), profile_json({lucky}, fleet_cpu(2))})) == 2);
+              document_of({profile_json({lucky, other}, fleet_cpu(1)), profile_json({lucky}, fleet_cpu(2))})) == 2);
     CHECK(document.release() ==
           merged({profile_json({fresh, other}, fleet_cpu(1)), profile_json({lucky}, fleet_cpu(2))}));
   }

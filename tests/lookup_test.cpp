@@ -1,6 +1,10 @@
 // Which config a context gives a problem, and what it says when a profile is bad.
 #include "profile/lookup.hpp"
 
+#include <random>
+
+#include "profile/document.hpp"
+#include "profile/store.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
 #include "tftune/gemm.hpp"
@@ -54,6 +58,113 @@ TEST_SUITE("lookup") {
     CHECK(int_knob(choice_among({two}, gemm_problem(512, 8)).config, "threads") == 8);
     two.config["threads"] = 1;
     CHECK(int_knob(choice_among({two}, gemm_problem(512, 8)).config, "threads") == 1);
+  }
+
+  TEST_CASE("a neighbour passes on what tuning changed, and the other knobs follow this shape") {
+    Machine machine{detect_cpu()};
+    machine.cpu.physical_cores = machine.cpu.logical_cpus = 8;
+    const auto small = [](int64_t side) {
+      Problem problem = gemm_problem(1, 8);
+      problem.shape["n"] = problem.shape["k"] = {side};
+      return problem;
+    };
+    Entry entry = marked_entry(small(200), 40);
+    entry.config.merge(require_op("gemm").default_config(machine, entry.problem));
+    Config expected = require_op("gemm").default_config(machine, small(800));
+    REQUIRE(expected["threads"] != entry.config["threads"]);
+    expected["kc"] = 40;
+    CHECK(choice_among({entry}, small(800)).config == expected);
+    CHECK(choice_among({entry}, small(200)).config == entry.config);
+  }
+
+  TEST_CASE("a neighbour's split of the rows is passed on only where the default splits them alike") {
+    Machine machine{detect_cpu()};
+    machine.cpu.physical_cores = machine.cpu.logical_cpus = 16;
+    const auto weights = [](int64_t m) {
+      Problem problem = gemm_problem(m, 16);
+      problem.shape["n"] = problem.shape["k"] = {2048};
+      problem.attributes["b"] = "packed";
+      problem.cache = CacheState::cold;
+      return problem;
+    };
+    const Op& op = require_op("gemm");
+    const Entry entry{.problem = weights(64), .config = {{"split", "n"}, {"kc", 48}}};
+    for (const auto& [m, split] : {std::pair(80, "n"), std::pair(200, "m4")}) {
+      const Config config = adapt(machine, op, entry, weights(m), op.default_config(machine, weights(m)));
+      CHECK(text_knob(config, "split") == split);
+      CHECK(int_knob(config, "kc") == 48);
+    }
+  }
+
+  TEST_CASE("the index finds the entry that a scan of all entries finds") {
+    std::mt19937 random(3);
+    const auto drawn = [&] {
+      Problem problem = gemm_problem(1, 1 << random() % 3);
+      for (auto& [name, extents] : problem.shape) extents = {int64_t(1 + random() % 3) << random() % 9};
+      return problem;
+    };
+    std::vector<Entry> entries;
+    while (entries.size() < 200) entries.push_back(marked_entry(drawn(), 16));
+    const Machine machine{detect_cpu()};
+    const Profile profile{{{hardware_of(machine.cpu), entries}}};
+    for (int round = 0; round < 300; ++round) {
+      const Problem asked = drawn();
+      const auto distance = [&](const Entry& entry) {
+        double sum = std::abs(std::log2(1.0 * entry.problem.threads / asked.threads));
+        for (const char* name : {"m", "n", "k"}) {
+          const double ratio = 1.0 * dimension(entry.problem, name) / dimension(asked, name);
+          sum += ratio > 4 || ratio < 0.25 ? 1000 : std::abs(std::log2(ratio));
+        }
+        return sum;
+      };
+      const double least = distance(std::ranges::min(entries, {}, distance));
+      const Entry* const found = look_up(profile, machine, require_op("gemm"), asked).entry;
+      REQUIRE((found != nullptr) == (least < 1000));
+      if (found != nullptr) CHECK(distance(*found) == doctest::Approx(least));
+    }
+  }
+
+  TEST_CASE("packed weights are cold, whatever hot entry there is") {
+    Entry hot = marked_entry(gemm_problem(8), 24);
+    hot.problem.attributes["b"] = "packed";
+    Entry cold = marked_entry(hot.problem, 40);
+    cold.problem.shape["m"] = {30};
+    cold.problem.cache = CacheState::cold;
+    for (const std::vector<Entry>& entries : {std::vector{hot, cold}, std::vector{hot}}) {
+      const Listening listening(dump(profile_json(entries)));
+      const Choice choice =
+          GemmPlan(listening.context, {.m = 8, .n = 256, .k = 256, .b = MatrixForm::packed}, {.threads = 1}).choice();
+      CHECK(choice.problem.cache == CacheState::cold);
+      CHECK(choice.source == Source::nearest);
+      CHECK(choice.config.at("kc") == entries.back().config.at("kc"));
+    }
+  }
+
+  TEST_CASE("an entry that omits attributes, or spells out a batch of one, serves and is replaced like any other") {
+    Entry sparse = marked_entry(gemm_problem(8), 24);
+    sparse.problem.attributes.clear();
+    sparse.problem.shape["batch"] = {1};
+    const Folder folder;
+    const auto file = folder.write("profile.json", dump(profile_json({sparse})));
+    CHECK(Context({.profile = file}).choose(gemm_problem(8)).source == Source::exact);
+    store(file, {{{hardware_of(detect_cpu()), {marked_entry(gemm_problem(8), 40)}}}});
+    CHECK(read_profile(file).sections.at(0).entries.size() == 1);
+    CHECK(int_knob(Context({.profile = file}).choose(gemm_problem(8)).config, "kc") == 40);
+  }
+
+  TEST_CASE("models of a GPU that share a device id are similar, and keep their own entries") {
+    const auto card = [](const char* name) {
+      return hardware_of(GpuInfo{.name = name, .vendor_id = 1, .device_id = 2});
+    };
+    CHECK(match(card("Card 7900 XT"), card("CARD 7900 XT (Driver Name)")) == Match::exact);
+    CHECK(match(card("Card 7900 XT"), card("Card 7900 XTX")) == Match::similar);
+    const Folder folder;
+    const Entry entry{.problem = {.op = "binary", .shape = {{"dims", {64}}}, .threads = 1}};
+    for (const char* name : {"Card 7900 XT", "Card 7900 XTX"})
+      store(folder.path() / "gpus.json", {{{card(name), {entry}}}});
+    ProfileDocument merged;
+    merged.add_file(folder.path() / "gpus.json");
+    CHECK(merged.devices().size() == 2);
   }
 
   TEST_CASE("an illegal stored config gives way to the next entry or the default, with one warning") {

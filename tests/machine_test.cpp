@@ -154,6 +154,19 @@ TEST_SUITE("machine") {
     CHECK(limits.period_seconds == doctest::Approx(0.05));
     CHECK(allowed_threads(limits) == 1);
     CHECK(available_memory_bytes(root.path()) == 500);
+    root.write("sys/fs/cgroup/pod/memory.high", "800\n");
+    CHECK(available_memory_bytes(root.path()) == 300);
+  }
+
+  TEST_CASE("OMP_NUM_THREADS is the thread budget unless the caller asks for another") {
+    const int most = Devices().most_threads;
+    setenv("OMP_NUM_THREADS", "1,4", 1);
+    const Context usual({.use_profile = false});
+    const Context asked({.use_profile = false, .threads = most});
+    unsetenv("OMP_NUM_THREADS");
+    CHECK(usual.threads() == 1);
+    CHECK(asked.threads() == most);
+    CHECK(usual.choose({.op = "adam", .shape = {{"n", {64}}}, .threads = most}).problem.threads == most);
   }
 
   TEST_CASE("cgroup v1 in a container, whose own group is mounted as the root") {

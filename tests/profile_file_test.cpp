@@ -46,7 +46,11 @@ TEST_SUITE("profile_file") {
   TEST_CASE("the committed format 1 file opens whole") {
     const Profile profile = read_profile(TFTUNE_FIXTURES "/format-1.json");
     REQUIRE(profile.sections.size() == 2);
-    const Json document = read_json(TFTUNE_FIXTURES "/format-1.json", mebi);
+    Json document = read_json(TFTUNE_FIXTURES "/format-1.json", mebi);
+    // A problem is read in its canonical form: with the attributes that it omits, and with contiguous axes joined.
+    Json& sparse = document["devices"][1]["entries"][0]["problem"];
+    sparse["attributes"].update({{"a", "contiguous"}, {"b", "contiguous"}});
+    sparse["shape"]["dims"] = 8192 * 8192;
     for (size_t index = 0; index < 2; ++index) {
       const Section& section = profile.sections[index];
       CHECK(profile_json(section.entries, section.hardware)["devices"][0] == document["devices"][index]);

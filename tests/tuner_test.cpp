@@ -45,7 +45,7 @@ class ToyRun {
  public:
   Machine machine{detect_cpu()};
   std::filesystem::path profile = folder_.path() / "profile.json";
-  WorkerOptions workers{.command = {"/proc/self/exe", "toy-worker"}, .patience_seconds = 2};
+  WorkerOptions workers{.command = {"/proc/self/exe", "toy-worker"}, .patience_seconds = 2, .under_load = true};
   std::function<void(const Progress&)> on_progress;
 };
 

@@ -15,6 +15,8 @@ struct BenchArguments {
   std::string profile;
   std::string config;
   bool sweep = false;
+  bool under_load = false;
+  bool all = false;
   bool json = false;
 };
 
@@ -57,7 +59,7 @@ Exit bench(const BenchArguments& arguments) {
   for (const std::string& note : workload.notes) warn(note);
   arguments.t4.check(choices.size(), arguments.profile);
 
-  WorkerPool workers(start_measuring());
+  WorkerPool workers(start_measuring(arguments.under_load));
   const double seconds = std::clamp(3.0 / static_cast<double>(choices.size()), 0.3, 1.5);
   std::vector<Benchmark> results;
   Exit exit = Exit::success;
@@ -84,9 +86,10 @@ Exit bench(const BenchArguments& arguments) {
   status.clear();
   if (!results.empty()) arguments.t4.write(swept(results.front()));
   if (arguments.json) {
+    if (const std::string warning = bench_warning(results); !warning.empty()) warn(warning);
     print_json(benchmarks_json(devices, results));
   } else if (!results.empty()) {
-    print(benchmarks_text(devices, results));
+    print(benchmarks_text(devices, results, arguments.all));
   }
   return exit;
 }
@@ -102,6 +105,9 @@ void add_bench(CLI::App& app, Commands& commands) {
   add_value(*parser, "--config", arguments->config, "K=V,...", "Knobs that replace the looked-up ones");
   CLI::Option* sweep = parser->add_flag("--sweep", arguments->sweep, "Also rank the configs around the chosen one");
   arguments->t4.add_to(*parser)->needs(sweep);
+  add_under_load(*parser, arguments->under_load);
+  parser->add_flag("--all", arguments->all,
+                   "Give advice on every problem, not only on the one farthest from its limit");
   parser->add_flag("--json", arguments->json, "Print JSON");
   commands.push_back({parser, [arguments] { return bench(*arguments); }});
 }

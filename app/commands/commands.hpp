@@ -41,8 +41,12 @@ void complete(const CLI::App& app, std::vector<std::string> words);
 /// its defaults, a named profile that cannot be read is an error here.
 Context context_with(const std::string& profile, int threads = 0);
 
-/// Options for workers that run this executable. From here on, SIGINT and SIGTERM stop the measuring, not the process.
-WorkerOptions start_measuring();
+/// Options for workers that run this executable. From here on, SIGINT, SIGTERM and SIGHUP stop the measuring, not the
+/// process.
+WorkerOptions start_measuring(bool under_load = false);
+
+/// Adds --under-load, which TFTUNE_UNDER_LOAD=1 sets too.
+CLI::Option* add_under_load(CLI::App& parser, bool& under_load);
 
 /// With OMP_PROC_BIND or OMP_PLACES, OpenMP pins the main thread to one CPU, and every child process would inherit
 /// that. This gives the thread back the CPUs that the process was started with.

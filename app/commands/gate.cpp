@@ -1,10 +1,9 @@
-#include <unistd.h>
-
 #include <charconv>
 
 #include "base/fail.hpp"
 #include "commands/arguments.hpp"
 #include "commands/commands.hpp"
+#include "commands/output.hpp"
 #include "render/gate_formats.hpp"
 #include "render/terminal.hpp"
 #include "runtime/context.hpp"
@@ -20,6 +19,7 @@ struct GateArguments {
   std::string budget = "60s";
   std::string on_inconclusive = "fail";
   std::vector<std::string> allow_missing, outputs;
+  bool under_load = false;
   bool json = false;
 };
 
@@ -47,10 +47,6 @@ std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
   std::vector<fs::path> taken{
       arguments.baseline_exe,     arguments.exe,   arguments.baseline_profile, arguments.profile,
       arguments.baseline_results, selection.model, selection.recording,        selection.spec};
-  const auto resolved = [](const fs::path& file) {
-    std::error_code ignored;
-    return fs::weakly_canonical(fs::absolute(file, ignored), ignored);
-  };
   std::vector<GateOutput> outputs;
   for (const std::string& typed : arguments.outputs) {
     const size_t equals = std::min(typed.find('='), typed.size());
@@ -62,12 +58,7 @@ std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
       reject("--out takes FORMAT=FILE, with a format among {}; got '{}'", fmt::join(names, ", "), typed);
     }
     const fs::path file = typed.substr(equals + 1);
-    const bool exists = access(file.c_str(), F_OK) == 0;
-    if (exists && fs::is_directory(file)) reject("cannot write {}: it is a folder", file.string());
-    if (access((exists ? file : file.parent_path() / ".").c_str(), W_OK) != 0) fail_on_file("write", file);
-    if ((!exists || fs::is_regular_file(file)) && std::ranges::count(taken, resolved(file), resolved) > 0) {
-      reject("--out would overwrite {}, which this command reads or writes already", file.string());
-    }
+    check_output("--out", file, taken);
     taken.push_back(file);
     outputs.push_back({&*format, file});
   }
@@ -99,7 +90,7 @@ std::unique_ptr<Pairing> make_pairing(const GateArguments& arguments, GateSettin
   }
   name_sides("cmd", arguments.baseline_command, arguments.command);
   return pair_commands({"/bin/sh", "-c", arguments.baseline_command}, {"/bin/sh", "-c", arguments.command},
-                       setting.deadline, setting.workers.interrupted);
+                       setting.deadline, setting.workers);
 }
 
 Exit gate(const GateArguments& arguments) {
@@ -112,15 +103,15 @@ Exit gate(const GateArguments& arguments) {
   const bool looks_up = arguments.baseline_profile.empty() && arguments.baseline_command.empty();
   const Context context =
       looks_up ? context_with(arguments.profile) : Context({.use_profile = false, .on_warning = warn});
-  const auto pairing =
-      make_pairing(arguments, {context, arguments.selectors.parse(), start_measuring(), deadline}, report);
+  const auto pairing = make_pairing(
+      arguments, {context, arguments.selectors.parse(), start_measuring(arguments.under_load), deadline}, report);
   for (const std::string& note : pairing->notes()) warn(note);
 
   StatusLine status;
   const auto show = [&](size_t decided, size_t all, const std::string& name) {
     status.show(fmt::format("{} of {} decided", decided, all), name);
   };
-  report.result = run_gate(*pairing, {report.threshold, deadline, arguments.allow_missing, show});
+  report.result = run_gate(*pairing, {report.threshold, deadline, arguments.allow_missing, show, arguments.under_load});
   status.clear();
   report.seconds = steady_seconds() - start;
   const bool gpus = std::ranges::any_of(report.result.findings, [&](const Finding& finding) {
@@ -130,7 +121,8 @@ Exit gate(const GateArguments& arguments) {
 
   print(arguments.json ? dump(gate_json(report), 2) + "\n" : gate_text(report));
   std::fflush(stdout);
-  for (const GateOutput& output : outputs) write_file(output.file, output.format->render(report));
+  for (const GateOutput& output : outputs) write_output(output.file, output.format->render(report));
+  if (const std::string warning = gate_warning(report); arguments.json && !warning.empty()) warn(warning);
   if (report.result.verdict == Verdict::regression) return Exit::failed_check;
   if (report.result.verdict == Verdict::pass) return Exit::success;
   if (!report.result.comparable) {
@@ -180,6 +172,7 @@ void add_gate(CLI::App& app, Commands& commands) {
   add("Verdict", "--on-inconclusive", arguments->on_inconclusive, "fail|warn",
       "warn exits with 0 when noise makes the result inconclusive")
       ->transform(CLI::IsMember({"fail", "warn"}, CLI::ignore_case).description(""));
+  add_under_load(*parser, arguments->under_load)->group("Verdict");
   add("Output", "--out", arguments->outputs, "FORMAT=FILE",
       "json, markdown, junit, csv, gbench, gbench-baseline or customSmallerIsBetter");
   parser->add_flag("--json", arguments->json, "Print JSON")->group("Output");

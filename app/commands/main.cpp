@@ -19,6 +19,7 @@ Exit complain(Exit exit, std::string_view message) {
 
 Exit run(int argc, char** argv) {
   restore_starting_cpus();
+  std::signal(SIGXFSZ, [](int /*signal*/) {});  // A file size limit is then an error that can be reported.
   CLI::App app(
       "tftune finds the fastest kernel settings for a machine, and writes them to a profile that its library reads.",
       "tftune");
@@ -73,12 +74,21 @@ Context context_with(const std::string& profile, int threads) {
   return context;
 }
 
-WorkerOptions start_measuring() {
+WorkerOptions start_measuring(bool under_load) {
   struct sigaction action {};
   action.sa_handler = [](int /*signal*/) { interrupted = true; };
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error that can be reported.
-  return {.command = {"/proc/self/exe", "worker"}, .interrupted = &interrupted};
+  if (struct sigaction hangup{}; sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+    sigaction(SIGHUP, &action, nullptr);  // Unless nohup has asked to go on.
+  // The results are worth storing even if nobody reads the output any more. Unlike SIG_IGN, a handler is not inherited.
+  std::signal(SIGPIPE, [](int /*signal*/) {});
+  return {.command = {"/proc/self/exe", "worker"}, .interrupted = &interrupted, .under_load = under_load};
+}
+
+CLI::Option* add_under_load(CLI::App& parser, bool& under_load) {
+  under_load = under_load_by_environment();
+  return parser.add_flag("--under-load", under_load,
+                         "The machine's load is the deployment's own, so accept what is measured under it");
 }
 
 }  // namespace tftune::app

@@ -21,6 +21,7 @@ struct ProfileArguments {
   std::string output;
   bool covers = false;
   bool exact = false;
+  bool all = false;
   bool exit_code = false;
   bool json = false;
 };
@@ -36,9 +37,9 @@ std::vector<std::string> files_or_default(const ProfileArguments& arguments) {
 
 /// The devices of this machine, or of the one that --machine describes.
 Devices devices_to_judge(const ProfileArguments& arguments) {
-  if (arguments.machines.empty()) return Devices(detect_cpu());
+  if (arguments.machines.empty()) return {};
   const Machine machine = read_machine(arguments.machines.front());
-  return Devices(machine.cpu, machine.gpus);
+  return Devices(machine.cpu, &machine.gpus);
 }
 
 /// The GPU drivers start only if the profile has entries for a GPU.
@@ -93,7 +94,7 @@ std::vector<Lookup> look_up_entries(const Devices& judged, const Profile& servin
     for (const EntryAudit& audited : audit(section, machine).entries) {
       if (!audited.problem) continue;
       Problem problem = *audited.problem;
-      if (!audited.unknown_op) problem.threads = std::min(problem.threads, judged.threads);
+      if (!audited.unknown_op) problem.threads = std::min(problem.threads, judged.most_threads);
       if (!seen.insert(problem).second) continue;
       if (!audited.unknown_op) {
         lookups.push_back(look_up(serving, machine, require_op(problem.op), problem));
@@ -150,7 +151,7 @@ Exit check_profiles(const ProfileArguments& arguments, bool with_workload) {
                          {"errors", faults}});
       continue;
     }
-    print(text + coverage_text(lookups));
+    print(text + coverage_text(lookups, arguments.all));
     for (const std::string& fault : faults) print(fmt::format("error: {}\n", fault));
     print(fmt::format("{}: {}\n", file, faults.empty() ? "ok" : "failed"));
   }
@@ -184,10 +185,12 @@ Exit diff_profiles(const ProfileArguments& arguments) {
 
 /// `gather` runs while the output file is locked, and is passed that file's current content.
 Exit write_gathered(const ProfileArguments& arguments, bool compact,
-                    const std::function<ProfileDocument(Json present)>& gather) {
+                    const std::function<ProfileDocument(ProfileDocument present)>& gather) {
   std::string summary;
   const auto make = [&](Json present) {
-    ProfileDocument document = gather(std::move(present));
+    ProfileDocument earlier;
+    if (!present.is_null()) earlier.add(std::move(present));
+    ProfileDocument document = gather(std::move(earlier));
     if (document.conflicts() > 0) {
       warn(fmt::format("entries dropped in favour of another for the same problem: {}", document.conflicts()));
     }
@@ -218,14 +221,17 @@ bool writes_over_input(const ProfileArguments& arguments) {
   });
 }
 
+/// Writing over a profile loses no entry that the inputs lack.
+void keep_the_rest(const ProfileArguments& arguments, ProfileDocument& document, ProfileDocument present) {
+  if (const size_t kept = document.fill_from(std::move(present)); kept > 0)
+    warn(fmt::format("entries kept from {} that no input file has: {}", arguments.output, kept));
+}
+
 Exit merge_profiles(const ProfileArguments& arguments) {
-  return write_gathered(arguments, false, [&](Json present) {
+  return write_gathered(arguments, false, [&](ProfileDocument present) {
     ProfileDocument document;
     for (const std::string& file : arguments.files) document.add_file(file);
-    if (present.is_null() || writes_over_input(arguments)) return document;
-    if (const size_t kept = document.fill_from(std::move(present)); kept > 0) {
-      warn(fmt::format("entries kept from {} that no input file has: {}", arguments.output, kept));
-    }
+    if (!writes_over_input(arguments)) keep_the_rest(arguments, document, std::move(present));
     return document;
   });
 }
@@ -256,7 +262,7 @@ std::vector<Wish> wishes_of(const ProfileArguments& arguments, const Devices& ju
 
 Exit extract_profiles(const ProfileArguments& arguments) {
   if (writes_over_input(arguments)) reject("{} would lose its other machines; give -o another file", arguments.output);
-  const Devices here(detect_cpu());
+  const Devices here;
   std::vector<Wish> wishes = wishes_of(arguments, here);
   const auto wanted = [&](const Hardware& stored) {
     bool any = false;
@@ -265,9 +271,16 @@ Exit extract_profiles(const ProfileArguments& arguments) {
     }
     return any;
   };
-  return write_gathered(arguments, true, [&](const Json& /*present*/) {
+  return write_gathered(arguments, true, [&](ProfileDocument present) {
     ProfileDocument document;
-    for (const std::string& file : files_or_default(arguments)) document.add_file(file, wanted);
+    for (const std::string& file : files_or_default(arguments)) {
+      document.add_file(file, wanted);
+      if (present.devices().empty()) continue;
+      ProfileDocument input;
+      input.add_file(file, [&](const Hardware& stored) { return present.has_device(stored); });
+      present.drop(input);
+    }
+    keep_the_rest(arguments, document, std::move(present));
     for (const Wish& wish : wishes) {
       if (!wish.met) reject("there are no entries for {}; `tftune profile check` lists the devices", wish.description);
     }
@@ -310,13 +323,14 @@ void add_profile(CLI::App& app, Commands& commands) {
   CLI::App* extract = add("extract", "Write a compact profile for some machines, by default this one", 0, many);
   for (CLI::App* parser : {show, check, explain, diff}) with_json(parser);
   with_output(merge, "The profile to write, or to update as `tune` does; default: standard output");
-  with_output(extract, "The profile to write or replace; default: standard output");
+  with_output(extract, "The profile to write; it keeps only entries that no input has. Default: standard output");
   for (CLI::App* parser : {check, explain}) {
     with_machine(parser, "Answer for the machine of this `detect --json` file")->expected(1);
     arguments->selectors.add_to(*parser);
   }
   check->add_flag("--covers", arguments->covers, "Without selectors, check coverage of `tune`'s default workload");
   check->add_flag("--exact", arguments->exact, "A neighbour's entry does not cover a problem");
+  check->add_flag("--all", arguments->all, "List the covered problems too, however many");
   diff->add_flag("--exit-code", arguments->exit_code, "Exit with 1 if they differ");
   with_machine(extract, "Keep what serves the machine of this `detect --json` file; may be repeated");
   extract->add_option("--name", arguments->names, "Keep devices whose name contains this; may be repeated")

@@ -1,7 +1,7 @@
 #include "base/fail.hpp"
-#include "base/file.hpp"
 #include "commands/arguments.hpp"
 #include "commands/commands.hpp"
+#include "commands/output.hpp"
 #include "render/terminal.hpp"
 #include "report/parts.hpp"
 
@@ -16,14 +16,10 @@ struct ReportArguments {
 
 Exit write_report(const ReportArguments& arguments) {
   const std::filesystem::path output = arguments.output;
-  const bool is_input = std::ranges::any_of(arguments.files, [&](const std::string& file) {
-    std::error_code missing;
-    return std::filesystem::equivalent(file, output, missing);
-  });
-  if (is_input || lower_case(output.extension().string()) == ".json") {
+  if (lower_case(output.extension().string()) == ".json")
     reject("-o names the page to write, such as report.html; got {}", arguments.output);
-  }
-  write_file(output, report::page(report::read_input(arguments.files), arguments.title));
+  check_output("-o", output, {arguments.files.begin(), arguments.files.end()});
+  write_output(output, report::page(report::read_input(arguments.files), arguments.title));
   warn(fmt::format("wrote {}", arguments.output));
   return Exit::success;
 }

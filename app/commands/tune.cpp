@@ -6,6 +6,7 @@
 #include "profile/store.hpp"
 #include "render/outcomes.hpp"
 #include "render/terminal.hpp"
+#include "tune/workload/representatives.hpp"
 #include "tune/workload/shard.hpp"
 
 namespace tftune::app {
@@ -17,6 +18,8 @@ struct TuneArguments {
   std::string budget = "60s";
   std::string output;
   std::string shard;
+  bool under_load = false;
+  bool all = false;
   bool dry_run = false;
   bool json = false;
 };
@@ -57,7 +60,7 @@ Exit exit_of(const TuneResult& result) {
 
 Exit tune_command(const TuneArguments& arguments) {
   TuneOptions options{.budget_seconds = parse_seconds(arguments.budget)};
-  const Devices devices(detect_cpu());
+  const Devices devices;
   const bool sharded = !arguments.shard.empty();
   const Shard shard = sharded ? parse_shard(arguments.shard) : Shard();
   // Nodes differ in how much memory is free, and all shards must list the same problems, so skip the memory check.
@@ -67,7 +70,7 @@ Exit tune_command(const TuneArguments& arguments) {
   for (const std::string& note : workload.notes) warn(note);
   if (arguments.dry_run) {
     arguments.json ? print_json(plan_json(machine, workload, options.budget_seconds))
-                   : print(plan_text(machine, workload, options.budget_seconds));
+                   : print(plan_text(machine, workload, options.budget_seconds, arguments.all));
     return Exit::success;
   }
 
@@ -79,11 +82,12 @@ Exit tune_command(const TuneArguments& arguments) {
     if (arguments.json) print_json(outcomes_json(machine, workload, {}, options.profile));
     return Exit::success;
   }
-  options.workers = start_measuring();
+  options.workers = start_measuring(arguments.under_load);
+  options.representatives = Representatives::needed(workload, options.budget_seconds);
   arguments.t4.check(workload.jobs.size(), options.profile);
   options.on_progress = [&](const Progress& progress) {
     const std::string tried = progress.tried > 0 ? fmt::format(", {} configs tried", progress.tried) : "";
-    status.show(fmt::format("[{}/{}] {} on {}", progress.finished_jobs + 1, workload.jobs.size(),
+    status.show(fmt::format("[{}/{}] {} on {}", progress.finished_jobs + 1, progress.planned_jobs,
                             short_name(progress.job.problem), place_of(progress.job.problem)),
                 fmt::format("{:.0f} s left{}", std::max(progress.seconds_left, 0.0), tried));
   };
@@ -97,8 +101,9 @@ Exit tune_command(const TuneArguments& arguments) {
     }
     if (outcome.status == Status::failed) warn(fmt::format("{}: {}", short_name(outcome.job.problem), outcome.error));
   }
+  if (const std::string warning = tune_warning(result); arguments.json && !warning.empty()) warn(warning);
   arguments.json ? print_json(outcomes_json(machine, workload, result, options.profile))
-                 : print(outcomes_text(devices, workload, result, options.profile));
+                 : print(outcomes_text(devices, workload, result, options.profile, arguments.all));
   return exit_of(result);
 }
 
@@ -113,6 +118,8 @@ void add_tune(CLI::App& app, Commands& commands) {
             "Default: ~/.config/tftune/profile.json, which the library finds by itself");
   add_value(*parser, "--shard", arguments->shard, "I/N",
             "Spend the budget on part I, from 1, of N parts of equal cost");
+  add_under_load(*parser, arguments->under_load);
+  parser->add_flag("--all", arguments->all, "List every problem, not only those that changed or need attention");
   parser->add_flag("--dry-run", arguments->dry_run, "List the problems and stop");
   arguments->t4.add_to(*parser);
   parser->add_flag("--json", arguments->json, "Print JSON");

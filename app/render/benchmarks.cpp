@@ -39,6 +39,44 @@ std::string sweep_text(const Benchmark& result) {
                      to_string(result.choice.config), table.text());
 }
 
+std::string advice_text(const std::vector<Benchmark>& results, bool all) {
+  std::vector<const Benchmark*> advised;
+  for (const Benchmark& result : results) {
+    if (!result.advice.empty()) advised.push_back(&result);
+  }
+  std::string text;
+  if (!all && advised.size() > 1) {
+    text = fmt::format("--all gives advice on {} more.\n", advised.size() - 1);
+    advised = {std::ranges::min(advised, {}, &Benchmark::fraction_of_limit)};
+  }
+  std::string lines;
+  for (const Benchmark* result : advised) {
+    for (const std::string& advice : result->advice)
+      lines += fmt::format("{}: {}\n", short_name(result->timed), advice);
+  }
+  return lines + text;
+}
+
+std::string result_and_next_step(const std::vector<Benchmark>& results) {
+  if (const std::string warning = bench_warning(results); !warning.empty())
+    return warning + "\nNext: measure again when the machine is quiet.\n";
+  std::vector<double> percents;
+  int64_t untuned = 0;
+  for (const Benchmark& result : results) {
+    if (result.fraction_of_limit > 0) percents.push_back(100 * result.fraction_of_limit);
+    untuned += result.choice.source == Source::built_in ? 1 : 0;
+  }
+  std::string text;
+  if (percents.size() > 1) {
+    text = fmt::format("{} problems ran at {:.0f}% to {:.0f}% of the hardware's limit.\n", percents.size(),
+                       std::ranges::min(percents), std::ranges::max(percents));
+  }
+  if (untuned == 0) return text + "Next: save these results with --json, as a baseline for `tftune gate`.\n";
+  return text +
+         fmt::format("Next: `tftune tune` with the same selectors searches for faster configs; {} ran the default.\n",
+                     counted(untuned, "problem"));
+}
+
 }  // namespace
 
 std::string gpu_legend(const Devices& devices, const std::vector<Problem>& problems) {
@@ -53,7 +91,15 @@ std::string gpu_legend(const Devices& devices, const std::vector<Problem>& probl
   return fmt::format("{}", fmt::join(lines, ""));
 }
 
-std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>& results) {
+std::string bench_warning(const std::vector<Benchmark>& results) {
+  const auto doubtful = [](const Benchmark& result) { return !why_doubtful(result).empty(); };
+  const auto first = std::ranges::find_if(results, doubtful);
+  if (first == results.end()) return "";
+  return fmt::format("{} of {} cannot be trusted. For {}, {}.", std::ranges::count_if(results, doubtful),
+                     counted(results.size(), "result"), short_name(first->timed), why_doubtful(*first));
+}
+
+std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>& results, bool all) {
   Table table({"problem", "on", ">time", ">spread", ">rate", ">of limit", "", ">default", "speed-up (95%)", "source",
                "config"});
   std::vector<Problem> problems;
@@ -62,9 +108,9 @@ std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>
     const bool is_default = result.choice.config == result.defaults;
     const bool has_limit = result.fraction_of_limit > 0;
     problems.push_back(result.timed);
-    table.add({short_name(result.timed), place_of(result.timed), format_duration(result.median_ns),
-               fmt::format("{:.1f}%", 100 * (result.upper_quartile_ns - result.lower_quartile_ns) / result.median_ns),
-               format_rate(result), has_limit ? fmt::format("{:.0f}%", 100 * result.fraction_of_limit) : "",
+    table.add({short_name(result.timed) + (why_doubtful(result).empty() ? "" : " (doubtful)"), place_of(result.timed),
+               format_duration(result.median_ns), fmt::format("{:.1f}%", 100 * result.spread()), format_rate(result),
+               has_limit ? fmt::format("{:.0f}%", 100 * result.fraction_of_limit) : "",
                !has_limit              ? ""
                : compute_bound(result) ? "compute"
                                        : "bandwidth",
@@ -74,12 +120,10 @@ std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>
       details +=
           fmt::format("{} is a slice of {}\n", short_name(result.timed), format_shape(result.choice.problem.shape));
     }
-    for (const std::string& advice : result.advice)
-      details += fmt::format("{}: {}\n", short_name(result.timed), advice);
   }
-  details += gpu_legend(devices, problems);
+  details += advice_text(results, all) + gpu_legend(devices, problems);
   for (const Benchmark& result : results) details += result.sweep.empty() ? "" : sweep_text(result);
-  return table.text() + details;
+  return table.text() + details + "\n" + result_and_next_step(results);
 }
 
 Json failures_json(const std::vector<Evaluation>& failures) {
@@ -117,6 +161,8 @@ Json benchmarks_json(const Devices& devices, const std::vector<Benchmark>& resul
                    {"probe", result.calibration.probe},
                    {"ns", result.calibration.ns},
                    {"uncertainty", result.calibration.uncertainty}}}});
+    if (result.conditions) json["conditions"] = conditions_json(*result.conditions);
+    if (const std::string doubt = why_doubtful(result); !doubt.empty()) json["warning"] = doubt;
     if (!result.parts.empty()) json["parts"] = result.parts;
     if (result.timed.shape != result.choice.problem.shape) json["slice_of"] = shape_json(result.choice.problem.shape);
     for (const Ranked& ranked : result.sweep) {
@@ -129,7 +175,7 @@ Json benchmarks_json(const Devices& devices, const std::vector<Benchmark>& resul
   }
   const bool gpus = std::ranges::any_of(results, [](const Benchmark& result) { return on_gpu(result.timed); });
   const Machine& machine = devices.machine(gpus);
-  return {{"format", 1}, {"machine", machine_json(machine)}, {"results", list}};
+  return {{"format", 1}, {"machine", machine_json(machine)}, {"warning", bench_warning(results)}, {"results", list}};
 }
 
 }  // namespace tftune::app

@@ -7,7 +7,11 @@
 
 namespace tftune::app {
 
-std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>& results);
+/// Says so if any result is doubtful; else empty.
+std::string bench_warning(const std::vector<Benchmark>& results);
+
+/// Without `all`, it has advice on one problem only.
+std::string benchmarks_text(const Devices& devices, const std::vector<Benchmark>& results, bool all);
 Json benchmarks_json(const Devices& devices, const std::vector<Benchmark>& results);
 
 Json failures_json(const std::vector<Evaluation>& failures);

@@ -20,7 +20,8 @@ Json lookups_json(const std::vector<Lookup>& lookups) {
   return results;
 }
 
-std::string coverage_text(const std::vector<Lookup>& lookups) {
+std::string coverage_text(const std::vector<Lookup>& lookups, bool all) {
+  constexpr size_t most_rows = 40;
   if (lookups.empty()) return "";
   Table table({"problem", "on", "source", ""});
   std::map<Source, size_t> counts;
@@ -30,7 +31,8 @@ std::string coverage_text(const std::vector<Lookup>& lookups) {
     ++counts[choice.source];
   }
   return fmt::format("\n{}Problems with their own entry: {}; with a neighbour's: {}; with the default: {}.\n",
-                     table.text(), counts[Source::exact], counts[Source::nearest], counts[Source::built_in]);
+                     all || lookups.size() <= most_rows ? table.text() : "", counts[Source::exact],
+                     counts[Source::nearest], counts[Source::built_in]);
 }
 
 std::vector<std::string> coverage_faults(const std::vector<Lookup>& lookups, bool own_entries) {

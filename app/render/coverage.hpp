@@ -8,8 +8,9 @@ namespace tftune::app {
 
 Json lookups_json(const std::vector<Lookup>& lookups);
 
-/// A row for each problem, and how many have an entry of their own, a neighbour's or none.
-std::string coverage_text(const std::vector<Lookup>& lookups);
+/// How many problems have an entry of their own, a neighbour's or none; with `all`, or if they are few, also a row for
+/// each.
+std::string coverage_text(const std::vector<Lookup>& lookups, bool all);
 
 /// Problems that the defaults would serve. With `own_entries`, also those that a neighbour's entry would.
 std::vector<std::string> coverage_faults(const std::vector<Lookup>& lookups, bool own_entries);

@@ -1,6 +1,7 @@
 #include "render/gate.hpp"
 
 #include "problem/text.hpp"
+#include "profile/format.hpp"
 #include "render/machine.hpp"
 #include "render/terminal.hpp"
 
@@ -24,6 +25,7 @@ Json finding_json(const Finding& finding) {
     // A pass without timing means that both sides have the same config.
     json[key] = finding.ratio || finding.verdict == Verdict::pass ? Json(value) : Json();
   }
+  if (finding.ratio) json["conditions"] = conditions_json(finding.conditions);
   json["baseline_ns"] = finding.ratio ? Json(times.baseline_ns) : Json();
   json["median_ns"] = finding.ratio ? Json(times.candidate_ns) : Json();
   return json;
@@ -39,6 +41,17 @@ std::array<std::string, 4> measured_cells(const Finding& finding) {
   return {format_duration(times.baseline_ns), format_duration(times.candidate_ns),
           format_change(finding.ratio->estimate),
           format_change(finding.ratio->low) + " to " + format_change(finding.ratio->high)};
+}
+
+std::string gate_warning(const GateReport& report) {
+  std::vector<Conditions> disturbed;
+  for (const Finding& finding : report.result.findings) {
+    if (finding.conditions.disturbed()) disturbed.push_back(finding.conditions);
+  }
+  if (disturbed.empty()) return "";
+  return fmt::format(
+      "The machine was disturbed while {} measured: {}. A loss of parallelism may not show under such load.",
+      counted(disturbed.size(), "benchmark") + (disturbed.size() == 1 ? " was" : " were"), to_string(mean(disturbed)));
 }
 
 std::string gate_summary(const GateReport& report) {
@@ -62,6 +75,7 @@ std::string gate_summary(const GateReport& report) {
     text += " A longer --budget narrows the intervals.";
   }
   if (counts.contains(Verdict::missing)) text += " --allow-missing NAME accepts a rename.";
+  if (const std::string warning = gate_warning(report); !warning.empty()) text += " " + warning;
   return text;
 }
 
@@ -88,6 +102,7 @@ Json gate_json(const GateReport& report) {
           {"machine", machine_json(report.machine)},
           {"baseline", report.baseline},
           {"candidate", report.candidate},
+          {"warning", gate_warning(report)},
           {"results", results}};
 }
 

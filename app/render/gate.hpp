@@ -22,6 +22,9 @@ std::string format_change(double ratio);
 /// Baseline time, candidate time, change and its interval; all empty if the finding has no ratio.
 std::array<std::string, 4> measured_cells(const Finding& finding);
 
+/// Says so if any verdict rests on a disturbed machine; else empty.
+std::string gate_warning(const GateReport& report);
+
 /// The verdict and its reason in one sentence or two. It holds no text from the user.
 std::string gate_summary(const GateReport& report);
 

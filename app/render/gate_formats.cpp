@@ -11,11 +11,14 @@ namespace {
 /// GitHub shows a mebibyte of a step's summary at most.
 constexpr size_t most_markdown_rows = 300;
 
-/// Valid UTF-8 without control characters.
+/// Valid UTF-8 without control characters, and without U+FFFE and U+FFFF, which XML forbids.
 std::string printable(const std::string& text) {
   std::string valid = Json::parse(dump(text));
   std::ranges::replace_if(
       valid, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+  for (const char* forbidden : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) {
+    for (size_t at = 0; (at = valid.find(forbidden, at)) != std::string::npos;) valid[at + 2] = '\xBD';  // U+FFFD
+  }
   return valid;
 }
 

@@ -1,6 +1,5 @@
 #include "render/profiles.hpp"
 
-#include "machine/isa.hpp"
 #include "problem/text.hpp"
 #include "problem/user_op.hpp"
 #include "profile/format.hpp"
@@ -27,12 +26,11 @@ std::string entry_remark(const EntryAudit& audit) {
   return fmt::format("{}", fmt::join(remarks, "; "));
 }
 
-std::string section_thresholds(const Section& section) {
-  if (section.hardware.kind != "cpu" || !is_isa(section.hardware.isa) || section.entries.empty()) return "";
-  const Machine machine = machine_of(section.hardware);
+std::string section_thresholds(const Section& section, const Machine& machine) {
+  if (section.hardware.kind != "cpu" || section.entries.empty()) return "";
   const int threads =
       std::ranges::max(section.entries, {}, [](const Entry& entry) { return entry.problem.threads; }).problem.threads;
-  // machine_of() only approximates the recorded hardware, so relabel the entries to match it exactly.
+  // The machine may only approximate the recorded hardware, so relabel the entries to match it exactly.
   const Profile own{{{hardware_of(machine.cpu), section.entries}}};
   return fmt::format("\nWith a budget of {} threads, from these entries and the defaults:\n{}", threads,
                      describe_thresholds(machine, own, threads));
@@ -61,10 +59,10 @@ std::string show_text(const SectionAudit& section) {
     table.add({short_name(entry.problem),
                section.section->hardware.kind == "cpu" ? std::to_string(entry.problem.threads) : "-",
                format_duration(entry.evidence.default_ns), format_duration(entry.evidence.tuned_ns),
-               entry.evidence.ratio.estimate < 1 ? format_speedup(entry.evidence.ratio) : "default kept",
-               to_string(entry.config), entry_remark(audit)});
+               format_outcome(entry.evidence), to_string(entry.config), entry_remark(audit)});
   }
-  return section_heading(section) + table.text() + section_thresholds(*section.section);
+  return section_heading(section) + table.text() +
+         (section.judge ? section_thresholds(*section.section, {section.judge->cpu}) : "");
 }
 
 std::string audit_text(const SectionAudit& section) {

@@ -83,6 +83,12 @@ std::string format_speedup(const Ratio& ratio) {
   return fmt::format("{:.2f}x ({:.2f}-{:.2f})", 1 / ratio.estimate, 1 / ratio.high, 1 / ratio.low);
 }
 
+std::string format_outcome(const Evidence& evidence) {
+  if (!evidence.baseline.empty()) return "the default failed";
+  if (evidence.ratio.estimate >= 1) return "default kept";
+  return (evidence.ratio.is_gain() ? "" : "a tie: ") + format_speedup(evidence.ratio);
+}
+
 Config changed_knobs(const Config& config, const Config& base) {
   Config changed;
   std::ranges::set_difference(config, base, std::inserter(changed, changed.end()), std::less<>());

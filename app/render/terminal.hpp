@@ -43,6 +43,9 @@ class StatusLine {
 /// "1.25x (1.21-1.30)" for a time ratio of 0.8.
 std::string format_speedup(const Ratio& ratio);
 
+/// The speed-up, or that the default was kept, tied with the config, or failed.
+std::string format_outcome(const Evidence& evidence);
+
 /// The knobs of `config` whose values differ from those in `base`.
 Config changed_knobs(const Config& config, const Config& base);
 

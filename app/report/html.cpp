@@ -40,8 +40,4 @@ std::string change_text(double factor) {
                      percent < 10 ? fmt::format("{:.1f}", percent) : figure_text(std::round(percent)));
 }
 
-std::string counted(size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 }  // namespace tftune::app::report

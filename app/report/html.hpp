@@ -52,7 +52,4 @@ std::string times_text(double factor);
 /// "+4.2%" for 1.042.
 std::string change_text(double factor);
 
-/// "1 problem", "2 problems".
-std::string counted(size_t count, std::string_view noun);
-
 }  // namespace tftune::app::report

@@ -66,9 +66,9 @@ Measurement entry_measurement(const Entry& entry) {
   const Ratio ratio{usable(evidence.ratio.estimate), usable(evidence.ratio.low), usable(evidence.ratio.high)};
   Measurement measurement{.problem = entry.problem,
                           .config = entry.config,
-                          .is_default = ratio.estimate == 1,
+                          .is_default = ratio.estimate == 1 || !evidence.baseline.empty(),
                           .ns = usable(evidence.tuned_ns),
-                          .default_ns = usable(evidence.default_ns),
+                          .default_ns = evidence.baseline.empty() ? usable(evidence.default_ns) : 0,
                           .ratio = ratio,
                           .remark = evidence.tuned_ns > 0 ? remarks_on(evidence) : "its cost is not a time"};
   add_work(measurement, evidence.slice);
@@ -80,6 +80,7 @@ Measurement tune_measurement(const Json& json) {
   if (!has(json, "config")) {
     return {.problem = problem_from(json),
             .remark = status == "unreached" ? "the budget did not reach it"
+                      : status == "nearest" ? "a nearby entry serves it"
                                             : status + ": " + optional_text_at(json, "error")};
   }
   return entry_measurement({.problem = problem_from(json),
@@ -101,6 +102,8 @@ Measurement bench_measurement(const Json& json) {
                           .compute_limit_ns = quantity_at(json, "compute_limit_ns"),
                           .fraction_of_limit = quantity_at(json, "fraction_of_limit")};
   measurement.is_default = measurement.config == measurement.defaults;
+  if (const std::string doubt = optional_text_at(json, "warning"); !doubt.empty())
+    measurement.remark += (whole.empty() ? "doubtful: " : "; doubtful: ") + doubt;
   add_work(measurement, {});
   for_each_item(json, "sweep", [&](const Json& point) {
     measurement.sweep.push_back({config_from(object_at(point, "config")), quantity_at(point, "ratio")});
@@ -131,6 +134,8 @@ class InputReader {
       reject("the file has format {}, and this release reads up to {}: upgrade tftune", dump(json["format"]),
              results_format);
     }
+    if (const std::string warning = optional_text_at(json, "warning"); !warning.empty())
+      input_.warnings.push_back(fmt::format("{}: {}", file_, warning));
     if (json.contains("cpu")) return add_detect(json);
     if (json.contains("verdict")) return add_gate(json);
     if (json.contains("results") && json.contains("machine")) return add_results(json);
@@ -138,9 +143,7 @@ class InputReader {
   }
 
   size_t place_of(const Hardware& hardware) {
-    Hardware identity = hardware;
-    if (hardware.kind == "gpu") identity.name.clear();
-    const auto [place, added] = places_.try_emplace(identity, input_.devices.size());
+    const auto [place, added] = places_.try_emplace(identity_of(hardware), input_.devices.size());
     if (added) input_.devices.push_back({hardware});
     return place->second;
   }

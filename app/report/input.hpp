@@ -76,7 +76,8 @@ struct GateRun {
 };
 
 struct ReportInput {
-  std::vector<std::string> files;  ///< Without their folders.
+  std::vector<std::string> files;     ///< Without their folders.
+  std::vector<std::string> warnings;  ///< About the measurements, each with its file's name.
   std::vector<GateRun> gates;
   std::vector<DeviceResults> devices;  ///< In the order of their first mention.
 };

@@ -180,7 +180,11 @@ std::string page(const ReportInput& input, std::string_view title) {
   const std::vector<DeviceResults>& devices = input.devices;
   Html gates;
   for (const GateRun& gate : input.gates) gates += gate_part(gate, most_problems(1));
-  Html body = unless_empty("<section><h2>Gate</h2>{}</section>\n", gates);
+  Html body;
+  for (const std::string& warning : input.warnings)
+    body +=
+        html("<div class=\"card\"><div class=\"verdict unsure\"><b>warning</b><span>{}</span></div></div>\n", warning);
+  body += unless_empty("<section><h2>Gate</h2>{}</section>\n", gates);
   std::vector<Points> points(devices.size());
   std::ranges::transform(devices, points.begin(), best_points);
   if (devices.size() > 1) body += fleet_table(devices, points);

@@ -56,9 +56,10 @@ Html sweep_part(const Measurement& measurement) {
   rows += unless_empty("<dt class=\"several\">several at once</dt><dd class=\"several\"><ul>{}</ul></dd>", several);
   const std::string finding =
       best == &chosen ? "none faster than the chosen one" : "the fastest at " + times_text(1 / best->ratio);
-  return html("<div class=\"card\"><h4>{} <span>{} · {}, {}</span></h4><dl class=\"heat\">{}</dl></div>\n",
+  return html("<div class=\"card\"><h4>{} <span>{} · {}, {}</span></h4><dl class=\"heat\">{}</dl>{}</div>\n",
               problem_title(measurement.problem), time_text(measurement.ns),
-              counted(measurement.sweep.size(), "config"), finding, rows);
+              counted(measurement.sweep.size(), "config"), finding, rows,
+              unless_empty("<p class=\"note\">{}</p>", measurement.remark));
 }
 
 }  // namespace tftune::app::report

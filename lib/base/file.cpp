@@ -48,9 +48,34 @@ bool write_all(const Descriptor& descriptor, std::string_view bytes) {
   return true;
 }
 
-void write_file(const std::filesystem::path& file, std::string_view bytes) {
-  const Descriptor output(open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!output.valid() || !write_all(output, bytes)) fail_on_file("write", file);
+std::filesystem::path real_target(const std::filesystem::path& file) {
+  std::error_code no_link;
+  std::filesystem::path target = file;
+  for (int hops = 0; hops < 40 && std::filesystem::is_symlink(target, no_link); ++hops) {
+    target = target.parent_path() / std::filesystem::read_symlink(target, no_link);
+  }
+  return std::filesystem::absolute(target);
+}
+
+void replace_file(const std::filesystem::path& file, std::string_view bytes) {
+  const std::filesystem::path target = real_target(file);
+  const std::filesystem::path aside = hidden_beside(target, "new");
+  unlink(aside.c_str());
+  const Descriptor output(open(aside.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (struct stat old{}; output.valid() && stat(target.c_str(), &old) == 0) {
+    fchmod(output.get(), old.st_mode & 0777);
+    // Only root can change a file's owner, so a failure here is expected and ignored.
+    [[maybe_unused]] const int refused = fchown(output.get(), old.st_uid, old.st_gid);
+  }
+  if (!output.valid() || !write_all(output, bytes) || fsync(output.get()) != 0 ||
+      rename(aside.c_str(), target.c_str()) != 0) {
+    const int cause = errno;
+    unlink(aside.c_str());
+    errno = cause;
+    fail_on_file("write", file);
+  }
+  const Descriptor folder(open(target.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.valid()) fsync(folder.get());
 }
 
 std::filesystem::path hidden_beside(const std::filesystem::path& file, std::string_view suffix) {

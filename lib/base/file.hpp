@@ -35,8 +35,12 @@ std::string read_file(const std::filesystem::path& file, int64_t limit_bytes);
 /// False, with errno set, unless every byte was written.
 bool write_all(const Descriptor& descriptor, std::string_view bytes);
 
-/// Creates or overwrites a file in place, so it may be a pipe or a terminal. Profiles go through store() instead.
-void write_file(const std::filesystem::path& file, std::string_view bytes);
+/// The file behind any symbolic links, whether or not it exists.
+std::filesystem::path real_target(const std::filesystem::path& file);
+
+/// Writes aside, syncs and renames, so that a crash or a full disk leaves the old file whole. Links, the mode and the
+/// owner stay.
+void replace_file(const std::filesystem::path& file, std::string_view bytes);
 
 /// "dir/.name.suffix" for "dir/name".
 std::filesystem::path hidden_beside(const std::filesystem::path& file, std::string_view suffix);

@@ -13,13 +13,15 @@ namespace {
 /// Used because nlohmann's own callback parser takes time quadratic in the length of an array of objects.
 class DocumentBuilder final : public nlohmann::json_sax<Json> {
  public:
-  DocumentBuilder(Json& root, const JsonVisitor& visit) : root_(root), visit_(visit) {}
+  DocumentBuilder(Json& root, const JsonVisitor& visit, bool spelled) : root_(root), visit_(visit), spelled_(spelled) {}
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
   bool number_integer(number_integer_t value) override { return add(value); }
   bool number_unsigned(number_unsigned_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
+  bool number_float(number_float_t value, const string_t& text) override {
+    return add(spelled_ ? Json(text) : Json(value));
+  }
   bool string(string_t& value) override { return add(std::move(value)); }
   bool binary(binary_t& /*value*/) override { return false; }
   bool start_array(size_t /*size*/) override { return open(Json::array()); }
@@ -69,6 +71,7 @@ class DocumentBuilder final : public nlohmann::json_sax<Json> {
 
   Json& root_;
   const JsonVisitor& visit_;
+  bool spelled_;
   std::vector<Json*> open_;
   std::vector<std::string> keys_;
 };
@@ -98,9 +101,9 @@ class Letters {
   std::string_view rest_;
 };
 
-Json parse_pieces(const std::function<std::string_view()>& next, const JsonVisitor& visit) {
+Json parse_pieces(const std::function<std::string_view()>& next, const JsonVisitor& visit, bool spelled = false) {
   Json root;
-  DocumentBuilder builder(root, visit);
+  DocumentBuilder builder(root, visit, spelled);
   Json::sax_parse(Letters(next), Letters(), &builder);
   return root;
 }
@@ -117,6 +120,10 @@ const Json& member_at(const Json& object, std::string_view key, bool (Json::*is_
 
 Json parse_json(std::string_view text, const JsonVisitor& visit) {
   return parse_pieces([&] { return std::exchange(text, {}); }, visit);
+}
+
+Json parse_json_as_spelled(std::string_view text) {
+  return parse_pieces([&] { return std::exchange(text, {}); }, {}, true);
 }
 
 Json read_json(const std::filesystem::path& file, int64_t limit_bytes, const JsonVisitor& visit) {
@@ -138,6 +145,13 @@ Json read_json(const std::filesystem::path& file, int64_t limit_bytes, const Jso
 }
 
 std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+
+Json bytes_json(std::string_view text) { return std::vector<unsigned char>(text.begin(), text.end()); }
+
+std::string text_from_bytes(const Json& bytes) {
+  const auto letters = bytes.get<std::vector<unsigned char>>();
+  return {letters.begin(), letters.end()};
+}
 
 const Json& object_at(const Json& object, std::string_view key) {
   return member_at(object, key, &Json::is_object, "an object");

@@ -16,6 +16,9 @@ std::string format_duration(double nanoseconds);
 /// Large whole multiples keep the suffix that parse_count reads: 67108864 is "64Mi".
 std::string format_count(int64_t count);
 
+/// "1 problem", "2 problems".
+std::string counted(int64_t count, std::string_view noun);
+
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -11,14 +12,46 @@ namespace {
 std::atomic<bool> forked{false};
 thread_local int host_threads = 0;
 
+/// Never destroyed, since a static Context may outlive it.
+struct ForkSafeMutexes {
+  static ForkSafeMutexes& all() {
+    static auto* mutexes = new ForkSafeMutexes;
+    return *mutexes;
+  }
+  static void lock_all() {
+    all().guard.lock();
+    for (std::mutex* mutex : all().members) mutex->lock();
+  }
+  static void unlock_all() {
+    for (std::mutex* mutex : all().members) mutex->unlock();
+    all().guard.unlock();
+  }
+
+  std::mutex guard;
+  std::set<std::mutex*> members;
+};
+
 // Registered at load time: the host may use OpenMP and fork before it first calls the library.
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, note_fork);
+[[maybe_unused]] const int fork_handler = pthread_atfork(ForkSafeMutexes::lock_all, ForkSafeMutexes::unlock_all, [] {
+  ForkSafeMutexes::unlock_all();
+  note_fork();
+});
 
 }  // namespace
 
 bool in_forked_child() { return forked.load(std::memory_order_relaxed); }
 
 void note_fork() { forked = true; }
+
+ForkSafeMutex::ForkSafeMutex() {
+  const std::scoped_lock lock(ForkSafeMutexes::all().guard);
+  ForkSafeMutexes::all().members.insert(this);
+}
+
+ForkSafeMutex::~ForkSafeMutex() {
+  const std::scoped_lock lock(ForkSafeMutexes::all().guard);
+  ForkSafeMutexes::all().members.erase(this);
+}
 
 HostTeam::HostTeam(int threads) : outer_(std::exchange(host_threads, threads)) {}
 HostTeam::~HostTeam() { host_threads = outer_; }

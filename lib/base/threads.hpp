@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <span>
 
 #include "base/arithmetic.hpp"
@@ -15,6 +16,16 @@ namespace tftune {
 
 /// True in the child of a fork(), where libgomp would wait for ever on threads that were not copied.
 bool in_forked_child();
+
+/// A mutex for which fork() waits, so that the child finds it free and what it guards whole. Whoever holds one must
+/// take no other and must not fork.
+class ForkSafeMutex : public std::mutex {
+ public:
+  ForkSafeMutex();
+  ~ForkSafeMutex();
+  ForkSafeMutex(const ForkSafeMutex&) = delete;
+  ForkSafeMutex& operator=(const ForkSafeMutex&) = delete;
+};
 
 /// The size of the calling thread's innermost HostTeam; 0 without one.
 int host_team_size();

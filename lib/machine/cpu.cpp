@@ -22,10 +22,6 @@ const CacheInfo* main_cache(const CpuInfo& cpu, int level) {
 /// Small for today's cores, since a block that is too small costs less than one that overflows its cache.
 int64_t assumed_bytes(int level) { return level <= 1 ? 32 * kibi : level == 2 ? 256 * kibi : 8 * mebi; }
 
-std::string counted(int count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 }  // namespace
 
 void complete(CpuInfo& cpu) {

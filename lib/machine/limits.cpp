@@ -2,12 +2,14 @@
 
 #include <omp.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <fstream>
 #include <limits>
-#include <set>
+#include <sstream>
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
@@ -77,20 +79,22 @@ void lower_to(std::optional<T>& limit, T value) {
   limit = std::min(limit.value_or(value), value);
 }
 
-int affinity_cpus() {
+/// The CPUs that this process may run on.
+std::set<int> allowed_cpus() {
+  std::set<int> cpus;
   // With OMP_PROC_BIND the runtime has already narrowed this thread's mask to one place.
-  if (omp_get_proc_bind() != omp_proc_bind_false && omp_get_num_places() > 0) {
-    std::set<int> cpus;
-    for (int place = 0; place < omp_get_num_places(); ++place) {
-      std::vector<int> ids(omp_get_place_num_procs(place));
-      omp_get_place_proc_ids(place, ids.data());
-      cpus.insert(ids.begin(), ids.end());
-    }
-    return static_cast<int>(cpus.size());
+  for (int place = 0; omp_get_proc_bind() != omp_proc_bind_false && place < omp_get_num_places(); ++place) {
+    std::vector<int> ids(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, ids.data());
+    cpus.insert(ids.begin(), ids.end());
   }
-  std::vector<cpu_set_t> mask(8);  // Linux supports at most 8192 CPUs
-  const size_t bytes = mask.size() * sizeof(cpu_set_t);
-  return sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : omp_get_num_procs();
+  if (!cpus.empty()) return cpus;
+  cpu_set_t mask[8]{};  // Linux supports at most 8192 CPUs.
+  sched_getaffinity(0, sizeof mask, mask);
+  for (int cpu = 0, left = CPU_COUNT_S(sizeof mask, mask); left > 0; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof mask, mask)) left -= cpus.insert(cpu).second ? 1 : 0;
+  }
+  return cpus;
 }
 
 }  // namespace
@@ -110,7 +114,9 @@ CgroupLimits read_cgroup_limits(const fs::path& root) {
     lower_to(limits.cpus, cpus);
   }
   for (const fs::path& folder : cgroup_folders(root, "memory")) {
-    const auto unified_limit = number_in(folder / "memory.max");
+    // Past memory.high the kernel stalls the process, which spoils a measurement as surely as memory.max ends it.
+    auto unified_limit = number_in(folder / "memory.max");
+    if (const auto high = number_in(folder / "memory.high")) lower_to(unified_limit, *high);
     const auto limit = unified_limit ? unified_limit : number_in(folder / "memory.limit_in_bytes");
     if (!limit || *limit > int64_t{1} << 60) continue;  // v1 spells "no limit" as a number near 2^63
     const auto used = number_in(folder / (unified_limit ? "memory.current" : "memory.usage_in_bytes"));
@@ -124,9 +130,43 @@ CgroupLimits read_cgroup_limits(const fs::path& root) {
   return limits;
 }
 
-int allowed_threads(const CgroupLimits& limits) {
-  const int cpus = std::min(affinity_cpus(), omp_get_thread_limit());
+int most_threads(const CgroupLimits& limits) {
+  const int cpus = std::min(static_cast<int>(allowed_cpus().size()), omp_get_thread_limit());
   return std::max(1, static_cast<int>(std::min<double>(cpus, limits.cpus.value_or(cpus))));
+}
+
+int allowed_threads(const CgroupLimits& limits) {
+  const char* const variable = std::getenv("OMP_NUM_THREADS");
+  const int64_t asked = leading_number(variable != nullptr ? variable : "").value_or(0);
+  return static_cast<int>(std::min<int64_t>(most_threads(limits), asked > 0 ? asked : INT32_MAX));
+}
+
+LoadCounters::LoadCounters(const fs::path& root)
+    : root_(root), cgroups_(cgroup_folders(root, "cpu")), cpus_(allowed_cpus()) {}
+
+LoadReading LoadCounters::read() const {
+  LoadReading reading;
+  const double tick = 1.0 / static_cast<double>(sysconf(_SC_CLK_TCK));
+  std::ifstream stat(root_ / "proc/stat");
+  for (std::string line; std::getline(stat, line) && line.starts_with("cpu");) {
+    // The columns are user, nice, system, idle, iowait, irq, softirq and steal.
+    std::istringstream columns(line.substr(3));
+    int cpu = -1;
+    std::array<double, 8> ticks{};
+    if (line[3] == ' ' || !(columns >> cpu) || !cpus_.contains(cpu)) continue;
+    for (double& count : ticks) columns >> count;
+    reading.idle_seconds += tick * (ticks[3] + ticks[4]);
+    reading.stolen_seconds.push_back(tick * ticks[7]);
+  }
+  if (const auto lines = lines_of(root_ / "proc/pressure/cpu"); !lines.empty()) {
+    reading.pressure_seconds = 1e-6 * leading_number(split(lines[0], '=').back()).value_or(0);
+  }
+  for (const fs::path& folder : cgroups_) {
+    const auto microseconds = number_in(folder / "cpu.stat", "throttled_usec ");
+    reading.throttled_seconds +=
+        microseconds ? 1e-6 * *microseconds : 1e-9 * number_in(folder / "cpu.stat", "throttled_time ").value_or(0);
+  }
+  return reading;
 }
 
 int64_t available_memory_bytes(const fs::path& root) {

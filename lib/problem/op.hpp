@@ -30,6 +30,8 @@ struct AttributeSpec {
 struct KnobSpec {
   std::string name;
   std::string meaning;
+  /// A value that suits one shape may be far off for a neighbour. It is passed on only if both have the same default.
+  bool local = false;
 };
 
 struct OpSpec {

@@ -26,7 +26,8 @@ EntryAudit audit_entry(const Entry& entry, const Machine* machine, const std::st
     result.problem = problem = op->canonical(problem);
     if (machine == nullptr) return result;
     const Config defaults = op->default_config(*machine, problem);
-    result.fault = op->why_illegal(*machine, problem, defaults, adapt(entry, problem, defaults)).value_or("");
+    result.fault =
+        op->why_illegal(*machine, problem, defaults, adapt(*machine, *op, entry, problem, defaults)).value_or("");
   } catch (const Error& error) {
     result.fault = error.what();
   }
@@ -68,7 +69,7 @@ SectionAudit audit(const Section& section, const Machine& machine) {
   const auto gpu = std::ranges::find_if(
       machine.gpus, [&](const GpuInfo& one) { return match(hardware, hardware_of(one)) != Match::none; });
   const bool gpu_present = gpu != machine.gpus.end();
-  std::optional<Machine> judge;
+  std::optional<Machine>& judge = result.judge;
   if (result.match != Match::none) {
     judge = machine;
   } else if (hardware.kind == "cpu" && is_isa(hardware.isa)) {

@@ -18,6 +18,7 @@ struct SectionAudit {
   const Section* section;
   Match match = Match::none;
   std::vector<EntryAudit> entries{};
+  std::optional<Machine> judge{};  ///< This machine if the section serves it, else what the section records of its own.
 };
 
 /// A CPU's entries are judged on the hardware that they name, so a fault shows on any machine. A GPU's configs can be

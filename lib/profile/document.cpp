@@ -1,10 +1,13 @@
 #include "profile/document.hpp"
 
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/text.hpp"
 #include "problem/json.hpp"
 #include "profile/format.hpp"
+#include "profile/position.hpp"
 #include "tftune/error.hpp"
 
 namespace tftune {
@@ -25,6 +28,30 @@ struct DriverName {
   bool operator<(const DriverName& other) const { return strverscmp(text.c_str(), other.text.c_str()) < 0; }
 };
 
+/// The logarithm of the product of a shape's extents; 0 for anything else.
+double shape_octaves(const Json& json) {
+  try {
+    const std::vector<double> octaves = position_of({.shape = shape_from(json)}).octaves;
+    return std::accumulate(octaves.begin(), octaves.end(), 0.0);
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
+/// Higher for a quieter measurement: one known to be quiet, then one of unknown conditions, then a disturbed one. Among
+/// the last two kinds, a default that ran slower tells of a busier machine, and inflates the ratio. Its time is rounded
+/// to a power of two, so that the usual differences between runs leave the decision to the ratios.
+std::pair<int, double> quietness_of(const Json& entry) {
+  const Json& evidence = member_or_null(entry, "evidence");
+  const std::optional<Conditions> conditions = conditions_in(evidence);
+  if (conditions && !conditions->disturbed()) return {2, 0};
+  const Json& time = member_or_null(evidence, "default_ns");
+  double octaves = time.is_number() && time.get<double>() > 0 ? std::log2(time.get<double>()) : HUGE_VAL;
+  if (evidence.contains("slice"))
+    octaves += shape_octaves(member_or_null(entry["problem"], "shape")) - shape_octaves(evidence["slice"]);
+  return {conditions ? 0 : 1, -std::floor(octaves)};
+}
+
 /// Of two entries for one problem, the higher rank is kept. Entries of equal rank are the same measurement. An unknown
 /// op's entry may have any form, so a part that is missing ranks last.
 auto rank_of(const Json& entry) {
@@ -37,16 +64,12 @@ auto rank_of(const Json& entry) {
   const Json& driver = member_or_null(entry, "driver");
   return std::tuple(revision.is_number() ? revision.get<double>() : -HUGE_VAL,
                     DriverName{driver.is_string() ? driver.get<std::string>() : ""},
-                    member_or_null(evidence, "unchecked") != true, lowest("ratio_high"), lowest("ratio"),
-                    lowest("ratio_low"), lowest("tuned_ns"), lowest("default_ns"),
+                    member_or_null(evidence, "unchecked") != true, quietness_of(entry), lowest("ratio_high"),
+                    lowest("ratio"), lowest("ratio_low"), lowest("tuned_ns"), lowest("default_ns"),
                     dump(member_or_null(entry, "config")));
 }
 
-/// A GPU is known by its ids alone, since drivers spell its name in several ways.
-std::string identity_of(Hardware hardware) {
-  if (hardware.kind == "gpu") hardware.name.clear();
-  return dump(hardware_json(hardware));
-}
+std::string device_key(const Hardware& hardware) { return dump(hardware_json(identity_of(hardware))); }
 
 /// An object on one line, but for its list `key`, whose items have a line each.
 std::string with_lines(Json& object, const char* key, const std::function<std::string(Json&)>& item_text) {
@@ -61,11 +84,12 @@ std::string with_lines(Json& object, const char* key, const std::function<std::s
 
 }  // namespace
 
-Json entry_key(const Json& entry) {
+Json entry_key(const Json& entry, const std::string& kind) {
   Json rest = entry.at("problem");
   Json known;
   try {
-    known = problem_json(problem_from(rest));
+    const Problem problem = problem_from(rest);
+    known = problem_json(as_served(problem, kind).value_or(problem));
   } catch (const Error&) {
     known = rest;
   }
@@ -105,9 +129,19 @@ void ProfileDocument::add(Json profile) {
   join(fields_, std::move(profile), "");
 }
 
-size_t ProfileDocument::fill_from(Json earlier) {
-  ProfileDocument other;
-  other.add(std::move(earlier));
+bool ProfileDocument::has_device(const Hardware& hardware) const { return devices_.contains(device_key(hardware)); }
+
+void ProfileDocument::drop(const ProfileDocument& other) {
+  for (auto device = devices_.begin(); device != devices_.end();) {
+    const auto same = other.devices_.find(device->first);
+    const bool shared = same != other.devices_.end();
+    std::erase_if(device->second.entries,
+                  [&](const auto& entry) { return shared && same->second.entries.contains(entry.first); });
+    device = shared && device->second.entries.empty() ? devices_.erase(device) : std::next(device);
+  }
+}
+
+size_t ProfileDocument::fill_from(ProfileDocument other) {
   const auto fill_members = [](Json& kept, Json& from) {
     kept.get_ref<Json::object_t&>().merge(from.get_ref<Json::object_t&>());
   };
@@ -130,14 +164,14 @@ void ProfileDocument::add_section(Json section) {
     return;
   }
   const Hardware hardware = hardware_from(section["hardware"]);
-  Device& device = devices_.try_emplace(identity_of(hardware), Device{hardware, Json::object(), {}}).first->second;
+  Device& device = devices_.try_emplace(device_key(hardware), Device{hardware, Json::object(), {}}).first->second;
   for (Json& entry : section["entries"]) add_entry(device, std::move(entry));
   section.erase("entries");
   join(device.fields, std::move(section), "");
 }
 
 void ProfileDocument::add_entry(Device& device, Json entry) {
-  Json& kept = device.entries[entry_key(entry)];
+  Json& kept = device.entries[entry_key(entry, device.hardware->kind)];
   if (kept.is_null()) {
     kept = std::move(entry);
     return;

@@ -11,8 +11,8 @@
 namespace tftune {
 
 /// Sorts entries by op, then by the rest of the problem, with numbers in numeric order. Spellings that are read alike
-/// have one key. Its last element holds the problem's unknown fields.
-Json entry_key(const Json& entry);
+/// have one key. Its last element holds the problem's unknown fields. `kind` is that of the device.
+Json entry_key(const Json& entry, const std::string& kind);
 
 /// Puts a file's sections in their order, and returns its text: indented, or `compact` with a line for each entry.
 std::string profile_text(Json profile, bool compact = false);
@@ -32,8 +32,13 @@ class ProfileDocument {
   /// Adds a profile that parse_profile accepts.
   void add(Json profile);
 
-  /// Adds what only `earlier` has, whatever the rank of its other entries. Returns how many entries that is.
-  size_t fill_from(Json earlier);
+  /// Adds what only `other` has, whatever the rank of its other entries. Returns how many entries that is.
+  size_t fill_from(ProfileDocument other);
+
+  /// Removes the entries for problems that `other` has too, and the devices of which nothing is then left.
+  void drop(const ProfileDocument& other);
+
+  bool has_device(const Hardware& hardware) const;
 
   /// Keyed by a string that identifies the hardware.
   const std::map<std::string, Device>& devices() const { return devices_; }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include "base/fail.hpp"
 #include "problem/json.hpp"
@@ -35,11 +36,11 @@ std::vector<NumberField> number_fields(const std::string& kind) {
 /// Reads entries and sections as the parser closes them, so that no more than one section is held beyond those kept.
 class ProfileReader {
  public:
-  /// `take` gets each section of a known kind. Those that `spelled` accepts also stay in the parsed document; it gets
-  /// null for an unknown kind.
+  /// `take` gets each section of a known kind that `keep` accepts. Those that `spelled` accepts stay in the parsed
+  /// document; it gets null for an unknown kind.
   using Spelled = std::function<bool(const Hardware*)>;
-  explicit ProfileReader(SectionVisitor take, Spelled spelled = {})
-      : take_(std::move(take)), spelled_(std::move(spelled)) {}
+  explicit ProfileReader(SectionVisitor take, Spelled spelled = {}, SectionFilter keep = {})
+      : take_(std::move(take)), spelled_(std::move(spelled)), keep_(std::move(keep)) {}
 
   void operator()(const std::vector<std::string>& keys, Json& object) {
     if (keys.empty() || keys[0] != "devices") return;
@@ -85,24 +86,24 @@ class ProfileReader {
   }
 
   /// Nothing for a kind of device that this release does not know.
-  std::optional<Section> read_section(const Json& json) {
+  std::optional<Hardware> read_section(const Json& json) {
     if (!is_known_kind(object_at(json, "hardware"))) return std::nullopt;
-    Section section{hardware_from(json["hardware"]), std::move(entries_)};
+    Hardware hardware = hardware_from(json["hardware"]);
     require_objects(json, "entries");
     if (entry_fault_) reject("{}", *entry_fault_);
-    return section;
+    return hardware;
   }
 
   void close_section(Json& json) {
     ++sections_read_;
-    std::optional<Section> section;
+    std::optional<Hardware> hardware;
     try {
-      section = read_section(json);
+      hardware = read_section(json);
     } catch (const Error& error) {
       if (!first_fault_) first_fault_ = fmt::format("device {}: {}", sections_read_, error.what());
     }
-    if (!spelled_ || !spelled_(section ? &section->hardware : nullptr)) json.clear();
-    if (section && take_) take_(std::move(*section));
+    if (!spelled_ || !spelled_(hardware ? &*hardware : nullptr)) json.clear();
+    if (hardware && take_ && (!keep_ || keep_(*hardware))) take_({*hardware, std::move(entries_)});
     entries_.clear();
     entries_read_ = 0;
     entry_fault_.reset();
@@ -110,6 +111,7 @@ class ProfileReader {
 
   SectionVisitor take_;
   Spelled spelled_;
+  SectionFilter keep_;
   size_t sections_read_ = 0;
   /// Reported only once the format number, which follows the sections, is known to be ours.
   std::optional<std::string> first_fault_;
@@ -126,10 +128,8 @@ Json read_with(const std::filesystem::path& file, ProfileReader reader) {
   return document;
 }
 
-SectionVisitor collect_into(Profile& profile, const SectionFilter& keep) {
-  return [&](Section section) {
-    if (!keep || keep(section.hardware)) profile.sections.push_back(std::move(section));
-  };
+ProfileReader reader_into(Profile& profile, const SectionFilter& keep) {
+  return ProfileReader([&](Section section) { profile.sections.push_back(std::move(section)); }, {}, keep);
 }
 
 }  // namespace
@@ -157,6 +157,24 @@ Hardware hardware_from(const Json& json) {
   return hardware;
 }
 
+Json conditions_json(const Conditions& conditions) {
+  const auto share = [](double value) { return std::round(1000 * value) / 1000; };
+  return {{"steal", share(conditions.steal)},
+          {"waiting", share(conditions.waiting)},
+          {"throttled", share(conditions.throttled)},
+          {"disturbed", conditions.disturbed()}};
+}
+
+std::optional<Conditions> conditions_in(const Json& parent) {
+  const auto json = parent.find("conditions");
+  if (json == parent.end() || !json->is_object()) return std::nullopt;
+  const auto share = [&](const char* key) {
+    const auto member = json->find(key);
+    return member != json->end() && member->is_number() ? member->get<double>() : 0;
+  };
+  return Conditions{share("steal"), share("waiting"), share("throttled")};
+}
+
 Json entry_json(const Entry& entry) {
   const Evidence& evidence = entry.evidence;
   Json json{{"problem", problem_json(entry.problem)},
@@ -173,6 +191,8 @@ Json entry_json(const Entry& entry) {
   if (!evidence.slice.empty()) json["evidence"]["slice"] = shape_json(evidence.slice);
   if (!evidence.kernels.empty()) json["evidence"]["kernels"] = evidence.kernels;
   if (evidence.unchecked) json["evidence"]["unchecked"] = true;
+  if (evidence.conditions) json["evidence"]["conditions"] = conditions_json(*evidence.conditions);
+  if (!evidence.baseline.empty()) json["evidence"]["baseline"] = config_json(evidence.baseline);
   for (const auto& [name, speed] : evidence.speeds) json["evidence"]["speeds"][name] = rounded(speed);
   return json;
 }
@@ -184,6 +204,8 @@ Evidence evidence_from(const Json& json) {
                     .slice = json.contains("slice") ? shape_from(object_at(json, "slice")) : Shape{},
                     .kernels = json.contains("kernels") ? text_at(json, "kernels") : "",
                     .unchecked = json.contains("unchecked") && json["unchecked"] == true};
+  evidence.conditions = conditions_in(json);
+  if (json.contains("baseline")) evidence.baseline = config_from(object_at(json, "baseline"));
   if (!json.contains("speeds")) return evidence;
   const Json& speeds = object_at(json, "speeds");
   for (const auto& named : speeds.items()) evidence.speeds[named.key()] = number_at(speeds, named.key());
@@ -200,7 +222,7 @@ Entry entry_from(const Json& json) {
 
 Profile parse_profile(std::string_view text, const SectionFilter& keep) {
   Profile profile;
-  ProfileReader reader(collect_into(profile, keep));
+  ProfileReader reader = reader_into(profile, keep);
   reader.finish(parse_json(text, std::ref(reader)));
   return profile;
 }
@@ -221,7 +243,7 @@ Json parse_profile_json(std::string_view text) {
 
 Profile read_profile(const std::filesystem::path& file, const SectionFilter& keep) {
   Profile profile;
-  read_sections(file, collect_into(profile, keep));
+  read_with(file, reader_into(profile, keep));
   return profile;
 }
 

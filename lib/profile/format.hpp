@@ -12,6 +12,11 @@ Hardware hardware_from(const Json& json);
 Evidence evidence_from(const Json& json);
 Entry entry_from(const Json& json);
 
+Json conditions_json(const Conditions& conditions);
+
+/// The member "conditions" of evidence or of a result, if it has one.
+std::optional<Conditions> conditions_in(const Json& parent);
+
 /// Whether hardware_from can read it; a later release may add kinds of device.
 bool is_known_kind(const Json& hardware);
 

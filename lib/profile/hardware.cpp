@@ -25,10 +25,23 @@ Hardware hardware_of(const GpuInfo& gpu) {
   return {.kind = "gpu", .name = gpu.name, .vendor_id = gpu.vendor_id, .device_id = gpu.device_id};
 }
 
+Hardware identity_of(Hardware hardware) {
+  if (hardware.kind != "gpu") return hardware;
+  std::string name;
+  int depth = 0;
+  for (const char letter : lower_case(hardware.name)) {
+    depth += letter == '(' ? 1 : letter == ')' ? -1 : 0;
+    if (depth == 0 && letter != ')' && letter != ' ') name += letter;
+  }
+  hardware.name = name;
+  return hardware;
+}
+
 Match match(const Hardware& stored, const Hardware& present) {
   if (stored.kind != present.kind) return Match::none;
   if (stored.kind == "gpu") {
-    return stored.vendor_id == present.vendor_id && stored.device_id == present.device_id ? Match::exact : Match::none;
+    if (stored.vendor_id != present.vendor_id || stored.device_id != present.device_id) return Match::none;
+    return identity_of(stored) == identity_of(present) ? Match::exact : Match::similar;
   }
   if (stored == present) return Match::exact;
   const auto core = [](const Hardware& cpu) {

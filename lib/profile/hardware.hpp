@@ -30,9 +30,13 @@ struct Hardware {
 Hardware hardware_of(const CpuInfo& cpu);
 Hardware hardware_of(const GpuInfo& gpu);
 
+/// Equal for devices that match exactly. A GPU's name loses its case, its spaces and what drivers add in parentheses.
+Hardware identity_of(Hardware hardware);
+
 enum class Match { none, similar, exact };
 
-/// Cloud VMs report one CPU under several names, core counts and L3 sizes; those are similar to each other.
+/// Cloud VMs report one CPU under several names, core counts and L3 sizes, and several models of a GPU may share one
+/// device id. Those are similar to each other.
 Match match(const Hardware& stored, const Hardware& present);
 
 /// Whether a section may serve a machine with this CPU. Any GPU's may, since finding out which GPUs there are is slow.

@@ -2,12 +2,10 @@
 #pragma once
 
 #include "problem/op.hpp"
+#include "profile/position.hpp"
 #include "profile/profile.hpp"
 
 namespace tftune {
-
-/// An entry serves no problem that is more than this factor away in any one dimension.
-constexpr double nearest_cutoff = 4;
 
 struct Lookup {
   Choice choice;
@@ -19,7 +17,7 @@ struct Lookup {
   std::string stale{};  ///< As why_stale, for `entry`.
 };
 
-/// The problem is canonical. With `any_cache`, an entry for the other cache state still counts as exact.
+/// The problem is canonical. With `any_cache`, a cold entry counts as exact for a hot problem too.
 Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, const Problem& problem,
                bool any_cache = false);
 
@@ -35,8 +33,8 @@ std::string why_stale(const Entry& entry, const Op& op, const std::string& drive
 /// The optional parts of the evidence in words, such as what was timed in the problem's place; often empty.
 std::string remarks_on(const Evidence& evidence);
 
-/// The entry's config as this problem would run it: knobs that it lacks from the default, threads within the budget.
-Config adapt(const Entry& entry, const Problem& problem, const Config& defaults);
+/// The entry's config as this problem, whose default config is `defaults`, would run it.
+Config adapt(const Machine& machine, const Op& op, const Entry& entry, const Problem& problem, const Config& defaults);
 
 /// The lines of Op::describe for every op, on this machine with this profile.
 std::string describe_thresholds(const Machine& machine, const Profile& profile, int threads);

@@ -1,8 +1,10 @@
 // A profile in memory: for each device, the config chosen for each problem and the evidence for it.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "base/arithmetic.hpp"
@@ -19,7 +21,25 @@ struct Ratio {
   double estimate = 1;
   double low = 1;
   double high = 1;
+
+  /// False for a tie.
+  bool is_gain() const { return estimate < 1 && high < 1; }
 };
+
+/// What kept a measurement from its CPUs, each as a share of its time.
+struct Conditions {
+  double steal = 0;      ///< The hypervisor ran something else.
+  double waiting = 0;    ///< Other threads had the CPU.
+  double throttled = 0;  ///< The cgroup's quota was used up.
+
+  double worst() const { return std::max({steal, waiting, throttled}); }
+
+  /// Below a tenth, most rounds of a block are untouched, and their median stands.
+  bool disturbed() const { return worst() > 0.1; }
+};
+
+/// The main cause in plain words.
+std::string to_string(const Conditions& conditions);
 
 struct Evidence {
   double tuned_ns = 0;
@@ -30,6 +50,8 @@ struct Evidence {
   bool unchecked = false;  ///< Nothing verified the config's output.
   std::map<std::string, double>
       speeds{};  ///< For a choice among named alternatives: the speed of each over the default.
+  std::optional<Conditions> conditions{};  ///< Nothing if they were not watched.
+  Config baseline{};  ///< If the default failed: the config that default_ns and the ratio refer to in its place.
 };
 
 struct Entry {
@@ -40,9 +62,20 @@ struct Entry {
   Evidence evidence{};
 };
 
+/// The problem as a device of this kind would be asked for it: canonical, with defaults for what it omits. Nothing if
+/// its op refuses it. The problem of an unknown op stays as it is.
+std::optional<Problem> as_served(const Problem& stored, const std::string& kind);
+
 struct Section {
-  Hardware hardware{};
-  std::vector<Entry> entries{};
+  /// Puts the problems into the form in which they are served, and indexes them. They must not change afterwards.
+  Section(Hardware device, std::vector<Entry> stored);
+
+  Hardware hardware;
+  std::vector<Entry> entries;
+
+  /// For each kind of Position, the entries' octaves and their places in `entries`, sorted.
+  using Point = std::pair<std::vector<double>, size_t>;
+  std::map<std::string, std::vector<Point>> index;
 };
 
 struct Profile {

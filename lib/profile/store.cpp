@@ -15,16 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A rename would replace a symbolic link, so the file behind it is the one to write.
-fs::path real_target(const fs::path& file) {
-  std::error_code no_link;
-  fs::path target = file;
-  for (int hops = 0; hops < 40 && fs::is_symlink(target, no_link); ++hops) {
-    target = target.parent_path() / fs::read_symlink(target, no_link);
-  }
-  return fs::absolute(target);
-}
-
 /// An exclusive lock on a file beside the profile, which is deleted when the lock is released.
 class WriteLock {
  public:
@@ -67,15 +57,16 @@ Json& section_for(Json& devices, const Hardware& hardware) {
   return devices.emplace_back(Json{{"hardware", hardware_json(hardware)}, {"entries", Json::array()}});
 }
 
-void merge_entries(Json& entries, const std::vector<Entry>& additions) {
+void merge_entries(Json& entries, const Section& additions) {
+  const std::string& kind = additions.hardware.kind;
   std::multimap<Json, Json> sorted;
   for (Json& entry : entries) {
-    Json key = entry_key(entry);
+    Json key = entry_key(entry, kind);
     sorted.emplace(std::move(key), std::move(entry));
   }
-  for (const Entry& addition : additions) {
+  for (const Entry& addition : additions.entries) {
     const Json entry = entry_json(addition);
-    const Json key = entry_key(entry);
+    const Json key = entry_key(entry, kind);
     const auto same = sorted.lower_bound(key);
     if (same != sorted.end() && std::equal(key.begin(), key.end() - 1, same->first.begin())) {
       same->second.update(entry);
@@ -85,26 +76,6 @@ void merge_entries(Json& entries, const std::vector<Entry>& additions) {
   }
   entries.clear();
   for (auto& [key, entry] : sorted) entries.push_back(std::move(entry));
-}
-
-void replace_file(const fs::path& file, std::string_view text) {
-  const fs::path aside = hidden_beside(file, "new");
-  unlink(aside.c_str());
-  const Descriptor output(open(aside.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (struct stat old{}; output.valid() && stat(file.c_str(), &old) == 0) {
-    fchmod(output.get(), old.st_mode & 0777);
-    // Only root can change a file's owner, so a failure here is expected and ignored.
-    [[maybe_unused]] const int refused = fchown(output.get(), old.st_uid, old.st_gid);
-  }
-  if (!output.valid() || !write_all(output, text) || fsync(output.get()) != 0 ||
-      rename(aside.c_str(), file.c_str()) != 0) {
-    const int cause = errno;
-    unlink(aside.c_str());
-    errno = cause;
-    fail_on_file("write", file);
-  }
-  const Descriptor folder(open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder.valid()) fsync(folder.get());
 }
 
 }  // namespace
@@ -130,7 +101,7 @@ void store(const fs::path& file, const Profile& additions) {
   replace_profile(file, [&](Json document) {
     if (document.is_null()) document = {{"format", profile_format}, {"devices", Json::array()}};
     for (const Section& section : additions.sections) {
-      merge_entries(section_for(document["devices"], section.hardware)["entries"], section.entries);
+      merge_entries(section_for(document["devices"], section.hardware)["entries"], section);
     }
     return profile_text(std::move(document));
   });

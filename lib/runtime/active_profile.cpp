@@ -79,7 +79,7 @@ std::shared_ptr<const LoadedProfile> ActiveProfile::current() const {
 }
 
 Choice ActiveProfile::choose(const Op& op, Problem problem, const PlanOptions& options, CacheState usual_cache) {
-  problem.threads = lowered_threads(devices_.threads, options.threads);
+  problem.threads = devices_.budget_for(options.threads);
   problem.cache = options.cache.value_or(usual_cache);
   problem = op.canonical(std::move(problem));
   problem.device = devices_.resolve(problem.device);

@@ -44,7 +44,7 @@ class ActiveProfile {
   bool strict_;
   std::function<void(const std::string&)> on_warning_;
 
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::shared_ptr<const LoadedProfile> current_ = std::make_shared<LoadedProfile>();
   std::set<std::string> warned_;
 };

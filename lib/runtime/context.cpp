@@ -13,16 +13,16 @@ namespace {
 
 /// A hand-built CPU, held to the instructions and threads that this process really has.
 CpuInfo runnable(CpuInfo cpu) {
-  const CpuInfo host = detect_cpu();
+  const Devices host;
   complete(cpu);
-  std::erase_if(cpu.isa, [&](const std::string& extension) { return !has_extension(host, extension); });
-  cpu.usable_threads = std::min(cpu.usable_threads, host.usable_threads);
+  std::erase_if(cpu.isa, [&](const std::string& extension) { return !has_extension(host.cpu(), extension); });
+  cpu.usable_threads = std::min(cpu.usable_threads, host.most_threads);
   return cpu;
 }
 
 Devices devices_for(const std::optional<Machine>& given) {
-  if (!given) return Devices(detect_cpu());
-  return Devices(runnable(given->cpu), given->gpus.empty() ? std::nullopt : std::optional(given->gpus));
+  if (!given) return {};
+  return Devices(runnable(given->cpu), given->gpus.empty() ? nullptr : &given->gpus);
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ Devices devices_for(const std::optional<Machine>& given) {
 struct Context::State {
   explicit State(const ContextOptions& options)
       : devices(devices_for(options.machine)), profile(devices, options), plans(options.plan_cache) {
-    devices.threads = lowered_threads(devices.threads, options.threads);
+    if (options.threads != 0) devices.threads = devices.most_threads = devices.budget_for(options.threads);
     if (options.use_profile) profile.load(options);
     if (const std::string fault = recording_fault(); !fault.empty()) profile.warn(fault);
   }

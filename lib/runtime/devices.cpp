@@ -3,13 +3,29 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "machine/limits.hpp"
 #include "vulkan/device.hpp"
 
 namespace tftune {
+namespace {
 
-Devices::Devices(const CpuInfo& cpu, const std::optional<std::vector<GpuInfo>>& gpus)
-    : isa(kernel_isa(cpu)), threads(cpu.usable_threads), cpu_machine_{.cpu = cpu} {
-  if (gpus) full_machine_ = {cpu, *gpus};
+/// hwloc takes a lock of its own, and so does the first call of all_ops(). A forked child must find neither taken.
+CpuInfo detect_cpu_between_forks() {
+  static auto* mutex = new ForkSafeMutex;
+  const std::scoped_lock lock(*mutex);
+  all_ops();
+  return detect_cpu();
+}
+
+}  // namespace
+
+Devices::Devices() : Devices(detect_cpu_between_forks()) {
+  most_threads = std::min(cpu().logical_cpus, tftune::most_threads(read_cgroup_limits()));
+}
+
+Devices::Devices(const CpuInfo& cpu, const std::vector<GpuInfo>* gpus)
+    : isa(kernel_isa(cpu)), threads(cpu.usable_threads), most_threads(threads), cpu_machine_{.cpu = cpu} {
+  if (gpus != nullptr) full_machine_ = {cpu, *gpus};
 }
 
 const Machine& Devices::machine(bool with_gpus) const {
@@ -46,10 +62,11 @@ const GpuInfo& Devices::find_gpu(const std::string& device) const {
 
 std::shared_ptr<vulkan::Device> Devices::open(const std::string& device) {
   const GpuInfo& gpu = find_gpu(device);
+  if (const std::scoped_lock lock(open_mutex_); open_.contains(gpu.index)) return open_.at(gpu.index);
+  // Outside the lock, since a driver may fork. If two threads get here, one of their devices is dropped.
+  const std::shared_ptr<vulkan::Device> opened = vulkan::open_device(gpu);
   const std::scoped_lock lock(open_mutex_);
-  std::shared_ptr<vulkan::Device>& opened = open_[gpu.index];
-  if (!opened) opened = vulkan::open_device(gpu);
-  return opened;
+  return open_.try_emplace(gpu.index, opened).first->second;
 }
 
 bool Devices::opened(const vulkan::Device& device) {
@@ -57,9 +74,9 @@ bool Devices::opened(const vulkan::Device& device) {
   return std::ranges::any_of(open_, [&](const auto& one) { return one.second.get() == &device; });
 }
 
-int lowered_threads(int budget, int wish) {
+int Devices::budget_for(int wish) const {
   if (wish < 0) reject("threads must be at least 1, or 0 for all; got {}", wish);
-  return wish == 0 ? budget : std::min(budget, wish);
+  return wish == 0 ? threads : std::min(std::max(threads, most_threads), wish);
 }
 
 }  // namespace tftune

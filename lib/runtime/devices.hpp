@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/threads.hpp"
 #include "machine/isa.hpp"
 #include "problem/op.hpp"
 
@@ -16,8 +17,11 @@ class Device;
 /// Safe to use from many threads.
 class Devices {
  public:
-  /// The CPU is taken as it is, so it may be another machine's. Without `gpus`, they are this machine's.
-  explicit Devices(const CpuInfo& cpu, const std::optional<std::vector<GpuInfo>>& gpus = {});
+  /// This machine's.
+  Devices();
+
+  /// The CPU is taken as it is, so it may be another machine's. If `gpus` is null, they are this machine's.
+  explicit Devices(const CpuInfo& cpu, const std::vector<GpuInfo>* gpus = nullptr);
 
   const CpuInfo& cpu() const { return cpu_machine_.cpu; }
 
@@ -39,8 +43,12 @@ class Devices {
   /// False for a device that was imported from the application.
   bool opened(const vulkan::Device& device);
 
+  /// The thread budget of a caller who asks for `wish` threads, or with 0 for the usual number.
+  int budget_for(int wish) const;
+
   const Isa isa;
-  int threads;  ///< The thread budget.
+  int threads;       ///< The usual thread budget.
+  int most_threads;  ///< What a caller may ask for. It is more than `threads` where OMP_NUM_THREADS has lowered that.
 
  private:
   Machine cpu_machine_;
@@ -49,10 +57,7 @@ class Devices {
   mutable std::once_flag gpus_detected_;
 
   std::map<int, std::shared_ptr<vulkan::Device>> open_;
-  std::mutex open_mutex_;
+  ForkSafeMutex open_mutex_;
 };
-
-/// The smaller of `budget` and the requested count `wish`; `budget` if `wish` is 0.
-int lowered_threads(int budget, int wish);
 
 }  // namespace tftune

@@ -4,9 +4,9 @@
 #include <array>
 #include <bit>
 #include <list>
-#include <mutex>
 #include <unordered_map>
 
+#include "base/threads.hpp"
 #include "tftune/context.hpp"
 #include "tftune/tensor.hpp"
 
@@ -103,7 +103,7 @@ class PlanCache {
   /// Moves the oldest items to `evicted` until the rest are within the limits.
   void shrink(Items& evicted);
 
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   PlanCacheLimits limits_;
   PlanCacheStatistics statistics_;
   Items items_;  ///< The most recently used first.

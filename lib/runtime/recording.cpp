@@ -21,6 +21,8 @@ struct CallCounter::Tally {
 
 namespace {
 
+bool recording_stopped = false;
+
 /// One per process, like TFTUNE_RECORD itself. It is never destroyed: plans may run while the process exits.
 class Recorder {
  public:
@@ -52,7 +54,7 @@ class Recorder {
  private:
   Recorder() {
     const char* file = std::getenv("TFTUNE_RECORD");
-    if (file == nullptr || *file == '\0') return;
+    if (recording_stopped || file == nullptr || *file == '\0') return;
     output_ = Descriptor(open(file, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
     if (!output_.valid()) {
       fault_ = fmt::format("TFTUNE_RECORD: cannot write {}: {}", file, std::generic_category().message(errno));
@@ -76,6 +78,15 @@ class Recorder {
   std::map<Problem, CallCounter::Tally> tallies_;
 };
 
+bool is_json(std::string_view text) {
+  try {
+    parse_json(text);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 CallCounter::CallCounter(const Problem& problem) : tally_(Recorder::instance().tally_for(problem)) {}
@@ -86,25 +97,37 @@ void CallCounter::add(int64_t calls) const {
   if (std::bit_width(before + calls) > std::bit_width(before)) Recorder::instance().write(*tally_);
 }
 
+void stop_recording() { recording_stopped = true; }
+
 std::string recording_fault() { return Recorder::instance().fault(); }
 
-std::map<Problem, int64_t> read_recording(const std::filesystem::path& file) {
+Recording read_recording(const std::filesystem::path& file) {
   const std::string text = read_file(file, max_recording_bytes);
-  std::map<Problem, int64_t> counts;
-  size_t number = 0;
+  Recording recording;
   for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
     end = std::min(text.find('\n', begin), text.size());
-    ++number;
-    const std::string_view line = trim(std::string_view(text).substr(begin, end - begin));
+    ++recording.lines;
+    std::string_view line = trim(std::string_view(text).substr(begin, end - begin));
     if (line.empty() || line == "\xEF\xBB\xBF") continue;
-    in_context(fmt::format("{}, line {}", file.string(), number), [&] {
+    // A write that was cut off leaves the start of a record at the end of the file, or in front of the next record.
+    if (!is_json(line) && line.starts_with('{')) {
+      const size_t next = line.rfind(R"({"count")");
+      const bool followed = next != 0 && next != line.npos;
+      if (followed || (recording.lines > 1 && text.find_first_not_of(" \r\n", end) == text.npos)) {
+        recording.torn_lines.push_back(recording.lines);
+        if (!followed || !is_json(line.substr(next))) continue;
+        line.remove_prefix(next);
+      }
+    }
+    in_context(fmt::format("{}, line {}", file.string(), recording.lines), [&] {
       const Json record = parse_json(line);
-      int64_t& count = counts[problem_from(object_at(record, "problem"))];
+      int64_t& count = recording.counts[problem_from(object_at(record, "problem"))];
       count = std::min(count + integer_at(record, "count", 1, max_elements), max_elements);
     });
   }
-  if (counts.empty()) reject("{} records no call; run the application with TFTUNE_RECORD set to it", file.string());
-  return counts;
+  if (recording.counts.empty())
+    reject("{} records no call; run the application with TFTUNE_RECORD set to it", file.string());
+  return recording;
 }
 
 }  // namespace tftune

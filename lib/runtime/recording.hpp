@@ -30,10 +30,19 @@ class CallCounter {
   Tally* tally_ = nullptr;
 };
 
+/// Makes this process record nothing, and leaves TFTUNE_RECORD to the programs that it starts. Call it before any
+/// Context is made.
+void stop_recording();
+
 /// Why the file that TFTUNE_RECORD names cannot be written; empty if it can, or if none is named.
 std::string recording_fault();
 
-/// The problems are as recorded: a caller checks them against their ops.
-std::map<Problem, int64_t> read_recording(const std::filesystem::path& file);
+struct Recording {
+  std::map<Problem, int64_t> counts;  ///< The problems are as recorded: a caller checks them against their ops.
+  size_t lines = 0;
+  std::vector<size_t> torn_lines;  ///< The numbers of the lines on which a record was cut off. It is skipped.
+};
+
+Recording read_recording(const std::filesystem::path& file);
 
 }  // namespace tftune

@@ -4,12 +4,20 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
 BUILD = Path(os.environ["TFTUNE_BUILD"])
 ROOT = Path(__file__).resolve().parents[2]
 SMALL_GEMM = ("--op", "gemm", "--shape", "m=24,n=96,k=64")
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 class CommandTest(unittest.TestCase):

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-from harness import BUILD, SMALL_GEMM, CommandTest
+from harness import BUILD, SMALL_GEMM, CommandTest, wait_for
 
 GENEROUS = ("--threshold=1000%", "--budget=120s", "--threads=1")
 FAKE_BUILD = Path(__file__).with_name("fake_build.py")
@@ -66,7 +66,9 @@ class Commands(GateTest):
         self.assert_refused(("gate", "--baseline-cmd=true", "--cmd=./absent"), "the candidate cannot be run")
 
     def test_ctrl_c_ends_it_without_a_verdict(self):
-        process = self.start("gate", "--baseline-cmd=kill -INT $PPID; sleep 100", "--cmd=true")
+        process = self.start("gate", "--baseline-cmd=touch started; sleep 100", "--cmd=true")
+        wait_for((self.folder / "started").exists)
+        process.send_signal(signal.SIGINT)
         self.assertEqual(process.communicate(timeout=60)[0], "")
         self.assertEqual(process.returncode, 128 + signal.SIGINT)
 

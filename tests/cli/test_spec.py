@@ -3,10 +3,9 @@
 import json
 import os
 import signal
-import time
 from pathlib import Path
 
-from harness import ROOT, CommandTest
+from harness import ROOT, CommandTest, wait_for
 
 # Its times are made up, so that no test depends on the machine's load.
 PROGRAM = """
@@ -55,20 +54,14 @@ class SpecTest(CommandTest):
     def explained(self, *more):
         return self.json_of("profile", "explain", self.profile, "--spec", self.spec, *more)["results"][0]
 
-    def wait_for(self, condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            self.assertLess(time.monotonic(), deadline)
-            time.sleep(0.02)
-
     def assert_nothing_left_running(self):
         pids = (self.home / "started").read_text().split()
         self.assertEqual(len(pids), 3)
-        self.wait_for(lambda: not any(map(alive, pids)))
+        wait_for(lambda: not any(map(alive, pids)))
 
     def start_until_it_hangs(self):
         process = self.start(*self.tuning("100s"))
-        self.wait_for((self.home / "started").exists)
+        wait_for((self.home / "started").exists)
         return process
 
     def test_each_kind_of_failure_costs_one_candidate(self):
@@ -206,7 +199,7 @@ class SpecTest(CommandTest):
         self.assertEqual([one["configuration"] for one in exported], [one["config"] for one in ranked])
         self.write_spec()
         self.assert_refused((*sweep, self.spec), "left as it is")
-        self.assert_refused((*self.tuning(), "--t4", self.profile), "left as it is")
+        self.assert_refused((*self.tuning(), "--t4", self.profile), "would overwrite")
         self.assert_refused((*sweep, "other.json", "--shape", "n=8"), "holds one problem")
 
     def test_the_examples(self):

@@ -69,8 +69,8 @@ class Tune(CommandTest):
         self.assertEqual(output.count("source: exact"), 2)
         jsonschema.validate(json.loads((self.folder / "config/tftune/profile.json").read_text()), SCHEMA)
 
-    def test_a_torn_recording_names_its_line(self):
-        (self.folder / "calls.jsonl").write_text('\n{"count": 1, "prob')
+    def test_a_broken_recording_names_its_line(self):
+        (self.folder / "calls.jsonl").write_text('\n{"count": 1, "prob\n{}\n')
         self.assert_refused(("tune", "--workload", "calls.jsonl"), "calls.jsonl, line 2")
 
     def test_shipped_profiles_pass_the_check_within_a_fleet(self):

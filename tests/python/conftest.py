@@ -15,6 +15,11 @@ def no_profile_of_the_user(tmp_path_factory):
         os.environ.pop(name, None)
 
 
+@pytest.fixture(autouse=True)
+def other_work_may_run(monkeypatch):
+    monkeypatch.setenv("TFTUNE_UNDER_LOAD", "1")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def ctrl_c_is_heard():
     """A shell starts a background job with SIGINT ignored."""

@@ -54,3 +54,28 @@ add(ctx, "gpu:0")
 in_child()
 print(add(ctx, "gpu:0"))"""
     assert python("-c", code).splitlines() == ["2.0 2.0 2.0", "0", "forked forked 2.0", "0", "2.0"]
+
+
+def test_a_fork_while_other_threads_use_the_context(python):
+    code = """import os, signal, threading, warnings
+import numpy as np, tftune
+warnings.simplefilter("ignore")
+context, x, done = tftune.Context(use_profile=False), np.ones((40, 8), "f"), False
+def work():
+    while not done:
+        for m in range(1, 40):
+            context.gemm(x[:m], x)
+        context.clear_plan_cache()
+        tftune.Context(use_profile=False)
+threads = [threading.Thread(target=work) for _ in range(4)]
+for thread in threads:
+    thread.start()
+statuses = set()
+for _ in range(100):
+    if not (pid := os.fork()):
+        signal.alarm(20)
+        os._exit(int(tftune.Context(use_profile=False).gemm(x, x)[0, 0] + context.gemm(x, x)[0, 0]) - 16)
+    statuses.add(os.waitpid(pid, 0)[1])
+done = True
+print(statuses)"""
+    assert python("-c", code) == "{0}\n"

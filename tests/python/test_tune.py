@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -69,6 +70,25 @@ def test_run_is_timed():
     result = tftune.tune("k", {"milliseconds": [20, 1, 40]}, run=lambda c: time.sleep(c["milliseconds"] / 1000))
     assert result.best == {"milliseconds": 1}
     assert result.cost >= 1e6
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="the kernel does not count waiting for a CPU")
+def test_a_disturbed_result_is_stored_only_under_load(tmp_path, monkeypatch, request):
+    monkeypatch.delenv("TFTUNE_UNDER_LOAD")
+    cpus = os.sched_getaffinity(0)
+    request.addfinalizer(lambda: os.sched_setaffinity(0, cpus))
+    os.sched_setaffinity(0, {min(cpus)})
+    for _ in range(2):
+        loop = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+        request.addfinalizer(loop.wait)
+        request.addfinalizer(loop.kill)
+    profile = tmp_path / "profile.json"
+    arguments = {"run": lambda _: sum(range(10**6)), "budget": 2, "output": profile, "threads": 1}
+    with pytest.warns(UserWarning, match="not stored.*disturbed"):
+        tftune.tune("k", {"a": [1, 2]}, **arguments)
+    assert not profile.exists()
+    assert "of the time" in tftune.tune("k", {"a": [1, 2]}, under_load=True, **arguments).disturbance
+    assert profile.exists()
 
 
 @pytest.mark.parametrize("callback", ["measure", "run", "check", "constraint"])

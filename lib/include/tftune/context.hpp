@@ -49,7 +49,7 @@ struct ContextOptions {
 /// The caller's overrides for one plan.
 struct PlanOptions {
   Config config{};                    ///< Knobs that replace the looked-up ones. An illegal value throws.
-  int threads = 0;                    ///< Lowers the context's thread budget; 0 keeps it.
+  int threads = 0;                    ///< Lowers the thread budget, or overrides OMP_NUM_THREADS; 0 keeps it.
   std::optional<CacheState> cache{};  ///< Unset: cold for packed weights, else whichever the profile has, hot first.
 };
 

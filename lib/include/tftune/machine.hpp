@@ -34,7 +34,7 @@ struct CpuInfo {
   int numa_nodes = 1;
   int physical_cores = 1;
   int logical_cpus = 1;
-  int usable_threads = 1;              ///< The least of the cpuset, the affinity mask and the cgroup's quota.
+  int usable_threads = 1;              ///< The least of cpuset, affinity mask, cgroup quota and OMP_NUM_THREADS.
   double quota_cpus = 0;               ///< The cgroup's CPU quota; 0 without one.
   int64_t memory_bytes = 0;            ///< The lesser of installed memory and the cgroup's limit; 0 if unknown.
   std::vector<CoreKind> core_kinds{};  ///< Fastest first.

@@ -49,6 +49,10 @@ struct TuneRequest {
   int threads = 0;             ///< The thread budget that the entry is for; 0 is all that the process may use.
 
   std::function<void(const Evaluation&)> on_evaluation{};  ///< Called with each config's result once it is known.
+
+  /// With `run`, a result that was timed on a disturbed machine is not stored. Set this if that load is the
+  /// deployment's own. TFTUNE_UNDER_LOAD=1 in the environment does the same.
+  bool under_load = false;
 };
 
 struct TuneReport {
@@ -58,6 +62,8 @@ struct TuneReport {
   bool exhaustive = false;          ///< Every legal config was tried.
   bool timed = false;               ///< Costs are nanoseconds, from `run`.
   std::vector<Evaluation> history;  ///< Each config once, in the order in which they were tried.
+  std::string disturbance{};        ///< What disturbed the timing of `run`, for people; empty if nothing did.
+  bool doubtful = false;            ///< It was disturbed without `under_load`, so nothing was stored.
 };
 
 /// Tries every legal config if the budget allows, and else those that a model of the costs so far favours. Under noise

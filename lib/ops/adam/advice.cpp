@@ -58,7 +58,7 @@ std::vector<std::string> adam_advice(const Context& context, const Choice& choic
   const std::string fits = working_set_text(context.cpu(), choice);
   if (found.entry == nullptr || measured_rate(*found.entry) == 0) {
     const bool owned = problem.attributes.at("state") == "owned";
-    return {fmt::format("{}; `tftune tune --op adam --shape {}{}` would measure it", fits, format_shape(problem.shape),
+    return {fmt::format("{}; `tftune tune --op adam --shape {}{}` would tune it", fits, format_shape(problem.shape),
                         owned ? " --attr state=owned" : "")};
   }
   const Entry& entry = *found.entry;

@@ -28,7 +28,8 @@ std::vector<KnobSpec> product_knobs(std::string microkernel_meaning) {
           {"threads", "threads to use"},
           {"split",
            "threads share out columns (n), blocks of mc rows (m), the grid that reads least (mn), or a grid of 2, 4 or "
-           "8 rows (m2, m4, m8)"}};
+           "8 rows (m2, m4, m8)",
+           true}};
 }
 
 void check_product_size(const Problem& problem) {

@@ -122,7 +122,7 @@ class BuildPairing final : public WorkerPairing {
     }
     contest.checked = true;
     for (const auto& workers : workers_) workers->start_on(sched_getcpu());
-    return take_rounds(opened, [&](GateSide side) {
+    return take_rounds(contest, opened, [&](GateSide side) {
       const double ns = workers_[side]->sample(contest.sides[side].config, usual_sample_seconds);
       workers_[side]->pause();
       return ns;

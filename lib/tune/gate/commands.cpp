@@ -5,7 +5,7 @@
 
 #include "base/fail.hpp"
 #include "tune/gate/pairings.hpp"
-#include "tune/measure/command.hpp"
+#include "tune/measure/contained.hpp"
 #include "tune/measure/statistics.hpp"
 
 namespace tftune {
@@ -18,8 +18,8 @@ using NamedTimes = std::map<std::string, double>;
 class CommandPairing final : public Pairing {
  public:
   CommandPairing(std::vector<std::string> baseline, std::vector<std::string> candidate, double deadline,
-                 const std::atomic<bool>* interrupted)
-      : commands_{std::move(baseline), std::move(candidate)}, deadline_(deadline), interrupted_(interrupted) {
+                 const WorkerOptions& workers)
+      : commands_{std::move(baseline), std::move(candidate)}, deadline_(deadline), workers_(workers) {
     // These runs fill the page cache and reveal the benchmarks' names; their times do not count.
     try {
       const NamedTimes before = run(false);
@@ -48,6 +48,7 @@ class CommandPairing final : public Pairing {
     std::vector<double> times;
     std::vector<double> logs;
     const std::string& name = subjects_[subject].name;
+    if (bad_times_.contains(name)) throw Settled(Verdict::unmeasured, bad_times_.at(name));
     for (const auto& [before, after] : runs_) {
       if (!after.contains(name)) throw Settled(Verdict::missing, "the candidate printed it in some runs only");
       if (!before.contains(name)) throw Settled(Verdict::unmeasured, "the baseline printed it in some runs only");
@@ -55,7 +56,7 @@ class CommandPairing final : public Pairing {
       logs.push_back(std::log(after.at(name) / before.at(name)));
     }
     // A program's own times may scatter, so use medians: the minimum would hide a slower typical time.
-    return {median(times), median(times) * std::exp(median(logs))};
+    return {median(times), median(times) * std::exp(median(logs)), conditions_};
   }
 
  private:
@@ -63,7 +64,7 @@ class CommandPairing final : public Pairing {
 
   void take_runs() {
     try {
-      alternate(usual_block_seconds, [&](bool candidate_first) {
+      conditions_ = alternate(usual_block_seconds, [&](bool candidate_first) {
         auto& times = runs_.emplace_back();
         for (const bool candidate : {candidate_first, !candidate_first}) times[candidate ? 1 : 0] = run(candidate);
       });
@@ -76,31 +77,39 @@ class CommandPairing final : public Pairing {
   NamedTimes run(bool candidate) {
     const double left = deadline_ - now();
     const double patience = candidate ? 5 + 50 * longest_baseline_seconds_ : left;
-    const CommandResult result = run_command(
-        commands_[candidate ? 1 : 0], {.timeout_seconds = std::min(left, patience), .interrupted = interrupted_});
+    const CommandResult result = workers_.run(commands_[candidate ? 1 : 0], std::min(left, patience));
     if (result.timed_out && left <= patience) throw Stopped(false);
     const char* const who = candidate ? "candidate" : "baseline";
     // The shell's codes for a program that it cannot find or run.
     if (const int code = result.exit_code.value_or(0); code == 126 || code == 127)
       reject("the {} cannot be run: {}", who, result.failure);
+    if (result.left_processes && result.failure.empty())
+      reject("the {} cannot be timed: {}", who, left_processes_message);
     if (!result.failure.empty()) {
       throw Settled(candidate ? Verdict::wrong : Verdict::unmeasured,
                     fmt::format("the {} failed: {}", who, result.failure));
     }
-    if (result.printed_ns.size() > most_command_benchmarks) {
+    if (result.printed_ns.size() + result.bad_times.size() > most_command_benchmarks) {
       reject("the {} prints times under more than {} names", who, most_command_benchmarks);
     }
     if (!candidate) longest_baseline_seconds_ = std::max(longest_baseline_seconds_, result.wall_ns * 1e-9);
     NamedTimes times;
-    for (const auto& [name, printed] : result.printed_ns) times[name.empty() ? "own time" : name] = median(printed);
+    const auto shown = [](const std::string& name) { return name.empty() ? "own time" : name; };
+    for (const auto& [name, printed] : result.printed_ns) times[shown(name)] = median(printed);
+    for (const auto& [name, fault] : result.bad_times) {
+      times[shown(name)] = NAN;
+      bad_times_.try_emplace(shown(name), fmt::format("the {} has no time for it: {}", who, fault));
+    }
     return times.empty() ? NamedTimes{{whole_process, result.wall_ns}} : times;
   }
 
   std::array<std::vector<std::string>, 2> commands_;
   double deadline_;
-  const std::atomic<bool>* interrupted_;
+  WorkerPool workers_;
   double longest_baseline_seconds_ = 0;
   std::vector<std::array<NamedTimes, 2>> runs_;
+  Conditions conditions_;  ///< Of those runs.
+  std::map<std::string, std::string> bad_times_;
   std::optional<Settled> failure_;
 };
 
@@ -108,8 +117,8 @@ class CommandPairing final : public Pairing {
 
 std::unique_ptr<Pairing> pair_commands(const std::vector<std::string>& baseline,
                                        const std::vector<std::string>& candidate, double deadline,
-                                       const std::atomic<bool>* interrupted) {
-  return std::make_unique<CommandPairing>(baseline, candidate, deadline, interrupted);
+                                       const WorkerOptions& workers) {
+  return std::make_unique<CommandPairing>(baseline, candidate, deadline, workers);
 }
 
 }  // namespace tftune

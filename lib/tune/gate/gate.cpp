@@ -34,16 +34,30 @@ class SequentialTest {
     judge(series().add(std::log(block.candidate_ns / block.baseline_ns)));
   }
 
+  /// Times that repeat to the last bit are counts, which no load changes.
+  Conditions conditions() const {
+    const std::vector<Round>& blocks = finding_.blocks;
+    const auto differ = [](const Round& one, const Round& next) {
+      return one.baseline_ns != next.baseline_ns || one.candidate_ns != next.candidate_ns;
+    };
+    if (blocks.size() > 1 && std::ranges::adjacent_find(blocks, differ) == blocks.end()) return {};
+    std::vector<Conditions> all(blocks.size());
+    std::ranges::transform(blocks, all.begin(), &Round::conditions);
+    return mean(all);
+  }
+
   void settle(const Settled& settled) { finding_ = {finding_.name, settled.verdict, settled.what()}; }
 
   Finding close() {
     if (open()) judge(series().last_look());
+    const auto remark = [&](const std::string& text) { finding_.note += (finding_.note.empty() ? "" : "; ") + text; };
     if (open()) {
-      finding_.note += finding_.note.empty() ? "" : "; ";
-      finding_.note += !finding_.ratio ? "the budget ended before it was measured twice"
-                       : confirming_   ? "looked slower, and the budget ended before fresh samples confirmed it"
-                                       : "the budget ended";
+      remark(!finding_.ratio ? "the budget ended before it was measured twice"
+             : confirming_   ? "looked slower, and the budget ended before fresh samples confirmed it"
+                             : "the budget ended");
     }
+    finding_.conditions = conditions();
+    if (finding_.conditions.disturbed()) remark("the machine was disturbed: " + to_string(finding_.conditions));
     return std::move(finding_);
   }
 
@@ -70,25 +84,55 @@ class SequentialTest {
   std::optional<Series> confirming_;
 };
 
-/// Each pass takes one block per undecided benchmark, so that its blocks sample the machine's load over the whole run.
-void take_blocks(Pairing& pairing, const GateOptions& options, std::vector<SequentialTest>& tests) {
-  while (std::ranges::any_of(tests, &SequentialTest::open)) {
-    const auto wanted =
-        std::ranges::any_of(tests, &SequentialTest::urgent) ? &SequentialTest::urgent : &SequentialTest::open;
+/// Tests one benchmark twice over: on all its blocks, and on the quiet ones. A verdict from disturbed blocks stands
+/// only if the budget ends before the quiet ones give theirs.
+class WatchedTest {
+ public:
+  enum class Need { none, quiet_blocks, blocks, urgent_blocks };
+
+  WatchedTest(const SequentialTest& test, bool under_load) : all_(test), quiet_(test), under_load_(under_load) {}
+
+  Need need() const {
+    if (!quiet_.open()) return Need::none;
+    if (all_.open()) return all_.urgent() ? Need::urgent_blocks : Need::blocks;
+    return doubted_ ? Need::quiet_blocks : Need::none;
+  }
+
+  void add(const Round& block, double allowance) {
+    if (under_load_ || !block.conditions.disturbed()) quiet_.add(block, allowance);
+    if (!all_.open()) return;
+    all_.add(block, allowance);
+    doubted_ = !all_.open() && all_.conditions().disturbed();
+  }
+
+  void settle(const Settled& settled) { quiet_.settle(settled); }
+  Finding close() { return (quiet_.open() ? all_ : quiet_).close(); }
+
+ private:
+  SequentialTest all_, quiet_;
+  bool under_load_;
+  bool doubted_ = false;
+};
+
+/// Each pass takes one block for each of the benchmarks that need one most, so that a benchmark's blocks sample the
+/// machine's load over the whole run.
+void take_blocks(Pairing& pairing, const GateOptions& options, std::vector<WatchedTest>& tests) {
+  using Need = WatchedTest::Need;
+  size_t decided = std::ranges::count(tests, Need::none, &WatchedTest::need);
+  while (decided < tests.size()) {
+    const Need wanted = std::ranges::max_element(tests, {}, &WatchedTest::need)->need();
     pairing.start_pass();
     for (size_t index = 0; index < tests.size(); ++index) {
-      if (!std::invoke(wanted, tests[index])) continue;
+      if (tests[index].need() != wanted) continue;
       if (pairing.now() >= options.deadline) return;
-      if (options.on_progress) {
-        options.on_progress(tests.size() - std::ranges::count_if(tests, &SequentialTest::open), tests.size(),
-                            pairing.subjects()[index].name);
-      }
+      if (options.on_progress) options.on_progress(decided, tests.size(), pairing.subjects()[index].name);
       try {
         const Round block = pairing.measure_block(index);
         tests[index].add(block, pairing.allowance(index));
       } catch (const Settled& settled) {
         tests[index].settle(settled);
       }
+      decided += tests[index].need() == Need::none ? 1 : 0;
     }
   }
 }
@@ -113,8 +157,9 @@ Round typical_times(const Finding& finding) {
 
 GateResult run_gate(Pairing& pairing, const GateOptions& options) {
   const size_t rivals = std::ranges::count_if(pairing.subjects(), [](const Subject& one) { return !one.verdict; });
-  std::vector<SequentialTest> tests;
-  for (const Subject& subject : pairing.subjects()) tests.emplace_back(subject, rivals, options.threshold);
+  std::vector<WatchedTest> tests;
+  for (const Subject& subject : pairing.subjects())
+    tests.emplace_back(SequentialTest(subject, rivals, options.threshold), options.under_load);
   try {
     take_blocks(pairing, options, tests);
   } catch (const Stopped& stop) {
@@ -122,7 +167,7 @@ GateResult run_gate(Pairing& pairing, const GateOptions& options) {
   }
 
   GateResult result;
-  for (SequentialTest& test : tests) {
+  for (WatchedTest& test : tests) {
     Finding& finding = result.findings.emplace_back(test.close());
     if (finding.verdict == Verdict::missing && may_be_missing(finding.name, options))
       finding.verdict = Verdict::removed;

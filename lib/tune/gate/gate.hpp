@@ -14,6 +14,7 @@ struct GateOptions {
   /// Benchmarks that may be missing: whole names, or their first words.
   std::vector<std::string> allow_missing{};
   std::function<void(size_t decided, size_t all, const std::string& name)> on_progress{};
+  bool under_load = false;  ///< Disturbed blocks are not measured again.
 };
 
 struct Finding {
@@ -22,6 +23,7 @@ struct Finding {
   std::string note{};
   std::optional<Ratio> ratio{};  ///< Candidate time over baseline time.
   std::vector<Round> blocks{};   ///< One representative pair of times per block.
+  Conditions conditions{};       ///< The mean over those blocks.
 };
 
 struct GateResult {

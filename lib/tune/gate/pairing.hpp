@@ -43,6 +43,7 @@ struct Settled : std::runtime_error {
 struct Round {
   double baseline_ns = 0;
   double candidate_ns = 0;
+  Conditions conditions{};
 };
 
 class Pairing {
@@ -67,8 +68,8 @@ class Pairing {
 
  protected:
   /// Calls round(candidate_first) for about `seconds`. Each side goes first as often as the other, so that neither
-  /// drift nor leftover cache state favours a side.
-  void alternate(double seconds, const std::function<void(bool candidate_first)>& round);
+  /// drift nor leftover cache state favours a side. Returns the conditions meanwhile.
+  Conditions alternate(double seconds, const std::function<void(bool candidate_first)>& round);
 
   bool toss() { return random_() % 2 == 0; }
 

@@ -33,6 +33,6 @@ std::unique_ptr<Pairing> pair_results(const GateSetting& setting, const std::fil
 /// Two programs as argument lists.
 std::unique_ptr<Pairing> pair_commands(const std::vector<std::string>& baseline,
                                        const std::vector<std::string>& candidate, double deadline,
-                                       const std::atomic<bool>* interrupted);
+                                       const WorkerOptions& workers);
 
 }  // namespace tftune

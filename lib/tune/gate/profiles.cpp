@@ -54,8 +54,9 @@ class ProfilePairing final : public WorkerPairing {
       if (!contest.checked) on_behalf_of(side, [&] { workers_->check(contest.sides[side].config); });
     }
     contest.checked = true;
-    return take_rounds(
-        opened, [&](GateSide side) { return workers_->sample(contest.sides[side].config, usual_sample_seconds); });
+    return take_rounds(contest, opened, [&](GateSide side) {
+      return workers_->sample(contest.sides[side].config, usual_sample_seconds);
+    });
   }
 
  private:
@@ -92,8 +93,8 @@ class ProfilePairing final : public WorkerPairing {
     problem.device = *device;
     const Op* op = find_op(problem.op);
     if (op == nullptr) return "not a built-in op; if a spec describes it, name that with --spec";
-    if (problem.threads > devices_.threads)
-      return fmt::format("this process may use only {} threads", devices_.threads);
+    if (problem.threads > devices_.most_threads)
+      return fmt::format("this process may use only {} threads", devices_.most_threads);
     try {
       problem = op->canonical(problem);
     } catch (const Error& error) {

@@ -89,7 +89,7 @@ class ResultPairing final : public WorkerPairing {
       workers_->open(contest.job, candidate.problem, contest.expected_call_seconds);
       if (!std::exchange(contest.checked, true)) workers_->check(candidate.config);
     });
-    const Round best = take_rounds(opened, [&](GateSide side) {
+    const Round best = take_rounds(contest, opened, [&](GateSide side) {
       if (side == candidate_side) return workers_->sample(candidate.config, usual_sample_seconds);
       return saved.median_ns * workers_->probe(saved.calibration.probe) / saved.calibration.ns;
     });
@@ -110,7 +110,11 @@ class ResultPairing final : public WorkerPairing {
     for (size_t index = 0; index < results.size(); ++index) {
       SavedResult saved =
           in_context(fmt::format("result {}", index + 1), [&] { return saved_result_from(results[index]); });
-      if (narrows_to(setting_.selection, saved.problem, saved.hardware.kind)) saved_.push_back(std::move(saved));
+      if (!narrows_to(setting_.selection, saved.problem, saved.hardware.kind)) continue;
+      saved_.push_back(std::move(saved));
+      if (conditions_in(results[index]).value_or(Conditions{}).disturbed())
+        notes_.insert(
+            "some of the baseline's results were saved on a disturbed machine; save them again when it is quiet");
     }
     if (saved_.empty()) reject("it has no result{}", results.empty() ? "" : " that matches the selectors");
   }
@@ -133,9 +137,9 @@ class ResultPairing final : public WorkerPairing {
         return fmt::format("saved on other hardware: {}; this is {}", dump(hardware_json(saved.hardware)),
                            dump(hardware_json(*present)));
       }
-      if (saved.problem.threads > devices_.threads) {
+      if (saved.problem.threads > devices_.most_threads) {
         return fmt::format("saved with {} threads, and this process may use {}", saved.problem.threads,
-                           devices_.threads);
+                           devices_.most_threads);
       }
       if (saved.revision != calibration_revision)
         return "saved with other calibration kernels; save the baseline again";

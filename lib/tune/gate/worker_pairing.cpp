@@ -30,7 +30,8 @@ void WorkerPairing::add(Subject subject, const Job& job, const Problem& timed, c
                         const Config& candidate, int copies) {
   const Machine& machine = devices_.machine_for(timed);
   const double needed = copies * job.tunable->footprint_bytes(machine, timed);
-  if (const double free = memory_allowance(machine, timed); !subject.verdict && needed > free) {
+  if (!free_bytes_.contains(timed.device)) free_bytes_[timed.device] = memory_allowance(machine, timed);
+  if (const double free = free_bytes_[timed.device]; !subject.verdict && needed > free) {
     subject.verdict = Verdict::unmeasured;
     subject.note = fmt::format("it needs {} of memory, and {} is free", format_bytes(needed), format_bytes(free));
   }
@@ -59,16 +60,18 @@ std::unique_ptr<WorkerPool> WorkerPairing::new_workers(const WorkerOptions& opti
   return workers;
 }
 
-Round WorkerPairing::take_rounds(double opened, const std::function<double(GateSide)>& time) {
+Round WorkerPairing::take_rounds(const Contest& contest, double opened, const std::function<double(GateSide)>& time) {
   std::array best{HUGE_VAL, HUGE_VAL};
   // A block that took long to set up is worth more rounds.
-  alternate(std::max(usual_block_seconds, (now() - opened) / 2), [&](bool candidate_first) {
-    for (const bool candidate : {candidate_first, !candidate_first}) {
-      const GateSide side = candidate ? candidate_side : baseline_side;
-      on_behalf_of(side, [&] { best[side] = std::min(best[side], time(side)); });
-    }
-  });
-  return {best[baseline_side], best[candidate_side]};
+  const Conditions conditions =
+      alternate(std::max(usual_block_seconds, (now() - opened) / 2), [&](bool candidate_first) {
+        for (const bool candidate : {candidate_first, !candidate_first}) {
+          const GateSide side = candidate ? candidate_side : baseline_side;
+          on_behalf_of(side, [&] { best[side] = std::min(best[side], time(side)); });
+        }
+      });
+  return {best[baseline_side], best[candidate_side],
+          on_gpu(contest.sides[candidate_side].problem) ? Conditions{} : conditions};
 }
 
 void WorkerPairing::on_behalf_of(GateSide side, const std::function<void()>& step) {

@@ -47,7 +47,7 @@ class WorkerPairing : public Pairing {
 
   /// Each side's best time(side) in a block whose setting up began at `opened`. The minimum is used because other load
   /// can only lengthen a sample (the mean of 1 ms of calls), and on a busy machine lengthens most of them.
-  Round take_rounds(double opened, const std::function<double(GateSide)>& time);
+  Round take_rounds(const Contest& contest, double opened, const std::function<double(GateSide)>& time);
 
   /// Runs `step`. If it fails, that settles the subject: wrong for the candidate, unmeasured for the baseline.
   static void on_behalf_of(GateSide side, const std::function<void()>& step);
@@ -55,6 +55,9 @@ class WorkerPairing : public Pairing {
   GateSetting setting_;
   const Devices& devices_ = devices_of(setting_.context);
   std::vector<Contest> contests_;  ///< One for each subject.
+
+ private:
+  std::map<std::string, double> free_bytes_;  ///< By device. Asking for each of thousands of subjects takes seconds.
 };
 
 }  // namespace tftune

@@ -71,14 +71,16 @@ class OutputScanner {
     const size_t number = text.find_last_of(" \t") + 1;
     double ns = 0;
     const char* const end = std::from_chars(text.data() + number, text.data() + text.size(), ns).ptr;
-    if (end != text.data() + text.size() || !(ns > 0) || std::isinf(ns)) {
-      result_.failure = fmt::format("it printed '{}', which does not end in a positive number", trim(line_));
-    } else if (line_.size() == longest_output_line) {
+    const std::string name(trim(text.substr(0, number)));
+    if (line_.size() == longest_output_line) {
       result_.failure = fmt::format("it printed a time in a line of {} bytes or more", longest_output_line);
     } else if (++times_ > most_time_lines) {
       result_.failure = fmt::format("it printed more than {} times", most_time_lines);
-    } else {
-      result_.printed_ns[std::string(trim(text.substr(0, number)))].push_back(ns);
+    } else if (end != text.data() + text.size() || !(ns > 0) || std::isinf(ns)) {
+      result_.bad_times[name] = fmt::format("it printed '{}', which does not end in a positive number", trim(line_));
+      result_.printed_ns.erase(name);
+    } else if (!result_.bad_times.contains(name)) {
+      result_.printed_ns[name].push_back(ns);
     }
   }
 
@@ -105,6 +107,7 @@ CommandResult run_command(const std::vector<std::string>& arguments, const Comma
   std::array<OutputScanner, 2> scanners{OutputScanner(result), OutputScanner(result)};
   const std::array<Pipe, 2> outputs;
   Pipe ended;
+  const ProgramWatch watch;
   const double start = steady_seconds();
   const pid_t pid = spawn_command(arguments, options.folder, outputs);
   // The program is left unreaped, so that its process group's number stays its own until the group is killed.
@@ -125,11 +128,15 @@ CommandResult run_command(const std::vector<std::string>& arguments, const Comma
     poll(waits.data(), waits.size(), static_cast<int>(std::min(left, 0.2) * 1000) + 1);
     for (const size_t output : {0, 1}) scanners[output].read_from(outputs[output].reading);
   }
-  kill(-pid, SIGKILL);
-  kill(pid, SIGKILL);  // It may have left its group.
+  if (waits[2].revents == 0) {
+    kill(-pid, SIGKILL);
+    kill(pid, SIGKILL);  // It may have left its group.
+  }
   waiter.join();
+  const double waited = waited_seconds(pid);
   int status = 0;
   waitpid(pid, &status, 0);
+  watch.finish(waited);
   if (interrupted()) throw Stopped(true);
   for (const size_t output : {0, 1}) {
     // A pipe holds a mebibyte at most; more would come from a process that outlived the program.

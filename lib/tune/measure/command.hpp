@@ -23,11 +23,14 @@ struct CommandResult {
   double wall_ns = 0;
   /// From the lines "tftune-time-ns: [NAME] NUMBER" of its output, by name, which is empty where a line has none.
   std::map<std::string, std::vector<double>> printed_ns{};
+  /// For each name on such a line that has no positive number: what is wrong. The name is then not in printed_ns.
+  std::map<std::string, std::string> bad_times{};
+  bool left_processes = false;  ///< Set by run_contained: some of its processes ran on after it had ended.
 };
 
 /// No shell is involved; a bare program name is looked up in PATH. Standard input is empty, and both outputs are read
-/// and not shown. Whatever is left of the program's process group is killed when the program ends.
-/// A time line that holds no positive number is a failure. Throws Error if the program cannot be started.
+/// and not shown. A timeout or an interrupt kills the program's process group.
+/// Throws Error if the program cannot be started.
 CommandResult run_command(const std::vector<std::string>& arguments, const CommandOptions& options);
 
 }  // namespace tftune

@@ -43,7 +43,11 @@ pid_t Spawner::start(const std::vector<std::string>& command) const {
   for (size_t index = 0; index < command.size(); ++index) arguments[index] = const_cast<char*>(command[index].c_str());
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  sigset_t ignored_here;  // A worker ignores this signal, and its programs must not inherit that.
+  sigemptyset(&ignored_here);
+  sigaddset(&ignored_here, SIGTTOU);
+  posix_spawnattr_setsigdefault(&attributes, &ignored_here);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
   pid_t pid = -1;
   const int cause = posix_spawnp(&pid, command.at(0).c_str(), &actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "tftune/tune.hpp"
+#include "tune/measure/conditions.hpp"
 #include "tune/measure/trial.hpp"
 
 namespace tftune {
@@ -52,6 +53,16 @@ class Sampler {
 
   /// Seconds on a steady clock.
   virtual double now() = 0;
+
+  /// The conditions since the last call. Nothing where the host's load does not bear on the samples, as on a GPU.
+  virtual std::optional<Conditions> take_conditions() { return std::nullopt; }
+
+  /// Whether what was measured under these conditions must not count.
+  bool doubts(const std::optional<Conditions>& conditions) const {
+    return conditions && conditions->disturbed() && !under_load;
+  }
+
+  bool under_load = false;  ///< The user has said that the machine's load is the deployment's own.
 };
 
 /// Samples a trial in this process.
@@ -65,6 +76,9 @@ class TrialSampler final : public Sampler {
   void check(const Config& config) override;
   void refresh() override {}
   double now() override { return counts_samples_ ? samples_ : steady_seconds(); }
+  std::optional<Conditions> take_conditions() override {
+    return counts_samples_ ? std::nullopt : std::optional(meter_.take());
+  }
 
   Trial& trial() const { return *trial_; }
 
@@ -74,6 +88,7 @@ class TrialSampler final : public Sampler {
   int threads_;
   bool counts_samples_;
   double samples_ = 0;
+  LoadMeter meter_;
 };
 
 /// One round: measure(side) for each of `sides` sides, in random order. The times come back by side.

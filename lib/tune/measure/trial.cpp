@@ -29,7 +29,7 @@ Sampling Trial::sampling(const Config& config, int threads) {
   if (config.contains("threads")) threads = static_cast<int>(int_knob(config, "threads"));
   return [threads, batches = in_batches(prepare(config))](double seconds) {
     settle_team(threads);
-    return batches(seconds);
+    return watch_team(threads, [&] { return batches(seconds); });
   };
 }
 

@@ -4,13 +4,17 @@
 #include <set>
 
 #include "problem/user_op.hpp"
-#include "tune/measure/statistics.hpp"
+#include "tune/measure/blocks.hpp"
 #include "tune/worker/worker.hpp"
 
 namespace tftune {
 namespace {
 
-constexpr int benchmark_blocks = 6;
+constexpr size_t benchmark_blocks = 6;
+constexpr size_t sweep_blocks = 3;
+
+/// A benchmark has no budget. On a disturbed machine it takes up to this many times as long as it would have.
+constexpr double retry_factor = 3;
 
 /// Noise may pick the second best probe, but cannot inflate the limit, because the chosen probe is timed again.
 int fastest_probe(WorkerPool& workers, std::mt19937_64& random) {
@@ -59,17 +63,16 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
     if (side == bandwidth) return has_bandwidth ? workers.probe(probe) : 0;
     return result.work.flops > 0 || !has_bandwidth ? workers.probe(fma_probe_index) : 0;
   };
-  PairedSamples samples;
-  for (int block = 0; block < benchmark_blocks; ++block) {
-    if (block > 0) workers.refresh();
-    samples.start_block();
-    const double end = workers.now() + seconds / benchmark_blocks;
-    for (int round = 0; round < 2 || workers.now() < end; ++round) {
-      std::vector<double> times = shuffled_round(sides, random, measure);
-      if (is_default) times[defaults] = times[chosen];
-      samples.add_round(std::move(times));
+  const BlockPlan plan{benchmark_blocks, least_blocks, workers.now() + retry_factor * seconds};
+  size_t taken = 0;
+  const auto [samples, conditions] = measure_blocks(workers, plan, [&](size_t /*left*/, Rounds& rounds) {
+    if (taken++ > 0) workers.refresh();
+    for (const double end = workers.now() + seconds / benchmark_blocks; rounds.size() < 2 || workers.now() < end;) {
+      rounds.push_back(shuffled_round(sides, random, measure));
+      if (is_default) rounds.back()[defaults] = rounds.back()[chosen];
     }
-  }
+  });
+  result.conditions = conditions;
   const std::vector<double> times = samples.times(chosen);
   result.samples = times.size();
   result.median_ns = median(times);
@@ -87,6 +90,15 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
   result.calibration = {by_compute ? fma_probe_index : probe, result.median_ns / to_probe.estimate,
                         std::log(to_probe.high / to_probe.estimate)};
   return result;
+}
+
+std::string why_doubtful(const Benchmark& result) {
+  if (result.conditions && result.conditions->disturbed())
+    return "the machine was disturbed: " + to_string(*result.conditions);
+  // Load on shared caches, on memory or on a core's other thread shows in no counter.
+  if (result.spread() > 0.5)
+    return fmt::format("its times are unsteady, with a spread of {:.0f}%", 100 * result.spread());
+  return "";
 }
 
 void add_sweep(WorkerPool& workers, const Machine& machine, const Job& job, double seconds, Benchmark& result) {
@@ -107,25 +119,30 @@ void add_sweep(WorkerPool& workers, const Machine& machine, const Job& job, doub
     }
   }
   std::mt19937_64 random{std::random_device()()};
-  std::vector<std::vector<double>> rounds;
-  for (const double end = workers.now() + seconds; rounds.size() < 3 || workers.now() < end;) {
-    try {
+  const auto take_rounds = [&](size_t /*left*/, Rounds& rounds) {
+    for (const double end = workers.now() + seconds / sweep_blocks; rounds.empty() || workers.now() < end;) {
       rounds.push_back(shuffled_round(
           configs.size(), random, [&](size_t side) { return workers.sample(configs[side], usual_sample_seconds); }));
+    }
+  };
+  std::optional<MeasuredBlocks> measured;
+  while (!measured) {
+    try {
+      measured =
+          measure_blocks(workers, {sweep_blocks, sweep_blocks, workers.now() + retry_factor * seconds}, take_rounds);
     } catch (const CandidateFailure& failure) {
       if (failure.config == chosen) throw;
       result.failures.push_back(failure.evaluation());
       std::erase(configs, failure.config);
-      rounds.clear();
     }
   }
+  if (measured->conditions && result.conditions && measured->conditions->worst() > result.conditions->worst())
+    result.conditions = measured->conditions;
+  const std::vector<double> chosen_times = measured->samples.times(0);
   for (size_t side = 0; side < configs.size(); ++side) {
-    std::vector<double> times;
-    std::vector<double> ratios;
-    for (const auto& round : rounds) {
-      times.push_back(round[side]);
-      ratios.push_back(round[side] / round[0]);
-    }
+    const std::vector<double> times = measured->samples.times(side);
+    std::vector<double> ratios(times.size());
+    std::ranges::transform(times, chosen_times, ratios.begin(), std::divides());
     result.sweep.push_back({configs[side], median(times), median(ratios)});
   }
   std::ranges::sort(result.sweep, {}, &Ranked::relative_time);

@@ -44,7 +44,13 @@ struct Benchmark {
   std::vector<Ranked> sweep{};  ///< Fastest first.
   std::vector<Evaluation> failures{};
   std::vector<std::string> advice{};
+  std::optional<Conditions> conditions{};  ///< Of the benchmark or its sweep, whichever were worse.
+
+  double spread() const { return (upper_quartile_ns - lower_quartile_ns) / median_ns; }
 };
+
+/// Why the figures should not be taken as fact; empty if nothing speaks against them.
+std::string why_doubtful(const Benchmark& result);
 
 /// The job's problem, or a slice where a model's or a recording's is slow or large. A --shape is never sliced.
 Problem benchmarked_problem(const Machine& machine, const Workload& workload, const Job& job);

@@ -52,6 +52,7 @@ void Journal::replay(std::string_view text) {
         running = &record;
       }
       if (event.contains("result")) record.result = entry_from(object_at(event, "result"));
+      if (event.contains("replaces")) record.replaces = text_at(event, "replaces");
       if (event.contains("tried")) {
         const auto fault = static_cast<Fault>(integer_at(event, "fault", 0, static_cast<int>(Fault::wrong_result)));
         record.search.history.note(
@@ -85,8 +86,8 @@ void Journal::tried(size_t job, const Evaluation& evaluation, const Config& best
                {"best", config_json(best)}});
 }
 
-void Journal::finished(size_t job, const Entry& entry) {
-  append(job, {{"result", entry_json(entry)}});
+void Journal::finished(size_t job, const Entry& entry, const std::string& replaces) {
+  append(job, {{"result", entry_json(entry)}, {"replaces", replaces}});
   if (output_.valid()) fdatasync(output_.get());
 }
 

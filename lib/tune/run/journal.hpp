@@ -16,7 +16,8 @@ class Journal {
   /// What is known of one job.
   struct Record {
     std::optional<Entry> result;
-    SearchState search;  ///< Its best is empty until a config has been tried.
+    std::string replaces;  ///< The profile's entry for the job when that result was found, as JSON; empty for none.
+    SearchState search;    ///< Its best is empty until a config has been tried.
   };
 
   /// Records nothing.
@@ -34,7 +35,7 @@ class Journal {
   void survived(size_t job);
 
   void tried(size_t job, const Evaluation& evaluation, const Config& best);
-  void finished(size_t job, const Entry& entry);
+  void finished(size_t job, const Entry& entry, const std::string& replaces);
 
   void remove();
 

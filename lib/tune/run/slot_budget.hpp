@@ -17,9 +17,10 @@ class SlotBudget final : public Budget {
         confirm_seconds_(std::min(0.3 * seconds, longest_confirm)),
         times_(times) {
     times_.rounds = rules.rounds;
+    times_.retry_until = times.deadline;
   }
 
-  double end() override { return times_.deadline; }
+  double end() override { return times_.retry_until; }
 
   bool explore(const Search& search, double sample_seconds) override {
     const double least = least_blocks * std::max(times_.refresh_seconds + 2 * times_.rounds * sample_seconds,
@@ -27,7 +28,9 @@ class SlotBudget final : public Budget {
     confirm_seconds_ = std::max(confirm_seconds_, least);
     search.control.deadline = [this, least, &search](const Config& best) {
       const bool only_default = best == search.space.defaults && !search.state.stored;
-      return end() - std::min(only_default ? least : confirm_seconds_, 0.6 * seconds_);
+      // On a disturbed machine, leave time to measure blocks again.
+      const double kept = (only_default ? least : confirm_seconds_) * (search.state.disturbance ? 2 : 1);
+      return end() - std::min(kept, 0.6 * seconds_);
     };
     // A sample that may take any time is cut off at the end of the slot, and what was found before it stands.
     if (rules_.own_timeouts) workers_.stop_at(end());

@@ -1,13 +1,15 @@
 #include "tune/run/tuner.hpp"
 
+#include <deque>
 #include <set>
 
 #include "base/fail.hpp"
 #include "machine/limits.hpp"
 #include "problem/user_op.hpp"
-#include "profile/lookup.hpp"
+#include "profile/format.hpp"
 #include "tune/run/journal.hpp"
 #include "tune/run/slot_budget.hpp"
+#include "tune/workload/representatives.hpp"
 
 namespace tftune {
 namespace {
@@ -21,14 +23,13 @@ constexpr double planned_share = 0.97;
 /// A worker request that is still unanswered this fraction of the budget past its end is cut off.
 constexpr double overrun_share = 0.06;
 
-/// The least time for one problem. In less, the search would not finish its first race.
-constexpr double shortest_slot_seconds = 0.5;
-
 /// Tells the journal which config is running for the first time, in case that takes the whole machine down.
 class JournalledSampler final : public Sampler {
  public:
   JournalledSampler(Sampler& inner, Journal& journal, size_t job, const Config& defaults)
-      : inner_(inner), journal_(journal), job_(job), seen_{defaults} {}
+      : inner_(inner), journal_(journal), job_(job), seen_{defaults} {
+    under_load = inner.under_load;
+  }
 
   double sample(const Config& config, double seconds) override {
     if (!seen_.insert(config).second) return inner_.sample(config, seconds);
@@ -45,6 +46,7 @@ class JournalledSampler final : public Sampler {
   void check(const Config& config) override { inner_.check(config); }
   void refresh() override { inner_.refresh(); }
   double now() override { return inner_.now(); }
+  std::optional<Conditions> take_conditions() override { return inner_.take_conditions(); }
 
  private:
   Sampler& inner_;
@@ -67,6 +69,7 @@ class Tuner {
  public:
   Tuner(const Machine& machine, const std::vector<Job>& jobs, const TuneOptions& options)
       : machine_(machine),
+        jobs_(jobs),
         options_(options),
         end_(options.started + planned_share * options.budget_seconds),
         profile_(options.profile, machine),
@@ -77,54 +80,128 @@ class Tuner {
   }
 
   TuneResult run() {
-    std::vector<size_t> pending;
-    double pending_share = 0;
-    for (size_t index = 0; index < shares_.size(); ++index) {
-      if (recall_result(index)) continue;
-      pending.push_back(index);
-      pending_share += shares_[index];
-    }
-    // The budget is for the whole run: a resumed one gets the part that its remaining jobs would have had.
-    end_ =
-        std::min(end_, options_.started + std::max(options_.budget_seconds * pending_share, 4 * shortest_slot_seconds));
-    // Jobs with the largest shares go first, so that if time runs out the jobs left over are those that matter least.
-    std::ranges::stable_sort(pending, std::greater(), [&](size_t index) { return shares_[index]; });
-    for (const size_t index : pending) {
-      const double left = end_ - steady_seconds();
-      if (result_.interrupted || (left < shortest_slot_seconds / 2 && index != pending.front())) break;
-      attempt(index, std::min(left, std::max(left * shares_[index] / pending_share, shortest_slot_seconds)));
-      pending_share -= shares_[index];
-      ++finished_;
-    }
+    for (size_t index = 0; index < jobs_.size(); ++index) recall_result(index);
+    options_.representatives ? tune_representatives() : tune_each();
     finish();
     return std::move(result_);
   }
 
  private:
-  bool recall_result(size_t index) {
+  double seconds_left() const { return end_ - steady_seconds(); }
+
+  bool may_go_on() const {
+    return !result_.interrupted && (!attempted_ || seconds_left() >= shortest_slot_seconds / 2);
+  }
+
+  /// The budget is for the whole run: a resumed one gets the part that its remaining jobs would have had.
+  void keep_share_of_budget(double share) {
+    end_ = std::min(end_, options_.started + std::max(options_.budget_seconds * share, 4 * shortest_slot_seconds));
+  }
+
+  void tune_each() {
+    std::deque<size_t> pending;
+    double pending_share = 0;
+    for (size_t index = 0; index < jobs_.size(); ++index) {
+      if (result_.outcomes[index].has_entry()) continue;
+      pending.push_back(index);
+      pending_share += shares_[index];
+    }
+    keep_share_of_budget(pending_share);
+    planned_ = jobs_.size();
+    // Jobs with the largest shares go first, so that if time runs out the jobs left over are those that matter least.
+    std::ranges::stable_sort(pending, std::greater(), [&](size_t index) { return shares_[index]; });
+    for (; !pending.empty() && may_go_on(); pending.pop_front()) {
+      const size_t index = pending.front();
+      if (attempt(index, std::max(seconds_left() * shares_[index] / pending_share, shortest_slot_seconds))) {
+        pending_share -= shares_[index];
+      } else {
+        pending.push_back(index);  // The disturbance may be over when the others have had their turn.
+      }
+    }
+  }
+
+  void tune_representatives() {
+    Representatives representatives(jobs_, shares_, options_.budget_seconds);
+    const double slot = representatives.slot_seconds();
+    const auto stake = [this](size_t job, size_t one, size_t other) { return stake_of(job, one, other); };
+    for (size_t index = 0; index < jobs_.size(); ++index) {
+      if (result_.outcomes[index].has_entry()) representatives.add(index, stake);
+    }
+    keep_share_of_budget(1 - finished_ * slot / options_.budget_seconds);
+    while (may_go_on()) {
+      const std::optional<size_t> index = representatives.next();
+      if (!index) break;
+      planned_ = finished_ + std::max<size_t>(std::lround(std::max(seconds_left() / slot, 0.0)), 1);
+      if (!attempt(*index, slot)) continue;
+      result_.outcomes[*index].has_entry() ? representatives.add(*index, stake) : representatives.pass_over(*index);
+    }
+    for (Outcome& outcome : result_.outcomes) {
+      if (outcome.status != Status::unreached) continue;
+      const Lookup found = profile_.look_up_added(*outcome.job.tunable, outcome.job.problem);
+      if (found.entry == nullptr) continue;
+      outcome.status = Status::served;
+      outcome.entry.evidence.ratio = found.entry->evidence.ratio;
+    }
+  }
+
+  /// Where two representatives would give a job different configs, the larger of their gains may be lost on it.
+  double stake_of(size_t job, size_t one, size_t other) const {
+    const Op& op = jobs_[job].tunable->op();
+    const Problem& problem = jobs_[job].problem;
+    const Config defaults = op.default_config(machine_, problem);
+    const Entry& first = result_.outcomes[one].entry;
+    const Entry& second = result_.outcomes[other].entry;
+    const bool agree =
+        one != other && adapt(machine_, op, first, problem, defaults) == adapt(machine_, op, second, problem, defaults);
+    return 2 * tie_band +
+           (agree ? 0 : 1 - std::min({first.evidence.ratio.estimate, second.evidence.ratio.estimate, 1.0}));
+  }
+
+  /// As JSON; empty if the profile had none.
+  std::string earlier_entry_text(const Job& job) const {
+    const Entry* const entry = profile_.earlier_entry(*job.tunable, job.problem);
+    return entry == nullptr ? "" : dump(entry_json(*entry));
+  }
+
+  void recall_result(size_t index) {
     const Journal::Record record = journal_.recall(index);
-    if (!record.result) return false;
+    if (!record.result) return;
+    const Job& job = jobs_[index];
     Outcome& outcome = result_.outcomes[index];
     outcome.resumed = true;
     outcome.history = record.search.history;
-    accept(outcome, *record.result);
+    // An entry that was written to the profile after this result is the newer of the two.
+    const Entry* const stored = profile_.earlier_entry(*job.tunable, job.problem);
+    accept(outcome, stored != nullptr && earlier_entry_text(job) != record.replaces ? *stored : *record.result);
     ++finished_;
-    return true;
   }
 
-  void accept(Outcome& outcome, Entry entry) const {
+  void accept(Outcome& outcome, Entry entry) {
     entry.problem = outcome.job.problem;
     const bool changed = entry.config != outcome.job.tunable->op().default_config(machine_, entry.problem);
-    outcome.status = changed ? Status::tuned : Status::kept_default;
+    const bool gains = entry.evidence.ratio.is_gain() || !entry.evidence.baseline.empty();
+    outcome.status = !changed ? Status::kept_default : gains ? Status::tuned : Status::tie;
+    outcome.error.clear();
+    profile_.add(entry);
     outcome.entry = std::move(entry);
   }
 
-  void attempt(size_t index, double slot_seconds) {
+  /// False if the machine was disturbed, and the job should be tried again. It then goes on from where it was.
+  bool attempt(size_t index, double slot_seconds) {
+    attempted_ = true;
     Outcome& outcome = result_.outcomes[index];
-    SearchState state = journal_.recall(index).search;
+    SearchState& state = searches_.try_emplace(index, journal_.recall(index).search).first->second;
+    bool disturbed = false;
     try {
-      if (const auto entry = tune_job(index, slot_seconds, state)) {
-        journal_.finished(index, *entry);
+      const auto entry = tune_job(index, std::min(slot_seconds, seconds_left()), state);
+      const std::optional<Conditions> conditions = entry ? entry->evidence.conditions : state.disturbance;
+      disturbed = conditions && workers_.doubts(conditions);
+      if (disturbed) {
+        outcome.status = Status::disturbed;
+        outcome.error = to_string(*conditions);
+        outcome.entry.evidence.conditions = conditions;
+      } else if (entry) {
+        journal_.finished(index, *entry, earlier_entry_text(outcome.job));
         accept(outcome, *entry);
       }
     } catch (const Stopped& stop) {
@@ -137,7 +214,11 @@ class Tuner {
       outcome.error = error.what();
       outcome.bad_input = error.kind() == ErrorKind::invalid_input && is_user_op(outcome.job.problem.op);
     }
-    outcome.history = std::move(state.history);
+    outcome.history = state.history;
+    if (disturbed) return false;
+    searches_.erase(index);
+    ++finished_;
+    return true;
   }
 
   /// Nothing if the slot ended before any challenger had been timed.
@@ -145,7 +226,7 @@ class Tuner {
     const Job& job = result_.outcomes[index].job;
     const double start = steady_seconds();
     const auto report = [&] {
-      if (options_.on_progress) options_.on_progress({finished_, job, state.history.size(), end_ - steady_seconds()});
+      if (options_.on_progress) options_.on_progress({finished_, planned_, job, state.history.size(), seconds_left()});
     };
     report();
     const Problem timed = timed_problem(machine_, job, std::clamp(slot_seconds / 100, 0.004, longest_call_seconds),
@@ -168,24 +249,23 @@ class Tuner {
   }
 
   void finish() {
-    std::vector<Entry> found;
     for (Outcome& outcome : result_.outcomes) {
       const Job& job = outcome.job;
       const double whole_seconds = estimated_seconds(machine_, *job.tunable, job.problem);
       outcome.whole_default_ns = whole_seconds * 1e9;
       if (!outcome.has_entry()) continue;
-      found.push_back(outcome.entry);
       Problem timed = job.problem;
       if (!outcome.entry.evidence.slice.empty()) timed.shape = outcome.entry.evidence.slice;
       outcome.whole_default_ns =
           outcome.entry.evidence.default_ns * whole_seconds / estimated_seconds(machine_, *job.tunable, timed);
     }
-    profile_.store(found);
+    profile_.store();
     if (!result_.interrupted) journal_.remove();
     result_.seconds = steady_seconds() - options_.started;
   }
 
   const Machine& machine_;
+  const std::vector<Job>& jobs_;
   const TuneOptions& options_;
   double end_;
   /// Only a quota below the number of CPUs can throttle.
@@ -197,7 +277,10 @@ class Tuner {
   WorkerPool workers_;
   std::mt19937_64 random_{std::random_device()()};
   std::vector<double> shares_;
+  std::map<size_t, SearchState> searches_;  ///< Of the jobs that are to be tried again.
   size_t finished_ = 0;
+  size_t planned_ = 0;
+  bool attempted_ = false;
   TuneResult result_;
 };
 
@@ -213,7 +296,7 @@ double overall_speedup(std::span<const Outcome> outcomes) {
   for (const Outcome& outcome : outcomes) {
     const double time = outcome.job.count * outcome.whole_default_ns;
     before += time;
-    after += time * outcome.entry.evidence.ratio.estimate;
+    after += time * outcome.counted_ratio();
   }
   return before / after;
 }

@@ -8,25 +8,39 @@
 
 namespace tftune {
 
-enum class Status { tuned, kept_default, unreached, failed };
+enum class Status {
+  tuned,
+  kept_default,
+  tie,        ///< The profile's config stays, though it is not clearly faster than the default.
+  served,     ///< It was not tuned itself, and the entry of a representative serves it.
+  disturbed,  ///< The machine was too busy for a result, so nothing is stored.
+  unreached,
+  failed
+};
 
 struct Outcome {
   Job job;
   Status status = Status::unreached;
-  Entry entry{};           ///< For the first two states.
+  Entry entry{};  ///< Whole in the first three states. The next two have a representative's ratio, and conditions.
   bool resumed = false;    ///< An earlier run had finished it.
   History history{};       ///< Costs are nanoseconds a call, of the slice if there is one.
-  std::string error{};     ///< Why the job failed.
+  std::string error{};     ///< Why the job failed, or what disturbed it.
   bool bad_input = false;  ///< The cause is the user's program, not the machine.
   /// The default's time for the whole problem: measured, scaled up from a slice, or for a job without a result
   /// estimated.
   double whole_default_ns = 0;
 
-  bool has_entry() const { return status == Status::tuned || status == Status::kept_default; }
+  bool has_entry() const { return status <= Status::tie; }
+
+  /// Tuned over default time. It is 1 for a tie, and where the default failed.
+  double counted_ratio() const {
+    return entry.evidence.ratio.is_gain() && entry.evidence.baseline.empty() ? entry.evidence.ratio.estimate : 1;
+  }
 };
 
 struct Progress {
   size_t finished_jobs;
+  size_t planned_jobs;
   const Job& job;
   size_t tried;
   double seconds_left;
@@ -41,6 +55,8 @@ struct TuneOptions {
   double longest_confirm_seconds = 4;
   /// When the budget began, on the steady clock.
   double started = steady_seconds();
+  /// Tunes only some of the jobs, which Representatives chooses.
+  bool representatives = false;
 };
 
 struct TuneResult {
@@ -53,7 +69,8 @@ struct TuneResult {
 /// stored, and the journal stays for the next run.
 TuneResult tune(const Machine& machine, const std::vector<Job>& jobs, const TuneOptions& options);
 
-/// Default time over tuned time for a set of jobs, each as often as it runs. One without a result counts as unchanged.
+/// Default time over tuned time for a set of jobs, each as often as it runs. One that is served counts as its
+/// representative does, and one without a result as unchanged.
 double overall_speedup(std::span<const Outcome> outcomes);
 
 }  // namespace tftune

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tune/measure/statistics.hpp"
+#include "tune/measure/blocks.hpp"
 
 namespace tftune {
 namespace {
@@ -23,35 +23,27 @@ bool differ_in_threads(const std::vector<Config>& sides) {
          });
 }
 
-PairedSamples sample_finalists(Sampler& sampler, const std::vector<Config>& sides, double scale,
-                               const ConfirmTimes& times, std::mt19937_64& random) {
+MeasuredBlocks sample_finalists(Sampler& sampler, const std::vector<Config>& sides, double scale,
+                                const ConfirmTimes& times, std::mt19937_64& random) {
   // A CPU quota throttles per period, so only a sample that spans periods charges the stall to the side that caused it.
   const bool span_periods = times.quota_period_seconds > 0 && differ_in_threads(sides);
   const double sample_seconds = span_periods ? 2 * times.quota_period_seconds : usual_sample_seconds;
-  PairedSamples samples;
   // Fixed before any sample is seen: stopping at the first lucky look would make the interval too narrow.
   const double available = times.deadline - sampler.now();
-  const int blocks = std::clamp(static_cast<int>(available / std::max(3 * times.refresh_seconds, 0.1)), least_blocks,
-                                span_periods ? least_blocks : most_blocks);
-  try {
-    for (int block = 0; block < blocks; ++block) {
-      const double end =
-          sampler.now() + std::max((times.deadline - sampler.now()) / (blocks - block), times.quota_period_seconds);
-      sampler.refresh();
-      samples.start_block();
-      double round_seconds = 0;
-      for (int round = 0; round < (span_periods ? 1 : times.rounds) || sampler.now() + round_seconds < end; ++round) {
-        const double start = sampler.now();
-        samples.add_round(shuffled_round(sides.size(), random, [&](size_t side) {
-          return as_time(sampler.sample(sides[side], sample_seconds), scale);
-        }));
-        round_seconds = sampler.now() - start;
-      }
+  const size_t blocks = std::clamp(static_cast<int>(available / std::max(3 * times.refresh_seconds, 0.1)), least_blocks,
+                                   span_periods ? least_blocks : most_blocks);
+  return measure_blocks(sampler, {blocks, least_blocks, times.retry_until}, [&](size_t left, Rounds& rounds) {
+    const double end = sampler.now() + std::max((times.deadline - sampler.now()) / left, times.quota_period_seconds);
+    sampler.refresh();
+    double round_seconds = 0;
+    while (std::ssize(rounds) < (span_periods ? 1 : times.rounds) || sampler.now() + round_seconds < end) {
+      const double start = sampler.now();
+      rounds.push_back(shuffled_round(sides.size(), random, [&](size_t side) {
+        return as_time(sampler.sample(sides[side], sample_seconds), scale);
+      }));
+      round_seconds = sampler.now() - start;
     }
-  } catch (const Stopped& stop) {
-    if (stop.interrupted || samples.blocks() < 2) throw;
-  }
-  return samples;
+  });
 }
 
 }  // namespace
@@ -66,17 +58,24 @@ Confirmed confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTim
   const size_t stored = side_of(finalists.stored.value_or(finalists.defaults));
   const size_t nominee = side_of(finalists.nominee);
   if (sides.size() == 1) {
-    std::vector<double> alone(times.rounds);
-    for (double& time : alone) time = sampler.sample(finalists.defaults, usual_sample_seconds);
-    return {finalists.defaults, {.tuned_ns = median(alone), .default_ns = median(alone)}};
+    const auto [alone, conditions] =
+        measure_blocks(sampler, {1, 1, times.retry_until}, [&](size_t /*left*/, Rounds& rounds) {
+          while (std::ssize(rounds) < times.rounds) rounds.push_back({sampler.sample(sides[0], usual_sample_seconds)});
+        });
+    const double time = median(alone.times(0));
+    return {finalists.defaults, {.tuned_ns = time, .default_ns = time, .conditions = conditions}};
   }
   const double scale = finalists.cost_scale;
-  const PairedSamples samples = sample_finalists(sampler, sides, scale, times, random);
+  const auto [samples, conditions] = sample_finalists(sampler, sides, scale, times, random);
   size_t chosen = samples.ratio(stored, 0).estimate < 1 ? stored : 0;
   if (wins(samples.ratio(nominee, 0)) && wins(samples.ratio(nominee, chosen))) chosen = nominee;
   const Ratio ratio = samples.ratio(chosen, 0);
   const double default_ns = median(samples.times(0));
-  return {sides[chosen], {as_cost(default_ns * ratio.estimate, scale), as_cost(default_ns, scale), ratio}};
+  return {sides[chosen],
+          {.tuned_ns = as_cost(default_ns * ratio.estimate, scale),
+           .default_ns = as_cost(default_ns, scale),
+           .ratio = ratio,
+           .conditions = conditions}};
 }
 
 Confirmed unconfirmed(const Finalists& finalists, const History& history) {
@@ -88,11 +87,12 @@ Confirmed unconfirmed(const Finalists& finalists, const History& history) {
 
 Confirmed confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,
                             History& history) {
-  for (;;) {
+  for (int stored_failures = 0;;) {
     try {
       return confirm(sampler, finalists, times, random);
     } catch (const CandidateFailure& failure) {
       if (failure.config == finalists.defaults) throw;
+      if (finalists.stored == failure.config && may_try_again(failure, ++stored_failures)) continue;
       history.note(failure.evaluation());
       if (finalists.stored == failure.config) finalists.stored.reset();
       if (finalists.nominee == failure.config) finalists.nominee = finalists.defaults;

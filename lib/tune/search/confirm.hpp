@@ -35,6 +35,7 @@ struct ConfirmTimes {
   double refresh_seconds;  ///< What one Sampler::refresh costs.
   double quota_period_seconds = 0;
   int rounds = least_rounds;  ///< The fewest in a block.
+  double retry_until = 0;     ///< Until then, a disturbed block is measured again.
 };
 
 /// The nominee must beat both others beyond the tie band, with an interval that excludes a tie. Else the stored config
@@ -43,6 +44,12 @@ Confirmed confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTim
 
 /// Takes the nominee on the costs in the history, without new samples.
 Confirmed unconfirmed(const Finalists& finalists, const History& history);
+
+/// One crash or failed run may be the machine's fault, so a stored config is dropped only when it has failed this
+/// often. A wrong result needs no second try.
+inline bool may_try_again(const CandidateFailure& failure, int failures) {
+  return failures < 3 && failure.fault != Fault::wrong_result && failure.fault != Fault::illegal;
+}
 
 /// As confirm(), but a finalist that fails only now is entered in the history and dropped, unless it is the default.
 Confirmed confirm_surviving(Sampler& sampler, Finalists finalists, const ConfirmTimes& times, std::mt19937_64& random,

@@ -31,6 +31,7 @@ class Races : Search {
   explicit Races(const Search& search) : Search(search) {}
 
   void run() {
+    sampler.take_conditions();
     while (time_left()) {
       try {
         if (!state.history.contains(state.best))
@@ -78,6 +79,12 @@ class Races : Search {
         const auto times = shuffled_round(running.size() + 1, random, [&](size_t side) {
           return sampler.sample(side < running.size() ? running[side]->config : state.best, usual_sample_seconds);
         });
+        // Costs that repeat to the last bit are counts, which no load changes.
+        const bool repeats = std::exchange(last_best_cost_, times.back()) == times.back();
+        if (const auto conditions = sampler.take_conditions(); sampler.doubts(conditions) && !repeats) {
+          state.disturbance = conditions;
+          continue;
+        }
         for (size_t side = 0; side < running.size(); ++side) {
           running[side]->log_ratios.push_back(std::log(times[side] / times.back()));
           running[side]->dropped = median(running[side]->log_ratios) > drop_above[round];
@@ -118,6 +125,7 @@ class Races : Search {
 
   ConfigProposer proposer_{space, state.history.all(), random};
   std::vector<Challenger> field_;
+  double last_best_cost_ = 0;
 };
 
 }  // namespace

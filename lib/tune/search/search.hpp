@@ -21,6 +21,7 @@ struct SearchState {
   std::optional<Config> stored{};    ///< What the profile holds for the problem, if it works and is not the default.
   bool exhausted = false;            ///< Every legal config has been tried.
   std::optional<bool> repeatable{};  ///< Whether a config had the very same cost twice, if that was tried.
+  std::optional<Conditions> disturbance{};  ///< The last for which samples were thrown away.
 };
 
 struct SearchControl {

@@ -1,6 +1,5 @@
 #include "tune/search/sequence.hpp"
 
-#include "profile/lookup.hpp"
 #include "profile/store.hpp"
 
 namespace tftune {
@@ -11,13 +10,20 @@ namespace {
 std::optional<Config> warm_start(const Search& search, const Choice& choice) {
   if (choice.source == Source::built_in || choice.config == search.space.defaults) return std::nullopt;
   search.space.seeds.insert(search.space.seeds.begin(), choice.config);
-  if (choice.source != Source::exact || search.state.history.failed(choice.config)) return std::nullopt;
-  try {
-    search.sampler.check(choice.config);
-    return choice.config;
-  } catch (const CandidateFailure& failure) {
-    search.state.history.note(failure.evaluation());
-    return std::nullopt;
+  if (choice.source != Source::exact) return std::nullopt;
+  History& history = search.state.history;
+  for (int failures = 1;; ++failures) {
+    try {
+      search.sampler.check(choice.config);
+      // An earlier run may have been killed while it timed this config, and then blamed it.
+      if (history.failed(choice.config))
+        history.note({choice.config, search.sampler.sample(choice.config, usual_sample_seconds)});
+      return choice.config;
+    } catch (const CandidateFailure& failure) {
+      if (may_try_again(failure, failures)) continue;
+      history.note(failure.evaluation());
+      return std::nullopt;
+    }
   }
 }
 
@@ -36,7 +42,7 @@ Finalists finalists_of(const Search& search) {
 TunedProfile::TunedProfile(std::filesystem::path file, const Machine& machine)
     : file_(std::move(file)), machine_(machine) {
   if (file_.empty()) return;
-  present_ = read_to_update(
+  earlier_ = read_to_update(
       file_, [cpu = hardware_of(machine.cpu)](const Hardware& stored) { return may_serve(stored, cpu); });
 }
 
@@ -46,7 +52,10 @@ std::optional<Entry> TunedProfile::tune(const Tunable& tunable, const Problem& p
   SearchSpace space = search_space(tunable, machine_, problem);
   control.deadline = [&](const Config& /*best*/) { return budget.end(); };
   const Search search{sampler, space, control, random, state};
-  state.stored = warm_start(search, look_up(present_, machine_, tunable.op(), problem).choice);
+  if (const Choice near = look_up_added(tunable, problem).choice; near.source == Source::nearest)
+    warm_start(search, near);
+  state.stored = warm_start(search, look_up(earlier_, machine_, tunable.op(), problem).choice);
+  const Config declared_default = space.defaults;
   const double sample_seconds = tunable.try_default(search);
   if (state.best.empty() || !space.legal(state.best) || state.history.failed(state.best)) {
     state.best = state.stored.value_or(space.defaults);
@@ -56,16 +65,32 @@ std::optional<Entry> TunedProfile::tune(const Tunable& tunable, const Problem& p
   const auto times = budget.confirmation(search);
   Confirmed verdict = times ? confirm_surviving(sampler, finalists_of(search), *times, random, state.history)
                             : unconfirmed(finalists_of(search), state.history);
+  if (space.defaults != declared_default) verdict.evidence.baseline = space.defaults;
   tunable.annotate(machine_, problem, sampler, verdict.evidence);
   return Entry{problem, verdict.config, tunable.op().spec().revision, driver_of(machine_, problem), verdict.evidence};
 }
 
-void TunedProfile::store(const std::vector<Entry>& entries) const {
-  std::map<Hardware, std::vector<Entry>> by_device;
-  for (const Entry& entry : entries) by_device[hardware_of(machine_, entry.problem)].push_back(entry);
-  Profile additions;
-  for (auto& [hardware, own] : by_device) additions.sections.push_back({hardware, std::move(own)});
-  if (!file_.empty() && !entries.empty()) tftune::store(file_, additions);
+void TunedProfile::add(const Entry& entry) {
+  const Hardware hardware = hardware_of(machine_, entry.problem);
+  auto section = std::ranges::find(added_.sections, hardware, &Section::hardware);
+  if (section == added_.sections.end()) section = added_.sections.insert(section, {hardware, {}});
+  section->entries.push_back(entry);
+  *section = Section(hardware, std::move(section->entries));
+}
+
+const Entry* TunedProfile::earlier_entry(const Tunable& tunable, const Problem& problem) const {
+  const Lookup found = look_up(earlier_, machine_, tunable.op(), problem);
+  const bool own =
+      found.choice.source == Source::exact && match(*found.hardware, hardware_of(machine_, problem)) == Match::exact;
+  return own ? found.entry : nullptr;
+}
+
+Lookup TunedProfile::look_up_added(const Tunable& tunable, const Problem& problem) const {
+  return look_up(added_, machine_, tunable.op(), problem);
+}
+
+void TunedProfile::store() const {
+  if (!file_.empty() && !added_.sections.empty()) tftune::store(file_, added_);
 }
 
 }  // namespace tftune

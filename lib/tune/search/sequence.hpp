@@ -2,6 +2,7 @@
 // and store. Callers differ only in their Tunable, their Sampler and their Budget.
 #pragma once
 
+#include "profile/lookup.hpp"
 #include "tune/search/confirm.hpp"
 #include "tune/search/search.hpp"
 
@@ -30,16 +31,26 @@ class TunedProfile {
   /// this object.
   TunedProfile(std::filesystem::path file, const Machine& machine);
 
-  /// Tunes a canonical problem, going on from the search's state. Throws if the default fails.
+  /// Tunes a canonical problem, going on from the search's state. Throws if the default fails. The result may be one
+  /// that the sampler doubts.
   std::optional<Entry> tune(const Tunable& tunable, const Problem& problem, Sampler& sampler, Budget& budget,
                             SearchControl control, std::mt19937_64& random, SearchState& state) const;
 
-  void store(const std::vector<Entry>& entries) const;
+  /// Takes an entry for store(). Later searches start from it too.
+  void add(const Entry& entry);
+
+  /// The problem's own entry in the file, as it was at the start; null if it had none.
+  const Entry* earlier_entry(const Tunable& tunable, const Problem& problem) const;
+
+  /// What the added entries give for a problem.
+  Lookup look_up_added(const Tunable& tunable, const Problem& problem) const;
+
+  void store() const;
 
  private:
   std::filesystem::path file_;
   const Machine& machine_;
-  Profile present_;
+  Profile earlier_, added_;
 };
 
 }  // namespace tftune

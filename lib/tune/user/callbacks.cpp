@@ -20,6 +20,9 @@ constexpr double confirm_share = 0.25;
 constexpr double shortest_confirm = 0.1;
 constexpr double longest_confirm = 2;
 
+/// How long a search with no time limit goes on while the machine is too disturbed to finish a race.
+constexpr double longest_stall_seconds = 20;
+
 class CallbackTrial final : public Trial {
  public:
   explicit CallbackTrial(const TuneRequest& request) : request_(request) {}
@@ -31,7 +34,8 @@ class CallbackTrial final : public Trial {
   /// The threads are the caller's, so they are left as they are.
   Sampling sampling(const Config& config, int /*threads*/) override {
     return [this, config, batches = in_batches(prepare(config))](double seconds) {
-      const double cost = guarded(config, [&] { return request_.run ? batches(seconds) : request_.measure(config); });
+      const double cost =
+          guarded(config, [&] { return request_.run ? watched(batches, seconds) : request_.measure(config); });
       if (!std::isfinite(cost)) throw CandidateFailure(config, fmt::format("its cost is {}", cost));
       return cost;
     };
@@ -43,6 +47,14 @@ class CallbackTrial final : public Trial {
   }
 
  private:
+  static double watched(const Sampling& batches, double seconds) {
+    const ProgramWatch watch;
+    const double before = waited_seconds();
+    const double ns = batches(seconds);
+    watch.finish(waited_seconds() - before);
+    return ns;
+  }
+
   static double guarded(const Config& config, const std::function<double()>& callback) {
     try {
       return callback();
@@ -92,19 +104,29 @@ class TimeBudget final : public Budget {
 
   bool explore(const Search& search, double /*sample_seconds*/) override {
     const double kept = std::min(confirm_share * request_.budget_seconds, longest_confirm);
-    search.control.deadline = [this, kept](const Config& /*best*/) { return end() - kept; };
+    // Without a time limit, a search that throws disturbed rounds away might never end.
+    const double patience = request_.budget_seconds > 0 ? HUGE_VAL : longest_stall_seconds;
+    search.control.deadline = [=, this, &state = search.state](const Config& /*best*/) {
+      if (!state.disturbance || std::exchange(tried_, state.history.size()) != state.history.size())
+        progressed_ = steady_seconds();
+      return std::min(end() - kept, progressed_ + patience);
+    };
     race(search);
     return true;
   }
 
   std::optional<ConfirmTimes> confirmation(const Search& /*search*/) override {
     const double seconds = std::clamp(confirm_share * (steady_seconds() - started_), shortest_confirm, longest_confirm);
-    return ConfirmTimes{.deadline = std::min(end(), steady_seconds() + seconds), .refresh_seconds = 0};
+    return ConfirmTimes{.deadline = std::min(end(), steady_seconds() + seconds),
+                        .refresh_seconds = 0,
+                        .retry_until = request_.budget_seconds > 0 ? end() : steady_seconds() + 2 * longest_confirm};
   }
 
  private:
   const TuneRequest& request_;
   double started_ = steady_seconds();
+  double progressed_ = started_;
+  size_t tried_ = 0;
 };
 
 /// For `measure`. The sampler's clock counts the calls.
@@ -172,10 +194,11 @@ TuneReport tune(const UserKernel& kernel, const TuneRequest& request) {
   in_context(tunable.spec().name, [&] { check_request(kernel, request); });
   const Problem problem =
       profile_of(context).choose(tunable, tunable.problem(request.shape, request.device), {}).problem;
-  const TunedProfile profile(request.output, devices_of(context).machine_for(problem));
+  TunedProfile profile(request.output, devices_of(context).machine_for(problem));
 
   const bool timed = request.run != nullptr;
   TrialSampler sampler(tunable.open(context, problem, {}), problem.threads, !timed);
+  sampler.under_load = request.under_load || under_load_by_environment();
   TimeBudget seconds(request);
   CallBudget calls(request, sampler);
   SearchControl control{.most_configs = timed ? static_cast<size_t>(most_evaluations(request)) : SIZE_MAX};
@@ -187,9 +210,19 @@ TuneReport tune(const UserKernel& kernel, const TuneRequest& request) {
   try {
     const Entry entry =
         *profile.tune(tunable, problem, sampler, timed ? static_cast<Budget&>(seconds) : calls, control, random, state);
-    profile.store({entry});
-    return {entry.config, entry.evidence.tuned_ns, entry.evidence.default_ns, state.exhausted,
-            timed,        state.history.all()};
+    // A search that lost all its rounds to the load has found nothing, however quiet the moment of confirming was.
+    const auto conditions =
+        state.history.size() <= 1 && state.disturbance ? state.disturbance : entry.evidence.conditions;
+    if (!sampler.doubts(conditions)) profile.add(entry);
+    profile.store();
+    return {entry.config,
+            entry.evidence.tuned_ns,
+            entry.evidence.default_ns,
+            state.exhausted,
+            timed,
+            state.history.all(),
+            conditions && conditions->disturbed() ? to_string(*conditions) : "",
+            sampler.doubts(conditions)};
   } catch (const CandidateFailure& failure) {
     reject("{}: {} worked at first, and then failed: {}", problem.op, to_string(failure.config), failure.what());
   }

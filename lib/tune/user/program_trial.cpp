@@ -4,10 +4,10 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "tune/measure/contained.hpp"
 #include "tune/measure/sampler.hpp"
 #include "tune/measure/statistics.hpp"
 #include "tune/measure/team.hpp"
-#include "tune/user/contained.hpp"
 #include "tune/user/spec.hpp"
 
 namespace tftune {
@@ -18,22 +18,19 @@ constexpr size_t most_kept_builds = 64;
 
 /// Without a timeout in the spec, a command may take this long until one of its kind has succeeded...
 constexpr double first_timeout_seconds = 600;
-/// ...and from then on this long plus that many times the longest so far.
-constexpr double later_timeout_seconds = 5;
+/// ...and from then on a floor plus that many times the longest so far. A run that much slower is no loss. The best
+/// config may well take the longest to build, so builds and checks have a higher floor.
 constexpr double timeout_factor = 20;
-
-std::filesystem::path path_from(const Json& bytes) {
-  const auto letters = bytes.get<std::vector<unsigned char>>();
-  return std::string(letters.begin(), letters.end());
-}
+constexpr double run_floor_seconds = 5;
+constexpr double other_floor_seconds = 120;
 
 class ProgramTrial final : public Trial {
  public:
   ProgramTrial(const Json& recipe, Problem problem)
-      : spec_(recipe.at("spec")),
+      : spec_(text_at(recipe, "spec")),
         problem_(std::move(problem)),
-        folder_(path_from(recipe.at("folder"))),
-        scratch_(path_from(recipe.at("scratch"))) {
+        folder_(text_from_bytes(recipe.at("folder"))),
+        scratch_(text_from_bytes(recipe.at("scratch"))) {
     settle_team(1);  // The worker's own threads must not spin beside the program.
   }
 
@@ -66,16 +63,24 @@ class ProgramTrial final : public Trial {
   CommandResult execute(const CommandPattern& pattern, const Config& config, const std::string& built, Fault fault) {
     const std::string stage = fault == Fault::build ? "build" : fault == Fault::run ? "run" : "check";
     double& longest = longest_seconds_[fault];
-    const double timeout = longest > 0 ? later_timeout_seconds + timeout_factor * longest : first_timeout_seconds;
+    const double floor = fault == Fault::run ? run_floor_seconds : other_floor_seconds;
+    const double timeout = longest > 0 ? floor + timeout_factor * longest : first_timeout_seconds;
+    const Waits before = total_waits();
     CommandResult result;
     try {
-      result =
-          run_contained(expand(pattern, problem_, config, built), folder_, spec_.timeout_seconds.value_or(timeout));
+      result = run_contained(spec_.expand(pattern, problem_, config, built), folder_,
+                             spec_.timeout_seconds.value_or(timeout));
     } catch (const Error& error) {
       result.failure = error.what();
     }
+    if (fault != Fault::run) total_waits() = before;  // Only runs are timed.
     if (result.exit_code == spec_.illegal_exit_code)
       throw CandidateFailure(config, fmt::format("illegal, says the {}: {}", stage, result.failure), Fault::illegal);
+    if (result.timed_out) result.failure += "; 'timeout_seconds' in the spec sets the limit";
+    if (result.failure.empty() && fault == Fault::run) {
+      if (result.left_processes && result.printed_ns.empty()) result.failure = left_processes_message;
+      if (!result.bad_times.empty()) result.failure = result.bad_times.begin()->second;
+    }
     if (!result.failure.empty()) {
       throw CandidateFailure(config, fmt::format("the {} failed: {}", stage, result.failure),
                              result.timed_out ? Fault::timeout : fault);
@@ -102,7 +107,7 @@ class ProgramTrial final : public Trial {
   /// Returns the folder that {dir} stands for. Configs with the same build command share it. What is built is noted on
   /// disk, where every worker sees it.
   std::string build(const Config& config) {
-    const std::string name = fmt::format("{:016x}", stable_hash(dump(expand(spec_.build, problem_, config, ""))));
+    const std::string name = fmt::format("{:016x}", stable_hash(dump(spec_.expand(spec_.build, problem_, config, ""))));
     const std::filesystem::path folder = scratch_ / name;
     const std::filesystem::path finished = scratch_ / (name + ".built");
     if (!std::filesystem::exists(finished)) {

@@ -100,20 +100,25 @@ void read_knobs(const Json& json, UserKernel& kernel) {
 
 }  // namespace
 
-ProgramSpec::ProgramSpec(const Json& json) {
-  const Json spec = with_plain_keys(json);
+ProgramSpec::ProgramSpec(const std::string& text) {
+  const Json spec = with_plain_keys(parse_json(text));
+  const Json spelled = with_plain_keys(parse_json_as_spelled(text));
   for (const auto& member : spec.items()) {
     if (std::ranges::count(spec_keys, member.key()) == 0)
       reject("a spec has no key '{}'; it has {}", member.key(), fmt::join(spec_keys, ", "));
   }
   kernel.name = trim(text_at(spec, "name"));
   read_knobs(spec, kernel);
+  for (const auto& [name, values] : kernel.knobs) {
+    const std::vector<std::string> texts = texts_at(spelled["knobs"], name);
+    for (size_t index = 0; index < values.size(); ++index) spellings_[{name, values[index]}] = texts[index];
+  }
   for (const Json& shape : spec.contains("shapes") ? array_at(spec, "shapes") : Json::array())
     shapes.push_back(in_context("shapes", [&] { return shape_from(with_plain_keys(shape)); }));
   sources = texts_at(spec, "sources");
-  build = command_at(spec, "build");
-  run = command_at(spec, "run");
-  check = command_at(spec, "check");
+  build = command_at(spelled, "build");
+  run = command_at(spelled, "run");
+  check = command_at(spelled, "check");
   if (run.empty()) reject("'run' is missing or empty");
   if (spec.contains("illegal_exit_code"))
     illegal_exit_code = static_cast<int>(integer_at(spec, "illegal_exit_code", 1, 255));
@@ -122,9 +127,9 @@ ProgramSpec::ProgramSpec(const Json& json) {
 
   const std::vector<std::string> constraints = texts_at(spec, "constraints");
   if (constraints.size() > most_constraints) reject("the constraints are past the limit of {}", most_constraints);
-  for (const std::string& text : constraints) {
+  for (const std::string& constraint : constraints) {
     constraints_.push_back(
-        in_context(fmt::format("constraint {}", constraints_.size() + 1), [&] { return Expression(text); }));
+        in_context(fmt::format("constraint {}", constraints_.size() + 1), [&] { return Expression(constraint); }));
   }
   kernel.constraint = [expressions = constraints_](const Config& config, const Shape& shape) {
     const auto value_of = [&](const std::string& name) { return knob_or_dimension(name, config, shape).value_or(""); };
@@ -165,13 +170,15 @@ bool ProgramSpec::builds_apart() const {
   return apart;
 }
 
-std::vector<std::string> expand(const CommandPattern& pattern, const Problem& problem, const Config& config,
-                                const std::string& folder) {
+std::vector<std::string> ProgramSpec::expand(const CommandPattern& pattern, const Problem& problem,
+                                             const Config& config, const std::string& folder) const {
   std::vector<std::string> command(pattern.size());
   std::ranges::transform(pattern, command.begin(), [&](const std::string& argument) {
     return fill_in(argument, [&](const std::string& name) {
       if (name == "dir") return folder;
-      return to_string(knob_or_dimension(name, config, problem.shape).value_or(problem.threads));
+      const auto value = knob_or_dimension(name, config, problem.shape).value_or(problem.threads);
+      const auto spelling = spellings_.find({name, value});
+      return spelling != spellings_.end() ? spelling->second : to_string(value);
     });
   });
   return command;

@@ -13,13 +13,17 @@ using CommandPattern = std::vector<std::string>;
 
 struct ProgramSpec {
   /// Throws, naming the key, for anything that is not sound.
-  explicit ProgramSpec(const Json& json);
+  explicit ProgramSpec(const std::string& text);
 
   /// Throws if a command or a constraint uses a name that is neither a knob nor a dimension of this shape.
   void check_names(const Shape& shape) const;
 
   /// Whether each build goes to a folder of its own, and so outlasts the next.
   bool builds_apart() const;
+
+  /// The command for one config. `folder` is what {dir} stands for.
+  std::vector<std::string> expand(const CommandPattern& pattern, const Problem& problem, const Config& config,
+                                  const std::string& folder) const;
 
   UserKernel kernel;  ///< With the constraints; its revision is left at 0.
   std::vector<Shape> shapes;
@@ -30,11 +34,9 @@ struct ProgramSpec {
 
  private:
   std::vector<Expression> constraints_;
+  /// A config holds the knob value 2.0 as 2. A command gets it as the spec spells it.
+  std::map<Config::value_type, std::string> spellings_;
 };
-
-/// The command for one config. `folder` is what {dir} stands for.
-std::vector<std::string> expand(const CommandPattern& pattern, const Problem& problem, const Config& config,
-                                const std::string& folder);
 
 /// FNV-1a, which is the same in every build. `hash` is that of the bytes before.
 uint64_t stable_hash(std::string_view bytes, uint64_t hash = 0xCBF29CE484222325U);

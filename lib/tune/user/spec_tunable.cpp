@@ -1,11 +1,10 @@
 #include "tune/user/spec_tunable.hpp"
 
-#include <cstdlib>
-
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "problem/text.hpp"
 #include "tune/user/program_trial.hpp"
+#include "tune/user/scratch_folder.hpp"
 #include "tune/user/spec.hpp"
 #include "tune/user/user_tunable.hpp"
 
@@ -21,40 +20,30 @@ constexpr SamplingRules program_sampling{.rounds = 1, .fewest_samples_to_race = 
 /// A spec file as it was when it was read, and the folder that its builds go to.
 class LoadedSpec {
  public:
-  LoadedSpec(Json json, const std::filesystem::path& file)
-      : json_(std::move(json)), folder_(std::filesystem::absolute(file).parent_path()) {
+  LoadedSpec(std::string text, const std::filesystem::path& file)
+      : text_(std::move(text)), folder_(std::filesystem::absolute(file).parent_path()) {
     // The hash ignores the JSON's formatting and the files' location.
-    uint64_t hash = stable_hash(dump(json_));
+    uint64_t hash = stable_hash(dump(parse_json(text_)));
     for (const std::string& source : spec.sources) {
       const std::string bytes = read_file(folder_ / source, max_source_bytes);
       hash = stable_hash(bytes, stable_hash(std::to_string(bytes.size()), hash));
     }
     spec.kernel.revision = static_cast<int>(hash % INT32_MAX) + 1;
   }
-  ~LoadedSpec() {
-    std::error_code ignored;
-    if (!scratch_.empty()) std::filesystem::remove_all(scratch_, ignored);
-  }
-  LoadedSpec(const LoadedSpec&) = delete;
-  LoadedSpec& operator=(const LoadedSpec&) = delete;
 
   Json recipe() {
-    if (scratch_.empty()) {
-      std::string name = std::filesystem::absolute(std::filesystem::temp_directory_path() / "tftune-XXXXXX");
-      if (mkdtemp(name.data()) == nullptr) fail_on_file("make", name);
-      scratch_ = name;
-    }
-    // As bytes, since JSON's text cannot hold a path that is not UTF-8.
-    const auto bytes = [](const std::string& path) { return std::vector<unsigned char>(path.begin(), path.end()); };
-    return {{"spec", json_}, {"folder", bytes(folder_)}, {"scratch", bytes(scratch_)}};
+    if (!scratch_) scratch_.emplace();
+    return {
+        {"spec", text_}, {"folder", bytes_json(folder_.native())}, {"scratch", bytes_json(scratch_->path().native())}};
   }
 
  private:
-  Json json_;
-  std::filesystem::path folder_, scratch_;
+  std::string text_;
+  std::filesystem::path folder_;
+  std::optional<ScratchFolder> scratch_;
 
  public:
-  ProgramSpec spec{json_};
+  ProgramSpec spec{text_};
 };
 
 class SpecTunable final : public UserTunable {
@@ -101,9 +90,9 @@ std::vector<Shape> shapes_to_tune(const ProgramSpec& spec, std::vector<Shape> ty
 
 std::vector<SpecProblem> read_spec(const std::filesystem::path& file, const std::vector<Shape>& typed,
                                    const std::string& device) {
-  const Json json = read_json(file, max_spec_bytes);
+  const std::string text = read_file(file, max_spec_bytes);
   return in_context(file.string(), [&] {
-    const auto loaded = std::make_shared<LoadedSpec>(json, file);
+    const auto loaded = std::make_shared<LoadedSpec>(text, file);
     std::vector<SpecProblem> problems;
     for (const Shape& shape : shapes_to_tune(loaded->spec, typed)) {
       const auto tunable = std::make_shared<SpecTunable>(loaded, shape);

@@ -7,6 +7,8 @@
 
 #include "base/fail.hpp"
 #include "problem/json.hpp"
+#include "runtime/recording.hpp"
+#include "tune/measure/contained.hpp"
 #include "tune/measure/limit.hpp"
 #include "tune/measure/process.hpp"
 #include "tune/measure/sampler.hpp"
@@ -25,6 +27,7 @@ class Worker {
     if (auto reply = build_info_.answer(request)) return *reply;
     if (request.contains("open")) return open(request);
     if (request.contains("close")) return close();
+    if (request.contains("run")) return run(request);
     if (!sampler_) reject("the worker has no problem open for {}", dump(request));
     if (request.contains("cpu")) move_to_cpu(request["cpu"]);
     if (request.contains("sample")) {
@@ -34,7 +37,7 @@ class Worker {
     if (request.contains("probe")) {
       const Sampling& probe = probes().at(request["probe"].get<int>());
       settle_team(budget_);
-      return {{"ns", probe(number_at(request, "seconds"))}};
+      return {{"ns", watch_team(budget_, [&] { return probe(number_at(request, "seconds")); })}};
     }
     if (!request.contains("check")) reject("the worker does not know the request {}", dump(request));
     const auto fault = sampler_->trial().check(config_from(request["check"]));
@@ -42,6 +45,19 @@ class Worker {
   }
 
  private:
+  static Json run(const Json& request) {
+    std::vector<std::string> arguments;
+    for (const Json& argument : request["run"]) arguments.push_back(text_from_bytes(argument));
+    const CommandResult result = run_contained(arguments, {}, number_at(request, "seconds"));
+    return {{"exit_code", result.exit_code.value_or(-1)},
+            {"timed_out", result.timed_out},
+            {"ending", result.failure},
+            {"wall_ns", result.wall_ns},
+            {"printed_ns", result.printed_ns},
+            {"bad_times", result.bad_times},
+            {"left_processes", result.left_processes}};
+  }
+
   Json close() {
     probes_.clear();
     sampler_.reset();
@@ -82,14 +98,17 @@ class Worker {
 void serve_worker(const TrialOpener& open_trial) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGTTOU, SIG_IGN);  // Its process group is in the terminal's background.
-  unsetenv("TFTUNE_RECORD");      // A trial's calls are not an application's.
+  stop_recording();               // A trial's calls are not an application's.
   Worker worker(open_trial);
   LineReader requests;
   while (requests.fill(STDIN_FILENO)) {
     while (const auto request = requests.take()) {
       Json reply;
       try {
+        total_waits() = {};
         reply = worker.answer(parse_json(*request));
+        if (const Waits& waits = total_waits(); waits.sampled_seconds > 0)
+          reply["waits"] = {waits.sampled_seconds, waits.waited_seconds, waits.others_seconds};
       } catch (const CandidateFailure& failure) {
         reply = {{"failure", failure.what()}, {"kind", failure.fault}};
       } catch (const Error& error) {

@@ -17,6 +17,7 @@ void WorkerPool::open(const Job& job, const Problem& timed, double expected_call
   open_request_ = trial_request(job, timed);
   if (shared != nullptr) open_request_["shared"] = *shared;
   opened_ = false;
+  timed_by_device_ = on_gpu(timed) && !open_request_.contains("spec");
   const bool waits_for_ever = job.tunable != nullptr && job.tunable->sampling_rules().own_timeouts;
   longest_request_seconds_ = waits_for_ever ? INFINITY : expected_call_seconds;
   const Json reply = ready();
@@ -40,6 +41,7 @@ Json WorkerPool::request(const Json& request, double patience_seconds) {
   worker->resume();
   const auto line = worker->ask(dump(request), std::min(stop_at_, now() + patience_seconds), options_.interrupted);
   Json reply = line ? parse_json(*line) : Json();
+  if (reply.contains("waits")) add_waits({reply["waits"].at(0), reply["waits"].at(1), reply["waits"].at(2)});
   if (line && !reply.contains("error")) return reply;
 
   // After any failure the worker's state, especially its GPU's, cannot be trusted.
@@ -51,6 +53,18 @@ Json WorkerPool::request(const Json& request, double patience_seconds) {
   if (!death.empty()) fail(ErrorKind::system, "the worker crashed ({})", death);
   if (now() >= stop_at_) throw Stopped(false);
   fail(ErrorKind::system, "the worker hung for {:.3g} s", patience_seconds);
+}
+
+CommandResult WorkerPool::run(const std::vector<std::string>& arguments, double timeout_seconds) {
+  Json words = Json::array();
+  for (const std::string& argument : arguments) words.push_back(bytes_json(argument));
+  const Json reply = request({{"run", words}, {"seconds", timeout_seconds}}, timeout_seconds + open_patience_seconds);
+  CommandResult result{.timed_out = reply["timed_out"], .failure = reply["ending"], .wall_ns = reply["wall_ns"]};
+  if (reply["exit_code"] >= 0) result.exit_code = reply["exit_code"].get<int>();
+  reply["printed_ns"].get_to(result.printed_ns);
+  reply["bad_times"].get_to(result.bad_times);
+  result.left_processes = reply["left_processes"];
+  return result;
 }
 
 Json WorkerPool::ask_about(const Config& config, Json about) {

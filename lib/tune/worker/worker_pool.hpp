@@ -5,6 +5,7 @@
 #include <limits>
 #include <memory>
 
+#include "tune/measure/command.hpp"
 #include "tune/measure/process.hpp"
 #include "tune/workload/job.hpp"
 
@@ -16,12 +17,13 @@ struct WorkerOptions {
   const std::atomic<bool>* interrupted = nullptr;
   /// A config is taken to hang after this long plus 50 times the longest request so far. It covers compiling a shader.
   double patience_seconds = 5;
-  int shared_memory = -1;  ///< The file that holds shared operands, if any.
+  int shared_memory = -1;   ///< The file that holds shared operands, if any.
+  bool under_load = false;  ///< As Sampler::under_load.
 };
 
 class WorkerPool final : public Sampler {
  public:
-  explicit WorkerPool(WorkerOptions options) : options_(std::move(options)) {}
+  explicit WorkerPool(WorkerOptions options) : options_(std::move(options)) { under_load = options_.under_load; }
 
   /// Requests still unanswered at this time on the steady clock end with Stopped.
   void stop_at(double deadline) { stop_at_ = deadline; }
@@ -34,6 +36,9 @@ class WorkerPool final : public Sampler {
   /// Sends a request that needs no open problem. Throws Error for a refusal, a crash or a hang.
   Json request(const Json& request, double patience_seconds);
 
+  /// As run_contained, so nothing of the command is left even if this process is killed.
+  CommandResult run(const std::vector<std::string>& arguments, double timeout_seconds);
+
   /// Stops the current worker until the next request.
   void pause();
 
@@ -44,6 +49,9 @@ class WorkerPool final : public Sampler {
   void check(const Config& config) override;
   void refresh() override;
   double now() override { return steady_seconds(); }
+  std::optional<Conditions> take_conditions() override {
+    return timed_by_device_ ? std::nullopt : std::optional(meter_.take());
+  }
 
   int bandwidth_probes();
 
@@ -62,6 +70,8 @@ class WorkerPool final : public Sampler {
   size_t current_ = 0;
   Json open_request_;
   bool opened_ = false;
+  bool timed_by_device_ = false;
+  LoadMeter meter_;
   Json placement_ = Json::object();
   double longest_request_seconds_ = 0;
 };

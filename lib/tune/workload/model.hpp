@@ -21,7 +21,7 @@ struct Linear {
   int64_t experts = 1;       ///< In a mixture, the matrices among which a router chooses. `count` includes them all.
   int64_t experts_used = 1;  ///< How many of them each row goes to.
 
-  auto operator<=>(const Linear&) const = default;
+  auto operator<=>(const Linear&) const = default;  // NOLINT(modernize-use-nullptr): misreads the implied "< 0"
 };
 
 struct Model {

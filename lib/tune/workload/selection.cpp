@@ -23,10 +23,7 @@ class Selector {
     for (const std::string& op : selection.ops) tunables_.push_back(&require_tunable(op));
     if (tunables_.empty()) tunables_.assign(all_tunables().begin(), all_tunables().end());
     for (const int threads : selection.threads) {
-      budgets_.insert(std::min(threads, devices_.threads));
-      if (threads > devices_.threads)
-        note(fmt::format("this process may use only {} threads, so that many are used instead of {}", devices_.threads,
-                         threads));
+      budgets_.insert(usable(threads));
     }
     if (budgets_.empty()) budgets_.insert(devices_.threads);
   }
@@ -58,7 +55,14 @@ class Selector {
 
  private:
   void note(const std::string& text) {
-    if (!among(workload_.notes, text)) workload_.notes.push_back(text);
+    if (noted_.insert(text).second) workload_.notes.push_back(text);
+  }
+
+  int usable(int threads) {
+    const int most = devices_.budget_for(threads);
+    if (threads > most)
+      note(fmt::format("this process may use only {} threads, so that many are used instead of {}", most, threads));
+    return most;
   }
 
   /// Records an error that is thrown only if no problem at all can run.
@@ -189,13 +193,15 @@ class Selector {
     }
   }
 
-  /// A job from a model or a recording, if it matches the selectors.
-  void add_from_file(Job job, const std::string& device) {
+  /// Adds a job from a model or a recording, or says why the selectors leave it out.
+  std::optional<std::string> add_from_file(Job job, const std::string& device) {
     const OpSpec& op = job.tunable->op().spec();
-    if (std::ranges::count(tunables_, job.tunable) == 0 || !job.tunable->op().runs_on(device)) return;
+    if (std::ranges::count(tunables_, job.tunable) == 0) return fmt::format("--op does not name {}", op.name);
+    if (!job.tunable->op().runs_on(device)) return fmt::format("{} does not run on {}", op.name, device);
     job.problem = selected(op, job.problem);
     job.problem.device = devices_.resolve(device);
     add(std::move(job));
+    return std::nullopt;
   }
 
   void add_spec(bool with_files) {
@@ -222,31 +228,47 @@ class Selector {
       for (Job job : model_jobs(model, selection_)) {
         job.problem.threads = threads;
         if (budgets_.size() > 1) job.group += fmt::format(", {} thread{}", threads, threads == 1 ? "" : "s");
-        add_from_file(job, selection_.device.empty() ? "cpu" : selection_.device);
+        if (const auto why = add_from_file(job, selection_.device.empty() ? "cpu" : selection_.device))
+          note(fmt::format("left out: the model's {} problems, since {}", job.tunable->op().spec().name, *why));
       }
     }
   }
 
-  void add_recording() {
-    for (const auto& [problem, count] : read_recording(selection_.recording)) {
-      if (find_op(problem.op) == nullptr) {
-        note(fmt::format("left out: this release has no op '{}'", problem.op));
-        continue;
-      }
-      if (!selection_.device.empty() && device_kind(selection_.device) != device_kind(problem.device)) continue;
-      Job job{.tunable = &require_tunable(problem.op), .problem = problem, .count = count, .group = "the recording"};
-      for (const int threads :
-           selection_.threads.empty() ? std::set{std::min(problem.threads, devices_.threads)} : budgets_) {
-        job.problem.threads = threads;
-        try {
-          // The recording's GPU index belongs to the machine that made it.
-          add_from_file(job, selection_.device.empty() ? device_kind(problem.device) : selection_.device);
-        } catch (const Error& error) {
-          if (error.kind() != ErrorKind::unavailable) reject("{}: {}", selection_.recording.string(), error.what());
-          skip_gpu(error);
-        }
+  /// Says why the problem is left out, if it is.
+  std::optional<std::string> add_recorded(const Problem& problem, int64_t count) {
+    if (find_op(problem.op) == nullptr) return fmt::format("this release has no op '{}'", problem.op);
+    // The recording's GPU index belongs to the machine that made it.
+    const std::string kind = device_kind(problem.device);
+    if (!selection_.device.empty() && device_kind(selection_.device) != kind)
+      return fmt::format("they ran on the {}, and --device names another", kind);
+    Job job{.tunable = &require_tunable(problem.op), .problem = problem, .count = count, .group = "the recording"};
+    for (const int threads : selection_.threads.empty() ? std::set{usable(problem.threads)} : budgets_) {
+      job.problem.threads = threads;
+      try {
+        if (auto why = add_from_file(job, selection_.device.empty() ? kind : selection_.device)) return why;
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::unavailable) reject("{}: {}", selection_.recording.string(), error.what());
+        refuse(error);
+        return error.what();
       }
     }
+    return std::nullopt;
+  }
+
+  void add_recording() {
+    const Recording recording = read_recording(selection_.recording);
+    if (const auto& torn = recording.torn_lines; !torn.empty()) {
+      note(fmt::format("{}: skipped a record that was cut off on {} of {}, the first of them line {}",
+                       selection_.recording.string(), torn.size(), counted(recording.lines, "line"), torn.front()));
+    }
+    double calls = 0;
+    std::map<std::string, double> left_out;
+    for (const auto& [problem, count] : recording.counts) {
+      calls += count;
+      if (const auto why = add_recorded(problem, count)) left_out[*why] += count;
+    }
+    for (const auto& [why, count] : left_out)
+      note(fmt::format("left out: {:.3g}% of the recorded calls, since {}", 100 * count / calls, why));
   }
 
   const Devices& devices_;
@@ -257,7 +279,7 @@ class Selector {
   std::set<int> budgets_;
   Workload workload_;
   std::map<Problem, size_t> places_;
-  std::set<std::string> used_attributes_;
+  std::set<std::string> used_attributes_, noted_;
   std::optional<Error> first_refusal_;
 };
 

@@ -60,7 +60,7 @@ TuneReport tune_kernel(const std::string& name, const Knobs& knobs, const Config
                        int revision, const Shape& shape, const Callback& measure, const Callback& run,
                        const Callback& check, int64_t max_evaluations, double budget_seconds, uint64_t seed,
                        const std::optional<std::filesystem::path>& output, const std::string& device, int threads,
-                       const Callback& on_evaluation) {
+                       const Callback& on_evaluation, bool under_load) {
   Callbacks callbacks;
   const UserKernel kernel{.name = name,
                           .knobs = knobs,
@@ -77,7 +77,8 @@ TuneReport tune_kernel(const std::string& name, const Knobs& knobs, const Config
                             .output = output.value_or(""),
                             .device = device,
                             .threads = threads,
-                            .on_evaluation = callbacks.trusted<void, Evaluation>(on_evaluation)};
+                            .on_evaluation = callbacks.trusted<void, Evaluation>(on_evaluation),
+                            .under_load = under_load};
   return callbacks.run([&] { return tune(kernel, request); });
 }
 
@@ -106,6 +107,8 @@ void bind_tuning(nb::module_& module) {
       .def_ro("default_cost", &TuneReport::default_cost)
       .def_ro("exhaustive", &TuneReport::exhaustive)
       .def_ro("history", &TuneReport::history)
+      .def_ro("disturbance", &TuneReport::disturbance)
+      .def_ro("doubtful", &TuneReport::doubtful)
       .def("to_t4", to_t4);
   module.def("tune", tune_kernel);
   module.def("look_up", look_up_kernel);

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
@@ -46,6 +47,11 @@ class TuneResult:
     exhaustive: bool
     history: list[Evaluation] = field(repr=False)
     _report: _native.TuneReport = field(repr=False, compare=False)
+
+    @property
+    def disturbance(self) -> str:
+        """What disturbed the timing of `run`, for people; empty if nothing did."""
+        return self._report.disturbance
 
     def to_t4(self) -> str:
         """The history as JSON in T4, the open autotuning results format."""
@@ -99,6 +105,7 @@ def tune(
     revision: int = 0,
     output: str | PathLike[str] | None = None,
     on_evaluation: Callable[[Evaluation], object] | None = None,
+    under_load: bool = False,
 ) -> TuneResult:
     """Searches `space`, a list of values for each knob, for the config of the least cost.
 
@@ -110,6 +117,9 @@ def tune(
     The search ends after `max_evaluations` or `budget`, which is seconds or text such as "5m"; with neither, after 200
     evaluations. Ctrl-C ends it at once, and stores nothing. With `output`, that profile gets an entry for `shape`,
     `device`, `threads` and `revision`, which Context.lookup finds.
+
+    If other work disturbed the timing of `run`, a UserWarning says so and nothing is stored. Set `under_load` if that
+    load is the deployment's own.
     """
     callbacks = {
         "measure": measure,
@@ -157,11 +167,18 @@ def tune(
             device,
             thread_budget(threads),
             None if on_evaluation is None else lambda tried: on_evaluation(_evaluation(tried)),
+            bool(under_load),
         )
     except ValueError as error:
         # Where no config works, the first one's traceback most likely shows why.
         if first_failure and error.__cause__ is None:
             raise error from first_failure[0]
         raise
+    if report.doubtful:
+        warnings.warn(
+            f"tune: the result for {name} is doubtful and was not stored: the machine was disturbed"
+            f" ({report.disturbance}). Tune again when it is quiet, or with under_load=True",
+            stacklevel=2,
+        )
     history = [_evaluation(tried) for tried in report.history]
     return TuneResult(read_config(report.best), report.cost, report.default_cost, report.exhaustive, history, report)

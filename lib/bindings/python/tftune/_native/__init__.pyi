@@ -92,6 +92,8 @@ class TuneReport:
     default_cost: float
     exhaustive: bool
     history: list[Evaluation]
+    disturbance: str
+    doubtful: bool
     def to_t4(self) -> str: ...
 
 def version() -> str: ...
@@ -210,6 +212,7 @@ def tune(
     device: str,
     threads: int,
     on_evaluation: Callable[[Evaluation], object] | None,
+    under_load: bool,
     /,
 ) -> TuneReport: ...
 def look_up(

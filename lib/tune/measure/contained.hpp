@@ -10,4 +10,8 @@ namespace tftune {
 CommandResult run_contained(const std::vector<std::string>& arguments, const std::filesystem::path& folder,
                             double timeout_seconds);
 
+constexpr const char* left_processes_message =
+    "it ended while processes that it had started were still running, so its time would leave out their work; make it "
+    "wait for them (in /bin/sh, `&>` starts a command in the background: write `> FILE 2>&1`)";
+
 }  // namespace tftune

@@ -1,4 +1,4 @@
-#include "tune/user/contained.hpp"
+#include "tune/measure/contained.hpp"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -7,6 +7,9 @@
 #include <csignal>
 #include <fstream>
 #include <sstream>
+#include <thread>
+
+#include "tune/measure/sampler.hpp"
 
 namespace tftune {
 namespace {
@@ -40,6 +43,16 @@ void kill_children() {
   }
 }
 
+/// Whether any child is still running at the deadline.
+bool children_outlast(double deadline) {
+  for (pid_t reaped = 0; (reaped = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
+    if (reaped > 0) continue;
+    if (steady_seconds() >= deadline || told_to_end) return true;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return false;
+}
+
 class Containment {
  public:
   Containment() {
@@ -62,7 +75,11 @@ class Containment {
 CommandResult run_contained(const std::vector<std::string>& arguments, const std::filesystem::path& folder,
                             double timeout_seconds) {
   const Containment containment;
-  return run_command(arguments, {.folder = folder, .timeout_seconds = timeout_seconds, .interrupted = &told_to_end});
+  CommandResult result =
+      run_command(arguments, {.folder = folder, .timeout_seconds = timeout_seconds, .interrupted = &told_to_end});
+  // A helper process that ends just after its parent, as Python's do, takes nothing of note from the time.
+  result.left_processes = children_outlast(steady_seconds() + std::min(0.1e-9 * result.wall_ns, 1.0));
+  return result;
 }
 
 }  // namespace tftune
