@@ -44,7 +44,7 @@ class Arena:
     def __post_init__(self) -> None:
         self.worker = Side(OURS, [str(self.tftune), "worker"])
 
-    def _run(self, *arguments: str) -> Json:
+    def run(self, *arguments: str) -> Json:
         command = [str(self.tftune), *arguments, "--json", f"--threads={self.threads}"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
@@ -53,13 +53,13 @@ class Arena:
         return report
 
     def tune(self, selectors: Sequence[str], profile: Path | None = None) -> None:
-        problems = len(self._run("tune", "--dry-run", *selectors)["problems"])
+        problems = len(self.run("tune", "--dry-run", *selectors)["problems"])
         print(f"problems to tune: {problems}", file=sys.stderr)
-        self._run("tune", *selectors, f"--budget={problems * self.seconds_per_problem}", f"-o{profile or self.profile}")
+        self.run("tune", *selectors, f"--budget={problems * self.seconds_per_problem}", f"-o{profile or self.profile}")
 
     def choices(self, selectors: Sequence[str], profile: Path | None = None) -> list[Json]:
         """Each selected problem with the config that the library would run."""
-        results: list[Json] = self._run("profile", "explain", str(profile or self.profile), *selectors)["results"]
+        results: list[Json] = self.run("profile", "explain", str(profile or self.profile), *selectors)["results"]
         return results
 
     def compare(self, choice: Json, peers: Sequence[Peer], parts: Sequence[int] = (), *, limit: bool = False) -> Result:

@@ -13,7 +13,7 @@ import suites
 from arena import Arena, Peer
 from sides import Side
 
-SUITES = ("adam", "gemm", "gemm_q1", "permute", "indexing", "lookup")
+SUITES = ("adam", "gemm", "gemm_q1", "permute", "indexing")
 
 # Holds every library to AVX2 on a CPU that has more. ggml is built for it instead.
 AVX2_ONLY = {
@@ -77,7 +77,7 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
             suites.gemm_q1(arena, peer("ggml", native("ggml", arguments.peers / build / "libggml-cpu.so"), ["mul_mat"]))
         elif suite == "permute":
             suites.permute(arena, [torch(["copy"]), onednn(["reorder"])], arguments.batch)
-        elif suite == "gemm":
+        else:
             unpacked = ["plain", "transposed"]
             blis = native("blas", libraries / "libblis.so.4")
             peers = [
@@ -95,8 +95,6 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
                 # Left to itself, BLIS runs AVX2 or generic kernels on AVX-512 CPUs that it does not know.
                 peers.append(peer("BLIS-512", blis, unpacked, BLIS_ARCH_TYPE="skx"))
             suites.gemm(arena, peers)
-        else:
-            suites.lookup(arena)
 
 
 def main() -> None:

@@ -2,10 +2,8 @@
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 
 from arena import LIMIT, OURS, Arena, Peer
-from sides import Times, add_rounds, speedup
 
 # (n, k): how many such layers the model has. Output heads run at a batch of up to 16 only.
 Layers = dict[tuple[int, int], int]
@@ -41,7 +39,7 @@ def _heading(title: str, *columns: str) -> None:
     _row(*["---"] * len(columns))
 
 
-def _shapes(layers: Iterable[tuple[int, int]], batches: Sequence[int]) -> list[str]:
+def shapes(layers: Iterable[tuple[int, int]], batches: Sequence[int]) -> list[str]:
     return [f"--shape=m={m},n={n},k={k}" for n, k in layers for m in batches if n < 50000 or m <= 16]
 
 
@@ -60,7 +58,7 @@ def adam(arena: Arena, torch: Peer) -> None:
 def gemm(arena: Arena, peers: Sequence[Peer]) -> None:
     batches = (1, 4, 8, 16, 64, 512)
     layers = {**GPT2, **QWEN3_06B}
-    arena.tune(PRODUCTS["gemm"] + _shapes(layers, batches))
+    arena.tune(PRODUCTS["gemm"] + shapes(layers, batches))
     _heading(
         f"fp32 GEMM, {arena.threads} threads, cold packed weights: GFLOP/s, and speed-up over the fastest peer",
         "n x k",
@@ -69,7 +67,7 @@ def gemm(arena: Arena, peers: Sequence[Peer]) -> None:
     ratios: dict[int, list[float]] = {m: [] for m in batches}
     for n, k in layers:
         cells = []
-        for choice in arena.choices(PRODUCTS["gemm"] + _shapes([(n, k)], batches)):
+        for choice in arena.choices(PRODUCTS["gemm"] + shapes([(n, k)], batches)):
             m = choice["shape"]["m"]
             result = arena.compare(choice, peers)
             best = min((peer.side.name for peer in peers), key=result.over)
@@ -83,7 +81,7 @@ def gemm(arena: Arena, peers: Sequence[Peer]) -> None:
 
 def gemm_q1(arena: Arena, ggml: Peer) -> None:
     batches = (1, 8, 64, 512)
-    arena.tune(PRODUCTS["gemm_q1"] + _shapes({**QWEN3_17B, **QWEN3_8B}, batches))
+    arena.tune(PRODUCTS["gemm_q1"] + shapes({**QWEN3_17B, **QWEN3_8B}, batches))
     _heading(
         f"Q1_0, {arena.threads} threads, cold weights, summed over the model's layers",
         "Model",
@@ -96,7 +94,7 @@ def gemm_q1(arena: Arena, ggml: Peer) -> None:
     for name, layers in (("Qwen3-1.7B", QWEN3_17B), ("Qwen3-8B", QWEN3_8B)):
         for m in batches:
             ours = theirs = reading = 0.0
-            for choice in arena.choices(PRODUCTS["gemm_q1"] + _shapes(layers, [m])):
+            for choice in arena.choices(PRODUCTS["gemm_q1"] + shapes(layers, [m])):
                 result = arena.compare(choice, [ggml], limit=m == 1)
                 total_ms = layers[choice["shape"]["n"], choice["shape"]["k"]] * result.median_ns(OURS) / 1e6
                 ours += total_ms
@@ -158,34 +156,3 @@ def indexing(arena: Arena, torch: Mapping[str, Peer]) -> None:
             result = arena.compare(arena.choices(selectors)[0], [peer], limit=True)
             times = (f"{result.median_ns(side) / 1e3:.0f}" for side in (OURS, peer.side.name))
             _row(op, distribution, *times, f"**{result.over(peer.side.name):.2f}**", f"{result.over(LIMIT):.0%}")
-
-
-def lookup(arena: Arena) -> None:
-    """Tunes GPT-2's layers, and asks for shapes between them that a second profile has tuned directly."""
-    _heading(
-        f"Look-up between tuned shapes, {arena.threads} threads: time over that of direct tuning",
-        "Op",
-        "Shapes",
-        "Geometric mean",
-        "Worst",
-    )
-    coarse, direct = (arena.profile.with_name(f"lookup-{name}.json") for name in ("coarse", "direct"))
-    for op, product in PRODUCTS.items():
-        between = product + _shapes([(1536, 1024), (1152, 2048)], (2, 3, 24, 180))
-        arena.tune(product + _shapes(list(GPT2)[:-1], (1, 8, 64, 512)), coarse)
-        arena.tune(between, direct)
-        losses = []
-        for near, exact in zip(arena.choices(between, coarse), arena.choices(between, direct), strict=True):
-            times: Times = {}
-            for _ in range(arena.allocations):
-                arena.worker.ask({"open": near, "parts": []})
-                add_rounds(
-                    times,
-                    {
-                        "near": partial(arena.worker.sample, near["config"]),
-                        "exact": partial(arena.worker.sample, exact["config"]),
-                    },
-                    rounds=15,
-                )
-            losses.append(speedup(times, "exact", "near"))
-        _row(op, len(losses), f"{statistics.geometric_mean(losses):.3f}", f"{max(losses):.3f}")
