@@ -96,6 +96,24 @@ TEST_SUITE("lookup") {
     }
   }
 
+  TEST_CASE("a one-row tile is not passed on to three rows") {
+    const Machine machine{detect_cpu()};
+    const Op& op = require_op("gemm");
+    const auto weights = [](int64_t m, int64_t n) {
+      Problem problem = gemm_problem(m, 1);
+      problem.shape["n"] = problem.shape["k"] = {n};
+      problem.attributes["b"] = "packed";
+      return problem;
+    };
+    const std::string tile = fmt::format("1x{}", 8 * float_lanes(kernel_isa(machine.cpu)));
+    const Entry entry{.problem = weights(1, 1024), .config = {{"microkernel", tile}}};
+    const auto tile_for = [&](const Problem& problem) {
+      return text_knob(adapt(machine, op, entry, problem, op.default_config(machine, problem)), "microkernel");
+    };
+    CHECK(tile_for(weights(1, 2048)) == tile);
+    CHECK(tile_for(weights(3, 1024)) != tile);
+  }
+
   TEST_CASE("the index finds the entry that a scan of all entries finds") {
     std::mt19937 random(3);
     const auto drawn = [&] {

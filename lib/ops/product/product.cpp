@@ -21,15 +21,15 @@ std::vector<DimensionSpec> product_dimensions() {
 }
 
 std::vector<KnobSpec> product_knobs(std::string microkernel_meaning) {
-  return {{"microkernel", std::move(microkernel_meaning)},
+  return {{.name = "microkernel", .meaning = std::move(microkernel_meaning), .local = true},
           {"mc", "the block along m (block_m), at most"},
           {"nc", "the block along n (block_n), at most; also what a thread takes at a time"},
           {"kc", "the block along k (block_k), at most"},
           {"threads", "threads to use"},
-          {"split",
-           "threads share out columns (n), blocks of mc rows (m), the grid that reads least (mn), or a grid of 2, 4 or "
-           "8 rows (m2, m4, m8)",
-           true}};
+          {.name = "split",
+           .meaning = "threads share out columns (n), blocks of mc rows (m), the grid that reads least (mn), or a grid "
+                      "of 2, 4 or 8 rows (m2, m4, m8)",
+           .local = true}};
 }
 
 void check_product_size(const Problem& problem) {
