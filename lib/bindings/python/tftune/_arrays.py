@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
+
+# Not np.ma, which is imported at its first use: a child that is forked meanwhile would wait for that for ever.
+from numpy.ma import MaskedArray
 from numpy.typing import NDArray
 
 
@@ -42,7 +45,7 @@ def _tensor_view(what: str, tensor: Any) -> View:
 def view(what: str, array: object, types: Types | None) -> View:
     """`what` names the op and the argument for messages. Without `types` any will do."""
     try:
-        if isinstance(array, np.ma.MaskedArray):
+        if isinstance(array, MaskedArray):
             raise TypeError(f"{what} is a masked array; pass its filled() values")
         if isinstance(array, np.ndarray | np.generic):
             seen = np.asarray(array)
