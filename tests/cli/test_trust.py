@@ -45,7 +45,10 @@ class Disturbed(CommandTest):
         self.assertTrue(entry["evidence"]["conditions"]["disturbed"])
 
     def test_bench_says_so(self):
-        document = self.json_of("bench", "--op=adam", "--shape=n=8Mi", "--under-load", prefix=self.one_cpu)
+        # A call must outlast a time slice, but a fixed size that does so would take minutes under a sanitizer.
+        small = self.json_of("bench", "--op=adam", "--shape=n=64Ki", "--threads=1", "--under-load")["results"][0]
+        n = min(round(2**16 * 8e6 / small["median_ns"]), 2**23)
+        document = self.json_of("bench", "--op=adam", f"--shape=n={n}", "--under-load", prefix=self.one_cpu)
         self.assertGreater(document["results"][0]["conditions"]["waiting"], 0.1)
         self.assert_the_report_warns(document)
 
