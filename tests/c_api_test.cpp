@@ -142,6 +142,39 @@ TEST_SUITE("c_api") {
     CHECK(values == FloatList(128, -0.5F));
   }
 
+  TEST_CASE("matmul routes rows to quantised experts, on its own threads or on a lent one") {
+    CContext context;
+    FloatList values(64, 127), y(2);
+    std::fill_n(values.begin(), 32, -254);
+    int64_t bytes = 0;
+    succeeds(tftune_weights_bytes("Q8_0", 64, &bytes));
+    std::vector<std::byte> blocks(bytes);
+    succeeds(tftune_quantize("q8_0", c_in(values), c_bytes_out(blocks)));
+    FloatList back(64);
+    succeeds(tftune_dequantize("q8_0", c_bytes_in(blocks), c_out(back)));
+    CHECK(back == values);
+    const tftune_matmul matmul{{"q8_0", 1, 32, 2}, 1, false, false, 0, 0, 2, false};
+    succeeds(tftune_weights_packed_bytes(context, &matmul.weights, &bytes));
+    CHECK(bytes == 68);
+    CWeights weights;
+    CPlan plan;
+    succeeds(tftune_weights_create_matmul(context, c_bytes_in(blocks), &matmul.weights, {}, weights));
+    succeeds(tftune_matmul_create(context, &matmul, nullptr, plan));
+    const FloatList x(32, 127), bias{1, 2};
+    const int32_t routes[] = {1, 0};
+    const tftune_matmul_arrays arrays{c_bytes_in(x), c_bytes_out(y), c_in(bias), routes, 2};
+    succeeds(tftune_matmul_scratch_bytes(plan, &bytes));
+    std::vector<std::byte> scratch(bytes);
+    const tftune_lent_thread lent{0, 1, c_bytes_out(scratch), nullptr, nullptr};
+    for (const tftune_lent_thread* thread : std::array<const tftune_lent_thread*, 2>{nullptr, &lent}) {
+      std::ranges::fill(y, 0);
+      succeeds(tftune_matmul_run(plan, weights, &arrays, thread));
+      CHECK(y == FloatList{32 * 127 * 127 + 2, -32 * 127 * 254 + 1});
+    }
+    refused(tftune_quantize(nullptr, {}, {}), "the format must not be NULL");
+    refused(tftune_gemm_q1_run(plan, {}, weights, {}, {}), "this call takes");
+  }
+
   TEST_CASE("the optimizer steps as the plan does") {
     CContext context;
     tftune_adam_settings settings = tftune_adam_defaults();

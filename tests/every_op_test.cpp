@@ -20,9 +20,9 @@ struct WideProblem {
 };
 
 std::vector<WideProblem> wide_problems() {
-  const auto product = [](const char* op, int64_t m, int64_t n, int64_t k, const char* b = nullptr) {
+  const auto product = [](const char* op, int64_t m, int64_t n, int64_t k, const char* weights = nullptr) {
     Problem problem{.op = op, .shape = {{"m", {m}}, {"n", {n}}, {"k", {k}}}};
-    if (b != nullptr) problem.attributes["b"] = b;
+    if (weights != nullptr) problem.attributes[problem.op == "gemm" ? "b" : "weights"] = weights;
     return problem;
   };
   const Shape rows{{"rows", {1153}}, {"width", {263}}};
@@ -39,6 +39,13 @@ std::vector<WideProblem> wide_problems() {
           {product("gemm_q1", 1, 16901, 128), "nc"},
           {product("gemm_q1", 2, 17, 16512), "kc"},
           {product("gemm_q1", 131, 259, 128)},
+          {product("matmul", 771, 17, 32, "q4_0"), "mc"},
+          {product("matmul", 1, 16901, 32, "q4_0"), "nc"},
+          {product("matmul", 2, 17, 16416, "q4_0"), "kc"},
+          {product("matmul", 3, 35, 256, "q4_0"), "k_parts"},
+          {product("matmul", 67, 259, 32, "q4_0")},
+          {product("matmul", 17, 35, 19, "bf16"), "microkernel"},
+          {product("matmul", 9, 129, 128, "q1_0"), "microkernel"},
           {{.op = "binary", .shape = {{"dims", {523, 521}}}, .attributes = {{"b", "transposed"}}}},
           {{.op = "permute", .shape = {{"dims", {2, 1031, 67}}}}},
           {{.op = "gather", .shape = indexed}},

@@ -3,8 +3,9 @@
 #include <cmath>
 #include <random>
 
-#include "ops/gemm_q1/kernels.hpp"
-#include "ops/gemm_q1/tune/reference.hpp"
+#include "ops/matmul/formats.hpp"
+#include "ops/matmul/kernels.hpp"
+#include "ops/matmul/tune/reference.hpp"
 #include "support/arrays.hpp"
 #include "support/common.hpp"
 
@@ -32,14 +33,14 @@ int64_t wrong_q1_elements(const Unaligned& y, std::span<const float> x, std::spa
   const int64_t n = std::ssize(blocks) / q1_bytes(k);
   int64_t wrong = 0;
   for (int64_t place = 0; place < y.size(); ++place) {
-    const auto [sum, tolerance] = q1_reference(x.subspan(place / n * k, k), &blocks[place % n * q1_bytes(k)]);
+    const auto [sum, tolerance] = reference_sum(formats::q1_0, x.subspan(place / n * k, k), &blocks[place % n * q1_bytes(k)]);
     const double offset = bias.empty() ? 0 : bias[place % n];
     wrong += std::abs(y[place] - sum - offset) <= tolerance + std::abs(offset) * 0x1p-21 ? 0 : 1;
   }
   return wrong;
 }
 
-void check_odd_sizes(const Context& context, const std::vector<Q1Microkernel>& tiles) {
+void check_odd_sizes(const Context& context, const std::vector<MatmulMicrokernel>& tiles) {
   std::mt19937 random(3);
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   for (const auto& [m, n, k] : {std::array<int64_t, 3>{1, 700, 128},
@@ -52,12 +53,12 @@ void check_odd_sizes(const Context& context, const std::vector<Q1Microkernel>& t
     const Unaligned x(m * k, m);
     const Unaligned bias(n, 5);
     // One byte in, since a GGUF file promises its blocks no more than that here.
-    std::vector<std::byte> shifted = random_q1_blocks(n, k);
+    std::vector<std::byte> shifted = random_blocks(formats::q1_0, n, k);
     shifted.insert(shifted.begin(), std::byte{});
     const auto blocks = std::span(shifted).subspan(1);
     const Unaligned expected = q1_product(context, x, blocks, k, {}, bias);
     CHECK(wrong_q1_elements(expected, x, blocks, k, bias) == 0);
-    for (const Q1Microkernel& tile : tiles) {
+    for (const MatmulMicrokernel& tile : tiles) {
       const Config blocked{{"microkernel", tile.name}, {"mc", up_to(9)},
                            {"nc", up_to(200)},         {"kc", 128 * up_to(2)},
                            {"threads", up_to(3)},      {"split", std::array{"m", "n", "mn"}[random() % 3]}};
@@ -69,7 +70,7 @@ void check_odd_sizes(const Context& context, const std::vector<Q1Microkernel>& t
 }
 
 /// Activations of +-127 that all agree or all disagree with the weights, at a large k.
-void check_no_overflow(const Context& context, const std::vector<Q1Microkernel>& tiles) {
+void check_no_overflow(const Context& context, const std::vector<MatmulMicrokernel>& tiles) {
   constexpr int64_t k = 32768;
   std::vector<float> x(2 * k, 127);
   std::vector<float> weights(3 * k, 1);
@@ -79,7 +80,7 @@ void check_no_overflow(const Context& context, const std::vector<Q1Microkernel>&
     x[k + at] *= weights[2 * k + at];
   }
   const auto blocks = quantized(weights);
-  for (const Q1Microkernel& tile : tiles) {
+  for (const MatmulMicrokernel& tile : tiles) {
     const Unaligned y = q1_product(context, x, blocks, k, {{"microkernel", tile.name}});
     CHECK(y[0] == 127 * k);
     CHECK(y[1] == -127 * k);
@@ -88,8 +89,8 @@ void check_no_overflow(const Context& context, const std::vector<Q1Microkernel>&
 }
 
 void check_q1_tiles(const Context& context, bool vnni) {
-  std::vector<Q1Microkernel> tiles = q1_microkernels(context.cpu());
-  std::erase_if(tiles, [&](const Q1Microkernel& tile) { return tile.vnni != vnni; });
+  std::vector<MatmulMicrokernel> tiles = matmul_microkernels(context.cpu(), formats::q1_0);
+  std::erase_if(tiles, [&](const MatmulMicrokernel& tile) { return (tile.tier == Tier::dot) != vnni; });
   REQUIRE_FALSE(tiles.empty());
   check_odd_sizes(context, tiles);
   check_no_overflow(context, tiles);
@@ -142,7 +143,7 @@ TEST_SUITE("gemm_q1") {
   TEST_CASE("tiny, huge, zero and outlying activations are right, and NaN stays in its row") {
     constexpr int64_t k = 256;
     constexpr int64_t n = 70;
-    const auto blocks = random_q1_blocks(n, k);
+    const auto blocks = random_blocks(formats::q1_0, n, k);
     Unaligned x(5 * k, 9);
     for (int64_t at = 0; at < k; ++at) {
       x[at] *= 1e-20F;
@@ -187,7 +188,7 @@ TEST_SUITE("gemm_q1") {
 
   TEST_CASE("bad arguments are refused by name") {
     const Context& context = context_per_isa().back();
-    const auto blocks = random_q1_blocks(2, 128);
+    const auto blocks = random_blocks(formats::q1_0, 2, 128);
     const PackedQ1 weights(context, blocks, 2, 128);
     std::vector<float> x(128);
     std::vector<float> y(2);
@@ -198,8 +199,8 @@ TEST_SUITE("gemm_q1") {
     CHECK_REJECTS(GemmQ1Plan(context, 2, 2, 128).run(x, weights, y), "x must have at least 256");
     CHECK_REJECTS(GemmQ1Plan(context, 1, 2, 128).run(x, weights, x), "overlap");
     CHECK_REJECTS(GemmQ1Plan(context_per_isa().front(), 1, 2, 128).run(x, weights, y), "the plan runs portable");
-    CHECK_REJECTS(quantized(std::vector<float>(128, NAN)), "fp16 cannot hold");
-    CHECK_REJECTS(quantized(std::vector<float>(128, 7e4F)), "fp16 cannot hold");
+    CHECK_REJECTS(quantized(std::vector<float>(128, NAN)), "q1_0 cannot hold");
+    CHECK_REJECTS(quantized(std::vector<float>(128, 7e4F)), "q1_0 cannot hold");
   }
 }
 

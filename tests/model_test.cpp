@@ -11,7 +11,7 @@
 namespace tftune::test {
 namespace {
 
-/// Counts by "op n k".
+/// Counts by "op n k", with a format in place of "matmul".
 using LayerCounts = std::map<std::string, int64_t>;
 
 LayerCounts counts_of(const std::filesystem::path& model, int64_t batch, Selection selection = {}) {
@@ -20,16 +20,16 @@ LayerCounts counts_of(const std::filesystem::path& model, int64_t batch, Selecti
   LayerCounts counts;
   for (const Job& job : select_workload(devices_of(context_per_isa().front()), selection, Suite::tune).jobs) {
     const Problem& problem = job.problem;
-    counts[fmt::format("{} {} {}", problem.op, dimension(problem, "n"),
+    counts[fmt::format("{} {} {}", problem.op == "matmul" ? problem.attributes.at("weights") : problem.op, dimension(problem, "n"),
                        dimension(problem, problem.op == "adam" ? "tensors" : "k"))] += job.count;
   }
   return counts;
 }
 
-/// Counts by "m n k", of the products alone.
+/// Counts by "m n k", of the products alone, in fp32.
 LayerCounts products_of(const std::filesystem::path& model, int64_t batch) {
   LayerCounts counts;
-  for (const Job& job : model_jobs(read_model(model), {.batches = {batch}, .purpose = "inference"})) {
+  for (const Job& job : model_jobs(read_model(model), {.dtype = "f32", .batches = {batch}, .purpose = "inference"})) {
     const Problem& problem = job.problem;
     counts[fmt::format("{} {} {}", dimension(problem, "m"), dimension(problem, "n"), dimension(problem, "k"))] +=
         job.count;
@@ -104,9 +104,9 @@ TEST_SUITE("model") {
       LayerCounts expected;
       for (const Json& layer : item.value()["shapes"]) expected[key(layer)] = layer["count"];
       const auto folder = test_data() / "models" / item.key();
-      CHECK(counts_of(folder, 512, {.purpose = "inference"}) == expected);
+      CHECK(counts_of(folder, 512, {.dtype = "f32", .purpose = "inference"}) == expected);
       ++expected[key(item.value()["head"])];
-      CHECK(counts_of(folder, 8, {.purpose = "inference"}) == expected);
+      CHECK(counts_of(folder, 8, {.dtype = "f32", .purpose = "inference"}) == expected);
     }
     // The published parameter counts.
     for (const auto& [name, parameters] : {std::pair<const char*, int64_t>("gpt2", 124439808),
@@ -161,7 +161,7 @@ TEST_SUITE("model") {
     }
     folder.write("model.safetensors", safetensors_of(shapes));
     folder.write("config.json", R"({"model_type": "unheard-of"})");
-    CHECK(counts_of(folder.path(), 8) == tiny_gpt2_counts);
+    CHECK(counts_of(folder.path(), 8, {.dtype = "f32"}) == tiny_gpt2_counts);
   }
 
   TEST_CASE("a sharded checkpoint is read through its index") {
@@ -180,18 +180,35 @@ TEST_SUITE("model") {
                   "not in the model's folder");
   }
 
-  TEST_CASE("Q1_0 tensors become gemm_q1 problems, without an optimizer; other quantised types are left out") {
+  TEST_CASE("each tensor is tuned in its own format, unless the selectors ask for another or tftune lacks it") {
     const Folder folder;
     folder.write("tiny-00001-of-00002.gguf", gguf_of({gguf_tensor("token_embd.weight", {256, 999}, 41),
                                                       gguf_tensor("blk.0.attn_norm.weight", {256}, 0),
                                                       gguf_tensor("blk.0.ffn_up.weight", {256, 640}, 41)}));
     folder.write("tiny-00002-of-00002.gguf", gguf_of({gguf_tensor("blk.0.ffn_gate_inp.weight", {256, 4}, 1),
                                                       gguf_tensor("blk.0.ffn_down_exps.weight", {128, 256, 4}, 41),
-                                                      gguf_tensor("blk.0.attn_q.weight", {256, 256}, 2)}));
+                                                      gguf_tensor("blk.0.attn_q.weight", {256, 256}, 12), gguf_tensor("blk.0.attn_k.weight", {256, 64}, 11)}));
     CHECK(counts_of(folder.path(), 1) ==
-          LayerCounts{{"gemm_q1 999 256", 1}, {"gemm_q1 640 256", 1}, {"gemm_q1 256 128", 2}, {"gemm 4 256", 1}});
-    CHECK_HAS(read_model(folder.path()).notes.at(0), "left out");
+          LayerCounts{{"gemm_q1 999 256", 1}, {"gemm_q1 640 256", 1}, {"q1_0 256 128", 1}, {"f16 4 256", 1}, {"q4_k 256 256", 1}});
+    CHECK(counts_of(folder.path(), 1, {.dtype = "f32"}) ==
+          LayerCounts{{"gemm_q1 999 256", 1}, {"gemm_q1 640 256", 1}, {"gemm_q1 256 128", 2}, {"gemm 4 256", 1}, {"gemm 256 256", 1}});
+    CHECK(counts_of(folder.path(), 1, {.ops = {"gemm"}}) == LayerCounts{{"gemm 4 256", 1}, {"gemm 256 256", 1}});
+    CHECK(counts_of(folder.path(), 512, {.attributes = {{"weights", "q8_0"}}}) ==
+          LayerCounts{{"q8_0 640 256", 1}, {"q8_0 256 128", 1}, {"q8_0 4 256", 1}, {"q8_0 256 256", 1}});
+    CHECK_HAS(read_model(folder.path()).notes.at(0), "left out: quantised layers in Q3_K");
     CHECK_REJECTS(counts_of(folder.path(), 1, {.purpose = "training"}), "quantised");
+  }
+
+  TEST_CASE("a mixture's stack is one matmul of the experts that are busy, and ggml's activations are fp32") {
+    const Folder folder;
+    const auto file = folder.write("a.gguf", gguf_of({gguf_tensor("blk.0.ffn_up_exps.weight", {32, 48, 128}, 30)},
+                                                     {{"qwen3moe.expert_used_count", 8}}));
+    for (const auto& [batch, experts, rows] : {std::array{1, 8, 1}, {8, 52, 1}, {64, 126, 4}, {512, 128, 32}}) {
+      const Job job = model_jobs(read_model(file), {.batches = {batch}}).front();
+      CHECK(job.problem.shape == Shape{{"batch", {experts}}, {"m", {rows}}, {"n", {48}}, {"k", {32}}});
+      CHECK(job.problem.dtype == "f32");
+      CHECK(job.count == 1);
+    }
   }
 
   TEST_CASE("experts get their part of the batch, however they are stored") {
@@ -211,7 +228,7 @@ TEST_SUITE("model") {
       folder.write("config.json", R"({"text_config": {"hidden_size": 32, "num_experts_per_tok": 4}})");
       CHECK(products_of(file, 1) == LayerCounts{{"1 96 32", 4}, {"1 32 48", 4}});
       CHECK(products_of(file, 512) == LayerCounts{{"128 96 32", 16}, {"128 32 48", 16}});
-      CHECK(read_model(file).notes.size() == 1);
+      CHECK(notes_of(file).empty());
       folder.write("config.json", R"({"hidden_size": 32})");
       CHECK(products_of(file, 512) == LayerCounts{{"64 96 32", 16}, {"64 32 48", 16}});
       CHECK_HAS(notes_of(file), "assumed to use 2 experts");
@@ -276,21 +293,21 @@ TEST_SUITE("model") {
       INFO(shapes.begin()->first);
       shapes["fc.weight"] = {8, 4};
       const auto file = folder.write("model.safetensors", safetensors_of(shapes));
-      CHECK(counts_of(file, 1) == LayerCounts{{"gemm 8 4", 1}});
+      CHECK(counts_of(file, 1) == LayerCounts{{"bf16 8 4", 1}});
       CHECK_HAS(read_model(file).notes.at(0), "left out: quantised layers");
       CHECK_HAS(read_model(file).notes.at(0), "75.0% of the checkpoint's bytes");
-      CHECK_HAS(read_model(file).notes.at(1), "BF16, which tftune has no kernels for, are tuned as fp32");
     }
   }
 
-  TEST_CASE("a config of another type is tuned as fp32, with a note") {
+  TEST_CASE("a config of 16 bits is tuned in its type, and a quantised one as fp32, with a note") {
     const Folder folder;
     const auto with = [&](const std::string& field) {
       return folder.write("config.json", "{" + field + "," + tiny_gpt2.substr(1));
     };
     CHECK(notes_of(with(R"("torch_dtype": "float32")")).empty());
-    CHECK_HAS(notes_of(with(R"("torch_dtype": "bfloat16")")), "bfloat16, which tftune has no kernels for");
-    CHECK(counts_of(with(R"("dtype": "float16")"), 8) == tiny_gpt2_counts);
+    CHECK(model_jobs(read_model(with(R"("torch_dtype": "bfloat16")")), {}).front().problem.dtype == "bf16");
+    CHECK(counts_of(with(R"("dtype": "float16")"), 8).at("f16 384 128") == 1);
+    CHECK(counts_of(folder.path(), 8, {.purpose = "training"}) == tiny_gpt2_counts);
     const auto file = with(R"("quantization_config": {"quant_method": "fp8"})");
     CHECK_HAS(notes_of(file), "quantised (fp8)");
     CHECK(counts_of(file, 8) == counts_of(file, 8, {.purpose = "inference"}));

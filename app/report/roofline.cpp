@@ -1,5 +1,6 @@
 // The roofline: flops per second against flops per byte, under the limits measured with the same thread budget.
 #include <algorithm>
+#include <set>
 
 #include "machine/cpu.hpp"
 #include "report/parts.hpp"
@@ -44,8 +45,10 @@ Roofs roofs_of(const DeviceResults& device, const Points& points, int threads) {
 
 double intensity_of(const Measurement& point) { return point.work.flops / point.work.bytes; }
 
-/// `peaks` has each op whose algorithm can exceed the FMA peak, and by what factor.
-void draw_roofs(Plot& plot, const Roofs& roofs, const std::map<std::string, double>& peaks) {
+/// The ops whose algorithms can exceed the FMA peak, by the factor. An op may have several.
+using Peaks = std::map<double, std::set<std::string>>;
+
+void draw_roofs(Plot& plot, const Roofs& roofs, const Peaks& peaks) {
   double top = roofs.fma > 0 ? roofs.fma : plot.y().high;
   const double steepest = std::max(roofs.memory, roofs.cache);
   const auto level = [&](double rate, const char* style, const std::string& name) {
@@ -55,7 +58,7 @@ void draw_roofs(Plot& plot, const Roofs& roofs, const std::map<std::string, doub
   };
   if (roofs.fma > 0) {
     level(roofs.fma, "roof", "FMA peak");
-    for (const auto& [op, factor] : peaks) level(roofs.fma * factor, "roof dotted", "peak of " + op);
+    for (const auto& [factor, ops] : peaks) level(roofs.fma * factor, "roof dotted", fmt::format("peak of {}", fmt::join(ops, " and ")));
   }
   const auto slope = [&](double rate, const char* style, const char* name) {
     if (rate == 0) return;
@@ -71,13 +74,13 @@ void draw_roofs(Plot& plot, const Roofs& roofs, const std::map<std::string, doub
 Html roofline_figure(const Points& points, const Roofs& roofs, const std::string& title) {
   std::vector<double> intensities;
   std::vector<double> rates;
-  std::map<std::string, double> peaks;
+  Peaks peaks;
   for (const Measurement* point : points) {
     intensities.push_back(intensity_of(*point));
     for (const double ns : {point->ns, point->default_ns}) {
       if (ns > 0) rates.push_back(point->work.flops / ns);
     }
-    if (point->work.peak_over_fma != 1) peaks[point->problem.op] = point->work.peak_over_fma;
+    if (point->work.peak_over_fma != 1) peaks[point->work.peak_over_fma].insert(point->problem.op);
     if (roofs.fma > 0) rates.push_back(roofs.fma * point->work.peak_over_fma);
   }
   for (const double bandwidth : {roofs.memory, roofs.cache}) {

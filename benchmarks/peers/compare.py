@@ -13,7 +13,9 @@ import suites
 from arena import Arena, Peer
 from sides import Side
 
-SUITES = ("adam", "gemm", "gemm_q1", "permute", "indexing")
+SUITES = ("adam", "gemm", "gemm_q1", "matmul", "mixture", "permute", "indexing")
+FORMATS = "q4_k,q6_k,q8_0,bf16,f16,q5_k,q5_0,q4_0,iq4_xs,mxfp4,q2_0,tq2_0,q1_0"
+NOT_IN_IK_LLAMA = ("q2_0", "tq2_0")
 
 # Holds every library to AVX2 on a CPU that has more. ggml is built for it instead.
 AVX2_ONLY = {
@@ -32,6 +34,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, required=True, help="the folder that holds tftune and tftune-peer")
     parser.add_argument("--peers", type=Path, required=True, help="the folder that scripts/install-peers filled")
     parser.add_argument("--mkl", type=Path, help="another library that exports MKL's sgemm, such as libtorch_cpu.so")
+    parser.add_argument("--ik-llama", type=Path, help="ik_llama.cpp's libggml.so, as a second peer for matmul")
+    parser.add_argument("--formats", default=FORMATS, help="for matmul and mixture; default: all")
+    parser.add_argument("--rows", default="1,8,64,512", help="for matmul and mixture; default: 1,8,64,512")
     parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--threads", type=int, help="default: one for each usable core")
     parser.add_argument("--tune-seconds", type=float, default=2, help="for each problem; default: 2")
@@ -60,6 +65,10 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
             its_own_runtime = str(libraries / "libstdc++.so.6")
             return peer("oneDNN", native("onednn", libraries / "libdnnl.so.3"), variants, LD_PRELOAD=its_own_runtime)
 
+        def ggml() -> Peer:
+            build = "ggml-avx2" if arguments.avx2 else "ggml-native"
+            return peer("ggml", native("ggml", arguments.peers / build / "libggml-cpu.so"), ["repack", "plain"])
+
         def torch(variants: list[str]) -> Peer:
             command = [sys.executable, str(Path(__file__).with_name(f"torch_{suite}.py"))]
             # Unbound, its threads wake on one core after each stop. The C++ workers move theirs apart themselves.
@@ -73,8 +82,13 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
                 arena, {"gather": torch(["index_select", "gather"]), "scatter": torch(["index_add_", "scatter_add_"])}
             )
         elif suite == "gemm_q1":
-            build = "ggml-avx2" if arguments.avx2 else "ggml-native"
-            suites.gemm_q1(arena, peer("ggml", native("ggml", arguments.peers / build / "libggml-cpu.so"), ["mul_mat"]))
+            suites.gemm_q1(arena, ggml())
+        elif suite in ("matmul", "mixture"):
+            peers = [ggml()]
+            if arguments.ik_llama:
+                peers.append(peer("ik", native("ggml", arguments.ik_llama), ["repack", "plain"]))
+            by_format = {name: peers[:1] if name in NOT_IN_IK_LLAMA else peers for name in arguments.formats.split(",")}
+            suites.matmul(arena, by_format, [int(m) for m in arguments.rows.split(",")], suite == "mixture")
         elif suite == "permute":
             suites.permute(arena, [torch(["copy"]), onednn(["reorder"])], arguments.batch)
         else:

@@ -17,6 +17,8 @@ class Library {
     if (handle_ == nullptr) fail(ErrorKind::unavailable, "{}", dlerror());
   }
 
+  bool has(const char* name) const { return dlsym(handle_, name) != nullptr; }
+
   /// The C function of that name, taken to have exactly the types of `Args`.
   template <class Result, class... Args>
   auto function(const char* name) const {

@@ -1,6 +1,7 @@
 """The comparisons, each printed as a Markdown table."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from arena import LIMIT, OURS, Arena, Peer
@@ -18,6 +19,11 @@ QWEN3_06B: Layers = {
 }
 QWEN3_17B: Layers = {(2048, 2048): 56, (1024, 2048): 56, (6144, 2048): 56, (2048, 6144): 28, (151936, 2048): 1}
 QWEN3_8B: Layers = {(4096, 4096): 72, (1024, 4096): 72, (12288, 4096): 72, (4096, 12288): 36, (151936, 4096): 1}
+
+# OLMoE-1B-7B's experts: 64 in each block, of which a token uses 8. Its other layers are like Qwen3's.
+OLMOE_EXPERTS: Layers = {(1024, 2048): 32, (2048, 1024): 16}
+# For each batch, the experts that get rows and how many each gets, as `tune --model` works them out.
+OLMOE_LOADS = {1: (8, 1), 8: (42, 2), 64: (64, 8), 512: (64, 64)}
 
 GPT2_BLOCK = [768, 768, 768 * 2304, 2304, 768 * 768, 768, 768, 768, 768 * 3072, 3072, 3072 * 768, 768]
 GPT2_TENSORS = [50257 * 768, 1024 * 768, *GPT2_BLOCK * 12, 768, 768]
@@ -108,6 +114,37 @@ def gemm_q1(arena: Arena, ggml: Peer) -> None:
                 f"**{theirs / ours:.2f}**",
                 f"{reading / ours:.0%}" if reading else "",
             )
+
+
+def matmul(arena: Arena, peers: Mapping[str, Sequence[Peer]], batches: Sequence[int], mixture: bool) -> None:
+    """`peers` has those of each format."""
+    layers = OLMOE_EXPERTS if mixture else QWEN3_17B
+    _heading(
+        f"matmul, {arena.threads} threads, cold weights, summed over the "
+        f"{'experts of OLMoE-1B-7B' if mixture else 'layers of Qwen3-1.7B'}: ms, speed-up over each peer, "
+        "at one row the share of read bandwidth, and the kernel that took the most time",
+        "Format",
+        *(f"M={m}" for m in batches),
+    )
+    for name, own_peers in peers.items():
+        cells = []
+        for m in batches:
+            sizes = shapes(layers, [m])
+            if mixture:
+                sizes = ["--shape=batch={},m={}".format(*OLMOE_LOADS[m]) + f",n={n},k={k}" for n, k in layers]
+            selectors = ["--op=matmul", f"--attr=weights={name}", "--cache=cold", *sizes]
+            arena.tune(selectors)
+            totals: Counter[str] = Counter()
+            kernels: Counter[str] = Counter()
+            for choice in arena.choices(selectors):
+                result = arena.compare(choice, own_peers, limit=m == 1)
+                ours_ns = round(layers[choice["shape"]["n"], choice["shape"]["k"]] * result.median_ns(OURS))
+                totals.update({side: round(ours_ns * result.over(side)) for side in result.times})
+                kernels[f"{choice['config']['microkernel']} {choice['config'].get('method', 'tables')}"] += ours_ns
+            ratios = [f"**{totals[peer.side.name] / totals[OURS]:.2f}** {peer.side.name}" for peer in own_peers]
+            share = [f"{totals[LIMIT] / totals[OURS]:.0%}"] if m == 1 else []
+            cells.append(", ".join([f"{totals[OURS] / 1e6:.1f}", *ratios, *share, kernels.most_common(1)[0][0]]))
+        _row(name, *cells)
 
 
 def permute(arena: Arena, peers: Sequence[Peer], batch: int) -> None:

@@ -13,12 +13,12 @@ namespace {
 constexpr int sweep_rounds = 3;
 
 void sweep(const std::vector<std::string>& arguments) {
-  if (arguments.size() < 4) reject("usage: tftune-sweep gemm|gemm_q1 M N K [FORM_OF_B]");
+  if (arguments.size() < 4) reject("usage: tftune-sweep gemm|gemm_q1|matmul M N K [FORM_OF_B|FORMAT]");
   const Context context({.use_profile = false});
   const Tunable& tunable = require_tunable(arguments[0]);
   Problem problem = product_problem({.dtype = tunable.op().spec().dtypes.front(), .threads = context.threads()},
                                     std::stoll(arguments[1]), std::stoll(arguments[2]), std::stoll(arguments[3]));
-  if (arguments.size() > 4) problem.attributes["b"] = arguments[4];
+  if (arguments.size() > 4) problem.attributes[arguments[0] == "matmul" ? "weights" : "b"] = arguments[4];
   problem = tunable.op().canonical(problem);
   const SearchSpace space = search_space(tunable, devices_of(context).machine(false), problem);
   std::vector<Config> configs;

@@ -57,10 +57,14 @@ HostTeam::HostTeam(int threads) : outer_(std::exchange(host_threads, threads)) {
 HostTeam::~HostTeam() { host_threads = outer_; }
 int host_team_size() { return host_threads; }
 
-WorkQueue::WorkQueue(int threads, int64_t count) {
-  thread_local std::vector<Share> storage;
-  if (std::ssize(storage) < threads) storage = std::vector<Share>(threads);
-  shares_ = std::span(storage).first(threads);
+WorkQueue::WorkQueue(int threads, int64_t count, std::byte* storage) {
+  if (storage != nullptr) {
+    shares_ = {new (storage) Share[threads], static_cast<size_t>(threads)};
+  } else {
+    thread_local std::vector<Share> own;
+    if (std::ssize(own) < threads) own = std::vector<Share>(threads);
+    shares_ = std::span(own).first(threads);
+  }
   for (int thread = 0; thread < threads; ++thread) {
     const Range range = even_part(count, threads, thread);
     shares_[thread].next.store(range.begin, std::memory_order_relaxed);

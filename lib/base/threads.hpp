@@ -46,10 +46,14 @@ void parallel_parts(int threads, int64_t count, const Body& body) {
 
 /// Hands out the numbers [0, count) to a team. A thread first takes its own contiguous share, which is the same from
 /// call to call and so stays in its cache. It then helps with the others', so a slow core holds nobody up.
-/// A thread may have one queue at a time: the cursors live in its storage.
 class WorkQueue {
  public:
-  WorkQueue(int threads, int64_t count);
+  /// Two cache lines for each thread, since adjacent-line prefetchers pair them.
+  static constexpr int64_t share_bytes = 128;
+
+  /// The cursors live in `storage`, aligned to share_bytes. Without it they live in this thread's own storage, which
+  /// holds one queue at a time.
+  WorkQueue(int threads, int64_t count, std::byte* storage = nullptr);
 
   /// One thread's position in the queue.
   class Taker {
@@ -79,8 +83,7 @@ class WorkQueue {
   };
 
  private:
-  /// Two cache lines each, since adjacent-line prefetchers pair them.
-  struct alignas(128) Share {
+  struct alignas(share_bytes) Share {
     std::atomic<int64_t> next;
     int64_t end;
   };

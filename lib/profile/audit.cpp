@@ -55,7 +55,7 @@ Machine machine_of(const Hardware& cpu) {
                           .caches = {{.level = 1, .size_bytes = bytes(cpu.l1_bytes)},
                                      {.level = 2, .size_bytes = bytes(cpu.l2_bytes)}}}};
   // A profile does not list extensions, so an entry that needs one is taken to come from a CPU that has it.
-  if (parse_isa(cpu.isa) == Isa::avx512) machine.cpu.isa.emplace_back("avx512_vnni");
+  machine.cpu.isa.emplace_back(dot_extension(parse_isa(cpu.isa)));
   if (cpu.l3_bytes > 0)
     machine.cpu.caches.push_back(
         {.level = 3, .size_bytes = bytes(cpu.l3_bytes), .shared_by_cpus = count(cpu.logical_cpus)});

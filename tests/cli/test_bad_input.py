@@ -20,6 +20,8 @@ class BadInput(CommandTest):
             ("--op gemm --shape m=4,n=4", "lacks k"),
             ("--op gemm --shape m=4Gi,n=4Gi,k=4Gi", "too large"),
             ("--op gemm_q1 --shape m=1,n=4,k=100", "multiple of 128"),
+            ("--op matmul --attr weights=Q6_K --shape m=1,n=4,k=576", "multiple of 256, the size of a q6_k block"),
+            ("--op matmul --attr weights=q3_k --shape m=1,n=4,k=256", "q3_k"),
             ("--op gemm --attr b=sideways", "must be one of plain, transposed, packed"),
             ("--op gemm --attr colour=red", "no attribute 'colour'"),
             ("--op gemm --dtype f16", "dtype must be one of f32"),

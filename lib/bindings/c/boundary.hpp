@@ -9,6 +9,7 @@
 #include "tftune/gemm.hpp"
 #include "tftune/gemm_q1.hpp"
 #include "tftune/indexing.hpp"
+#include "tftune/matmul.hpp"
 #include "tftune/permute.hpp"
 #include "tftune/tftune.h"
 
@@ -20,7 +21,7 @@ struct tftune_gpu {
   tftune::Gpu gpu;
 };
 struct tftune_plan {
-  std::variant<tftune::GemmPlan, tftune::GemmQ1Plan, tftune::AdamPlan, tftune::BinaryPlan, tftune::PermutePlan,
+  std::variant<tftune::GemmPlan, tftune::GemmQ1Plan, tftune::MatmulPlan, tftune::AdamPlan, tftune::BinaryPlan, tftune::PermutePlan,
                tftune::GatherPlan, tftune::ScatterPlan, tftune::DynamicSlicePlan, tftune::DynamicUpdateSlicePlan,
                tftune::GpuBinaryPlan, tftune::GpuPermutePlan, tftune::GpuAdamPlan>
       plan;

@@ -4,7 +4,7 @@
 #include "boundary.hpp"
 
 struct tftune_weights {  // NOLINT(readability-identifier-naming): C's name
-  std::variant<tftune::PackedMatrix, tftune::PackedQ1> packed;
+  std::variant<tftune::PackedMatrix, tftune::PackedQ1, tftune::Weights> packed;
 };
 
 namespace tftune::c {
@@ -23,6 +23,13 @@ const Packed& packed_of(const tftune_weights* weights, const char* maker) {
   const Packed* held = std::get_if<Packed>(&required(weights, "weights").packed);
   if (held == nullptr) reject(std::string("this call takes weights from ") + maker);
   return *held;
+}
+
+const char* format_of(const char* name) { return &required(name, "the format"); }
+
+WeightsDescription weights_of(const tftune_weights_description* description) {
+  const auto& [format, n, k, experts] = required(description, "the weights' description");
+  return {format_of(format), n, k, experts != 0 ? experts : 1};
 }
 
 }  // namespace
@@ -86,6 +93,57 @@ tftune_status tftune_gemm_q1_run(const tftune_plan* plan, tftune_const_floats x,
   return guarded([&] {
     plan_of<GemmQ1Plan>(plan, "tftune_gemm_q1_create")
         .run(span_of(x), packed_of<PackedQ1>(w, "tftune_weights_create_q1"), span_of(y), span_of(bias));
+  });
+}
+
+tftune_status tftune_weights_bytes(const char* format, int64_t weights, int64_t* bytes) {
+  return guarded([&] { required(bytes, "bytes") = weights_bytes(format_of(format), weights); });
+}
+
+tftune_status tftune_quantize(const char* format, tftune_const_floats weights, tftune_bytes blocks) {
+  return guarded([&] { quantize(format_of(format), span_of(weights), span_of(blocks)); });
+}
+
+tftune_status tftune_dequantize(const char* format, tftune_const_bytes blocks, tftune_floats weights) {
+  return guarded([&] { dequantize(format_of(format), span_of(blocks), span_of(weights)); });
+}
+
+tftune_status tftune_weights_create_matmul(const tftune_context* context, tftune_const_bytes data,
+                                           const tftune_weights_description* description, tftune_bytes storage,
+                                           tftune_weights** weights) {
+  return created(weights, [&] { return Weights(context_of(context), span_of(data), weights_of(description), span_of(storage)); });
+}
+
+tftune_status tftune_weights_packed_bytes(const tftune_context* context, const tftune_weights_description* description,
+                                          int64_t* bytes) {
+  return guarded([&] { required(bytes, "bytes") = Weights::packed_bytes(context_of(context), weights_of(description)); });
+}
+
+tftune_status tftune_matmul_create(const tftune_context* context, const tftune_matmul* matmul,
+                                   const tftune_plan_options* options, tftune_plan** plan) {
+  return created(plan, [&] {
+    const auto& [weights, m, x_bf16, y_bf16, ldx, ldy, experts_used, x_per_route] = required(matmul, "matmul");
+    const auto type = [](bool bf16) { return bf16 ? FloatType::bf16 : FloatType::f32; };
+    return MatmulPlan(context_of(context), {weights_of(&weights), m, type(x_bf16), type(y_bf16), ldx, ldy, experts_used, x_per_route},
+                      options_of(options));
+  });
+}
+
+tftune_status tftune_matmul_scratch_bytes(const tftune_plan* plan, int64_t* bytes) {
+  return guarded([&] { required(bytes, "bytes") = plan_of<MatmulPlan>(plan, "tftune_matmul_create").scratch_bytes(); });
+}
+
+tftune_status tftune_matmul_run(const tftune_plan* plan, const tftune_weights* w, const tftune_matmul_arrays* arrays,
+                                const tftune_lent_thread* thread) {
+  return guarded([&] {
+    const auto& matmul = plan_of<MatmulPlan>(plan, "tftune_matmul_create");
+    const auto& weights = packed_of<Weights>(w, "tftune_weights_create_matmul");
+    const auto& [x, y, bias, routes, route_count] = required(arrays, "arrays");
+    const MatmulArrays given{span_of(x), span_of(y), span_of(bias), span_of(routes, route_count)};
+    if (thread == nullptr) return matmul.run(weights, given);
+    LentThread lent{thread->index, thread->count, span_of(thread->scratch)};
+    if (thread->barrier != nullptr) lent.barrier = [thread] { thread->barrier(thread->barrier_data); };
+    matmul.run(weights, given, lent);
   });
 }
 

@@ -161,6 +161,57 @@ tftune_status tftune_gemm_q1_create(const tftune_context* context, int64_t m, in
 tftune_status tftune_gemm_q1_run(const tftune_plan* plan, tftune_const_floats x, const tftune_weights* w,
                                  tftune_floats y, tftune_const_floats bias);
 
+/* Products with weights in GGUF's formats: matmul.hpp. A format is a name such as "q4_k". */
+
+typedef struct tftune_weights_description {
+  const char* format;
+  int64_t n, k;
+  int64_t experts; /* 0 is one matrix. */
+} tftune_weights_description;
+
+tftune_status tftune_weights_bytes(const char* format, int64_t weights, int64_t* bytes);
+tftune_status tftune_quantize(const char* format, tftune_const_floats weights, tftune_bytes blocks);
+tftune_status tftune_dequantize(const char* format, tftune_const_bytes blocks, tftune_floats weights);
+
+/* `storage` is empty, or the caller's memory for the packed copy: tftune_weights_packed_bytes, at a multiple of 64. */
+tftune_status tftune_weights_create_matmul(const tftune_context* context, tftune_const_bytes data,
+                                           const tftune_weights_description* description, tftune_bytes storage,
+                                           tftune_weights** weights);
+tftune_status tftune_weights_packed_bytes(const tftune_context* context, const tftune_weights_description* description,
+                                          int64_t* bytes);
+
+typedef struct tftune_matmul {
+  tftune_weights_description weights;
+  int64_t m;
+  bool x_bf16, y_bf16; /* Else fp32. */
+  int64_t ldx, ldy;
+  int64_t experts_used;
+  bool x_per_route;
+} tftune_matmul;
+
+typedef struct tftune_matmul_arrays {
+  tftune_const_bytes x;
+  tftune_bytes y;
+  tftune_const_floats bias;
+  const int32_t* routes;
+  size_t route_count;
+} tftune_matmul_arrays;
+
+typedef struct tftune_lent_thread {
+  int index, count;
+  tftune_bytes scratch; /* Of tftune_matmul_scratch_bytes, and the same for all threads. */
+  void (*barrier)(void* data);
+  void* barrier_data;
+} tftune_lent_thread;
+
+tftune_status tftune_matmul_create(const tftune_context* context, const tftune_matmul* matmul,
+                                   const tftune_plan_options* options, tftune_plan** plan);
+tftune_status tftune_matmul_scratch_bytes(const tftune_plan* plan, int64_t* bytes);
+
+/* If `thread` is NULL, the call runs on tftune's own threads. */
+tftune_status tftune_matmul_run(const tftune_plan* plan, const tftune_weights* w, const tftune_matmul_arrays* arrays,
+                                const tftune_lent_thread* thread);
+
 /* Adam: adam.hpp */
 
 typedef struct tftune_adam_settings {

@@ -66,7 +66,8 @@ Range Blocking::columns_of(int64_t block) const {
   return {edge(block), edge(block + 1)};
 }
 
-void Blocking::place(Block& block, Range part, int64_t row, int64_t k, bool more_pieces) const {
+void Blocking::place(Block& block, int64_t row, int64_t k, bool more_pieces) const {
+  const Range part = block.piece_rows;
   block.rows = {row, std::min(row + mc, part.end)};
   block.depth = {k, std::min(k + kc, k_)};
   block.first_rows = row == part.begin;

@@ -1,4 +1,4 @@
-// The blocking loops of a matrix product, and how a team of threads shares them. Both products run on this, on every
+// The blocking loops of a matrix product, and how a team of threads shares them. All products run on this, on every
 // ISA: they supply only what happens inside a block.
 #pragma once
 
@@ -24,6 +24,8 @@ class Blocking {
 
   struct Block {
     int64_t product;
+    int64_t piece;     ///< What a thread takes at a time: some rows of some columns, along all of k.
+    Range piece_rows;
     Range rows, columns, depth;
     bool first_rows;  ///< The thread is reading this part of B for the first time.
     /// Where this block's prepared A lies in the thread's scratch, and whether an earlier block left it there.
@@ -49,26 +51,34 @@ class Blocking {
   void run(const Body& body) const {
     const WorkQueue queue(threads, pieces());
     parallel(threads, [&](int thread, int /*team*/) {
-      WorkQueue::Taker taker(queue, thread);
-      int64_t kept_rows = -1;
-      for (int64_t piece = 0; (piece = taker.next()) >= 0;) {
-        // Pieces are numbered by product, row part and block of columns, so a thread's own run of them shares its rows.
-        const int64_t rows_id = piece / column_blocks_;
-        const Range rows = even_part(m_, row_parts_, rows_id % row_parts_);
-        Block block{};
-        block.product = rows_id / row_parts_;
-        block.columns = columns_of(piece % column_blocks_);
-        block.a_ready = keeps_a_ && kept_rows == rows_id;
-        kept_rows = rows_id;
-        for (int64_t k = 0; k < k_; k += kc) {
-          for (int64_t row = rows.begin; row < rows.end; row += mc) {
-            place(block, rows, row, k, taker.continues());
-            body(thread, block);
-          }
-        }
-      }
+      take(queue, thread, [&](int64_t /*product*/) { return m_; }, [&](const Block& block) { body(thread, block); });
     });
   }
+
+  /// One thread's part of run(), for a caller that has its own team. The queue has pieces_of_product() for each product.
+  /// There may be any number of products, and each has rows_of(product) rows, at most m.
+  template <class Rows, class Body>
+  void take(const WorkQueue& queue, int thread, const Rows& rows_of, const Body& body) const {
+    WorkQueue::Taker taker(queue, thread);
+    int64_t kept_rows = -1;
+    for (Block block{}; (block.piece = taker.next()) >= 0;) {
+      // Pieces are numbered by product, row part and block of columns, so a thread's own run of them shares its rows.
+      const int64_t rows_id = block.piece / column_blocks_;
+      block.product = rows_id / row_parts_;
+      block.piece_rows = even_part(rows_of(block.product), row_parts_, rows_id % row_parts_);
+      block.columns = columns_of(block.piece % column_blocks_);
+      block.a_ready = keeps_a_ && kept_rows == rows_id;
+      kept_rows = rows_id;
+      for (int64_t k = 0; k < k_; k += kc) {
+        for (int64_t row = block.piece_rows.begin; row < block.piece_rows.end; row += mc) {
+          place(block, row, k, taker.continues());
+          body(block);
+        }
+      }
+    }
+  }
+
+  int64_t pieces_of_product() const { return row_parts_ * column_blocks_; }
 
   /// Whole pages and one more, so that no thread's prefetcher takes lines that its neighbour is writing.
   static int64_t thread_bytes(int64_t needed) { return round_up(needed, 4 * kibi) + 4 * kibi; }
@@ -81,9 +91,9 @@ class Blocking {
   int64_t a_scratch_bytes;
 
  private:
-  int64_t pieces() const { return batch_ * row_parts_ * column_blocks_; }
+  int64_t pieces() const { return batch_ * pieces_of_product(); }
   Range columns_of(int64_t block) const;
-  void place(Block& block, Range part, int64_t row, int64_t k, bool more_pieces) const;
+  void place(Block& block, int64_t row, int64_t k, bool more_pieces) const;
 
   Granules granules_;
   int64_t m_, n_, k_, batch_;

@@ -1,4 +1,4 @@
-// What the Ops of the two matrix products share: dimensions, knobs, checks and thresholds.
+// What the Ops of the matrix products share: dimensions, knobs, checks and thresholds.
 #pragma once
 
 #include "problem/op.hpp"

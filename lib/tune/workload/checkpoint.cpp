@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "ops/matmul/formats.hpp"
 #include "problem/op.hpp"
 #include "tune/workload/tensor_name.hpp"
 
@@ -68,7 +69,7 @@ class Classifier {
     }
     add_notes();
     if (model_.linears.empty()) {
-      model_.notes.insert(model_.notes.begin(), "it has no linear layer in a float type or Q1_0");
+      model_.notes.insert(model_.notes.begin(), "it has no linear layer in a type that tftune has kernels for");
       reject("{}", fmt::join(model_.notes, "; "));
     }
     return std::move(model_);
@@ -84,6 +85,7 @@ class Classifier {
     bytes_ += bytes;
     by_name_.emplace(tensor.name, &tensor);
     const TensorName name(tensor.name);
+    if (tensor.type.storage == Storage::quantised) quantised_types_.insert(tensor.type.name);
     if (tensor.type.storage == Storage::quantised && !name.is_table()) {
       quantised_modules_.insert(module_of(tensor.name));
     }
@@ -105,7 +107,7 @@ class Classifier {
     const bool mask = tensor.name.ends_with(".bias") && shape.size() == 4;
     if (size == 0 || name.is_buffer() || mask) return;
     if (storage != Storage::integer) model_.tensors.push_back(size);
-    model_.quantised |= storage == Storage::quantised || storage == Storage::one_bit;
+    model_.quantised |= storage == Storage::quantised || storage == Storage::blocks;
     if (name.is_bias() || name.is_norm()) return;
 
     const bool weight = name.is_weight() && storage != Storage::integer;
@@ -180,8 +182,11 @@ class Classifier {
   /// Equal layers are counted together, so that a mixture's calls are rounded once and not for each expert.
   void add_linear(const StoredTensor& tensor, Linear linear) {
     if (tensor.type.storage == Storage::quantised) return quantised_.add(tensor);
-    linear.one_bit = tensor.type.storage == Storage::one_bit;
-    if (!linear.one_bit && tensor.type.name != "F32") other_floats_.insert(tensor.type.name);
+    if (const Format* format = find_format(tensor.type.name)) {
+      linear.format = format->name;
+    } else if (tensor.type.name != "F32") {
+      other_floats_.insert(tensor.type.name);
+    }
     if (linear.experts > 1) {
       const int64_t used = checkpoint_.facts.experts_used;
       linear.experts_used = std::min(used > 0 ? used : assumed_experts_used, linear.experts);
@@ -216,9 +221,7 @@ class Classifier {
     const auto note = [&](const TensorGroup& group, const std::string& text) {
       if (!group.empty()) model_.notes.push_back(fmt::format("{} ({})", text, group.describe(bytes_)));
     };
-    note(quantised_,
-         "left out: quantised layers, since tftune has kernels for no quantised type but Q1_0; for their shapes in "
-         "fp32, pass the model's config.json");
+    note(quantised_, fmt::format("left out: quantised layers in {}, which tftune has no kernels for", fmt::join(quantised_types_, " and ")));
     note(convolutions_, "left out: convolutions that are wider than one position, which tftune has no kernels for");
     note(unknown_, "left out: tensors whose use is not known");
     note(pointwise_, "1x1 convolutions are tuned as products with a row for each position, so --batch counts pixels");
@@ -235,7 +238,7 @@ class Classifier {
   const Checkpoint& checkpoint_;
   double bytes_ = 0;
   std::map<std::string, const StoredTensor*> by_name_;
-  std::set<std::string> quantised_modules_;
+  std::set<std::string> quantised_modules_, quantised_types_;
   std::map<std::string, int64_t> experts_by_mixture_;
   const StoredTensor* token_table_ = nullptr;
 

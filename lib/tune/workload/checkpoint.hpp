@@ -14,10 +14,11 @@ namespace tftune {
 /// The safetensors format's own limit, applied to GGUF too.
 constexpr int64_t max_header_bytes = 100'000'000;
 
-enum class Storage { floating, one_bit, quantised, integer };
+/// `blocks` is quantised in a format that matmul has, and `quantised` in any other.
+enum class Storage { floating, blocks, quantised, integer };
 
 struct StoredType {
-  std::string name;  ///< As the file's format spells it, such as BF16 or Q4_K.
+  std::string name;  ///< Such as BF16 or Q4_1.
   double bits = 0;   ///< For each element, with its part of a block's scales.
   Storage storage = Storage::floating;
 };

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <map>
 
+#include "ops/matmul/formats.hpp"
 #include "tune/workload/header_reader.hpp"
 
 namespace tftune {
@@ -48,21 +49,17 @@ void read_metadata_value(HeaderReader& reader, ModelFacts& facts) {
   }
 }
 
-StoredType ggml_type(uint32_t number) {
+StoredType ggml_type(int32_t number) {
   using enum Storage;
-  static const std::map<uint32_t, StoredType> types{{0, {"F32", 32, floating}},
-                                                    {1, {"F16", 16, floating}},
-                                                    {2, {"Q4_0", 4.5, quantised}},
+  if (const auto* format = std::ranges::find(all_formats, number, &Format::gguf_type); format != all_formats.end()) {
+    return {std::string(format->name), 8.0 * format->block_bytes / format->block_weights, format->block_weights > 1 ? blocks : floating};
+  }
+  static const std::map<int32_t, StoredType> types{{0, {"F32", 32, floating}},
                                                     {3, {"Q4_1", 5, quantised}},
-                                                    {6, {"Q5_0", 5.5, quantised}},
                                                     {7, {"Q5_1", 6, quantised}},
-                                                    {8, {"Q8_0", 8.5, quantised}},
                                                     {9, {"Q8_1", 9, quantised}},
                                                     {10, {"Q2_K", 2.625, quantised}},
                                                     {11, {"Q3_K", 3.4375, quantised}},
-                                                    {12, {"Q4_K", 4.5, quantised}},
-                                                    {13, {"Q5_K", 5.5, quantised}},
-                                                    {14, {"Q6_K", 6.5625, quantised}},
                                                     {15, {"Q8_K", 9.125, quantised}},
                                                     {16, {"IQ2_XXS", 2.0625, quantised}},
                                                     {17, {"IQ2_XS", 2.3125, quantised}},
@@ -71,19 +68,14 @@ StoredType ggml_type(uint32_t number) {
                                                     {20, {"IQ4_NL", 4.5, quantised}},
                                                     {21, {"IQ3_S", 3.4375, quantised}},
                                                     {22, {"IQ2_S", 2.5625, quantised}},
-                                                    {23, {"IQ4_XS", 4.25, quantised}},
                                                     {24, {"I8", 8, integer}},
                                                     {25, {"I16", 16, integer}},
                                                     {26, {"I32", 32, integer}},
                                                     {27, {"I64", 64, integer}},
                                                     {28, {"F64", 64, floating}},
                                                     {29, {"IQ1_M", 1.75, quantised}},
-                                                    {30, {"BF16", 16, floating}},
                                                     {34, {"TQ1_0", 1.6875, quantised}},
-                                                    {35, {"TQ2_0", 2.0625, quantised}},
-                                                    {39, {"MXFP4", 4.25, quantised}},
-                                                    {40, {"NVFP4", 4.5, quantised}},
-                                                    {41, {"Q1_0", 1.125, one_bit}}};
+                                                    {40, {"NVFP4", 4.5, quantised}}};
   const auto found = types.find(number);
   // New types are quantised ones. The width only weighs a share in a note, so the commonest one will do.
   return found != types.end() ? found->second : StoredType{fmt::format("ggml type {}", number), 4.5, quantised};
@@ -95,7 +87,7 @@ StoredTensor read_tensor_record(HeaderReader& reader) {
   if (rank > 8) reject("a tensor has {} dimensions: the file is damaged", rank);
   for (uint32_t axis = 0; axis < rank; ++axis) tensor.shape.push_back(reader.number<int64_t>());
   std::ranges::reverse(tensor.shape);  // GGUF lists the innermost dimension first.
-  tensor.type = ggml_type(reader.number<uint32_t>());
+  tensor.type = ggml_type(reader.number<int32_t>());
   reader.skip(sizeof(uint64_t));  // The data's offset.
   return tensor;
 }

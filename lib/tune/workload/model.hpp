@@ -16,7 +16,7 @@ struct Linear {
   int64_t n = 0;
   int64_t k = 0;
   int64_t count = 1;
-  bool one_bit = false;      ///< Stored as Q1_0.
+  std::string format{};      ///< One of matmul's, or empty for fp32.
   bool head = false;         ///< The output layer, which inference runs on a sequence's last position only.
   int64_t experts = 1;       ///< In a mixture, the matrices among which a router chooses. `count` includes them all.
   int64_t experts_used = 1;  ///< How many of them each row goes to.
@@ -28,6 +28,7 @@ struct Model {
   std::vector<Linear> linears;
   std::vector<int64_t> tensors;    ///< Every trainable tensor's size.
   bool quantised = false;          ///< Such a model is not trained, so it has no optimizer step.
+  bool gguf = false;               ///< ggml's activations are fp32, whatever the weights.
   std::vector<std::string> notes;  ///< What was left out, assumed, or tuned in another type.
 };
 

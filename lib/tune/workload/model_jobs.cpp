@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "ops/matmul/packed_product.hpp"
 
 namespace tftune {
 namespace {
@@ -24,38 +25,65 @@ LayerCalls calls_at(const Linear& linear, int64_t batch) {
   return {std::max<int64_t>(std::llround(rows_each), 1), std::max<int64_t>(std::llround(count), 1)};
 }
 
+/// Each layer gets the op for its own type of weights. An op that the selectors ask for applies to every layer, unless
+/// the model has layers of its type.
+class LayerJobs {
+ public:
+  LayerJobs(const Model& model, const Selection& selection) : model_(model), selection_(selection) {
+    for (const Linear& linear : model.linears) own_ops_.insert(own_op(linear));
+  }
+
+  void add(const Linear& linear, int64_t batch, std::vector<Job>& jobs) const {
+    for (const std::string op : {"gemm", "gemm_q1", "matmul"}) {
+      if (op != own_op(linear) && (!named(op) || own_ops_.contains(op))) continue;
+      LayerCalls calls = calls_at(linear, batch);
+      Problem problem{.dtype = "f32", .shape = {{"n", {linear.n}}, {"k", {linear.k}}}, .cache = CacheState::cold};
+      // Weights that change at every step are not worth packing.
+      if (op == "gemm") problem.attributes["b"] = selection_.purpose == "training" ? "transposed" : "packed";
+      if (op == "matmul") {
+        problem.attributes["weights"] = linear.format.empty() ? "bf16" : linear.format;
+        if (linear.format == "bf16" && !model_.gguf) problem.dtype = "bf16";
+        if (linear.experts > 1 && batch > 0) {
+          const ExpertLoad load = expert_load(batch, linear.experts, linear.experts_used);
+          problem.shape["batch"] = {load.experts};
+          calls = {load.rows, std::max<int64_t>(linear.count / linear.experts, 1)};
+        }
+      }
+      problem.shape["m"] = {calls.rows};
+      jobs.push_back({.tunable = &require_tunable(op), .problem = problem, .count = calls.count, .group = fmt::format("batch {}", batch)});
+    }
+  }
+
+ private:
+  bool named(const std::string& op) const { return std::ranges::count(selection_.ops, op) > 0; }
+
+  std::string own_op(const Linear& linear) const {
+    const bool only_matmul = selection_.attributes.contains("weights") || selection_.dtype == "bf16";
+    if (only_matmul) return "matmul";
+    const bool in_fp32 = (selection_.dtype == "f32" || named("gemm") || named("gemm_q1")) && !named("matmul");
+    if (linear.format == "q1_0") return in_fp32 || (linear.experts == 1 && !named("matmul")) ? "gemm_q1" : "matmul";
+    return linear.format.empty() || in_fp32 || selection_.purpose == "training" ? "gemm" : "matmul";
+  }
+
+  const Model& model_;
+  const Selection& selection_;
+  std::set<std::string> own_ops_;
+};
+
 }  // namespace
 
 std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
   const bool training = selection.purpose == "training";
   if (training && model.quantised) reject("a quantised model cannot be tuned --for training");
-  const auto named = [&](const char* op) { return std::ranges::count(selection.ops, op) > 0; };
-  // --op gemm or --op gemm_q1 applies that op to every layer, unless the model has layers of that op's weight type.
-  const bool any_one_bit = std::ranges::any_of(model.linears, &Linear::one_bit);
-  const bool any_float = !std::ranges::all_of(model.linears, &Linear::one_bit);
-
+  const LayerJobs layers(model, selection);
   std::vector<Job> jobs;
   const auto& typed = selection.batches;
   for (const int64_t batch : typed.empty() ? std::set<int64_t>{1, 8, 64, 512} : std::set(typed.begin(), typed.end())) {
     for (const Linear& linear : model.linears) {
-      if (linear.head && batch > largest_head_batch && !training) continue;
-      const LayerCalls calls = calls_at(linear, batch);
-      const auto add = [&](const char* op, std::map<std::string, std::string> attributes) {
-        const Tunable& tunable = require_tunable(op);
-        jobs.push_back({.tunable = &tunable,
-                        .problem = {.dtype = tunable.op().spec().dtypes.front(),
-                                    .shape = {{"m", {calls.rows}}, {"n", {linear.n}}, {"k", {linear.k}}},
-                                    .attributes = std::move(attributes),
-                                    .cache = CacheState::cold},
-                        .count = calls.count,
-                        .group = fmt::format("batch {}", batch)});
-      };
-      // Weights that change at every step are not worth packing.
-      if (!linear.one_bit || (named("gemm") && !any_float)) add("gemm", {{"b", training ? "transposed" : "packed"}});
-      if (linear.one_bit || (named("gemm_q1") && !any_one_bit)) add("gemm_q1", {});
+      if (!linear.head || batch <= largest_head_batch || training) layers.add(linear, batch, jobs);
     }
   }
-  if (!model.quantised && (selection.purpose != "inference" || named("adam"))) {
+  if (!model.quantised && (selection.purpose != "inference" || std::ranges::count(selection.ops, "adam") > 0)) {
     int64_t total = 0;
     for (const int64_t size : model.tensors) total = std::min(total + size, max_elements + 1);
     jobs.push_back(

@@ -36,7 +36,7 @@ class LayerBuilder {
       add_mlps(decoders, size("decoder_ffn_dim", 0, inner_));
     }
     add_head();
-    add_notes();
+    add_types_and_notes();
     return std::move(model_);
   }
 
@@ -217,7 +217,7 @@ class LayerBuilder {
     }
   }
 
-  void add_notes() {
+  void add_types_and_notes() {
     std::vector<std::string>& notes = model_.notes;
     if (config_.multimodal())
       notes.emplace_back("only the language model is tuned; pass the weights to include the other towers");
@@ -233,6 +233,8 @@ class LayerBuilder {
           "the model is quantised{}, which tftune has no kernels for: its layers are tuned as fp32, and it has no "
           "optimizer step",
           scheme.contains("quant_method") ? fmt::format(" ({})", text_at(scheme, "quant_method")) : ""));
+    } else if (type.ends_with("float16")) {
+      for (Linear& layer : model_.linears) layer.format = type.ends_with("bfloat16") ? "bf16" : "f16";
     } else if (!type.empty() && !type.ends_with("float32")) {
       notes.push_back(fmt::format("the weights are {}, which tftune has no kernels for: they are tuned as fp32", type));
     }

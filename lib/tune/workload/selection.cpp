@@ -198,6 +198,8 @@ class Selector {
     const OpSpec& op = job.tunable->op().spec();
     if (std::ranges::count(tunables_, job.tunable) == 0) return fmt::format("--op does not name {}", op.name);
     if (!job.tunable->op().runs_on(device)) return fmt::format("{} does not run on {}", op.name, device);
+    if (!selection_.dtype.empty() && !among(op.dtypes, selection_.dtype))
+      return fmt::format("{} has no dtype {}", op.name, selection_.dtype);
     job.problem = selected(op, job.problem);
     job.problem.device = devices_.resolve(device);
     add(std::move(job));
@@ -224,6 +226,8 @@ class Selector {
   void add_model() {
     const Model model = read_model(selection_.model);
     for (const std::string& text : model.notes) note(text);
+    if (selection_.purpose == "training" && std::ranges::any_of(model.linears, [](const Linear& one) { return !one.format.empty(); }))
+      note("16-bit weights are tuned as fp32, since matmul needs weights that are packed once");
     for (const int threads : budgets_) {
       for (Job job : model_jobs(model, selection_)) {
         job.problem.threads = threads;

@@ -5,6 +5,7 @@
 #include "tftune/adam.hpp"
 #include "tftune/gemm.hpp"
 #include "tftune/gemm_q1.hpp"
+#include "tftune/matmul.hpp"
 
 namespace tftune::python {
 namespace {
@@ -60,10 +61,28 @@ void run_gemm_q1(const Context& context, int64_t m, nb::handle x_array, const Pa
   GemmQ1Plan::cached(context, m, w.n(), w.k(), {.config = config}).run(x.floats(), w, y.floats(), bias.floats());
 }
 
-void convert_q1(nb::handle weights_array, nb::handle blocks_array, bool quantize) {
+Weights pack_weights(const Context& context, nb::handle array, const std::string& format, int64_t n, int64_t k, int64_t experts) {
+  const Operand data(array);
+  return without_gil([&] { return Weights(context, data.bytes(), {format, n, k, experts}); });
+}
+
+/// x and out are matrices. Their elements of two bytes are bf16.
+void run_matmul(const Context& context, nb::handle x_array, int64_t ldx, const Weights& w, nb::handle out, int64_t ldy,
+                const std::optional<nb::handle>& bias_array, const std::optional<nb::handle>& routes_array,
+                int64_t experts_used, const Config& config) {
+  const Operand x(x_array), y(out), bias(bias_array.value_or(nb::none())), routes(routes_array.value_or(nb::none()));
+  const auto type_of = [](const Operand& one) { return one.element_bytes() == 2 ? FloatType::bf16 : FloatType::f32; };
+  const int64_t m = y.layout().shape[0] / std::max<int64_t>(experts_used, 1);
+  const nb::gil_scoped_release release;
+  MatmulPlan::cached(context, {w.description(), m, type_of(x), type_of(y), ldx, ldy, experts_used, x.layout().shape[0] != m}, {.config = config})
+      .run(w, {x.bytes(), y.bytes(), bias.floats(),
+               {reinterpret_cast<const int32_t*>(routes.bytes().data()), routes.bytes().size() / sizeof(int32_t)}});
+}
+
+void convert_weights(const std::string& format, nb::handle weights_array, nb::handle blocks_array, bool to_blocks) {
   const Operand weights(weights_array), blocks(blocks_array);
   const nb::gil_scoped_release release;
-  quantize ? quantize_q1(weights.floats(), blocks.bytes()) : dequantize_q1(blocks.bytes(), weights.floats());
+  to_blocks ? quantize(format, weights.floats(), blocks.bytes()) : dequantize(format, blocks.bytes(), weights.floats());
 }
 
 void run_adam(const Context& context, const AdamSettings& settings, int64_t step, nb::handle parameters,
@@ -97,13 +116,27 @@ void bind_packed(nb::module_& module, const char* name, const char* doc) {
 void bind_products(nb::module_& module) {
   bind_packed<PackedMatrix>(module, "PackedMatrix", "fp32 weights [N, K] as kernels read them, from Context.pack.");
   bind_packed<PackedQ1>(module, "PackedQ1", "Q1_0 weights [N, K] as kernels read them, from Context.pack_q1.");
+  nb::class_<Weights>(module, "Weights", "Weights [N, K] or [experts, N, K] as kernels read them, from Context.weights.")
+      .def_prop_ro("format", [](const Weights& w) { return w.description().format; })
+      .def_prop_ro("shape", [](const Weights& w) {
+        const auto& [format, n, k, experts] = w.description();
+        return experts > 1 ? nb::make_tuple(experts, n, k) : nb::make_tuple(n, k);
+      })
+      .def_prop_ro("nbytes", &Weights::bytes);
   nb::class_<AdamSettings>(module, "AdamSettings").def(nb::init<double, double, double, double, double, bool, bool>());
   module.def("pack", pack_floats);
   module.def("gemm", run_gemm);
   module.def("pack_q1", pack_blocks);
   module.def("gemm_q1", run_gemm_q1);
-  module.def("q1_bytes", q1_bytes);
-  module.def("convert_q1", convert_q1);
+  module.def("pack_weights", pack_weights);
+  module.def("matmul", run_matmul);
+  module.def("weight_formats", [] {
+    nb::list names;
+    for (const WeightFormat& format : weight_formats()) names.append(std::string(format.name));
+    return names;
+  });
+  module.def("weights_bytes", [](const std::string& format, int64_t weights) { return weights_bytes(format, weights); });
+  module.def("convert_weights", convert_weights);
   module.def("adam", run_adam);
 }
 

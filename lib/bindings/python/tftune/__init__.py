@@ -11,9 +11,9 @@ _forked = _process.inherited_openmp()
 
 from . import _native  # noqa: E402
 from ._context import Context, ProfileWarning  # noqa: E402
+from ._formats import dequantize, dequantize_q1, quantize, quantize_q1, weight_formats  # noqa: E402
 from ._knobs import Choice  # noqa: E402
-from ._native import DeviceError, LayoutChoice, PackedMatrix, PackedQ1  # noqa: E402
-from ._q1 import dequantize_q1, quantize_q1  # noqa: E402
+from ._native import DeviceError, LayoutChoice, PackedMatrix, PackedQ1, Weights  # noqa: E402
 from ._tuning import Evaluation, TuneResult, tune  # noqa: E402
 
 if _forked:
@@ -30,9 +30,13 @@ __all__ = [
     "PackedQ1",
     "ProfileWarning",
     "TuneResult",
+    "Weights",
+    "dequantize",
     "dequantize_q1",
+    "quantize",
     "quantize_q1",
     "tune",
+    "weight_formats",
 ]
 
 if TYPE_CHECKING:

@@ -23,6 +23,8 @@ View: TypeAlias = NDArray[Any]
 Types: TypeAlias = Sequence[np.dtype[Any]]
 
 FLOAT: Types = (np.dtype("float32"),)
+# NumPy has no bfloat16 of its own, so the view of such an array holds its bits as int16.
+FLOAT_OR_BF16: Types = [*FLOAT]
 INDICES: Types = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64")))
 NUMBERS: Types = (*FLOAT, np.dtype("float64"), *INDICES)
 
@@ -31,34 +33,41 @@ def is_tensor(array: object) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
 
-def _tensor_view(what: str, tensor: Any) -> View:
+def _tensor_view(what: str, tensor: Any, as_bits: bool) -> View:
     if not tensor.is_cpu:
         raise TypeError(f"{what} must be in host memory; got a tensor on {tensor.device}")
     if tensor.requires_grad:
         if sys.modules["torch"].is_grad_enabled():
             raise ValueError(f"{what} requires a gradient, which tftune's ops do not give; use detach() or no_grad()")
         tensor = tensor.detach()
+    tensor = tensor.resolve_neg()
     # Unlike Tensor.numpy(), this leaves the tensor resizable.
-    return np.from_dlpack(tensor.resolve_neg())
+    return np.from_dlpack(bits(tensor) if as_bits else tensor)
+
+
+def type_name(array: object) -> str:
+    return str(getattr(array, "dtype", "")).removeprefix("torch.")
 
 
 def view(what: str, array: object, types: Types | None) -> View:
     """`what` names the op and the argument for messages. Without `types` any will do."""
+    bf16 = types is FLOAT_OR_BF16 and type_name(array) == "bfloat16"
     try:
         if isinstance(array, MaskedArray):
             raise TypeError(f"{what} is a masked array; pass its filled() values")
         if isinstance(array, np.ndarray | np.generic):
-            seen = np.asarray(array)
+            seen = np.asarray(array).view(np.int16) if bf16 else np.asarray(array)
         elif is_tensor(array):
-            seen = _tensor_view(what, array)
+            seen = _tensor_view(what, array, bf16)
         elif hasattr(array, "__dlpack__"):
             seen = np.from_dlpack(cast(Any, array))
         else:
             raise TypeError(f"{what} must be a NumPy or PyTorch array; got {type(array).__name__}")
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"{what}, of type {getattr(array, 'dtype', 'unknown')}, cannot be read: {error}") from error
-    if types is not None and seen.dtype not in types:
-        raise TypeError(f"{what} must have the type {' or '.join(map(str, types))}; got {seen.dtype}")
+    if types is not None and seen.dtype not in types and not bf16:
+        names = [*map(str, types), *(["bfloat16"] if types is FLOAT_OR_BF16 else [])]
+        raise TypeError(f"{what} must have the type {' or '.join(names)}; got {seen.dtype}")
     if not seen.flags.aligned:
         raise ValueError(f"{what} is not aligned to its {seen.itemsize}-byte elements; pass a copy")
     return seen

@@ -24,6 +24,7 @@ from ._arrays import (
     view,
     writable,
 )
+from ._formats import Blocks, block_bytes, format_name
 from ._knobs import (
     Choice,
     Config,
@@ -35,8 +36,7 @@ from ._knobs import (
     stored_shape,
     stored_space,
 )
-from ._native import LayoutChoice, PackedMatrix, PackedQ1
-from ._q1 import Blocks, block_bytes
+from ._native import LayoutChoice, PackedMatrix, PackedQ1, Weights
 
 Knobs: TypeAlias = Mapping[str, int | str] | None
 Axes: TypeAlias = Sequence[int]
@@ -196,9 +196,35 @@ class Context:
         """alpha * x[..., K] @ w[N, K].T + beta * out + bias[N] in fp32; or a batch, x[B, M, K] with w[B, N, K]."""
         return result(_products.gemm(self._native, x, w, bias, alpha, beta, out, stored_config(config)), x, out)
 
+    def weights(self, data: Blocks, format: str, n: int, k: int, *, experts: int = 1) -> Weights:
+        """A copy of weights [n, k], or [experts, n, k], for matmul. `data` is the tensor's bytes as GGUF stores them.
+
+        For the formats "bf16" and "f16" it may also be an array of that type.
+        """
+        name = format_name("weights", format)
+        sizes = integer("weights: n", n), integer("weights: k", k), integer("weights: experts", experts)
+        return _native.pack_weights(self._native, block_bytes("weights: data", data, name), name, *sizes)
+
+    def matmul(
+        self,
+        x: ArrayT,
+        w: Weights,
+        bias: Array | None = None,
+        *,
+        routes: Array | None = None,
+        out: ArrayT | None = None,
+        config: Knobs = None,
+    ) -> ArrayT:
+        """x[..., K] @ w[N, K].T + bias[N]. x is fp32 or bf16, and so is the result, unless `out` has the other type.
+
+        For a mixture, routes[..., U] names the U experts of each token, or -1 for a row of zeros. x is then [..., K],
+        or [..., U, K] with a row for each route. The bias is [experts, N], and the result is [..., U, N].
+        """
+        return result(_products.matmul(self._native, x, w, bias, routes, out, stored_config(config)), x, out)
+
     def pack_q1(self, blocks: Blocks, n: int, k: int) -> PackedQ1:
         """A copy of 1-bit weights [n, k] for gemm_q1, from the bytes of a GGUF tensor of type Q1_0."""
-        data = block_bytes("pack_q1: blocks", blocks)
+        data = block_bytes("pack_q1: blocks", blocks, "q1_0")
         return _native.pack_q1(self._native, data, integer("pack_q1: n", n), integer("pack_q1: k", k))
 
     def gemm_q1(

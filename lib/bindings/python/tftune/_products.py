@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from . import _native
-from ._arrays import FLOAT, Array, View, require_dense, view, writable
+from ._arrays import FLOAT, FLOAT_OR_BF16, INDICES, Array, View, require_dense, view, writable
 
 # Whether it is stored by columns, the distance between stored rows, and that between the matrices of a batch.
 Placement: TypeAlias = tuple[bool, int, int]
@@ -89,6 +89,57 @@ def gemm(
     sizes = (math.prod(batch), rows[-1], n, k)
     _native.gemm(context, sizes, inputs, x_at, weights, w_at, target, out_at, offsets, alpha, beta, config)
     return outputs
+
+
+def _row_stride(rows: View) -> int | None:
+    placement = _placement(rows)
+    return None if placement is None or placement[0] else placement[1]
+
+
+def matmul(
+    context: _native.Context,
+    x: Array,
+    w: _native.Weights,
+    bias: Array | None,
+    routes: Array | None,
+    out: Array | None,
+    config: Mapping[str, int | str],
+) -> View:
+    if not isinstance(w, _native.Weights):
+        raise TypeError(f"matmul: w must come from weights(); got {type(w).__name__}")
+    *experts, n, k = w.shape
+    inputs = view("matmul: x", x, FLOAT_OR_BF16)
+    if inputs.shape[-1:] != (k,):
+        raise ValueError(f"matmul: for w of the shape {w.shape}, x must be [..., {k}]; got {inputs.shape}")
+    rows, used, chosen = inputs.shape[:-1], 0, None
+    if routes is not None:
+        given = view("matmul: routes", routes, INDICES)
+        if given.shape[-1:] in ((), (0,)) or rows not in (given.shape, given.shape[:-1]):
+            raise ValueError(
+                f"matmul: routes must be [..., U] with U of at least 1, and x [..., K] or [..., U, K]; "
+                f"got {given.shape} and {inputs.shape}"
+            )
+        rows, used, chosen = given.shape, given.shape[-1], given.astype(np.int32, order="C")
+        if not np.array_equal(chosen, given):
+            raise ValueError(f"matmul: routes must be from -1 to {math.prod(experts) - 1}")
+    elif experts:
+        raise ValueError(f"matmul: weights of {experts[0]} experts need routes")
+
+    offsets = None
+    if bias is not None:
+        offsets = view("matmul: bias", bias, FLOAT_OR_BF16)
+        if offsets.shape != (*experts, n):
+            raise ValueError(f"matmul: bias must have the shape {(*experts, n)}; got {offsets.shape}")
+        offsets = np.ascontiguousarray(offsets if offsets.itemsize == 4 else offsets.astype(np.int32) << 16)
+    outputs = np.empty((*rows, n), inputs.dtype) if out is None else writable("matmul: out", out, FLOAT_OR_BF16, (*rows, n))
+    target = outputs.reshape(math.prod(rows), n)
+    if (ldy := _row_stride(target)) is None or (outputs.size and not np.may_share_memory(target, outputs)):
+        raise ValueError(f"matmul: out must have contiguous, evenly spaced rows; got the strides {outputs.strides}")
+    source = inputs.reshape(math.prod(inputs.shape[:-1]), k)
+    if (ldx := _row_stride(source)) is None:
+        source, ldx = source.copy(), 0
+    _native.matmul(context, source, ldx, w, target, ldy, offsets, chosen, used, config)
+    return outputs.view(x.dtype) if isinstance(x, np.ndarray) and out is None else outputs
 
 
 def gemm_q1(

@@ -1,4 +1,4 @@
-// What the tunables of the two matrix products share.
+// What the tunables of the matrix products share.
 #pragma once
 
 #include <exception>

@@ -75,6 +75,14 @@ class PackedQ1:
     @property
     def nbytes(self) -> int: ...
 
+class Weights:
+    @property
+    def format(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def nbytes(self) -> int: ...
+
 class AdamSettings:
     def __init__(
         self, lr: float, beta1: float, beta2: float, eps: float, decay: float, decoupled: bool, maximize: bool, /
@@ -118,8 +126,23 @@ def pack_q1(context: Context, blocks: _Array, n: int, k: int, /) -> PackedQ1: ..
 def gemm_q1(
     context: Context, m: int, x: _Array, w: PackedQ1, out: _Array, bias: _Array | None, config: _Config, /
 ) -> None: ...
-def q1_bytes(weights: int, /) -> int: ...
-def convert_q1(weights: _Array, blocks: _Array, quantize: bool, /) -> None: ...
+def pack_weights(context: Context, data: _Array, format: str, n: int, k: int, experts: int, /) -> Weights: ...
+def matmul(
+    context: Context,
+    x: _Array,
+    ldx: int,
+    w: Weights,
+    out: _Array,
+    ldy: int,
+    bias: _Array | None,
+    routes: _Array | None,
+    experts_used: int,
+    config: _Config,
+    /,
+) -> None: ...
+def weight_formats() -> list[str]: ...
+def weights_bytes(format: str, weights: int, /) -> int: ...
+def convert_weights(format: str, weights: _Array, blocks: _Array, quantize: bool, /) -> None: ...
 def adam(
     context: Context,
     settings: AdamSettings,

@@ -1,12 +1,12 @@
-// The look-up method of kernels.hpp, one row at a time.
+// The look-up method of sign_tables.hpp, one row at a time.
 #include <algorithm>
 
-#include "ops/gemm_q1/kernels.hpp"
+#include "ops/matmul/sign_tables.hpp"
 
 namespace tftune {
 namespace {
 
-constexpr int64_t portable_panel = panel_rows(Isa::portable);
+constexpr int64_t portable_panel = panel_rows(Family::signs, Isa::portable);
 
 void make_portable_tables(const float* x, Tables& tables) {
   tables.offset = 0;
@@ -51,39 +51,35 @@ float portable_dot(const Tables& tables, const std::byte* bits) {
 }
 
 /// `mr` is a run-time value here, so that every tile runs the same instructions and gives the same bits.
-[[gnu::noinline]] void portable_tile(const Q1Tile& tile, int64_t mr) {
-  float totals[q1_max_mr * portable_panel];
-  start_totals(tile, totals, mr, portable_panel);
+[[gnu::noinline]] void portable_tile(const MatmulTile& tile, int64_t mr) {
+  const auto* tables = reinterpret_cast<const Tables*>(tile.x);
   for (int64_t group = 0; group < tile.groups; ++group) {
-    const std::byte* weights = tile.panels + group * q1_block_bytes * portable_panel;
+    const std::byte* weights = tile.w + group * q1_block_bytes * portable_panel;
     for (int64_t position = 0; position < portable_panel; ++position) {
       const int64_t row = row_at(position, portable_panel);
-      const float scale = half_to_float(weights + 2 * row);
+      const float scale = half_to_float(read_bytes<uint16_t>(weights + 2 * row));
       for (int64_t i = 0; i < mr; ++i) {
-        totals[i * portable_panel + row] +=
-            scale * portable_dot(tile.tables[group * mr + i], weights + 2 * portable_panel + position);
+        tile.sums[i * portable_panel + row] +=
+            scale * portable_dot(tables[group * mr + i], weights + 2 * portable_panel + position);
       }
     }
   }
-  for (int64_t i = 0; i < mr; ++i) std::copy_n(totals + i * portable_panel, tile.columns, tile.y + i * tile.ldy);
 }
 
-template <int64_t mr>
-void gemm_q1_portable(const Q1Tile& tile) {
-  portable_tile(tile, mr);
-}
+constexpr MatmulKernels portable_sign_kernels = [] {
+  MatmulKernels kernels{};
+  kernels.form = tables_form<make_portable_tables>;
+  add_tiles<Family::signs, Isa::portable>(kernels, []<int64_t mr, int64_t>() -> MatmulKernel {
+    return [](const MatmulTile& tile) { portable_tile(tile, mr); };
+  });
+  return kernels;
+}();
 
 }  // namespace
 
 template <>
-const Q1Kernels& q1_kernels<Isa::portable>() {
-  static constexpr Q1Kernels kernels{.tiles = {{{},
-                                                {nullptr, gemm_q1_portable<1>},
-                                                {nullptr, gemm_q1_portable<2>},
-                                                {nullptr, gemm_q1_portable<3>},
-                                                {nullptr, gemm_q1_portable<4>}}},
-                                     .make_tables = make_portable_tables};
-  return kernels;
+const MatmulKernels& sign_kernels<Isa::portable>(Tier /*tier*/) {
+  return portable_sign_kernels;
 }
 
 }  // namespace tftune

@@ -1,23 +1,19 @@
-// The vector kernels. Byte shuffles have no scalar form in Highway, so portable.cpp stands in for that ISA.
-#include "ops/gemm_q1/kernels.hpp"
+// The vector kernels of sign_tables.hpp. Byte shuffles have no scalar form in Highway, so sign_tables_portable.cpp
+// stands in for that ISA.
+#include "ops/matmul/sign_tables.hpp"
 
-#include <algorithm>
-#include <array>
-#include <utility>
-
-#include "machine/simd.hpp"
+// clang-format off
+#include "byte_products.hpp"
+// clang-format on
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
 
-using Words = hn::ScalableTag<uint16_t>;
-using Ints = hn::ScalableTag<int32_t>;
 using ByteVector = hn::Vec<Bytes>;
-using IntVector = hn::Vec<Ints>;
 
-constexpr int64_t panel = panel_rows(this_isa);
+constexpr int64_t panel = panel_rows(Family::signs, this_isa);
 constexpr int64_t group_bytes = q1_block_bytes * panel;
 
 /// About 4 KiB for each panel, which covers the latency of memory at one core's bandwidth.
@@ -52,7 +48,7 @@ HWY_INLINE void store_tables(IntVector q, uint8_t* low, uint8_t* high) {
 
 void make_tables(const float* x, Tables& tables) {
   const Floats d;
-  RunScale scales[runs_per_group];
+  ActivationScale scales[runs_per_group];
   TFTUNE_UNROLL
   for (int64_t run = 0; run < runs_per_group; ++run) {
     // Compared as integers, so that NaN is the largest of all.
@@ -81,21 +77,18 @@ void make_tables(const float* x, Tables& tables) {
 template <bool vnni>
 HWY_INLINE void widen(ByteVector pairs, IntVector& even, IntVector& odd) {
   const Ints d;
-#if HWY_TARGET == HWY_AVX3
+  const IntVector words = hn::BitCast(d, pairs);
   if constexpr (vnni) {
-    // Written out because the rest of this file must run on AVX-512 without VNNI.
-    even = odd = hn::Zero(d);
-    asm("vpdpbusd %2, %1, %0" : "+v"(even.raw) : "v"(pairs.raw), "v"(hn::Set(d, 0x00001001).raw));
-    asm("vpdpbusd %2, %1, %0" : "+v"(odd.raw) : "v"(pairs.raw), "v"(hn::Set(d, 0x10010000).raw));
+    even = add_quads<true>(hn::Zero(d), words, hn::Set(d, 0x00001001));
+    odd = add_quads<true>(hn::Zero(d), words, hn::Set(d, 0x10010000));
     return;
   }
-  const IntVector sums{_mm512_maddubs_epi16(pairs.raw, _mm512_set1_epi16(0x1001))};
-#elif HWY_TARGET == HWY_AVX2
-  const IntVector sums{_mm256_maddubs_epi16(pairs.raw, _mm256_set1_epi16(0x1001))};
+#if defined(__x86_64__)
+  const IntVector sums = byte_pairs(words, hn::Set(d, 0x10011001));
 #else
-  const auto words = hn::BitCast(Words(), pairs);
+  const auto both = hn::BitCast(Words(), pairs);
   const auto sums =
-      hn::BitCast(d, hn::Add(hn::And(words, hn::Set(Words(), 255)), hn::ShiftLeft<4>(hn::ShiftRight<8>(words))));
+      hn::BitCast(d, hn::Add(hn::And(both, hn::Set(Words(), 255)), hn::ShiftLeft<4>(hn::ShiftRight<8>(both))));
 #endif
   even = hn::And(sums, hn::Set(d, 0xFFFF));
   odd = hn::ShiftRight<16>(sums);
@@ -117,7 +110,7 @@ HWY_INLINE void look_up_run(const Tables* tables, int64_t run, const uint8_t* bi
     for (int64_t v = 0; v < nv; ++v) {
       const int64_t at = v * panel_stride + nibble / 2 * panel;
       if (nibble * panel / 2 % 64 == 0 && nibble % 2 == 0) prefetch_address(ahead + at);
-      const auto loaded = hn::Load(d, bits + at);
+      const auto loaded = hn::LoadU(d, bits + at);
       patterns[v] = nibble % 2 == 0 ? hn::And(loaded, hn::Set(d, 15)) : nibble_shift(loaded, 4, 15);
     }
     TFTUNE_UNROLL
@@ -159,25 +152,21 @@ HWY_INLINE void add_group(const ByteSums (&sums)[runs_per_group], const Tables& 
   }
   TFTUNE_UNROLL
   for (int64_t q = 0; q < 4; ++q) {
-    const auto halves =
-        hn::Load(hn::Rebind<uint16_t, Floats>(), reinterpret_cast<const uint16_t*>(weight_scales) + q * lanes);
-    const auto scale = hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), halves));
+    const FloatVector scale = load_halves(weight_scales + 2 * q * lanes);
     hn::Store(hn::MulAdd(dots[q], scale, hn::Load(d, totals + q * lanes)), d, totals + q * lanes);
   }
 }
 
 template <int64_t mr, int64_t nv, bool vnni>
-void gemm_q1_tile(const Q1Tile& tile) {
-  alignas(64) float totals[mr][nv * panel];
-  start_totals(tile, &totals[0][0], mr, nv * panel);
+void sign_tile(const MatmulTile& tile) {
   const int64_t panel_stride = tile.panel_stride;
   const int64_t lead = std::min(groups_ahead, tile.groups);
   for (int64_t group = 0; group < tile.groups; ++group) {
-    const Tables* tables = tile.tables + group * mr;
-    const std::byte* weights = tile.panels + group * group_bytes;
+    const Tables* tables = reinterpret_cast<const Tables*>(tile.x) + group * mr;
+    const std::byte* weights = tile.w + group * group_bytes;
     const int64_t past_end = group + lead - tile.groups;
     const uintptr_t ahead = past_end < 0 ? reinterpret_cast<uintptr_t>(weights) + lead * group_bytes
-                                         : tile.next_panels + past_end * group_bytes;
+                                         : tile.prefetch.next + past_end * group_bytes;
     for (int64_t v = 0; v < nv; ++v) {
       for (int64_t at = 0; at < 2 * panel; at += 64) prefetch_address(ahead + v * panel_stride + at);
     }
@@ -191,10 +180,9 @@ void gemm_q1_tile(const Q1Tile& tile) {
     for (int64_t i = 0; i < mr; ++i) {
       TFTUNE_UNROLL
       for (int64_t v = 0; v < nv; ++v)
-        add_group<vnni>(sums[i][v], tables[i], weights + v * panel_stride, totals[i] + v * panel);
+        add_group<vnni>(sums[i][v], tables[i], weights + v * panel_stride, tile.sums + (i * nv + v) * panel);
     }
   }
-  for (int64_t i = 0; i < mr; ++i) std::copy_n(totals[i], tile.columns, tile.y + i * tile.ldy);
 }
 
 }  // namespace
@@ -204,25 +192,19 @@ HWY_AFTER_NAMESPACE();
 namespace tftune {
 namespace {
 
-template <int64_t mr, int64_t nv>
-constexpr void add_q1_tiles(Q1Kernels& kernels) {
-  if constexpr (has_q1_tile(this_isa, mr, nv)) {
-    kernels.tiles[0][mr][nv] = gemm_q1_tile<mr, nv, false>;
-    if constexpr (this_isa == Isa::avx512) kernels.tiles[1][mr][nv] = gemm_q1_tile<mr, nv, true>;
-  }
-}
+template <bool vnni>
+constexpr MatmulKernels sign_tier = [] {
+  MatmulKernels kernels{};
+  kernels.form = tables_form<make_tables>;
+  add_tiles<Family::signs, this_isa>(kernels, []<int64_t mr, int64_t nv>() { return sign_tile<mr, nv, vnni>; });
+  return kernels;
+}();
 
 }  // namespace
 
 template <>
-const Q1Kernels& q1_kernels<this_isa>() {
-  static constexpr Q1Kernels kernels = []<int64_t... index>(std::integer_sequence<int64_t, index...>) {
-    Q1Kernels table{.tiles = {}, .make_tables = make_tables};
-    (add_q1_tiles<index / q1_max_nv + 1, index % q1_max_nv + 1>(table), ...);
-    return table;
-  }
-  (std::make_integer_sequence<int64_t, q1_max_mr * q1_max_nv>());
-  return kernels;
+const MatmulKernels& sign_kernels<this_isa>(Tier tier) {
+  return tier == Tier::dot ? sign_tier<tier_or_plain(Family::signs, this_isa, Tier::dot) == Tier::dot> : sign_tier<false>;
 }
 
 }  // namespace tftune

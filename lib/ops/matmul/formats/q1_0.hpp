@@ -1,0 +1,27 @@
+// An fp16 scale, and 128 bits, least significant first. A bit says +scale (1) or -scale (0).
+#pragma once
+
+#include "ops/matmul/format.hpp"
+
+namespace tftune::formats {
+
+inline void read_q1_0(const uint8_t* block, BlockFields& fields) {
+  fields.scale = read_bytes<uint16_t>(block);
+  for (int at = 0; at < 128; ++at) fields.codes[at] = ((block[2 + at / 8] >> (at % 8)) & 1) * 2;
+}
+
+/// The scale is the mean magnitude.
+inline bool write_q1_0(const float* weights, uint8_t* block) {
+  std::fill_n(block + 2, 16, 0);
+  float sum = 0;  // In fp32 and in order, so that the bytes are ggml's.
+  for (int at = 0; at < 128; ++at) {
+    sum += std::abs(weights[at]);
+    if (weights[at] >= 0) block[2 + at / 8] |= 1 << (at % 8);
+  }
+  return write_half(sum / 128, block);
+}
+
+inline constexpr Format q1_0{
+    {"q1_0", 41, 128, 18}, {.family = Family::signs, .bits = 1, .zero = 1, .group = 128}, read_q1_0, write_q1_0};
+
+}  // namespace tftune::formats

@@ -1,0 +1,28 @@
+// An fp16 scale, and 32 nibbles. A value is its code minus 8.
+#pragma once
+
+#include "ops/matmul/format.hpp"
+
+namespace tftune::formats {
+
+inline void read_q4_0(const uint8_t* block, BlockFields& fields) {
+  fields.scale = read_bytes<uint16_t>(block);
+  take_nibbles<16>(block + 2, fields.codes);
+}
+
+/// The extreme weight gets the value -8, which has no positive counterpart.
+inline bool write_q4_0(const float* weights, uint8_t* block) {
+  const float scale = extreme_weight(weights, 32) / -8;
+  if (!write_half(scale, block)) return false;
+  const float inverse = inverse_of(scale);
+  // The product is exact as a double, so the codes do not depend on whether the compiler fuses it with the sum.
+  const auto code = [&](int at) {
+    return std::min(static_cast<int>(static_cast<float>(double{weights[at]} * inverse + 8.5)), 15);
+  };
+  for (int at = 0; at < 16; ++at) block[2 + at] = code(at) | code(at + 16) << 4;
+  return true;
+}
+
+inline constexpr Format q4_0{{"q4_0", 2, 32, 18}, {.bits = 4, .zero = 8, .largest = 8}, read_q4_0, write_q4_0};
+
+}  // namespace tftune::formats

@@ -1,0 +1,124 @@
+// All that an ISA contributes to matmul: activation forms, register tiles and unpacking. packed_product.cpp has the
+// loops around them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ops/matmul/packing.hpp"
+
+namespace tftune {
+
+constexpr int64_t most_tile_rows = 8;
+constexpr int64_t most_tile_panels = 2;
+
+struct MatmulTile {
+  const std::byte* x;  ///< Prepared activations: by block along k, then by the tile's row.
+  const std::byte* w;  ///< The first panel's first group.
+  int64_t panel_stride;
+  int64_t groups;
+  float* sums;  ///< The tile adds to these: its rows, each as wide as its panels.
+
+  /// While it computes, a tile prefetches packed weights, in as many streams as it has panels. For each 256 weights
+  /// along k it moves on by `step` bytes. It starts at `ahead`, and after `turn` bytes goes on at `next`.
+  struct Prefetch {
+    uintptr_t ahead, next;
+    int64_t turn, step, panel_stride;
+
+    uintptr_t at(int64_t weights) const {
+      const int64_t bytes = (weights * step) >> 8;
+      return bytes < turn ? ahead + bytes : next + (bytes - turn);
+    }
+  } prefetch;
+};
+
+using MatmulKernel = void (*)(const MatmulTile& tile);
+
+/// What one row of X becomes, a block at a time, before the tiles read it.
+struct ActivationForm {
+  int64_t block_length;
+  int64_t block_bytes;
+  /// Block b goes to `to + b * stride`.
+  void (*prepare)(const float* x, int64_t blocks, std::byte* to, int64_t stride);
+};
+
+struct MatmulKernels {
+  ActivationForm form;
+  /// By rows and panels; null past tallest_tile.
+  MatmulKernel tiles[most_tile_rows + 1][most_tile_panels + 1];
+  /// The tallest tile again, for panels that `unpack` has written. Null where there is nothing to decode.
+  MatmulKernel unpacked_tile;
+  void (*unpack)(const std::byte* panel, int64_t groups, std::byte* to);
+};
+
+/// The most rows of a tile of that many panels; 0 if there is no such tile. Every shorter tile exists too.
+constexpr int64_t tallest_tile(Family family, Isa isa, int64_t panels) {
+  if (isa == Isa::portable) return panels > 1 ? 0 : family == Family::integers ? 2 : 4;
+  // Two byte sums for each row and panel, the panels' indices, and four registers for a table, a mask and results.
+  if (family == Family::signs) return std::min(most_tile_rows / panels, (vector_registers(isa) - panels - 4) / panels / 2);
+  const bool floats = family != Family::integers;
+  if (isa == Isa::avx512) return panels == 1 ? 0 : floats ? 8 : 4;
+  if (panels == 2) return isa == Isa::avx2 ? 1 : 0;
+  return floats && isa == Isa::avx2 ? 6 : 4;
+}
+
+/// The panels of the tallest tile, for which weights may be unpacked.
+constexpr int64_t usual_panels(Isa isa) { return isa == Isa::avx512 ? 2 : 1; }
+
+/// Tiles that use an extension of their ISA: one for short dot products, or one for small matrices.
+enum class Tier { plain, dot, matrix };
+
+struct TierFacts {
+  Family family;
+  Isa isa;
+  Tier tier;
+  std::string_view extension;
+  std::string_view prefix;  ///< Of its microkernels' names.
+};
+
+/// Every tier but the plain ones. A tier also needs the extensions of those before it in its family and ISA.
+constexpr TierFacts extended_tiers[]{{Family::integers, Isa::avx2, Tier::dot, "avx_vnni", "vnni_"},
+                                     {Family::integers, Isa::avx512, Tier::dot, "avx512_vnni", "vnni_"},
+                                     {Family::integers, Isa::neon, Tier::dot, "asimddp", "dot_"},
+                                     {Family::integers, Isa::neon, Tier::matrix, "i8mm", "i8mm_"},
+                                     {Family::signs, Isa::avx512, Tier::dot, "avx512_vnni", "vnni_"},
+                                     {Family::bf16, Isa::avx512, Tier::dot, "avx512_bf16", "bf16_"}};
+
+/// `wanted` if the ISA has it for the family, and else the plain tier.
+constexpr Tier tier_or_plain(Family family, Isa isa, Tier wanted) {
+  for (const TierFacts& facts : extended_tiers) {
+    if (facts.family == family && facts.isa == isa && facts.tier == wanted) return wanted;
+  }
+  return Tier::plain;
+}
+
+struct MatmulMicrokernel {
+  std::string name;
+  Tier tier;
+  int64_t mr;
+  int64_t panels;
+};
+
+/// Those that this CPU can run. This is plain data, so it also answers for ISAs that are not built in.
+std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format);
+
+/// The kernels for a row of all_formats, of the family that the name says.
+template <Isa isa>
+const MatmulKernels& integer_kernels(const Format& format, Tier tier);
+template <Isa isa>
+const MatmulKernels& float_kernels(Family family, Tier tier);
+template <Isa isa>
+const MatmulKernels& sign_kernels(Tier tier);
+template <>
+const MatmulKernels& sign_kernels<Isa::portable>(Tier tier);
+
+/// Fills in the tiles that the ISA has for a family. `tile` is a template lambda of the rows and the panels.
+template <Family family, Isa isa, int64_t index = 0, class Tile>
+constexpr void add_tiles(MatmulKernels& kernels, const Tile& tile) {
+  constexpr int64_t mr = index / most_tile_panels + 1;
+  constexpr int64_t panels = index % most_tile_panels + 1;
+  if constexpr (mr <= tallest_tile(family, isa, panels)) kernels.tiles[mr][panels] = tile.template operator()<mr, panels>();
+  if constexpr (index + 1 < most_tile_rows * most_tile_panels) add_tiles<family, isa, index + 1>(kernels, tile);
+}
+
+}  // namespace tftune

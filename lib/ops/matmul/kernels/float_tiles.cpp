@@ -1,0 +1,131 @@
+// Tiles for bf16 and fp16 weights, which they widen to fp32. Activations stay fp32, except with AVX-512 BF16, whose
+// instruction multiplies pairs of bf16.
+#include "ops/matmul/formats.hpp"
+#include "ops/matmul/kernels.hpp"
+
+// clang-format off
+#include "byte_products.hpp"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace tftune {
+namespace {
+
+constexpr int64_t float_group = formats::bf16.encoding.group;
+
+void copy_groups(const float* x, int64_t groups, std::byte* to, int64_t stride) {
+  for (int64_t group = 0; group < groups; ++group) std::memcpy(to + group * stride, x + group * float_group, 4 * float_group);
+}
+
+void round_groups(const float* x, int64_t groups, std::byte* to, int64_t stride) {
+  for (int64_t group = 0; group < groups; ++group, x += float_group) {
+    auto* const rounded = reinterpret_cast<uint16_t*>(to + group * stride);
+#pragma omp simd
+    for (int64_t at = 0; at < float_group; ++at) rounded[at] = float_to_bf16(x[at]);
+  }
+}
+
+template <bool pairs>
+HWY_INLINE FloatVector multiply_add(FloatVector w, FloatVector x, FloatVector sums) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (pairs) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(w.raw), "v"(x.raw));
+    return sums;
+  }
+#endif
+  return hn::MulAdd(w, x, sums);
+}
+
+/// Weight `at` of a group, for a vector of the panel's rows from `row` on.
+template <Encoding encoding>
+HWY_INLINE FloatVector float_weights(const std::byte* group, int64_t at, int64_t row) {
+  if constexpr (encoding.unpacked) return hn::BitCast(Floats(), load_words(group + 64 * at + 4 * row));
+  if constexpr (encoding.family == Family::f16) return load_halves(group + 32 * at + 2 * row);
+  const auto pairs = hn::BitCast(Unsigned(), load_words(group + at / 2 * 64 + 4 * row));
+  return hn::BitCast(Floats(), at % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Unsigned(), 0xFFFF0000)));
+}
+
+/// With `pairs`, each float of x and of w stands for two bf16.
+template <Encoding encoding, bool pairs, int64_t mr, int64_t panels>
+void float_tile(const MatmulTile& tile) {
+  const Floats d;
+  constexpr int64_t nr = panels * line_rows;
+  constexpr int64_t nv = lanes == 1 ? 4 : nr / lanes;
+  constexpr int64_t steps = pairs ? float_group / 2 : float_group;
+  // Many tiles share the fetching for unpacked weights, so each needs to do little.
+  constexpr int64_t steps_for_a_line = encoding.unpacked ? steps : steps / 4;
+  const MatmulTile::Prefetch fetch = tile.prefetch;
+  for (int64_t first = 0; first < nr; first += nv * lanes) {
+    FloatVector sums[mr][nv];
+    TFTUNE_UNROLL
+    for (int64_t i = 0; i < mr * nv; ++i) sums[i / nv][i % nv] = hn::Load(d, tile.sums + i / nv * nr + first + i % nv * lanes);
+    const std::byte* x = tile.x;
+    for (int64_t group = 0; group < tile.groups; ++group, x += 4 * mr * steps) {
+      const uintptr_t ahead = fetch.at(group * float_group);
+      TFTUNE_UNROLL
+      for (int64_t at = 0; at < steps; ++at) {
+        FloatVector w[nv];
+        TFTUNE_UNROLL
+        for (int64_t v = 0; v < nv; ++v) {
+          const int64_t panel = v * lanes / line_rows;
+          const int64_t row = first + v * lanes % line_rows;
+          const std::byte* weights = tile.w + group * encoding.group_bytes() + panel * tile.panel_stride;
+          if (at % steps_for_a_line == 0 && v * lanes % line_rows == 0)
+            prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * fetch.panel_stride + at / steps_for_a_line * 64);
+          w[v] = float_weights<pairs ? unpacked(encoding) : encoding>(weights, at, row);
+          TFTUNE_PIN_VECTOR(w[v].raw);
+        }
+        TFTUNE_UNROLL
+        for (int64_t i = 0; i < mr; ++i) {
+          const FloatVector value = hn::Set(d, read_bytes<float>(x + 4 * (i * steps + at)));
+          TFTUNE_UNROLL
+          for (int64_t v = 0; v < nv; ++v) sums[i][v] = multiply_add<pairs>(w[v], value, sums[i][v]);
+        }
+      }
+    }
+    TFTUNE_UNROLL
+    for (int64_t i = 0; i < mr * nv; ++i) hn::Store(sums[i / nv][i % nv], d, tile.sums + i / nv * nr + first + i % nv * lanes);
+  }
+}
+
+template <Encoding encoding>
+void unpack_floats(const std::byte* panel, int64_t groups, std::byte* to) {
+  auto* floats = reinterpret_cast<float*>(to);
+  for (int64_t group = 0; group < groups; ++group, panel += encoding.group_bytes()) {
+    TFTUNE_UNROLL
+    for (int64_t at = 0; at < float_group; ++at, floats += line_rows) {
+      for (int64_t row = 0; row < line_rows; row += lanes)
+        hn::Store(float_weights<encoding>(panel, at, row), Floats(), floats + row);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tftune
+HWY_AFTER_NAMESPACE();
+
+namespace tftune {
+namespace {
+
+template <Encoding encoding, Tier tier>
+constexpr MatmulKernels float_tier = [] {
+  constexpr bool pairs = tier_or_plain(encoding.family, this_isa, tier) == Tier::dot;
+  MatmulKernels kernels{};
+  kernels.form = {float_group, (pairs ? 2 : 4) * float_group, pairs ? round_groups : copy_groups};
+  add_tiles<Family::bf16, this_isa>(kernels, []<int64_t mr, int64_t panels>() { return float_tile<encoding, pairs, mr, panels>; });
+  if (pairs) return kernels;
+  constexpr int64_t panels = usual_panels(this_isa);
+  kernels.unpacked_tile = float_tile<unpacked(encoding), false, tallest_tile(Family::bf16, this_isa, panels), panels>;
+  kernels.unpack = unpack_floats<encoding>;
+  return kernels;
+}();
+
+}  // namespace
+
+template <>
+const MatmulKernels& float_kernels<this_isa>(Family family, Tier tier) {
+  if (family == Family::f16) return float_tier<formats::f16.encoding, Tier::plain>;
+  return tier == Tier::dot ? float_tier<formats::bf16.encoding, Tier::dot> : float_tier<formats::bf16.encoding, Tier::plain>;
+}
+
+}  // namespace tftune

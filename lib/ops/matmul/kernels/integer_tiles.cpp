@@ -1,0 +1,259 @@
+// One tile for every integer encoding and tier. A lane is a row of W, so no sum ever crosses lanes.
+#include "ops/matmul/formats.hpp"
+#include "ops/matmul/kernels.hpp"
+
+// clang-format off
+#include "integer_operands.hpp"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace tftune {
+namespace {
+
+template <Encoding encoding, Tier tier, int64_t mr, int64_t panels>
+class IntegerTile {
+ public:
+  static void run(const MatmulTile& tile) {
+    const MatmulTile::Prefetch fetch = tile.prefetch;
+    const int64_t panel_stride = tile.panel_stride;
+    const std::byte* const end = tile.w + tile.groups * encoding.group_bytes();
+    // The portable kernels take the panel's rows one at a time.
+    for (int64_t first = 0; first < nr; first += nv * lanes) {
+      const auto* x = reinterpret_cast<const Block*>(tile.x);
+      float* const sums = tile.sums + first;
+      int64_t done = 0;
+      for (const std::byte* group = tile.w; group < end; group += encoding.group_bytes()) {
+        Reader w[nv];
+        TFTUNE_UNROLL
+        for (int64_t v = 0; v < nv; ++v) w[v] = {group + v * lanes / line_rows * panel_stride, first + v * lanes % line_rows};
+#pragma GCC unroll 1
+        for (int first_run = 0; first_run < encoding.group / encoding.run; first_run += runs, x += mr) {
+          Vectors totals;
+          each([&](int64_t i, int64_t v) HWY_ATTR { totals[i][v] = hn::Zero(Ints()); });
+#pragma GCC unroll 1
+          for (int run = 0; run < runs; ++run, done += encoding.run) {
+            prefetch_run(fetch.at(done), fetch.panel_stride);
+            add_run(w, first_run + run, x, run, totals);
+          }
+          add_block(w, x, totals, sums);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr bool dot = tier != Tier::plain;
+  static constexpr int64_t nr = panels * line_rows;
+  static constexpr int64_t nv = lanes == 1 ? 1 : nr / lanes;
+  static constexpr int runs = encoding.activation_block() / encoding.run;
+  static constexpr int steps = encoding.run / 4;
+  static constexpr bool halves = sums_in_halves(encoding, dot);
+  static constexpr int steps_at_once = halves ? encoding.steps_in_16_bits() : steps;
+  static constexpr bool has_start = zero_of(encoding, dot) != 0;
+  /// Sums of 32 bits take their sub-scales as floats, since x86 multiplies such integers slowly.
+  static constexpr bool float_totals = encoding.sub_scales && !halves;
+  static_assert(!has_start || (steps_at_once == steps && !encoding.minima));
+
+  using Block = Int8Block<encoding.activation_block()>;
+  using Reader = GroupReader<encoding, dot>;
+  using Vectors = IntVector[mr][nv];
+
+  template <class Body>
+  static HWY_INLINE void each(const Body& body) {
+    TFTUNE_UNROLL
+    for (int64_t place = 0; place < mr * nv; ++place) body(place / nv, place % nv);
+  }
+
+  /// Many tiles share the fetching for unpacked weights, so each needs to do little.
+  static HWY_INLINE void prefetch_run(uintptr_t ahead, int64_t panel_stride) {
+    constexpr int bytes = encoding.unpacked ? 4 * encoding.run : encoding.group_bytes() * encoding.run / encoding.group;
+    TFTUNE_UNROLL
+    for (int at = 0; at < bytes; at += 64) {
+      for (int64_t panel = 0; panel < panels; ++panel) prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * panel_stride + at);
+    }
+  }
+
+  static HWY_INLINE IntVector add_step(IntVector sums, IntVector w, IntVector x) {
+#ifdef TFTUNE_X86
+    if constexpr (halves) return {TFTUNE_X86(add_epi16)(sums.raw, byte_pairs(w, x).raw)};
+#endif
+    return add_quads<dot>(sums, w, x);
+  }
+
+  /// Sums `steps_at_once` steps from `first` on.
+  static HWY_INLINE void sum_steps(const Reader (&w)[nv], int w_run, const Block* x, int x_run, int first, Vectors& sums) {
+    const Ints d;
+#if HWY_TARGET == HWY_NEON
+    if constexpr (tier == Tier::matrix) return sum_squares(w, w_run, x, x_run, sums);
+#endif
+    TFTUNE_UNROLL
+    for (int step = first; step < first + steps_at_once; ++step) {
+      IntVector codes[nv];
+      TFTUNE_UNROLL
+      for (int64_t v = 0; v < nv; ++v) codes[v] = w[v].codes(w_run, step);
+      TFTUNE_UNROLL
+      for (int64_t i = 0; i < mr; ++i) {
+        const IntVector four = hn::Set(d, x[i].steps[x_run * steps + step]);
+        TFTUNE_UNROLL
+        for (int64_t v = 0; v < nv; ++v) {
+          if (step == first) sums[i][v] = has_start ? hn::Set(d, x[i].starts[x_run]) : hn::Zero(d);
+          sums[i][v] = add_step(sums[i][v], codes[v], four);
+          // Without this the compiler regroups the additions, and runs out of registers.
+          TFTUNE_PIN_VECTOR(sums[i][v].raw);
+        }
+      }
+    }
+  }
+
+#if HWY_TARGET == HWY_NEON
+  /// One i8mm instruction multiplies two steps of two rows of X by two rows of W. Until the end, the sums of rows i and
+  /// i + 1 therefore hold the lower and the upper lanes of both rows.
+  static HWY_INLINE void sum_squares(const Reader (&w)[nv], int w_run, const Block* x, int x_run, Vectors& sums) {
+    const Ints d;
+    each([&](int64_t i, int64_t v) HWY_ATTR { sums[i][v] = hn::Zero(d); });
+    TFTUNE_UNROLL
+    for (int step = 0; step < steps; step += 2) {
+      TFTUNE_UNROLL
+      for (int64_t v = 0; v < nv; ++v) {
+        const IntVector first = w[v].codes(w_run, step), second = w[v].codes(w_run, step + 1);
+        TFTUNE_UNROLL
+        for (int64_t i = 0; i < mr; i += 2) {
+          const int at = x_run * steps + step;
+          const IntVector rows(vcombine_s32(vld1_s32(x[i].steps + at), vld1_s32(x[i + 1].steps + at)));
+          sums[i][v] = add_square(sums[i][v], rows, hn::InterleaveLower(d, first, second));
+          sums[i + 1][v] = add_square(sums[i + 1][v], rows, hn::InterleaveUpper(d, first, second));
+        }
+      }
+    }
+    each([&](int64_t i, int64_t v) HWY_ATTR {
+      if (i % 2 == 0) {
+        const IntVector lower = sums[i][v], upper = sums[i + 1][v];
+        sums[i][v] = hn::ConcatLowerLower(d, upper, lower);
+        sums[i + 1][v] = hn::ConcatUpperUpper(d, upper, lower);
+      }
+      if (has_start) sums[i][v] = hn::Add(sums[i][v], hn::Set(d, x[i].starts[x_run]));
+    });
+  }
+#endif
+
+  /// Multiplies run `w_run` of the group by run `x_run` of the activation block.
+  static HWY_INLINE void add_run(const Reader (&w)[nv], int w_run, const Block* x, int x_run, Vectors& totals) {
+    const Ints d;
+    const Floats floats;
+    TFTUNE_UNROLL
+    for (int first = 0; first < steps; first += steps_at_once) {
+      Vectors sums;
+      sum_steps(w, w_run, x, x_run, first, sums);
+      TFTUNE_UNROLL
+      for (int64_t v = 0; v < nv; ++v) {
+        const IntVector factor = encoding.sub_scales ? w[v].sub_scale(w_run) : hn::Set(d, 0x00010001);
+        TFTUNE_UNROLL
+        for (int64_t i = 0; i < mr; ++i) {
+          totals[i][v] = float_totals ? hn::BitCast(d, hn::MulAdd(hn::ConvertTo(floats, sums[i][v]), hn::BitCast(floats, factor), hn::BitCast(floats, totals[i][v])))
+                                      : hn::Add(totals[i][v], halves ? half_pairs(sums[i][v], factor) : sums[i][v]);
+        }
+      }
+    }
+  }
+
+  /// Applies the scales of one activation block.
+  static HWY_INLINE void add_block(const Reader (&w)[nv], const Block* x, const Vectors& totals, float* sums) {
+    const Floats d;
+    TFTUNE_UNROLL
+    for (int64_t v = 0; v < nv; ++v) {
+      const FloatVector scale = w[v].scale();
+      IntVector minima[(runs + 1) / 2];
+      FloatVector minimum_scale = hn::Zero(d);
+      if constexpr (encoding.minima) {
+        minimum_scale = w[v].minimum_scale();
+        TFTUNE_UNROLL
+        for (int pair = 0; pair < runs / 2; ++pair) minima[pair] = w[v].minima(pair);
+      }
+      TFTUNE_UNROLL
+      for (int64_t i = 0; i < mr; ++i) {
+        FloatVector total = hn::Mul(scale, float_totals ? hn::BitCast(d, totals[i][v]) : hn::ConvertTo(d, totals[i][v]));
+        if constexpr (encoding.minima) {
+          IntVector offset = hn::Zero(Ints());
+          TFTUNE_UNROLL
+          for (int pair = 0; pair < runs / 2; ++pair) offset = hn::Add(offset, half_pairs(minima[pair], hn::Set(Ints(), x[i].starts[pair])));
+          total = hn::NegMulAdd(minimum_scale, hn::ConvertTo(d, offset), total);
+        }
+        float* const place = sums + i * nr + v * lanes;
+        hn::Store(hn::MulAdd(total, hn::Set(d, x[i].scale), hn::Load(d, place)), d, place);
+      }
+    }
+  }
+};
+
+template <Encoding encoding, bool dot>
+void unpack_integers(const std::byte* panel, int64_t groups, std::byte* to) {
+  constexpr Encoding target = unpacked(encoding);
+  constexpr int runs = target.group / target.run;
+  for (int64_t group = 0; group < groups; ++group, panel += encoding.group_bytes()) {
+    for (int first_run = 0; first_run < encoding.group / encoding.run; first_run += runs, to += target.group_bytes()) {
+#pragma GCC unroll 1
+      for (int64_t row = 0; row < line_rows; row += lanes) {
+        const GroupReader<encoding, dot> w{panel, row};
+        const auto store = [&](int offset, auto vector) HWY_ATTR {
+          hn::Store(hn::BitCast(Ints(), vector), Ints(), reinterpret_cast<int32_t*>(to + offset) + row);
+        };
+#pragma GCC unroll 1
+        for (int run = 0; run < runs; ++run) {
+          IntVector codes[target.run / 4];
+          TFTUNE_UNROLL
+          for (int step = 0; step < target.run / 4; ++step) codes[step] = w.codes(first_run + run, step);
+          TFTUNE_UNROLL
+          for (int step = 0; step < target.run / 4; ++step) store(16 * run * target.run + 64 * step, codes[step]);
+          if (target.sub_scales) store(target.sub_scales_at(run), w.sub_scale(run));
+          if (target.minima && run % 2 == 0) store(target.minima_at(run / 2), w.minima(run / 2));
+        }
+        store(target.scales_at(), w.scale());
+        if (target.minima) store(target.minimum_scales_at(), w.minimum_scale());
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tftune
+HWY_AFTER_NAMESPACE();
+
+namespace tftune {
+namespace {
+
+template <Encoding encoding, Tier tier>
+constexpr MatmulKernels integer_tier() {
+  MatmulKernels kernels{};
+  if constexpr (encoding.family == Family::integers) {
+    constexpr bool dot = tier != Tier::plain;
+    constexpr int length = encoding.activation_block();
+    constexpr int64_t widest = usual_panels(this_isa);
+    constexpr int64_t tallest = tallest_tile(Family::integers, this_isa, widest);
+    kernels.form = {length, sizeof(Int8Block<length>),
+                    round_to_int8<length, encoding.run, zero_of(encoding, dot), sums_in_halves(encoding, dot) && !encoding.minima, encoding.minima>};
+    // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.
+    add_tiles<Family::integers, this_isa>(kernels, []<int64_t mr, int64_t panels>() {
+      return IntegerTile<encoding, mr == tallest ? tier : std::min(tier, Tier::dot), mr, panels>::run;
+    });
+    kernels.unpacked_tile = IntegerTile<unpacked(encoding), tier, tallest, widest>::run;
+    kernels.unpack = unpack_integers<encoding, dot>;
+  }
+  return kernels;
+}
+
+template <Tier tier>
+constexpr auto integer_tiers = []<size_t... index>(std::index_sequence<index...>) {
+  return std::array{integer_tier<all_formats[index].encoding, tier_or_plain(Family::integers, this_isa, tier)>()...};
+}(std::make_index_sequence<all_formats.size()>());
+
+}  // namespace
+
+template <>
+const MatmulKernels& integer_kernels<this_isa>(const Format& format, Tier tier) {
+  const auto& formats = tier == Tier::plain ? integer_tiers<Tier::plain>
+                        : tier == Tier::dot ? integer_tiers<Tier::dot>
+                                            : integer_tiers<Tier::matrix>;
+  return formats.at(&format - all_formats.data());
+}
+
+}  // namespace tftune

@@ -1,0 +1,151 @@
+#include "ops/matmul/op.hpp"
+
+#include "machine/cpu.hpp"
+#include "ops/list.hpp"
+#include "ops/matmul/sign_tables.hpp"
+#include "ops/product/product.hpp"
+
+namespace tftune {
+namespace {
+
+/// Instructions for 32 steps along k on the busiest thread. For each row and panel there are 46 for look-ups and
+/// scaling; a panel's nibbles take 16 more, and a row's tables 16 loads, which count for half.
+double sign_instructions(const MatmulMicrokernel& tile, Isa isa, int64_t m, int64_t n, int64_t threads) {
+  const int64_t row_tiles = divide_up(m, tile.mr);
+  const double rows = static_cast<double>(m) / row_tiles;
+  const double each = rows * tile.panels * (tile.tier == Tier::dot ? 44 : 46) + 16 * tile.panels + 8 * rows;
+  return each * divide_up(row_tiles * divide_up(n, tile.panels * panel_rows(Family::signs, isa)), threads);
+}
+
+Config sign_defaults(const CpuInfo& cpu, const Problem& problem) {
+  const Isa isa = kernel_isa(cpu);
+  const int64_t m = dimension(problem, "m");
+  const int64_t n = dimension(problem, "n") * dimension(problem, "batch");
+  const double weights = 1.0 * n * dimension(problem, "k");
+  const double read_ns = problem.cache == CacheState::cold ? 0.014 : 0;
+  const int threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, 0.12 * m / float_lanes(isa)));
+  // Each thread builds the tables of its own rows. A large team therefore splits even a few rows, with short tiles,
+  // unless the columns are so many that decoding the weights again for each part costs more.
+  const bool splits_few_rows = threads > 8 && m > 1 && m < 4 * threads && n <= 64 * threads * m;
+  const auto tile = std::ranges::min(matmul_microkernels(cpu, format_of(problem)), {}, [&](const MatmulMicrokernel& one) {
+    return std::pair(splits_few_rows && 2 * one.mr * one.mr > m + 4, sign_instructions(one, isa, m, n, threads));
+  });
+
+  // A block's tables are read again for each tile of weights, so they get half of L2. A thread keeps them from one
+  // block of columns to the next, so narrow blocks cost nothing, and let fast threads help slow ones.
+  const int64_t table_budget = core_cache_bytes(cpu, 2) / 2 / static_cast<int64_t>(sizeof(Tables));
+  const int64_t mc = std::clamp<int64_t>(round_down(table_budget / (dimension(problem, "k") / q1_group), 8), 8, 64);
+  const int64_t groups = std::clamp<int64_t>(table_budget / std::min(m, mc), 1, 128);
+  const bool many_rows = m > mc || m >= 4 * threads;
+  return {{"microkernel", tile.name}, {"mc", mc},           {"nc", many_rows ? 256 : 128},
+          {"kc", groups * q1_group},  {"threads", threads}, {"split", many_rows || splits_few_rows ? "m" : "mn"}};
+}
+
+/// For integers and 16-bit floats.
+Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& format) {
+  const Isa isa = kernel_isa(cpu);
+  const Encoding& encoding = format.encoding;
+  const bool floats = encoding.family != Family::integers;
+  const int64_t m = dimension(problem, "m");
+  const int64_t k = dimension(problem, "k");
+  const double weights = 1.0 * dimension(problem, "n") * k * dimension(problem, "batch");
+  const double read_ns = (problem.cache == CacheState::cold ? 0.008 : 0.002) * encoding.bits;
+  const double multiply_ns = (floats ? 0.2 : 0.1) * m / float_lanes(isa);
+  // In a mixture, some experts get more rows than the expected m.
+  const bool one_row = m == 1 && dimension(problem, "batch") == 1;
+  const auto tile = std::ranges::max(matmul_microkernels(cpu, format), {}, [&](const MatmulMicrokernel& one) {
+    return std::pair(one.tier, one_row ? one.panels : one.mr);
+  });
+
+  // A block of activations is read again for each strip of weights, so it gets half of L2.
+  const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (floats ? 32 : 10) * 8;
+  const bool unpacks = m >= 4 * tile.mr && encoding.bits != 8;
+  const int64_t kc = unpacks ? (floats ? 512 : 2048) : 16384;
+  return {{"microkernel", tile.name},
+          {"method", unpacks ? "unpack" : "direct"},
+          {"mc", std::clamp<int64_t>(round_down(x_budget / std::min(k, kc), tile.mr), tile.mr, 256)},
+          {"nc", m > 64 ? 256 : 64},
+          {"kc", kc},
+          {"prefetch", 2048},
+          {"threads", threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns))},
+          {"split", "mn"}};
+}
+
+OpSpec matmul_spec() {
+  OpSpec spec{.name = "matmul",
+              .summary = "Y[m,n] = X[m,k] * W[n,k] transposed + bias, with W in one of GGUF's formats",
+              .devices = {"cpu"},
+              .dtypes = {"f32", "bf16"},
+              .dimensions = product_dimensions(),
+              .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names()}},
+              .knobs = product_knobs("the register tile, rows of X x rows of W; a prefix such as vnni_ names an extension")};
+  spec.dimensions.push_back({"batch", "the experts of a mixture that one call runs, each on m rows", true});
+  spec.knobs.insert(spec.knobs.end(),
+                    {{.name = "method",
+                      .meaning = "decode weights in registers (direct), or once for a block of rows (unpack); not for q1_0",
+                      .local = true},
+                     {"prefetch", "how many bytes ahead weights are fetched, or 0 for not at all; not for q1_0"},
+                     {"k_parts", "the most parts of k that different threads sum; a mixture has one"}});
+  return spec;
+}
+
+}  // namespace
+
+std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format) {
+  const Isa isa = kernel_isa(cpu);
+  const Family family = format.encoding.family;
+  std::vector<MatmulMicrokernel> list;
+  const auto add = [&](Tier tier, std::string_view prefix) {
+    for (int64_t panels = 1; panels <= most_tile_panels; ++panels) {
+      const int64_t tallest = tallest_tile(family, isa, panels);
+      for (int64_t mr = 1; mr <= tallest; ++mr) {
+        if (family == Family::signs ? !std::has_single_bit<uint64_t>(mr) : mr < tallest) continue;
+        list.push_back({fmt::format("{}{}x{}", prefix, mr, panels * panel_rows(family, isa)), tier, mr, panels});
+      }
+    }
+  };
+  add(Tier::plain, "");
+  for (const TierFacts& facts : extended_tiers) {
+    if (facts.family != family || facts.isa != isa) continue;
+    if (!has_extension(cpu, facts.extension)) break;
+    add(facts.tier, facts.prefix);
+  }
+  return list;
+}
+
+Config PackedProductOp::default_config(const Machine& machine, const Problem& problem) const {
+  const Format& format = format_of(problem);
+  Config config = format.encoding.family == Family::signs ? sign_defaults(machine.cpu, problem)
+                                                          : line_defaults(machine.cpu, problem, format);
+  if (std::ranges::count(spec().knobs, "k_parts", &KnobSpec::name) > 0) config.emplace("k_parts", 1);
+  return config;
+}
+
+void PackedProductOp::normalize(Problem& problem) const {
+  require_whole_blocks(problem.op, format_of(problem), "k", dimension(problem, "k"));
+  check_product_size(problem);
+}
+
+std::optional<std::string> PackedProductOp::check_knobs(const Machine& machine, const Problem& problem,
+                                                        const Config& config) const {
+  const Format& format = format_of(problem);
+  const auto microkernels = matmul_microkernels(machine.cpu, format);
+  std::vector<Config::mapped_type> names(microkernels.size());
+  std::ranges::transform(microkernels, names.begin(), &MatmulMicrokernel::name);
+  if (auto reason = not_among(config, "microkernel", names)) return reason;
+  if (config.contains("method")) {
+    if (auto reason = not_among(config, "method", {"direct", "unpack"})) return reason;
+    if (auto reason = outside_range(config, "prefetch", 0, 65536)) return reason;
+  }
+  if (config.contains("k_parts")) {
+    if (auto reason = outside_range(config, "k_parts", 1, 64)) return reason;
+  }
+  return check_blocking(config, format.encoding.group);
+}
+
+const Op& matmul_op() {
+  static const PackedProductOp op(matmul_spec());
+  return op;
+}
+
+}  // namespace tftune

@@ -1,0 +1,385 @@
+#include "ops/matmul/packed_product.hpp"
+
+#include "base/fail.hpp"
+
+namespace tftune {
+namespace {
+
+constexpr int64_t widest_tile = 128;
+
+const MatmulKernels& kernels_for(const PanelLayout& layout, Tier tier) {
+  return *with_isa(layout.isa, [&]<Isa isa>() {
+    const Family family = layout.format.encoding.family;
+    return family == Family::integers ? &integer_kernels<isa>(layout.format, tier)
+           : family == Family::signs  ? &sign_kernels<isa>(tier)
+                                      : &float_kernels<isa>(family, tier);
+  });
+}
+
+MatmulMicrokernel named_microkernel(const CpuInfo& cpu, const Format& format, const Config& config) {
+  const auto microkernels = matmul_microkernels(cpu, format);
+  return *std::ranges::find(microkernels, text_knob(config, "microkernel"), &MatmulMicrokernel::name);
+}
+
+int64_t knob_or(const Config& config, const std::string& name, int64_t off) {
+  return config.contains(name) ? int_knob(config, name) : off;
+}
+
+/// At least one, so that an empty product has a blocking too.
+int64_t groups_along_k(const PanelLayout& layout) {
+  return std::max<int64_t>(layout.panel_bytes / layout.group_bytes, 1);
+}
+
+int64_t largest_divisor(int64_t value, int64_t most) {
+  while (value % most != 0) --most;
+  return most;
+}
+
+}  // namespace
+
+/// What the threads of one call share. It is made at the start of the scratch.
+class PackedProduct::Call {
+ public:
+  Call(const PackedProduct& product, const PackedWeights& packed, const MatmulArrays& given, std::byte* memory)
+      : w(packed),
+        arrays(given),
+        scratch(memory),
+        product_(product),
+        shape_(product.shape_),
+        queue(product.blocking_.threads, (shape_.grouped() ? sort_routes() : product.k_parts_) * product.blocking_.pieces_of_product(),
+              scratch + product.at_.cursors) {
+    if (product.k_parts_ > 1) std::fill_n(array<int64_t>(product.at_.arrivals), product.blocking_.pieces_of_product(), 0);
+  }
+
+  template <class Value>
+  Value* array(int64_t offset) const {
+    return reinterpret_cast<Value*>(scratch + offset);
+  }
+
+  Segment segment(int64_t product) const {
+    return shape_.grouped() ? array<Segment>(product_.at_.segments)[product] : Segment{0, 0, shape_.m};
+  }
+
+  int64_t y_row(int64_t place) const { return shape_.grouped() ? array<int64_t>(product_.at_.order)[place] : place; }
+
+  int64_t x_row(int64_t place) const {
+    return shape_.grouped() && !shape_.x_per_route ? y_row(place) / shape_.experts_used : y_row(place);
+  }
+
+  /// Stores finished sums as part of a row of Y.
+  void store(const float* sums, int64_t row, Range columns) const {
+    const int64_t first = row * shape_.ldy + columns.begin;
+    const int64_t count = columns.size();
+    if (shape_.y == FloatType::f32) {
+      std::copy_n(sums, count, reinterpret_cast<float*>(arrays.y.bytes.data()) + first);
+      return;
+    }
+    auto* const to = reinterpret_cast<uint16_t*>(arrays.y.bytes.data()) + first;
+#pragma omp simd
+    for (int64_t at = 0; at < count; ++at) to[at] = float_to_bf16(sums[at]);
+  }
+
+  const PackedWeights& w;
+  const MatmulArrays arrays;
+  std::byte* const scratch;
+
+ private:
+  /// Orders the routes by expert, and cuts them into segments, of which it returns the number.
+  int64_t sort_routes() const {
+    const int64_t experts = shape_.weights.experts;
+    int64_t* const places = array<int64_t>(product_.at_.counts);
+    std::fill_n(places, experts, 0);
+    for (const int32_t route : arrays.routes) {
+      if (route >= 0) ++places[route];
+    }
+    int64_t count = 0;
+    for (int64_t expert = 0, first = 0; expert < experts; ++expert) {
+      const int64_t rows = std::exchange(places[expert], first);
+      const int64_t parts = divide_up(rows, product_.segment_rows_);
+      for (int64_t index = 0; index < parts; ++index) {
+        const Range part = even_part(rows, parts, index);
+        array<Segment>(product_.at_.segments)[count++] = {expert, first + part.begin, part.size()};
+      }
+      first += rows;
+    }
+    const int64_t size = shape_.y == FloatType::f32 ? 4 : 2;
+    for (int64_t row = 0; row < std::ssize(arrays.routes); ++row) {
+      if (arrays.routes[row] >= 0) {
+        array<int64_t>(product_.at_.order)[places[arrays.routes[row]]++] = row;
+      } else {
+        std::fill_n(arrays.y.bytes.data() + row * shape_.ldy * size, shape_.weights.n * size, std::byte{});
+      }
+    }
+    return count;
+  }
+
+  const PackedProduct& product_;
+  const ProductShape& shape_;
+
+ public:
+  const WorkQueue queue;
+};
+
+/// One thread's share of a call. Each strip of weights stays in cache while the row tiles pass it.
+class PackedProduct::Worker {
+ public:
+  Worker(const PackedProduct& product, const Call& call, int thread)
+      : product_(product), call_(call), thread_(thread), own_(call.scratch + product.at_.threads + thread * product.at_.thread_bytes) {}
+
+  void run() {
+    const auto rows_of = [&](int64_t product) { return call_.segment(product).rows; };
+    product_.blocking_.take(call_.queue, thread_, rows_of, [&](const Block& block) {
+      segment_ = call_.segment(block.product);
+      k_part_ = shape_.grouped() ? 0 : block.product;
+      if (!block.a_ready) prepare(block);
+      for (int64_t column = block.columns.begin; column < block.columns.end; column += nr_)
+        run_strip(block, {column, std::min(column + nr_, block.columns.end)});
+      if (product_.k_parts_ > 1 && block.depth.end == product_.part_depth_ && block.rows.end == block.piece_rows.end)
+        add_parts(block);
+    });
+  }
+
+ private:
+  using Block = Blocking::Block;
+
+  int64_t x_bytes(int64_t depth) const { return depth / form_.block_length * form_.block_bytes; }
+
+  void prepare(const Block& block) const {
+    const int64_t first = k_part_ * product_.part_depth_ + block.depth.begin;
+    std::byte* tile = own_ + block.a_offset;
+    block.for_each_tile([&](Range rows) {
+      for (int64_t row = 0; row < rows.size(); ++row) {
+        prepare_row(call_.x_row(segment_.first + rows.begin + row), {first, first + block.depth.size()},
+                    tile + row * form_.block_bytes, rows.size());
+      }
+      tile += rows.size() * x_bytes(block.depth.size());
+    });
+  }
+
+  void prepare_row(int64_t row, Range depth, std::byte* to, int64_t tile_rows) const {
+    const int64_t stride = tile_rows * form_.block_bytes;
+    const int64_t k = shape_.weights.k;
+    const auto* floats = reinterpret_cast<const float*>(call_.arrays.x.bytes.data());
+    const auto* shorts = reinterpret_cast<const uint16_t*>(call_.arrays.x.bytes.data());
+    const int64_t start = row * shape_.ldx;
+    int64_t at = depth.begin;
+    if (shape_.x == FloatType::f32) {
+      at = std::min(depth.end, round_down(k, form_.block_length));
+      form_.prepare(floats + start + depth.begin, (at - depth.begin) / form_.block_length, to, stride);
+    }
+    // bf16, and a last block that k does not fill, go through a copy.
+    constexpr int64_t most = 256;
+    for (float copy[most]; at < depth.end; at += most) {
+      const int64_t length = std::min(most, depth.end - at);
+      const int64_t present = std::min(length, k - at);
+      if (shape_.x == FloatType::f32) {
+        std::copy_n(floats + start + at, present, copy);
+      } else {
+#pragma omp simd
+        for (int64_t index = 0; index < present; ++index) copy[index] = bf16_to_float(shorts[start + at + index]);
+      }
+      std::fill(copy + present, copy + length, 0.0F);
+      form_.prepare(copy, length / form_.block_length, to + tile_rows * x_bytes(at - depth.begin), stride);
+    }
+  }
+
+  int64_t depth_bytes(int64_t depth) const {
+    return (k_part_ * product_.part_depth_ + depth) / layout_.format.encoding.group * layout_.group_bytes;
+  }
+
+  const std::byte* panel(int64_t index) {
+    if (index < layout_.panels) return call_.w.panel(segment_.expert, index);
+    if (std::exchange(loose_expert_, segment_.expert) != segment_.expert)
+      layout_.pack(call_.w.panel(segment_.expert, index), layout_.loose_rows, own_ + product_.at_.loose);
+    return own_ + product_.at_.loose;
+  }
+
+  /// A single tile fetches its own weights a little ahead. Several share the fetching of the next strip.
+  MatmulTile::Prefetch aim(const Block& block, Range columns) const {
+    const auto address = [&](int64_t column, int64_t depth) {
+      return reinterpret_cast<uintptr_t>(call_.w.panel(segment_.expert, 0)) + column / layout_.rows * layout_.panel_bytes + depth_bytes(depth);
+    };
+    const uintptr_t own = address(columns.begin, block.depth.begin);
+    const uintptr_t next = columns.end < block.columns.end ? address(columns.end, block.depth.begin) : address(block.next_column, block.next_k);
+    const int64_t step = 256 * layout_.group_bytes / layout_.format.encoding.group;
+    const int64_t strip_bytes = block.depth.size() * step / 256;
+    const int64_t lead = std::min(product_.prefetch_bytes_, strip_bytes);
+    if (lead == 0) return {own, next, INT64_MAX, 0, 0};
+    if (block.tiles > 1) return {next, next, INT64_MAX, divide_up(step, block.tiles), layout_.panel_bytes};
+    return {own + lead, next, strip_bytes - lead, step, layout_.panel_bytes};
+  }
+
+  /// The sums of a strip's row. Rows follow each other.
+  float* sums_of(const Block& block, int64_t piece, int64_t column, int64_t row) const {
+    float* const sums = product_.k_parts_ > 1 ? call_.array<float>(product_.at_.parts) + piece * product_.piece_floats_
+                                              : reinterpret_cast<float*>(own_ + product_.at_.sums);
+    if (product_.piece_floats_ == 0) return sums;
+    return sums + (column - block.columns.begin) * block.piece_rows.size() + (row - block.piece_rows.begin) * nr_;
+  }
+
+  void run_strip(const Block& block, Range columns) {
+    const MatmulKernels& kernels = product_.kernels_;
+    const auto& [name, tier, mr, panels] = product_.microkernel_;
+    const Encoding& encoding = layout_.format.encoding;
+    const int64_t index = columns.begin / layout_.rows;
+    MatmulTile packed{.x = nullptr,
+                      .w = panel(index) + depth_bytes(block.depth.begin),
+                      // Where W has no second panel, the tile computes the first one twice.
+                      .panel_stride = columns.size() <= layout_.rows ? 0 : reinterpret_cast<intptr_t>(panel(index + 1)) - reinterpret_cast<intptr_t>(panel(index)),
+                      .groups = block.depth.size() / encoding.group,
+                      .sums = nullptr,
+                      .prefetch = {}};
+    MatmulTile in_cache = packed;
+    const int64_t tallest_tiles = block.tile_rows == mr ? block.tiles : block.tile_rows == mr - 1 ? block.taller_tiles : 0;
+    const bool unpacks = product_.unpacks_ && tallest_tiles > 1;
+    if (unpacks) {
+      const Encoding target = unpacked(encoding);
+      in_cache.w = own_ + product_.at_.unpacked;
+      in_cache.groups = block.depth.size() / target.group;
+      in_cache.panel_stride = in_cache.groups * target.group_bytes();
+      for (int64_t at = 0; at < panels; ++at)
+        kernels.unpack(packed.w + at * packed.panel_stride, packed.groups, own_ + product_.at_.unpacked + at * in_cache.panel_stride);
+    }
+
+    const bool starts = block.depth.begin == 0;
+    const bool ends = block.depth.end == product_.part_depth_ && product_.k_parts_ == 1;
+    const float* bias = call_.arrays.bias.empty() || k_part_ > 0 ? nullptr : &call_.arrays.bias[segment_.expert * shape_.weights.n + columns.begin];
+    const std::byte* x = own_ + block.a_offset;
+    const int64_t row_bytes = x_bytes(block.depth.size());
+    MatmulTile::Prefetch fetch = aim(block, columns);
+    block.for_each_tile([&](Range rows) {
+      const bool cached = unpacks && rows.size() == mr;
+      MatmulTile& tile = cached ? in_cache : packed;
+      tile.x = std::exchange(x, x + rows.size() * row_bytes);
+      tile.sums = sums_of(block, block.piece, columns.begin, rows.begin);
+      tile.prefetch = fetch;
+      if (starts) std::fill_n(tile.sums, rows.size() * nr_, 0.0F);
+      for (int64_t row = 0; starts && bias != nullptr && row < rows.size(); ++row) std::copy_n(bias, columns.size(), tile.sums + row * nr_);
+      (cached ? kernels.unpacked_tile : kernels.tiles[rows.size()][panels])(tile);
+      for (int64_t row = 0; ends && row < rows.size(); ++row)
+        call_.store(tile.sums + row * nr_, call_.y_row(segment_.first + rows.begin + row), columns);
+      fetch.ahead += block.depth.size() * fetch.step / 256;
+    });
+  }
+
+  /// The thread that finishes the last part of k adds them up, always in their order.
+  void add_parts(const Block& block) const {
+    const int64_t pieces = product_.blocking_.pieces_of_product();
+    const int64_t piece = block.piece % pieces;
+    std::atomic_ref arrivals(call_.array<int64_t>(product_.at_.arrivals)[piece]);
+    if (arrivals.fetch_add(1, std::memory_order_acq_rel) + 1 < product_.k_parts_) return;
+    for (int64_t column = block.columns.begin; column < block.columns.end; column += nr_) {
+      for (int64_t row = block.piece_rows.begin; row < block.piece_rows.end; ++row) {
+        float total[widest_tile];
+        std::copy_n(sums_of(block, piece, column, row), nr_, total);
+        for (int64_t part = 1; part < product_.k_parts_; ++part) {
+          const float* sums = sums_of(block, part * pieces + piece, column, row);
+#pragma omp simd
+          for (int64_t at = 0; at < nr_; ++at) total[at] += sums[at];
+        }
+        call_.store(total, row, {column, std::min(column + nr_, block.columns.end)});
+      }
+    }
+  }
+
+  const PackedProduct& product_;
+  const ProductShape& shape_ = product_.shape_;
+  const PanelLayout& layout_ = shape_.layout;
+  const ActivationForm& form_ = product_.kernels_.form;
+  const int64_t nr_ = product_.nr_;
+  const Call& call_;
+  int thread_;
+  std::byte* own_;
+  Segment segment_{};
+  int64_t k_part_ = 0;
+  int64_t loose_expert_ = -1;
+};
+
+PackedProduct::PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choice)
+    : shape_(std::move(shape)),
+      choice_(std::move(choice)),
+      microkernel_(named_microkernel(cpu, shape_.layout.format, choice_.config)),
+      kernels_(kernels_for(shape_.layout, microkernel_.tier)),
+      nr_(microkernel_.panels * shape_.layout.rows),
+      unpacks_(choice_.config.contains("method") && text_knob(choice_.config, "method") == "unpack" && microkernel_.mr > 1 && kernels_.unpack != nullptr),
+      prefetch_bytes_(knob_or(choice_.config, "prefetch", 0)),
+      k_parts_(shape_.grouped() ? 1 : largest_divisor(groups_along_k(shape_.layout), knob_or(choice_.config, "k_parts", 1))),
+      part_depth_(groups_along_k(shape_.layout) / k_parts_ * shape_.layout.format.encoding.group),
+      // An expert may get several times the expected rows, and should still read its weights only once.
+      segment_rows_(std::clamp<int64_t>(shape_.m, 1, 4 * dimension(choice_.problem, "m") + 16)),
+      blocking_(make_blocking()),
+      piece_floats_(k_parts_ > 1 || blocking_.kc < part_depth_ ? blocking_.piece_rows() * blocking_.nc : 0) {
+  int64_t end = 0;
+  const auto reserve = [&](int64_t bytes) { return std::exchange(end, end + round_up(bytes, WorkQueue::share_bytes)); };
+  reserve(blocking_.a_scratch_bytes);
+  const Encoding target = unpacked(shape_.layout.format.encoding);
+  at_.unpacked = reserve(unpacks_ ? microkernel_.panels * blocking_.kc / target.group * target.group_bytes() : 0);
+  at_.loose = reserve(shape_.layout.loose_rows > 0 ? shape_.layout.panel_bytes : 0);
+  at_.sums = reserve(k_parts_ > 1 ? 0 : 4 * std::max(piece_floats_, microkernel_.mr * nr_));
+  at_.thread_bytes = Blocking::thread_bytes(std::exchange(end, 0));
+
+  const int64_t routes = shape_.m * shape_.experts_used;
+  const int64_t shared_pieces = k_parts_ > 1 ? blocking_.pieces_of_product() : 0;
+  reserve(sizeof(Call));
+  at_.cursors = reserve(blocking_.threads * WorkQueue::share_bytes);
+  at_.order = reserve(8 * routes);
+  at_.counts = reserve(routes > 0 ? 8 * shape_.weights.experts : 0);
+  at_.segments = reserve(int64_t{sizeof(Segment)} * std::min(routes, shape_.weights.experts + routes / segment_rows_));
+  at_.arrivals = reserve(8 * shared_pieces);
+  at_.parts = reserve(4 * k_parts_ * shared_pieces * piece_floats_);
+  at_.threads = end;
+}
+
+/// The blocking's products are the segments of a mixture, or the parts of k.
+Blocking PackedProduct::make_blocking() const {
+  Problem problem = choice_.problem;
+  problem.shape["m"] = {segment_rows_};
+  problem.shape["k"] = {part_depth_};
+  problem.shape["batch"] = {dimension(problem, "batch") * k_parts_};
+  const Encoding& encoding = shape_.layout.format.encoding;
+  return {problem, choice_.config,
+          {.mr = microkernel_.mr,
+           .nr = nr_,
+           .k = encoding.group,
+           .a_bytes = encoding.group / kernels_.form.block_length * kernels_.form.block_bytes,
+           // Preparing a row takes about as long as reading this many rows of weights from memory.
+           .row_cost = encoding.family == Family::signs ? 48.0 : 32.0 / encoding.bits}};
+}
+
+int64_t PackedProduct::scratch_bytes() const {
+  return WorkQueue::share_bytes + at_.threads + blocking_.threads * at_.thread_bytes;
+}
+
+void PackedProduct::run(const PackedWeights& w, const MatmulArrays& arrays, const LentThread* thread) const {
+  check(w, arrays);
+  if (thread != nullptr) {
+    if (thread->index < 0 || thread->index >= thread->count)
+      reject("{}: a lent thread's index must be below their count of {}; got {}", shape_.op, thread->count, thread->index);
+    if (std::ssize(thread->scratch) < scratch_bytes())
+      reject("{}: the scratch must have at least {} bytes; got {}", shape_.op, scratch_bytes(), thread->scratch.size());
+    if (thread->count > 1 && !thread->barrier) reject("{}: {} lent threads need a barrier", shape_.op, thread->count);
+  }
+  if (shape_.m == 0 || shape_.weights.n == 0) return;
+  std::byte* scratch = thread != nullptr ? thread->scratch.data() : thread_scratch(scratch_bytes());
+  scratch += -reinterpret_cast<uintptr_t>(scratch) % WorkQueue::share_bytes;
+  if (thread == nullptr || thread->index == 0) {
+    const Call& call = *new (scratch) Call(*this, w, arrays, scratch);
+    if (shape_.weights.k > 0) calls_.count();
+    for (int64_t row = 0; shape_.weights.k == 0 && row < shape_.y_rows(); ++row) {
+      const int64_t expert = shape_.grouped() ? arrays.routes[row] : 0;
+      for (int64_t column = 0; expert >= 0 && column < shape_.weights.n; ++column) {
+        const float bias = arrays.bias.empty() ? 0 : arrays.bias[expert * shape_.weights.n + column];
+        call.store(&bias, row, {column, column + 1});
+      }
+    }
+  }
+  if (shape_.weights.k == 0) return;
+  const auto work = [&](int index, int /*team*/) {
+    if (index < blocking_.threads) Worker(*this, *reinterpret_cast<const Call*>(scratch), index).run();
+  };
+  if (thread == nullptr) return parallel(blocking_.threads, work);
+  if (thread->count > 1) thread->barrier();
+  work(thread->index, thread->count);
+}
+
+}  // namespace tftune

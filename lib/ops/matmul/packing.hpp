@@ -1,0 +1,52 @@
+// Packs weights, as GGUF stores them, into the panels of encoding.hpp.
+#pragma once
+
+#include "base/memory.hpp"
+#include "machine/isa.hpp"
+#include "ops/matmul/format.hpp"
+
+namespace tftune {
+
+/// The rows of W in a panel.
+constexpr int64_t panel_rows(Family family, Isa isa) {
+  return family == Family::signs && isa != Isa::portable ? 4 * float_lanes(isa) : line_rows;
+}
+
+/// Where the panels lie. Each expert's matrix is its panels, and then its loose rows.
+struct PanelLayout {
+  /// Throws, starting with `op`, if the description is invalid.
+  PanelLayout(std::string_view op, const WeightsDescription& description, Isa isa);
+
+  /// Packs `present` rows as one panel, with zeros for the rest.
+  void pack(const std::byte* blocks, int64_t present, std::byte* panel) const;
+
+  int64_t bytes() const { return weights.experts * expert_bytes; }
+
+  const Format& format;
+  WeightsDescription weights;
+  Isa isa;
+  int64_t rows;         ///< In a panel.
+  int64_t row_bytes;    ///< As GGUF stores a row.
+  int64_t group_bytes;  ///< Of a panel.
+  int64_t panel_bytes;
+  /// Where padding the last panel would add over a tenth, its rows stay as blocks, and each call packs them.
+  int64_t loose_rows;
+  int64_t panels;
+  int64_t expert_bytes;
+};
+
+/// Immutable.
+struct PackedWeights {
+  PackedWeights(std::string_view op, const Context& context, std::span<const std::byte> data,
+                const WeightsDescription& description, std::span<std::byte> storage = {});
+
+  /// With the index after the last, the loose rows.
+  std::byte* panel(int64_t expert, int64_t index) const {
+    return memory.as<std::byte>() + expert * layout.expert_bytes + index * layout.panel_bytes;
+  }
+
+  PanelLayout layout;
+  Buffer memory;
+};
+
+}  // namespace tftune

@@ -1,0 +1,69 @@
+// The public classes, over PackedWeights and PackedProduct.
+#include "ops/list.hpp"
+#include "ops/matmul/packed_product.hpp"
+#include "runtime/cached_plan.hpp"
+
+namespace tftune {
+namespace {
+
+/// A problem without an entry takes the one for the other type of activations, or gemm_q1's: the kernels are the same.
+Choice choose_matmul(const Context& context, const ProductShape& shape, const PlanOptions& options) {
+  const auto choose = [&](const Op& op, const Problem& problem, const PlanOptions& given) {
+    return profile_of(context).choose(op, problem, given, CacheState::cold);
+  };
+  Problem problem = shape.problem();
+  problem.attributes["weights"] = shape.layout.format.name;
+  Choice own = choose(matmul_op(), problem, options);
+  if (own.source != Source::built_in) return own;
+  problem.dtype = problem.dtype == "f32" ? "bf16" : "f32";
+  Choice other = choose(matmul_op(), problem, options);
+  if (other.source == Source::built_in && shape.layout.format.encoding.family == Family::signs && !shape.grouped())
+    other = choose(gemm_q1_op(), {.shape = problem.shape}, options);
+  if (other.source == Source::built_in) return own;
+  other.config.merge(own.config);
+  return {own.problem, other.config, Source::nearest, "served as " + to_string(other.problem) + ": " + other.reason};
+}
+
+}  // namespace
+
+struct Weights::Impl : PackedWeights {
+  using PackedWeights::PackedWeights;
+};
+
+Weights::Weights(const Context& context, std::span<const std::byte> data, const WeightsDescription& description,
+                 std::span<std::byte> storage)
+    : impl_(std::make_shared<Impl>("matmul", context, data, description, storage)) {}
+
+int64_t Weights::packed_bytes(const Context& context, const WeightsDescription& description) {
+  return PanelLayout("matmul", description, kernel_isa(context)).bytes();
+}
+
+const WeightsDescription& Weights::description() const { return impl_->layout.weights; }
+int64_t Weights::bytes() const { return impl_->layout.bytes(); }
+
+struct MatmulPlan::Impl : PackedProduct {
+  using PackedProduct::PackedProduct;
+};
+
+MatmulPlan::MatmulPlan(const Context& context, const MatmulDescription& description, const PlanOptions& options) {
+  const ProductShape shape("matmul", description, kernel_isa(context));
+  impl_ = std::make_shared<Impl>(context.cpu(), shape, choose_matmul(context, shape, options));
+}
+
+MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& description, const PlanOptions& options) {
+  const auto& [w, m, x, y, ldx, ldy, experts_used, x_per_route] = description;
+  return cached_plan(
+      context, PlanKey("matmul", w.format, w.n, w.k, w.experts, m, x, y, ldx, ldy, experts_used, x_per_route, options),
+      [&] { return MatmulPlan(context, description, options); }, [](const MatmulPlan&) { return sizeof(Impl); });
+}
+
+void MatmulPlan::run(const Weights& w, const MatmulArrays& arrays) const { impl_->run(*w.impl_, arrays); }
+
+void MatmulPlan::run(const Weights& w, const MatmulArrays& arrays, const LentThread& thread) const {
+  impl_->run(*w.impl_, arrays, &thread);
+}
+
+int64_t MatmulPlan::scratch_bytes() const { return impl_->scratch_bytes(); }
+const Choice& MatmulPlan::choice() const { return impl_->choice(); }
+
+}  // namespace tftune

@@ -1,0 +1,79 @@
+#include "ops/matmul/tune/reference.hpp"
+
+#include <random>
+
+#include "ops/matmul/formats.hpp"
+
+namespace tftune {
+namespace {
+
+/// The largest magnitude that a block's terms can have for each unit of x. A minimum may cancel most of a weight.
+float weight_bound(const Format& format, const std::byte* block, float weight) {
+  if (!format.encoding.minima) return std::abs(weight);
+  return std::abs(weight) + 2 * 63 * std::abs(half_to_float(read_bytes<uint16_t>(block + 2)));
+}
+
+bool moderate(const Format& format, const uint8_t* block) {
+  const auto between = [](float value) { return std::abs(value) >= 0x1p-9F && std::abs(value) <= 0x1p-1F; };
+  if (format.read == nullptr) {
+    const auto bits = read_bytes<uint16_t>(block);
+    return between(format.encoding.family == Family::bf16 ? bf16_to_float(bits) : half_to_float(bits));
+  }
+  BlockFields fields;
+  format.read(block, fields);
+  if (format.encoding.exponent) return between(std::ldexp(1.0F, fields.scale - 128));
+  return between(half_to_float(fields.scale)) && (!format.encoding.minima || between(half_to_float(fields.minimum_scale)));
+}
+
+}  // namespace
+
+ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks) {
+  const int64_t k = std::ssize(x);
+  std::vector<float> weights(k);
+  dequantize(format.name, {blocks, static_cast<size_t>(stored_bytes(format, k))}, weights);
+  const bool rounds = format.read != nullptr;
+  const int64_t length = rounds ? format.encoding.activation_block() : 1;
+  double sum = 0;
+  double magnitude = 0;
+  for (int64_t first = 0; first < k; first += length) {
+    float largest = 0;
+    for (const float value : x.subspan(first, length)) largest = std::max(largest, std::abs(value));
+    if (largest == 0) continue;
+    double scale = largest / 127;
+    if (int exponent = 0; format.encoding.family == Family::signs) {
+      const double significand = std::frexp(scale, &exponent);
+      scale = std::ldexp(std::nearbyint(significand * 2048), exponent - 11);
+    }
+    for (int64_t at = first; at < first + length; ++at) {
+      const double value = rounds ? scale * std::nearbyint(x[at] * (127 / largest)) : x[at];
+      sum += value * weights[at];
+      magnitude += std::abs(value) * weight_bound(format, blocks + stored_bytes(format, at), weights[at]);
+    }
+  }
+  const double additions = static_cast<double>(k) / (rounds ? format.encoding.group : 8);
+  return {sum, (8 + additions) * 0x1p-24 * magnitude};
+}
+
+std::vector<std::byte> random_blocks(const Format& format, int64_t n, int64_t k) {
+  // Drawing a block until its scales suit is slow, so the weights are runs from a pool of such blocks.
+  std::mt19937_64 random(n + k);
+  std::vector<std::byte> blocks(stored_bytes(format, n * k));
+  const int64_t size = format.block_bytes;
+  const int64_t pool = std::min(std::ssize(blocks) / size, std::max<int64_t>(251, 8192 / size));
+  for (int64_t block = 0; block < pool; ++block) {
+    std::array<uint64_t, 32> bits;
+    do {
+      std::generate_n(bits.begin(), (size + 7) / 8, std::ref(random));
+    } while (!moderate(format, reinterpret_cast<const uint8_t*>(bits.data())));
+    std::memcpy(&blocks[block * size], bits.data(), size);
+  }
+  for (int64_t at = pool * size; at < std::ssize(blocks);) {
+    const int64_t from = static_cast<int64_t>(random() % pool) * size;
+    const int64_t count = std::min(pool * size - from, std::ssize(blocks) - at);
+    std::memcpy(&blocks[at], &blocks[from], count);
+    at += count;
+  }
+  return blocks;
+}
+
+}  // namespace tftune

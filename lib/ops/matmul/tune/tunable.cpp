@@ -1,0 +1,116 @@
+#include "ops/matmul/tune/tunable.hpp"
+
+#include "machine/cpu.hpp"
+#include "ops/list.hpp"
+#include "ops/matmul/sign_tables.hpp"
+
+namespace tftune {
+namespace {
+
+class MatmulTrial final : public PackedProductTrial {
+ public:
+  MatmulTrial(const Context& trial_context, const Problem& trial_problem)
+      : PackedProductTrial(trial_context, trial_problem), routes_(description.m * description.experts_used) {
+    for (size_t row = 0; row < routes_.size(); ++row) routes_[row] = static_cast<int32_t>(row % description.experts_used);
+    packed_ = pack_copies<Weights>(copies, problem.threads, [&] { return Weights(context, blocks, description.weights); });
+  }
+
+ private:
+  Run plan(const Config& config) override {
+    return [this, made = MatmulPlan(context, description, plan_options(problem, config))](int64_t copy) {
+      made.run(*packed_[copy], {.x = x(), .y = y(), .routes = routes_});
+    };
+  }
+
+  std::vector<int32_t> routes_;
+  std::vector<std::optional<Weights>> packed_;
+};
+
+class MatmulTunable final : public PackedProductTunable {
+ public:
+  const Op& op() const override { return matmul_op(); }
+
+  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base, Suite /*suite*/) const override {
+    Problem cold = base;
+    cold.cache = CacheState::cold;
+    std::vector<Problem> problems;
+    // The format that the user names replaces these.
+    for (const char* format : {"q4_k", "q6_k", "q8_0", "bf16"}) {
+      cold.attributes["weights"] = format;
+      for (const int64_t m : {1, 8, 64, 512}) problems.push_back(product_problem(cold, m, 2048, 2048));
+    }
+    return problems;
+  }
+
+  std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
+                              std::span<const int64_t> /*parts*/) const override {
+    return std::make_unique<MatmulTrial>(context, problem);
+  }
+};
+
+double stored_size(const Problem& problem) {
+  return stored_bytes(format_of(problem), dimension(problem, "batch") * dimension(problem, "n") * dimension(problem, "k"));
+}
+
+}  // namespace
+
+std::vector<Knob> PackedProductTunable::space(const Machine& machine, const Problem& problem) const {
+  const int64_t m = dimension(problem, "m");
+  const int64_t k = dimension(problem, "k");
+  const Format& format = format_of(problem);
+  const bool signs = format.encoding.family == Family::signs;
+  Knob microkernel{"microkernel", {}};
+  for (const MatmulMicrokernel& tile : matmul_microkernels(machine.cpu, format)) {
+    if (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2) microkernel.values.emplace_back(tile.name);
+  }
+  std::vector<Knob> knobs{microkernel,
+                          signs ? block_knob("mc", {4, 8, 16, 32, 64, 128}, m) : block_knob("mc", {24, 48, 96, 192, 384, 768}, m),
+                          block_knob("nc", {64, 128, 256, 512, 1024, 4096, 16384}, dimension(problem, "n")),
+                          block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
+  if (!signs) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
+  if (!signs && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
+  // Parts of k give a team more pieces, which only few rows are short of.
+  if (&op() == &matmul_op() && problem.threads > 1 && m <= 16 && dimension(problem, "batch") == 1)
+    knobs.push_back(block_knob("k_parts", {1, 2, 4, 8}, std::min<int64_t>(problem.threads, k / 256)));
+  return product_space(machine, problem, knobs);
+}
+
+/// The usual rules: threads by core count, and for 1-bit weights a square tile of three fp32 operands in three quarters
+/// of L1.
+std::vector<Config> PackedProductTunable::seeds(const Machine& machine, const Problem& problem) const {
+  const int threads = rule_of_thumb_threads(machine.cpu, problem);
+  if (format_of(problem).encoding.family != Family::signs) return {{{"threads", threads}}};
+  const auto side = static_cast<int64_t>(std::sqrt(0.75 * cache_bytes(machine.cpu, 1) / 12));
+  const int64_t block = std::max<int64_t>(round_down(side, 8), 8);
+  return {{{"mc", block}, {"nc", block}, {"kc", std::max(round_down(side, q1_group), q1_group)}, {"threads", threads}},
+          {{"threads", threads}}};
+}
+
+/// No CPU has more than twice as many vector units as FMA units. Integers take two instructions for four FMAs' worth of
+/// products, or one that runs no faster than an FMA. A panel of signs takes 46 for 128 FMAs' worth.
+Work PackedProductTunable::work(const Problem& problem) const {
+  const double rows = 1.0 * dimension(problem, "m") * dimension(problem, "batch");
+  const double n = dimension(problem, "n");
+  const double k = dimension(problem, "k");
+  const Family family = format_of(problem).encoding.family;
+  return {.bytes = stored_size(problem) + (problem.dtype == "bf16" ? 2 : 4) * rows * (k + n),
+          .flops = 2 * rows * n * k,
+          .peak_over_fma = family == Family::signs ? 2 * 128 / 46.0 : family == Family::integers ? 4 : 1};
+}
+
+double PackedProductTunable::footprint_bytes(const Machine& machine, const Problem& problem) const {
+  const double weights = stored_size(problem);
+  return 2 * work(problem).bytes - weights + 2.1 * weights * rotation_copies(machine.cpu, problem, weights);
+}
+
+Problem PackedProductTunable::slice(const Problem& problem, double fraction) const {
+  const Format& format = format_of(problem);
+  return slice_product(problem, fraction, format.encoding.group);
+}
+
+const Tunable& matmul_tunable() {
+  static const MatmulTunable tunable;
+  return tunable;
+}
+
+}  // namespace tftune

@@ -1,0 +1,98 @@
+"""Products with weights in GGUF's formats, against the gguf package and PyTorch."""
+
+import gguf
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tftune
+
+RANDOM = np.random.default_rng(5)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def assert_near(got, wanted, share=0.02):
+    """Within the rounding of activations to int8."""
+    got, wanted = (torch.as_tensor(one).double() for one in (got, wanted))
+    assert got.shape == wanted.shape
+    assert (got - wanted).norm() <= share * wanted.norm()
+
+
+@pytest.mark.parametrize("name", tftune.weight_formats())
+def test_random_bytes_decode_as_in_the_gguf_package(name):
+    if name.upper() not in gguf.GGMLQuantizationType.__members__ or name == "q1_0":
+        pytest.skip(f"the gguf package cannot decode {name}; the C++ tests have ggml's own blocks")
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = RANDOM.integers(0, 256, (300, 512 // weights * size), np.uint8)
+    with np.errstate(all="ignore"):
+        assert_array_equal(tftune.dequantize(blocks, name, 300, 512), gguf.dequantize(blocks, kind))
+
+
+@pytest.mark.parametrize("name", ["bf16", "f16", "q8_0", "q4_0"])
+def test_quantisers_give_the_gguf_packages_bytes(name):
+    w = normal(64, 256)
+    assert tftune.quantize(w, name).tobytes() == gguf.quantize(w, gguf.GGMLQuantizationType[name.upper()]).tobytes()
+
+
+@pytest.mark.parametrize("name", ["Q4_K", "q8_0", "f16", "q1_0"])
+def test_matmul(ctx, name):
+    x, bias, blocks = normal(2, 3, 300)[..., :256], normal(37), tftune.quantize(normal(37, 256), name)
+    w = ctx.weights(blocks.tobytes(), name, 37, 256)
+    assert (w.format, w.shape) == (name.lower(), (37, 256))
+    assert w.nbytes <= 1.1 * blocks.size
+    y = ctx.matmul(x, w, bias)
+    assert_near(y, x @ tftune.dequantize(blocks, name, 37, 256).T + bias)
+    assert_array_equal(ctx.matmul(np.asfortranarray(x), w, bias), y)
+    assert_array_equal(ctx.matmul(x[0, 0], w, bias=bias, out=np.empty(37, np.float32)), y[0, 0])
+    wide = np.zeros((2, 3, 40), np.float32)
+    ctx.matmul(x, w, bias, out=wide[..., :37])
+    assert_array_equal(wide, np.pad(y, ((0, 0), (0, 0), (0, 3))))
+    assert ctx.matmul(x[:0], w).shape == (0, 3, 37)
+
+
+@torch.no_grad()
+def test_a_bf16_layer_runs_as_it_is(ctx):
+    layer, x = torch.nn.Linear(77, 19).bfloat16(), torch.from_numpy(normal(5, 77)).bfloat16()
+    w = ctx.weights(layer.weight, "bf16", 19, 77)
+    y = ctx.matmul(x, w, layer.bias)
+    assert y.dtype == torch.bfloat16
+    exact = x.double() @ layer.weight.double().T + layer.bias.double()
+    assert_near(y, exact, 2**-8)
+    assert_near(ctx.matmul(x, w, layer.bias, out=torch.empty(5, 19)), exact, 1e-6)
+    halves = layer.weight.half()
+    assert_allclose(ctx.matmul(x.float(), ctx.weights(halves, "f16", 19, 77)), x.float() @ halves.float().T, atol=1e-5)
+
+
+def test_a_mixture_routes_each_token(ctx):
+    blocks, bias = tftune.quantize(normal(4, 21, 64), "q8_0"), normal(4, 21)
+    w, stack = ctx.weights(blocks, "q8_0", 21, 64, experts=4), tftune.dequantize(blocks, "q8_0", 84, 64)
+    routes = RANDOM.integers(-1, 4, (3, 5, 2))
+    for x in (normal(3, 5, 64), normal(3, 5, 2, 64)):
+        each = np.einsum("abuk,abunk->abun", x.reshape(3, 5, -1, 64), stack.reshape(4, 21, 64)[routes]) + bias[routes]
+        assert_near(ctx.matmul(x, w, bias, routes=routes), each * (routes >= 0)[..., None])
+
+
+def test_bad_arguments_are_refused_by_name(ctx):
+    w, mixture, x = ctx.weights(bytes(68), "q8_0", 2, 32), ctx.weights(bytes(68), "q8_0", 1, 32, experts=2), normal(32)
+    for error, message, call in (
+        (ValueError, "no weight format 'q3_k'", lambda: ctx.weights(b"", "q3_k", 0, 256)),
+        (ValueError, "multiple of 256, the size of a q4_k block", lambda: ctx.weights(b"", "q4_k", 0, 576)),
+        (ValueError, "takes 102 bytes as q8_0; got 68", lambda: ctx.weights(bytes(68), "q8_0", 3, 32)),
+        (TypeError, "uint8; got float16", lambda: ctx.weights(np.zeros(4, np.float16), "bf16", 1, 4)),
+        (TypeError, "must be a name", lambda: ctx.weights(b"", 12, 0, 256)),
+        (TypeError, "must come from weights", lambda: ctx.matmul(x, x)),
+        (TypeError, "float32 or bfloat16; got int16", lambda: ctx.matmul(x.astype(np.int16), w)),
+        (ValueError, r"x must be \[..., 32\]", lambda: ctx.matmul(x[1:], w)),
+        (ValueError, "bias must have the shape", lambda: ctx.matmul(x, w, x)),
+        (ValueError, "need routes", lambda: ctx.matmul(x, mixture)),
+        (ValueError, "from -1 to 1", lambda: ctx.matmul(x, mixture, routes=np.array([2]))),
+        (ValueError, "from -1 to 1", lambda: ctx.matmul(x, mixture, routes=np.array([2**32]))),
+        (ValueError, "no quantiser", lambda: tftune.quantize(x, "q5_0")),
+    ):
+        with pytest.raises(error, match=message):
+            call()

@@ -1,0 +1,87 @@
+// Decoders and quantisers, against what ggml made of the same inputs.
+#include "support/common.hpp"
+#include "support/matmul.hpp"
+
+namespace tftune::test {
+namespace {
+
+/// FNV-1a over the floats' bytes. Adding zero turns -0 into 0.
+uint32_t checksum_of(const std::vector<float>& values) {
+  uint32_t sum = 2166136261;
+  for (const float value : values) {
+    for (const uint8_t byte : std::bit_cast<std::array<uint8_t, 4>>(value + 0.0F)) sum = (sum ^ byte) * 16777619;
+  }
+  return sum;
+}
+
+std::vector<std::byte> blocks_of(std::string_view format, const std::vector<float>& weights) {
+  std::vector<std::byte> blocks(weights_bytes(format, std::ssize(weights)));
+  quantize(format, weights, blocks);
+  return blocks;
+}
+
+}  // namespace
+
+TEST_SUITE("weight_formats") {
+  TEST_CASE("every format decodes ggml's blocks to ggml's floats") {
+    for (const Format& format : all_formats) {
+      INFO(format.name);
+      const Golden golden(format);
+      CHECK(format.gguf_type == golden.facts["gguf_type"].get<int>());
+      CHECK(weights_bytes(format.name, Golden::n * Golden::k) == std::ssize(golden.blocks));
+      CHECK(checksum_of(decoded(format, golden.blocks)) == golden.facts["decoded_checksum"].get<uint32_t>());
+    }
+  }
+
+  TEST_CASE("the quantisers give ggml's bytes, or for q4_k no larger an error") {
+    const std::vector<float> weights = gaussian(Golden::n * Golden::k, 1);
+    for (const Format& format : all_formats) {
+      if (format.write == nullptr) continue;
+      INFO(format.name);
+      const Golden golden(format);
+      const auto blocks = blocks_of(format.name, weights);
+      CHECK(rms_difference(decoded(format, blocks), weights) <= 1.001 * golden.facts["weights_error"].get<double>());
+      if (format.name != "q4_k") CHECK(blocks == golden.blocks);
+    }
+  }
+
+  TEST_CASE("the quantisers keep zeros and constants, and refuse what a format cannot hold") {
+    for (const Format& format : all_formats) {
+      if (format.write == nullptr) continue;
+      INFO(format.name);
+      for (const float value : {0.0F, 1e-40F, 3.0F, -3.0F}) {
+        const std::vector<float> weights(256, value);
+        CHECK(rms_difference(decoded(format, blocks_of(format.name, weights)), weights) <= 0.003 * std::abs(value) + 1e-39);
+      }
+      std::vector<float> weights(512, 1);
+      weights[300] = std::numeric_limits<float>::max();
+      CHECK_REJECTS(blocks_of(format.name, weights), "cannot hold");
+      weights[300] = NAN;
+      if (format.block_weights > 1) CHECK_REJECTS(blocks_of(format.name, weights), "which reach nan");
+    }
+  }
+
+  TEST_CASE("every fp16 and bf16 survives the way through float, and ties go to even") {
+    int64_t changed = 0;
+    for (uint32_t bits = 0; bits < 65536; ++bits) {
+      const float half = half_to_float(bits), brain = bf16_to_float(bits);
+      changed += (std::isnan(half) ? std::isnan(half_to_float(float_to_half(half))) : float_to_half(half) == bits) ? 0 : 1;
+      changed += (std::isnan(brain) ? std::isnan(bf16_to_float(float_to_bf16(brain))) : float_to_bf16(brain) == bits) ? 0 : 1;
+    }
+    CHECK(changed == 0);
+    CHECK(float_to_bf16(0x1.01p0F) == 0x3F80);
+    CHECK(float_to_bf16(0x1.03p0F) == 0x3F82);
+  }
+
+  TEST_CASE("a name is taken in any case, and a bad name or size is refused by name") {
+    CHECK(weights_bytes(" Q4_K", 512) == 288);
+    std::vector<float> weights(256);
+    std::vector<std::byte> blocks(210);
+    CHECK_REJECTS(weights_bytes("q3_k", 256), "no weight format 'q3_k'; they are q4_k, bf16");
+    CHECK_REJECTS(weights_bytes("q4_k", 576), "multiple of 256, the size of a q4_k block; got 576");
+    CHECK_REJECTS(dequantize("q8_0", blocks, weights), "256 weights take 272 bytes; got 210");
+    CHECK_REJECTS(quantize("q6_k", weights, blocks), "q6_k has no quantiser");
+  }
+}
+
+}  // namespace tftune::test
