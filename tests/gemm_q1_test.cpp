@@ -33,7 +33,8 @@ int64_t wrong_q1_elements(const Unaligned& y, std::span<const float> x, std::spa
   const int64_t n = std::ssize(blocks) / q1_bytes(k);
   int64_t wrong = 0;
   for (int64_t place = 0; place < y.size(); ++place) {
-    const auto [sum, tolerance] = reference_sum(formats::q1_0, x.subspan(place / n * k, k), &blocks[place % n * q1_bytes(k)]);
+    const auto [sum, tolerance] =
+        reference_sum(formats::q1_0, x.subspan(place / n * k, k), &blocks[place % n * q1_bytes(k)]);
     const double offset = bias.empty() ? 0 : bias[place % n];
     wrong += std::abs(y[place] - sum - offset) <= tolerance + std::abs(offset) * 0x1p-21 ? 0 : 1;
   }

@@ -65,7 +65,8 @@ struct MatmulCase {
       }
     }
     int64_t wrong = 0;
-    for (int64_t at = 0; at < y.size(); ++at) wrong += std::abs(y[at] - expected[at].sum) <= expected[at].tolerance ? 0 : 1;
+    for (int64_t at = 0; at < y.size(); ++at)
+      wrong += std::abs(y[at] - expected[at].sum) <= expected[at].tolerance ? 0 : 1;
     return wrong;
   }
 
@@ -85,13 +86,18 @@ void check_sizes_and_blocks(const Context& context, const Format& format, const 
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   const int64_t block = std::max<int64_t>(format.block_weights, 13);
   // Together these have every height of tile, a padded and a loose last panel, and enough rows to unpack for.
-  for (const auto& [m, n, blocks] : {std::array<int64_t, 3>{1, 161, 2}, {2, 1, 3}, {3, 33, 1}, {11, 15, 2}, {23, 17, 2}}) {
+  for (const auto& [m, n, blocks] :
+       {std::array<int64_t, 3>{1, 161, 2}, {2, 1, 3}, {3, 33, 1}, {11, 15, 2}, {23, 17, 2}}) {
     const MatmulCase one(format, m, n, blocks * block);
     for (Config config : tiles) {
       INFO("m=", m, " ", to_string(config));
       CHECK(one.wrong_elements(one.run(context, config)) == 0);
-      config.insert({{"mc", up_to(24)}, {"nc", up_to(70)}, {"kc", format.encoding.group * up_to(2)}, {"k_parts", up_to(3)},
-                     {"threads", 1}, {"split", std::array{"m", "n", "mn"}[random() % 3]}});
+      config.insert({{"mc", up_to(24)},
+                     {"nc", up_to(70)},
+                     {"kc", format.encoding.group * up_to(2)},
+                     {"k_parts", up_to(3)},
+                     {"threads", 1},
+                     {"split", std::array{"m", "n", "mn"}[random() % 3]}});
       INFO(to_string(config));
       const Unaligned alone = one.run(context, config);
       CHECK(one.wrong_elements(alone) == 0);
@@ -117,13 +123,14 @@ void check_against_ggml(const Context& context, const Format& format, const Tile
       INFO(to_string(config));
       std::vector<float> y(exact.size(), NAN);
       MatmulPlan(context, description, {.config = config}).run(packed, {x, y});
-      CHECK(rms_difference(y, exact) <= 1.1 * golden.facts[outliers ? "outlier_error" : "gaussian_error"].get<double>());
+      CHECK(rms_difference(y, exact) <=
+            1.1 * golden.facts[outliers ? "outlier_error" : "gaussian_error"].get<double>());
     }
   }
 }
 
-/// Rows of W whose bytes are all the same have the largest codes, sub-scales and minima, or are zero. They meet rows of X
-/// that are constant, and so give the largest integer sums, or are tiny, huge or zero.
+/// Rows of W whose bytes are all the same have the largest codes, sub-scales and minima, or are zero. They meet rows of
+/// X that are constant, and so give the largest integer sums, or are tiny, huge or zero.
 void check_extremes(const Context& context, const Format& format, const Tiles& tiles) {
   constexpr int64_t k = 256;
   // As scales these are zero, subnormal, the largest of either sign, and small.
@@ -135,7 +142,8 @@ void check_extremes(const Context& context, const Format& format, const Tiles& t
     one.blocks[at] = std::byte{patterns[at / row_bytes][at % format.block_bytes % 2]};
     // Larger exponents than 2^35 would overflow any sum.
     if (format.encoding.exponent && at % format.block_bytes == 0) one.blocks[at] &= std::byte{0x9F};
-    if (format.encoding.family == Family::bf16 && at % 2 == 1) one.blocks[at] = (one.blocks[at] & std::byte{0x8F}) | std::byte{0x30};
+    if (format.encoding.family == Family::bf16 && at % 2 == 1)
+      one.blocks[at] = (one.blocks[at] & std::byte{0x8F}) | std::byte{0x30};
   }
   for (int64_t at = 0; at < k; ++at) {
     one.x[at] = 1;
@@ -179,7 +187,9 @@ void check_tier(const Context& context, const std::string& prefix) {
   CHECK(checked > 0);
 }
 
-bool runs_tier(Isa isa, const char* extension) { return can_run(isa) && has_extension({.isa = detect_extensions()}, extension); }
+bool runs_tier(Isa isa, const char* extension) {
+  return can_run(isa) && has_extension({.isa = detect_extensions()}, extension);
+}
 
 MatmulCase routed_case(const Format& format, bool x_per_route) {
   MatmulCase one(format, 60, 19, std::max<int64_t>(format.block_weights, 9), 6);
@@ -198,15 +208,25 @@ TEST_SUITE("matmul") {
     for (const Context& context : context_per_isa()) check_tier(context, "");
   }
 
-  TEST_CASE("needs AVX VNNI: its tiles" * needs(runs_tier(Isa::avx2, "avx_vnni"))) { check_tier(context_for(Isa::avx2), "vnni_"); }
+  TEST_CASE("needs AVX VNNI: its tiles" * needs(runs_tier(Isa::avx2, "avx_vnni"))) {
+    check_tier(context_for(Isa::avx2), "vnni_");
+  }
 
-  TEST_CASE("needs AVX-512 VNNI: its tiles" * needs(runs_tier(Isa::avx512, "avx512_vnni"))) { check_tier(context_for(Isa::avx512), "vnni_"); }
+  TEST_CASE("needs AVX-512 VNNI: its tiles" * needs(runs_tier(Isa::avx512, "avx512_vnni"))) {
+    check_tier(context_for(Isa::avx512), "vnni_");
+  }
 
-  TEST_CASE("needs AVX-512 BF16: its tiles" * needs(runs_tier(Isa::avx512, "avx512_bf16"))) { check_tier(context_for(Isa::avx512), "bf16_"); }
+  TEST_CASE("needs AVX-512 BF16: its tiles" * needs(runs_tier(Isa::avx512, "avx512_bf16"))) {
+    check_tier(context_for(Isa::avx512), "bf16_");
+  }
 
-  TEST_CASE("needs NEON dotprod: its tiles" * needs(runs_tier(Isa::neon, "asimddp"))) { check_tier(context_for(Isa::neon), "dot_"); }
+  TEST_CASE("needs NEON dotprod: its tiles" * needs(runs_tier(Isa::neon, "asimddp"))) {
+    check_tier(context_for(Isa::neon), "dot_");
+  }
 
-  TEST_CASE("needs NEON i8mm: its tiles" * needs(runs_tier(Isa::neon, "i8mm"))) { check_tier(context_for(Isa::neon), "i8mm_"); }
+  TEST_CASE("needs NEON i8mm: its tiles" * needs(runs_tier(Isa::neon, "i8mm"))) {
+    check_tier(context_for(Isa::neon), "i8mm_");
+  }
 
   TEST_CASE("bf16 arrays with gaps between their rows give the fp32 result, rounded, and the gaps stay") {
     const Context& context = context_per_isa().back();
@@ -217,7 +237,8 @@ TEST_SUITE("matmul") {
       const Unaligned expected = one.run(context);
       std::vector<uint16_t> x((m - 1) * (k + 3) + k, 0xFFFF), y((m - 1) * (n + 2) + n, 7);
       for (int64_t at = 0; at < m * k; ++at) x[at / k * (k + 3) + at % k] = float_to_bf16(one.x[at]);
-      MatmulPlan(context, {one.description.weights, m, FloatType::bf16, FloatType::bf16, k + 3, n + 2}).run(one.pack(context), {x, y, one.bias});
+      MatmulPlan(context, {one.description.weights, m, FloatType::bf16, FloatType::bf16, k + 3, n + 2})
+          .run(one.pack(context), {x, y, one.bias});
       for (int64_t at = 0; at < std::ssize(y); ++at)
         CHECK(y[at] == (at % (n + 2) < n ? float_to_bf16(expected[at / (n + 2) * n + at % (n + 2)]) : 7));
     }
@@ -253,7 +274,8 @@ TEST_SUITE("matmul") {
         team.reserve(count);
         for (int index = 0; index < count; ++index) {
           team.emplace_back([&, index] {
-            plan.run(w, one.arrays(y), {index, count, std::span(scratch).subspan(1), [&] { meeting.arrive_and_wait(); }});
+            plan.run(w, one.arrays(y),
+                     {index, count, std::span(scratch).subspan(1), [&] { meeting.arrive_and_wait(); }});
           });
         }
         team.clear();
@@ -266,7 +288,8 @@ TEST_SUITE("matmul") {
     for (const Context& context : context_per_isa()) {
       for (const Format& format : all_formats) {
         for (int64_t n = 1; n < 720; n += 37)
-          CHECK(10 * Weights::packed_bytes(context, {std::string(format.name), n, 256}) <= 11 * stored_bytes(format, n * 256));
+          CHECK(10 * Weights::packed_bytes(context, {std::string(format.name), n, 256}) <=
+                11 * stored_bytes(format, n * 256));
       }
     }
     const Context& context = context_per_isa().back();
@@ -280,7 +303,8 @@ TEST_SUITE("matmul") {
     std::ranges::fill(storage, std::byte{});
     MatmulPlan::cached(context, one.description).run(w, one.arrays(y));
     CHECK(y[1] == one.bias[1]);
-    CHECK_REJECTS(Weights(context, one.blocks, one.description.weights, storage.first(64)), "storage must have at least");
+    CHECK_REJECTS(Weights(context, one.blocks, one.description.weights, storage.first(64)),
+                  "storage must have at least");
   }
 
   TEST_CASE("a problem without an entry takes that of the other type of activations, or gemm_q1's") {
@@ -290,8 +314,10 @@ TEST_SUITE("matmul") {
       problem.cache = CacheState::cold;
       return marked_entry(require_op(op).canonical(problem), kc);
     };
-    const Context context({.profile_text = dump(profile_json({entry("matmul", {.attributes = {{"weights", "q8_0"}}}, 96), entry("gemm_q1", {}, 384)})),
-                           .threads = 1});
+    const Context context(
+        {.profile_text = dump(
+             profile_json({entry("matmul", {.attributes = {{"weights", "q8_0"}}}, 96), entry("gemm_q1", {}, 384)})),
+         .threads = 1});
     const auto kc_of = [&](const char* format, FloatType x) {
       return int_knob(MatmulPlan(context, {{format, 64, 512}, 8, x}).choice().config, "kc");
     };
@@ -318,16 +344,19 @@ TEST_SUITE("matmul") {
     const MatmulPlan plan(context, one.description);
     Unaligned y = one.poisoned_y();
     std::vector<float> few(5);
-    CHECK_REJECTS(MatmulPlan(context, {{"q4_k", 8, 576}, 1}), "k must be a multiple of 256, the size of a q4_k block; got 576");
+    CHECK_REJECTS(MatmulPlan(context, {{"q4_k", 8, 576}, 1}),
+                  "k must be a multiple of 256, the size of a q4_k block; got 576");
     CHECK_REJECTS(MatmulPlan(context, {{"q4_1", 8, 32}, 1}), "no weight format 'q4_1'");
     CHECK_REJECTS(MatmulPlan(context, {{"f16", 8, 32, 4}, 1}), "need experts_used");
-    CHECK_REJECTS(MatmulPlan(context, {.weights = {"f16", 8, 32}, .m = 1, .ldx = 31}), "ldx must be 0 or at least k=32");
+    CHECK_REJECTS(MatmulPlan(context, {.weights = {"f16", 8, 32}, .m = 1, .ldx = 31}),
+                  "ldx must be 0 or at least k=32");
     CHECK_REJECTS(MatmulPlan(context, {{"f16", INT64_MAX, 32}, 1}), "too large");
     CHECK_REJECTS(Weights(context, one.blocks, {"q4_0", 19, 32, 6}), "takes 2052 bytes as q4_0; got 3876");
     CHECK_REJECTS(plan.run(MatmulCase(formats::q4_0, 1, 19, 32, 6).pack(context), one.arrays(y)), "as q4_0");
     CHECK_REJECTS(plan.run(w, {few, std::span<float>(y), {}, one.routes}), "x must have at least 640 elements");
     CHECK_REJECTS(plan.run(w, {std::span<const float>(one.x), few, {}, one.routes}), "y must have at least 1140");
-    CHECK_REJECTS(plan.run(w, {std::span<const float>(one.x), std::span<float>(y), few, one.routes}), "n=19 elements for each expert");
+    CHECK_REJECTS(plan.run(w, {std::span<const float>(one.x), std::span<float>(y), few, one.routes}),
+                  "n=19 elements for each expert");
     CHECK_REJECTS(plan.run(w, one.arrays(y), LentThread{}), "the scratch must have at least");
     one.routes[7] = 6;
     CHECK_REJECTS(plan.run(w, one.arrays(y)), "route 7 must be from -1 to 5; got 6");

@@ -20,8 +20,9 @@ LayerCounts counts_of(const std::filesystem::path& model, int64_t batch, Selecti
   LayerCounts counts;
   for (const Job& job : select_workload(devices_of(context_per_isa().front()), selection, Suite::tune).jobs) {
     const Problem& problem = job.problem;
-    counts[fmt::format("{} {} {}", problem.op == "matmul" ? problem.attributes.at("weights") : problem.op, dimension(problem, "n"),
-                       dimension(problem, problem.op == "adam" ? "tensors" : "k"))] += job.count;
+    counts[fmt::format("{} {} {}", problem.op == "matmul" ? problem.attributes.at("weights") : problem.op,
+                       dimension(problem, "n"), dimension(problem, problem.op == "adam" ? "tensors" : "k"))] +=
+        job.count;
   }
   return counts;
 }
@@ -187,11 +188,18 @@ TEST_SUITE("model") {
                                                       gguf_tensor("blk.0.ffn_up.weight", {256, 640}, 41)}));
     folder.write("tiny-00002-of-00002.gguf", gguf_of({gguf_tensor("blk.0.ffn_gate_inp.weight", {256, 4}, 1),
                                                       gguf_tensor("blk.0.ffn_down_exps.weight", {128, 256, 4}, 41),
-                                                      gguf_tensor("blk.0.attn_q.weight", {256, 256}, 12), gguf_tensor("blk.0.attn_k.weight", {256, 64}, 11)}));
-    CHECK(counts_of(folder.path(), 1) ==
-          LayerCounts{{"gemm_q1 999 256", 1}, {"gemm_q1 640 256", 1}, {"q1_0 256 128", 1}, {"f16 4 256", 1}, {"q4_k 256 256", 1}});
-    CHECK(counts_of(folder.path(), 1, {.dtype = "f32"}) ==
-          LayerCounts{{"gemm_q1 999 256", 1}, {"gemm_q1 640 256", 1}, {"gemm_q1 256 128", 2}, {"gemm 4 256", 1}, {"gemm 256 256", 1}});
+                                                      gguf_tensor("blk.0.attn_q.weight", {256, 256}, 12),
+                                                      gguf_tensor("blk.0.attn_k.weight", {256, 64}, 11)}));
+    CHECK(counts_of(folder.path(), 1) == LayerCounts{{"gemm_q1 999 256", 1},
+                                                     {"gemm_q1 640 256", 1},
+                                                     {"q1_0 256 128", 1},
+                                                     {"f16 4 256", 1},
+                                                     {"q4_k 256 256", 1}});
+    CHECK(counts_of(folder.path(), 1, {.dtype = "f32"}) == LayerCounts{{"gemm_q1 999 256", 1},
+                                                                       {"gemm_q1 640 256", 1},
+                                                                       {"gemm_q1 256 128", 2},
+                                                                       {"gemm 4 256", 1},
+                                                                       {"gemm 256 256", 1}});
     CHECK(counts_of(folder.path(), 1, {.ops = {"gemm"}}) == LayerCounts{{"gemm 4 256", 1}, {"gemm 256 256", 1}});
     CHECK(counts_of(folder.path(), 512, {.attributes = {{"weights", "q8_0"}}}) ==
           LayerCounts{{"q8_0 640 256", 1}, {"q8_0 256 128", 1}, {"q8_0 4 256", 1}, {"q8_0 256 256", 1}});

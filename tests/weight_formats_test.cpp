@@ -51,7 +51,8 @@ TEST_SUITE("weight_formats") {
       INFO(format.name);
       for (const float value : {0.0F, 1e-40F, 3.0F, -3.0F}) {
         const std::vector<float> weights(256, value);
-        CHECK(rms_difference(decoded(format, blocks_of(format.name, weights)), weights) <= 0.003 * std::abs(value) + 1e-39);
+        CHECK(rms_difference(decoded(format, blocks_of(format.name, weights)), weights) <=
+              0.003 * std::abs(value) + 1e-39);
       }
       std::vector<float> weights(512, 1);
       weights[300] = std::numeric_limits<float>::max();
@@ -65,8 +66,10 @@ TEST_SUITE("weight_formats") {
     int64_t changed = 0;
     for (uint32_t bits = 0; bits < 65536; ++bits) {
       const float half = half_to_float(bits), brain = bf16_to_float(bits);
-      changed += (std::isnan(half) ? std::isnan(half_to_float(float_to_half(half))) : float_to_half(half) == bits) ? 0 : 1;
-      changed += (std::isnan(brain) ? std::isnan(bf16_to_float(float_to_bf16(brain))) : float_to_bf16(brain) == bits) ? 0 : 1;
+      changed +=
+          (std::isnan(half) ? std::isnan(half_to_float(float_to_half(half))) : float_to_half(half) == bits) ? 0 : 1;
+      changed +=
+          (std::isnan(brain) ? std::isnan(bf16_to_float(float_to_bf16(brain))) : float_to_bf16(brain) == bits) ? 0 : 1;
     }
     CHECK(changed == 0);
     CHECK(float_to_bf16(0x1.01p0F) == 0x3F80);

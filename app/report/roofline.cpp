@@ -58,7 +58,8 @@ void draw_roofs(Plot& plot, const Roofs& roofs, const Peaks& peaks) {
   };
   if (roofs.fma > 0) {
     level(roofs.fma, "roof", "FMA peak");
-    for (const auto& [factor, ops] : peaks) level(roofs.fma * factor, "roof dotted", fmt::format("peak of {}", fmt::join(ops, " and ")));
+    for (const auto& [factor, ops] : peaks)
+      level(roofs.fma * factor, "roof dotted", fmt::format("peak of {}", fmt::join(ops, " and ")));
   }
   const auto slope = [&](double rate, const char* style, const char* name) {
     if (rate == 0) return;

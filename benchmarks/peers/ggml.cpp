@@ -1,6 +1,6 @@
-// ggml's products with weights in GGUF's formats. A sample's calls form one graph, as a model's layers do, so its set-up
-// is not charged to each. The variants are llama.cpp's two settings: "repack" gives the weights to the first of the
-// CPU's extra buffer types that takes them, and "plain" leaves them as they are. ik_llama.cpp's ggml works too.
+// ggml's products with weights in GGUF's formats. A sample's calls form one graph, as a model's layers do, so its
+// set-up is not charged to each. The variants are llama.cpp's two settings: "repack" gives the weights to the first of
+// the CPU's extra buffer types that takes them, and "plain" leaves them as they are. ik_llama.cpp's ggml works too.
 #include <sys/mman.h>
 
 #include <cmath>
@@ -36,7 +36,8 @@ class GgmlTrial final : public Trial {
         copies_(rotation_copies(context.cpu(), problem, blocks_.size())) {
     library.call<void>("ggml_backend_cpu_set_n_threads", backend_.get(), problem.threads);
     fill_random({x_memory_.as<float>(), static_cast<size_t>(x_memory_.bytes() / 4)}, 1);
-    for (int64_t row = 0; row < m_ * experts_; ++row) routes_memory_.as<int32_t>()[row] = static_cast<int32_t>(row % experts_);
+    for (int64_t row = 0; row < m_ * experts_; ++row)
+      routes_memory_.as<int32_t>()[row] = static_cast<int32_t>(row % experts_);
     place(x_, x_memory_);
     place(routes_, routes_memory_);
   }
@@ -54,7 +55,8 @@ class GgmlTrial final : public Trial {
     for (const int64_t place : sample_indices(y_.bytes() / 4, 64)) {
       const int64_t row = place / n_;
       const double sum = reference_sum(format_, {x_memory_.as<float>() + row * k_, static_cast<size_t>(k_)},
-                                       &blocks_[stored_bytes(format_, (row % experts_ * n_ + place % n_) * k_)]).sum;
+                                       &blocks_[stored_bytes(format_, (row % experts_ * n_ + place % n_) * k_)])
+                             .sum;
       errors += std::pow(y_.as<float>()[place] - sum, 2);
       sizes += sum * sum;
     }
@@ -67,7 +69,9 @@ class GgmlTrial final : public Trial {
  private:
   Owned own(void* object, const char* destructor) const { return {object, library_.function<void, void*>(destructor)}; }
   Owned new_pool(int64_t tensors) const {
-    return own(library_.call<void*>("ggml_init", PoolParameters{static_cast<size_t>(mebi + 2 * kibi * tensors), nullptr, true}), "ggml_free");
+    return own(library_.call<void*>("ggml_init",
+                                    PoolParameters{static_cast<size_t>(mebi + 2 * kibi * tensors), nullptr, true}),
+               "ggml_free");
   }
   void* tensor(int type, int64_t inner, int64_t middle, int64_t outer) const {
     return library_.call<void*>("ggml_new_tensor_3d", pool_.get(), type, inner, middle, outer);
@@ -78,7 +82,8 @@ class GgmlTrial final : public Trial {
   }
 
   void* wrap(const Buffer& memory) {
-    void* buffer = library_.call<void*>("ggml_backend_cpu_buffer_from_ptr", memory.as<void>(), static_cast<size_t>(memory.bytes()));
+    void* buffer = library_.call<void*>("ggml_backend_cpu_buffer_from_ptr", memory.as<void>(),
+                                        static_cast<size_t>(memory.bytes()));
     return buffers_.emplace_back(own(buffer, "ggml_backend_buffer_free")).get();
   }
   void place(void* tensor, const Buffer& memory) {
@@ -87,8 +92,9 @@ class GgmlTrial final : public Trial {
 
   /// The CPU's extra buffer types, and a null after the last.
   void* const* extra_types(void* device) const {
-    void* found = library_.call<void*>("ggml_backend_reg_get_proc_address", library_.call<void*>("ggml_backend_cpu_reg"),
-                                       "ggml_backend_dev_get_extra_bufts");
+    void* found =
+        library_.call<void*>("ggml_backend_reg_get_proc_address", library_.call<void*>("ggml_backend_cpu_reg"),
+                             "ggml_backend_dev_get_extra_bufts");
     return reinterpret_cast<void* const* (*)(void*)>(found)(device);
   }
 
@@ -98,7 +104,8 @@ class GgmlTrial final : public Trial {
     for (void* const* type = extra_types(device); *type != nullptr; ++type) {
       void* weights = tensor(format_.gguf_type, k_, n_, experts_);
       const auto bytes = library_.call<size_t>("ggml_backend_buft_get_alloc_size", *type, weights);
-      Owned buffer = own(library_.call<void*>("ggml_backend_buft_alloc_buffer", *type, bytes), "ggml_backend_buffer_free");
+      Owned buffer =
+          own(library_.call<void*>("ggml_backend_buft_alloc_buffer", *type, bytes), "ggml_backend_buffer_free");
       auto* base = library_.call<std::byte*>("ggml_backend_buffer_get_base", buffer.get());
       // It gets huge pages, as the other sides have.
       madvise(base - reinterpret_cast<uintptr_t>(base) % (4 * kibi), bytes, MADV_HUGEPAGE);
@@ -117,7 +124,8 @@ class GgmlTrial final : public Trial {
     for (bool offered = repack && !in_place; std::ssize(copies) < copies_;) {
       void* copy = offered ? repacked_weights() : nullptr;
       offered = copy != nullptr;
-      if (!offered) place(copy = tensor(format_.gguf_type, k_, n_, experts_), memory_.emplace_back(std::ssize(blocks_)));
+      if (!offered)
+        place(copy = tensor(format_.gguf_type, k_, n_, experts_), memory_.emplace_back(std::ssize(blocks_)));
       library_.call<void>("ggml_backend_tensor_set", copy, blocks_.data(), size_t{0}, blocks_.size());
       if (repack && in_place) library_.call<void>("iqk_repack_tensor", copy);
       copies.push_back(copy);

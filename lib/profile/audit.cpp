@@ -55,7 +55,8 @@ Machine machine_of(const Hardware& cpu) {
                           .caches = {{.level = 1, .size_bytes = bytes(cpu.l1_bytes)},
                                      {.level = 2, .size_bytes = bytes(cpu.l2_bytes)}}}};
   // A profile does not list extensions, so an entry that needs one is taken to come from a CPU that has it.
-  machine.cpu.isa.emplace_back(dot_extension(parse_isa(cpu.isa)));
+  for (const char* extension : {"avx_vnni", "avx512_vnni", "avx512_bf16", "asimddp", "i8mm"})
+    machine.cpu.isa.emplace_back(extension);
   if (cpu.l3_bytes > 0)
     machine.cpu.caches.push_back(
         {.level = 3, .size_bytes = bytes(cpu.l3_bytes), .shared_by_cpus = count(cpu.logical_cpus)});

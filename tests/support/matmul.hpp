@@ -32,7 +32,8 @@ struct Golden {
   explicit Golden(const Format& format)
       : facts(read_json(fmt::format("{}/matmul/{}.json", TFTUNE_FIXTURES, format.name), mebi)) {
     const std::string hex = facts["blocks"];
-    for (size_t at = 0; at < hex.size(); at += 2) blocks.push_back(static_cast<std::byte>(std::stoi(hex.substr(at, 2), nullptr, 16)));
+    for (size_t at = 0; at < hex.size(); at += 2)
+      blocks.push_back(static_cast<std::byte>(std::stoi(hex.substr(at, 2), nullptr, 16)));
   }
 
   Json facts;

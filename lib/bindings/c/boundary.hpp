@@ -21,9 +21,9 @@ struct tftune_gpu {
   tftune::Gpu gpu;
 };
 struct tftune_plan {
-  std::variant<tftune::GemmPlan, tftune::GemmQ1Plan, tftune::MatmulPlan, tftune::AdamPlan, tftune::BinaryPlan, tftune::PermutePlan,
-               tftune::GatherPlan, tftune::ScatterPlan, tftune::DynamicSlicePlan, tftune::DynamicUpdateSlicePlan,
-               tftune::GpuBinaryPlan, tftune::GpuPermutePlan, tftune::GpuAdamPlan>
+  std::variant<tftune::GemmPlan, tftune::GemmQ1Plan, tftune::MatmulPlan, tftune::AdamPlan, tftune::BinaryPlan,
+               tftune::PermutePlan, tftune::GatherPlan, tftune::ScatterPlan, tftune::DynamicSlicePlan,
+               tftune::DynamicUpdateSlicePlan, tftune::GpuBinaryPlan, tftune::GpuPermutePlan, tftune::GpuAdamPlan>
       plan;
 };
 // NOLINTEND(readability-identifier-naming)

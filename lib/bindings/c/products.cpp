@@ -111,12 +111,14 @@ tftune_status tftune_dequantize(const char* format, tftune_const_bytes blocks, t
 tftune_status tftune_weights_create_matmul(const tftune_context* context, tftune_const_bytes data,
                                            const tftune_weights_description* description, tftune_bytes storage,
                                            tftune_weights** weights) {
-  return created(weights, [&] { return Weights(context_of(context), span_of(data), weights_of(description), span_of(storage)); });
+  return created(
+      weights, [&] { return Weights(context_of(context), span_of(data), weights_of(description), span_of(storage)); });
 }
 
 tftune_status tftune_weights_packed_bytes(const tftune_context* context, const tftune_weights_description* description,
                                           int64_t* bytes) {
-  return guarded([&] { required(bytes, "bytes") = Weights::packed_bytes(context_of(context), weights_of(description)); });
+  return guarded(
+      [&] { required(bytes, "bytes") = Weights::packed_bytes(context_of(context), weights_of(description)); });
 }
 
 tftune_status tftune_matmul_create(const tftune_context* context, const tftune_matmul* matmul,
@@ -124,7 +126,8 @@ tftune_status tftune_matmul_create(const tftune_context* context, const tftune_m
   return created(plan, [&] {
     const auto& [weights, m, x_bf16, y_bf16, ldx, ldy, experts_used, x_per_route] = required(matmul, "matmul");
     const auto type = [](bool bf16) { return bf16 ? FloatType::bf16 : FloatType::f32; };
-    return MatmulPlan(context_of(context), {weights_of(&weights), m, type(x_bf16), type(y_bf16), ldx, ldy, experts_used, x_per_route},
+    return MatmulPlan(context_of(context),
+                      {weights_of(&weights), m, type(x_bf16), type(y_bf16), ldx, ldy, experts_used, x_per_route},
                       options_of(options));
   });
 }

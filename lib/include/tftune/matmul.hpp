@@ -87,7 +87,7 @@ struct MatmulArrays {
 struct LentThread {
   int index = 0;
   int count = 1;
-  std::span<std::byte> scratch{};  ///< The same for all threads, of the plan's scratch_bytes().
+  std::span<std::byte> scratch{};   ///< The same for all threads, of the plan's scratch_bytes().
   std::function<void()> barrier{};  ///< Returns when all `count` threads have called it.
 };
 

@@ -1,5 +1,5 @@
-// gemm_q1 is matmul's Q1_0 with fp32 arrays, under a name and profile entries of its own. It never splits k, which would
-// change the bits.
+// gemm_q1 is matmul's Q1_0 with fp32 arrays, under a name and profile entries of its own. It never splits k, which
+// would change the bits.
 #include "ops/list.hpp"
 #include "ops/matmul/packed_product.hpp"
 #include "runtime/cached_plan.hpp"

@@ -9,7 +9,8 @@ namespace {
 
 const Format& format_of_sizes(std::string_view name, size_t weights, size_t bytes) {
   const int64_t expected = weights_bytes(name, static_cast<int64_t>(weights));
-  if (static_cast<int64_t>(bytes) != expected) reject("{}: {} weights take {} bytes; got {}", name, weights, expected, bytes);
+  if (static_cast<int64_t>(bytes) != expected)
+    reject("{}: {} weights take {} bytes; got {}", name, weights, expected, bytes);
   return require_format(name);
 }
 

@@ -18,9 +18,9 @@
 namespace tftune {
 
 /// The first is the default of a problem that names none.
-inline constexpr std::array all_formats{formats::q4_k,  formats::bf16, formats::f16,   formats::q8_0, formats::q6_k,
-                                        formats::q5_k,  formats::q5_0, formats::q4_0,  formats::iq4_xs,
-                                        formats::mxfp4, formats::q2_0, formats::tq2_0, formats::q1_0};
+inline constexpr std::array all_formats{formats::q4_k, formats::bf16,  formats::f16,  formats::q8_0,   formats::q6_k,
+                                        formats::q5_k, formats::q5_0,  formats::q4_0, formats::iq4_xs, formats::mxfp4,
+                                        formats::q2_0, formats::tq2_0, formats::q1_0};
 
 /// A row of all_formats, by its name in any case; null if there is none.
 const Format* find_format(std::string_view name);

@@ -55,7 +55,8 @@ struct MatmulKernels {
 constexpr int64_t tallest_tile(Family family, Isa isa, int64_t panels) {
   if (isa == Isa::portable) return panels > 1 ? 0 : family == Family::integers ? 2 : 4;
   // Two byte sums for each row and panel, the panels' indices, and four registers for a table, a mask and results.
-  if (family == Family::signs) return std::min(most_tile_rows / panels, (vector_registers(isa) - panels - 4) / panels / 2);
+  if (family == Family::signs)
+    return std::min(most_tile_rows / panels, (vector_registers(isa) - panels - 4) / panels / 2);
   const bool floats = family != Family::integers;
   if (isa == Isa::avx512) return panels == 1 ? 0 : floats ? 8 : 4;
   if (panels == 2) return isa == Isa::avx2 ? 1 : 0;
@@ -117,7 +118,8 @@ template <Family family, Isa isa, int64_t index = 0, class Tile>
 constexpr void add_tiles(MatmulKernels& kernels, const Tile& tile) {
   constexpr int64_t mr = index / most_tile_panels + 1;
   constexpr int64_t panels = index % most_tile_panels + 1;
-  if constexpr (mr <= tallest_tile(family, isa, panels)) kernels.tiles[mr][panels] = tile.template operator()<mr, panels>();
+  if constexpr (mr <= tallest_tile(family, isa, panels))
+    kernels.tiles[mr][panels] = tile.template operator()<mr, panels>();
   if constexpr (index + 1 < most_tile_rows * most_tile_panels) add_tiles<family, isa, index + 1>(kernels, tile);
 }
 

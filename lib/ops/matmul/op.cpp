@@ -27,9 +27,10 @@ Config sign_defaults(const CpuInfo& cpu, const Problem& problem) {
   // Each thread builds the tables of its own rows. A large team therefore splits even a few rows, with short tiles,
   // unless the columns are so many that decoding the weights again for each part costs more.
   const bool splits_few_rows = threads > 8 && m > 1 && m < 4 * threads && n <= 64 * threads * m;
-  const auto tile = std::ranges::min(matmul_microkernels(cpu, format_of(problem)), {}, [&](const MatmulMicrokernel& one) {
-    return std::pair(splits_few_rows && 2 * one.mr * one.mr > m + 4, sign_instructions(one, isa, m, n, threads));
-  });
+  const auto tile =
+      std::ranges::min(matmul_microkernels(cpu, format_of(problem)), {}, [&](const MatmulMicrokernel& one) {
+        return std::pair(splits_few_rows && 2 * one.mr * one.mr > m + 4, sign_instructions(one, isa, m, n, threads));
+      });
 
   // A block's tables are read again for each tile of weights, so they get half of L2. A thread keeps them from one
   // block of columns to the next, so narrow blocks cost nothing, and let fast threads help slow ones.
@@ -72,20 +73,22 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
 }
 
 OpSpec matmul_spec() {
-  OpSpec spec{.name = "matmul",
-              .summary = "Y[m,n] = X[m,k] * W[n,k] transposed + bias, with W in one of GGUF's formats",
-              .devices = {"cpu"},
-              .dtypes = {"f32", "bf16"},
-              .dimensions = product_dimensions(),
-              .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names()}},
-              .knobs = product_knobs("the register tile, rows of X x rows of W; a prefix such as vnni_ names an extension")};
+  OpSpec spec{
+      .name = "matmul",
+      .summary = "Y[m,n] = X[m,k] * W[n,k] transposed + bias, with W in one of GGUF's formats",
+      .devices = {"cpu"},
+      .dtypes = {"f32", "bf16"},
+      .dimensions = product_dimensions(),
+      .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names()}},
+      .knobs = product_knobs("the register tile, rows of X x rows of W; a prefix such as vnni_ names an extension")};
   spec.dimensions.push_back({"batch", "the experts of a mixture that one call runs, each on m rows", true});
-  spec.knobs.insert(spec.knobs.end(),
-                    {{.name = "method",
-                      .meaning = "decode weights in registers (direct), or once for a block of rows (unpack); not for q1_0",
-                      .local = true},
-                     {"prefetch", "how many bytes ahead weights are fetched, or 0 for not at all; not for q1_0"},
-                     {"k_parts", "the most parts of k that different threads sum; a mixture has one"}});
+  spec.knobs.insert(
+      spec.knobs.end(),
+      {{.name = "method",
+        .meaning = "decode weights in registers (direct), or once for a block of rows (unpack); not for q1_0",
+        .local = true},
+       {"prefetch", "how many bytes ahead weights are fetched, or 0 for not at all; not for q1_0"},
+       {"k_parts", "the most parts of k that different threads sum; a mixture has one"}});
   return spec;
 }
 

@@ -46,9 +46,11 @@ class PackedProduct::Call {
         scratch(memory),
         product_(product),
         shape_(product.shape_),
-        queue(product.blocking_.threads, (shape_.grouped() ? sort_routes() : product.k_parts_) * product.blocking_.pieces_of_product(),
+        queue(product.blocking_.threads,
+              (shape_.grouped() ? sort_routes() : product.k_parts_) * product.blocking_.pieces_of_product(),
               scratch + product.at_.cursors) {
-    if (product.k_parts_ > 1) std::fill_n(array<int64_t>(product.at_.arrivals), product.blocking_.pieces_of_product(), 0);
+    if (product.k_parts_ > 1)
+      std::fill_n(array<int64_t>(product.at_.arrivals), product.blocking_.pieces_of_product(), 0);
   }
 
   template <class Value>
@@ -124,7 +126,10 @@ class PackedProduct::Call {
 class PackedProduct::Worker {
  public:
   Worker(const PackedProduct& product, const Call& call, int thread)
-      : product_(product), call_(call), thread_(thread), own_(call.scratch + product.at_.threads + thread * product.at_.thread_bytes) {}
+      : product_(product),
+        call_(call),
+        thread_(thread),
+        own_(call.scratch + product.at_.threads + thread * product.at_.thread_bytes) {}
 
   void run() {
     const auto rows_of = [&](int64_t product) { return call_.segment(product).rows; };
@@ -197,10 +202,12 @@ class PackedProduct::Worker {
   /// A single tile fetches its own weights a little ahead. Several share the fetching of the next strip.
   MatmulTile::Prefetch aim(const Block& block, Range columns) const {
     const auto address = [&](int64_t column, int64_t depth) {
-      return reinterpret_cast<uintptr_t>(call_.w.panel(segment_.expert, 0)) + column / layout_.rows * layout_.panel_bytes + depth_bytes(depth);
+      return reinterpret_cast<uintptr_t>(call_.w.panel(segment_.expert, 0)) +
+             column / layout_.rows * layout_.panel_bytes + depth_bytes(depth);
     };
     const uintptr_t own = address(columns.begin, block.depth.begin);
-    const uintptr_t next = columns.end < block.columns.end ? address(columns.end, block.depth.begin) : address(block.next_column, block.next_k);
+    const uintptr_t next = columns.end < block.columns.end ? address(columns.end, block.depth.begin)
+                                                           : address(block.next_column, block.next_k);
     const int64_t step = 256 * layout_.group_bytes / layout_.format.encoding.group;
     const int64_t strip_bytes = block.depth.size() * step / 256;
     const int64_t lead = std::min(product_.prefetch_bytes_, strip_bytes);
@@ -225,12 +232,16 @@ class PackedProduct::Worker {
     MatmulTile packed{.x = nullptr,
                       .w = panel(index) + depth_bytes(block.depth.begin),
                       // Where W has no second panel, the tile computes the first one twice.
-                      .panel_stride = columns.size() <= layout_.rows ? 0 : reinterpret_cast<intptr_t>(panel(index + 1)) - reinterpret_cast<intptr_t>(panel(index)),
+                      .panel_stride = columns.size() <= layout_.rows ? 0
+                                                                     : reinterpret_cast<intptr_t>(panel(index + 1)) -
+                                                                           reinterpret_cast<intptr_t>(panel(index)),
                       .groups = block.depth.size() / encoding.group,
                       .sums = nullptr,
                       .prefetch = {}};
     MatmulTile in_cache = packed;
-    const int64_t tallest_tiles = block.tile_rows == mr ? block.tiles : block.tile_rows == mr - 1 ? block.taller_tiles : 0;
+    const int64_t tallest_tiles = block.tile_rows == mr       ? block.tiles
+                                  : block.tile_rows == mr - 1 ? block.taller_tiles
+                                                              : 0;
     const bool unpacks = product_.unpacks_ && tallest_tiles > 1;
     if (unpacks) {
       const Encoding target = unpacked(encoding);
@@ -238,12 +249,15 @@ class PackedProduct::Worker {
       in_cache.groups = block.depth.size() / target.group;
       in_cache.panel_stride = in_cache.groups * target.group_bytes();
       for (int64_t at = 0; at < panels; ++at)
-        kernels.unpack(packed.w + at * packed.panel_stride, packed.groups, own_ + product_.at_.unpacked + at * in_cache.panel_stride);
+        kernels.unpack(packed.w + at * packed.panel_stride, packed.groups,
+                       own_ + product_.at_.unpacked + at * in_cache.panel_stride);
     }
 
     const bool starts = block.depth.begin == 0;
     const bool ends = block.depth.end == product_.part_depth_ && product_.k_parts_ == 1;
-    const float* bias = call_.arrays.bias.empty() || k_part_ > 0 ? nullptr : &call_.arrays.bias[segment_.expert * shape_.weights.n + columns.begin];
+    const float* bias = call_.arrays.bias.empty() || k_part_ > 0
+                            ? nullptr
+                            : &call_.arrays.bias[segment_.expert * shape_.weights.n + columns.begin];
     const std::byte* x = own_ + block.a_offset;
     const int64_t row_bytes = x_bytes(block.depth.size());
     MatmulTile::Prefetch fetch = aim(block, columns);
@@ -254,7 +268,8 @@ class PackedProduct::Worker {
       tile.sums = sums_of(block, block.piece, columns.begin, rows.begin);
       tile.prefetch = fetch;
       if (starts) std::fill_n(tile.sums, rows.size() * nr_, 0.0F);
-      for (int64_t row = 0; starts && bias != nullptr && row < rows.size(); ++row) std::copy_n(bias, columns.size(), tile.sums + row * nr_);
+      for (int64_t row = 0; starts && bias != nullptr && row < rows.size(); ++row)
+        std::copy_n(bias, columns.size(), tile.sums + row * nr_);
       (cached ? kernels.unpacked_tile : kernels.tiles[rows.size()][panels])(tile);
       for (int64_t row = 0; ends && row < rows.size(); ++row)
         call_.store(tile.sums + row * nr_, call_.y_row(segment_.first + rows.begin + row), columns);
@@ -301,9 +316,11 @@ PackedProduct::PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choi
       microkernel_(named_microkernel(cpu, shape_.layout.format, choice_.config)),
       kernels_(kernels_for(shape_.layout, microkernel_.tier)),
       nr_(microkernel_.panels * shape_.layout.rows),
-      unpacks_(choice_.config.contains("method") && text_knob(choice_.config, "method") == "unpack" && microkernel_.mr > 1 && kernels_.unpack != nullptr),
+      unpacks_(choice_.config.contains("method") && text_knob(choice_.config, "method") == "unpack" &&
+               microkernel_.mr > 1 && kernels_.unpack != nullptr),
       prefetch_bytes_(knob_or(choice_.config, "prefetch", 0)),
-      k_parts_(shape_.grouped() ? 1 : largest_divisor(groups_along_k(shape_.layout), knob_or(choice_.config, "k_parts", 1))),
+      k_parts_(
+          shape_.grouped() ? 1 : largest_divisor(groups_along_k(shape_.layout), knob_or(choice_.config, "k_parts", 1))),
       part_depth_(groups_along_k(shape_.layout) / k_parts_ * shape_.layout.format.encoding.group),
       // An expert may get several times the expected rows, and should still read its weights only once.
       segment_rows_(std::clamp<int64_t>(shape_.m, 1, 4 * dimension(choice_.problem, "m") + 16)),
@@ -337,7 +354,8 @@ Blocking PackedProduct::make_blocking() const {
   problem.shape["k"] = {part_depth_};
   problem.shape["batch"] = {dimension(problem, "batch") * k_parts_};
   const Encoding& encoding = shape_.layout.format.encoding;
-  return {problem, choice_.config,
+  return {problem,
+          choice_.config,
           {.mr = microkernel_.mr,
            .nr = nr_,
            .k = encoding.group,
@@ -354,7 +372,8 @@ void PackedProduct::run(const PackedWeights& w, const MatmulArrays& arrays, cons
   check(w, arrays);
   if (thread != nullptr) {
     if (thread->index < 0 || thread->index >= thread->count)
-      reject("{}: a lent thread's index must be below their count of {}; got {}", shape_.op, thread->count, thread->index);
+      reject("{}: a lent thread's index must be below their count of {}; got {}", shape_.op, thread->count,
+             thread->index);
     if (std::ssize(thread->scratch) < scratch_bytes())
       reject("{}: the scratch must have at least {} bytes; got {}", shape_.op, scratch_bytes(), thread->scratch.size());
     if (thread->count > 1 && !thread->barrier) reject("{}: {} lent threads need a barrier", shape_.op, thread->count);

@@ -56,7 +56,8 @@ void interleave(const std::byte* rows, int64_t present, int64_t row_bytes, std::
   for (int64_t at = 0; at < row_bytes; at += piece, panel += piece * line_rows) {
     for (int64_t row = 0; row < present; ++row) {
       const std::byte* from = rows + row * row_bytes + at;
-      at + piece <= row_bytes ? std::memcpy(panel + piece * row, from, piece) : std::memcpy(panel + piece * row, from, 2);
+      at + piece <= row_bytes ? std::memcpy(panel + piece * row, from, piece)
+                              : std::memcpy(panel + piece * row, from, 2);
     }
   }
 }

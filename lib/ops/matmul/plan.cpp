@@ -50,7 +50,8 @@ MatmulPlan::MatmulPlan(const Context& context, const MatmulDescription& descript
   impl_ = std::make_shared<Impl>(context.cpu(), shape, choose_matmul(context, shape, options));
 }
 
-MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& description, const PlanOptions& options) {
+MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& description,
+                              const PlanOptions& options) {
   const auto& [w, m, x, y, ldx, ldy, experts_used, x_per_route] = description;
   return cached_plan(
       context, PlanKey("matmul", w.format, w.n, w.k, w.experts, m, x, y, ldx, ldy, experts_used, x_per_route, options),

@@ -47,13 +47,16 @@ void PackedProduct::check(const PackedWeights& w, const MatmulArrays& arrays) co
   if (&w.layout.format != &planned.format || given.n != n || given.k != k || given.experts != experts)
     reject("{}: the plan is for {}; the weights have {}", op, sizes(planned.weights), sizes(given));
   if (w.layout.isa != planned.isa)
-    reject("{}: the weights were packed for {}, and the plan runs {}", op, to_string(w.layout.isa), to_string(planned.isa));
+    reject("{}: the weights were packed for {}, and the plan runs {}", op, to_string(w.layout.isa),
+           to_string(planned.isa));
 
-  const auto used = [&](char name, std::span<const std::byte> bytes, FloatType type, int64_t rows, int64_t width, int64_t leading) {
+  const auto used = [&](char name, std::span<const std::byte> bytes, FloatType type, int64_t rows, int64_t width,
+                        int64_t leading) {
     const int64_t size = type == FloatType::f32 ? 4 : 2;
     const int64_t elements = rows == 0 || width == 0 ? 0 : (rows - 1) * leading + width;
     if (std::ssize(bytes) < elements * size)
-      reject("{}: {} must have at least {} elements of {} bytes; got {}", op, name, elements, size, bytes.size() / size);
+      reject("{}: {} must have at least {} elements of {} bytes; got {}", op, name, elements, size,
+             bytes.size() / size);
     if (reinterpret_cast<uintptr_t>(bytes.data()) % size != 0)
       reject("{}: {} is not aligned to its {}-byte elements", op, name, size);
     return bytes.first(elements * size);
@@ -61,9 +64,11 @@ void PackedProduct::check(const PackedWeights& w, const MatmulArrays& arrays) co
   const auto x = used('x', arrays.x.bytes, shape_.x, shape_.x_rows(), k, shape_.ldx);
   const auto y = used('y', arrays.y.bytes, shape_.y, shape_.y_rows(), n, shape_.ldy);
   if (!arrays.bias.empty() && std::ssize(arrays.bias) != experts * n)
-    reject("{}: the bias must have n={} elements{}; got {}", op, n, experts > 1 ? " for each expert" : "", arrays.bias.size());
+    reject("{}: the bias must have n={} elements{}; got {}", op, n, experts > 1 ? " for each expert" : "",
+           arrays.bias.size());
   if (std::ssize(arrays.routes) != shape_.m * shape_.experts_used)
-    reject("{}: there must be m * experts_used = {} routes; got {}", op, shape_.m * shape_.experts_used, arrays.routes.size());
+    reject("{}: there must be m * experts_used = {} routes; got {}", op, shape_.m * shape_.experts_used,
+           arrays.routes.size());
   for (const int32_t& route : arrays.routes) {
     if (route < -1 || route >= given.experts)
       reject("{}: route {} must be from -1 to {}; got {}", op, &route - arrays.routes.data(), experts - 1, route);

@@ -46,8 +46,10 @@ inline ActivationScale run_scale(uint32_t largest_bits) {
 
 /// `make` fills the tables of one group.
 template <void (*make)(const float* x, Tables& tables)>
-constexpr ActivationForm tables_form{q1_group, sizeof(Tables), [](const float* x, int64_t groups, std::byte* to, int64_t stride) {
-  for (int64_t group = 0; group < groups; ++group) make(x + group * q1_group, *reinterpret_cast<Tables*>(to + group * stride));
-}};
+constexpr ActivationForm tables_form{q1_group, sizeof(Tables),
+                                     [](const float* x, int64_t groups, std::byte* to, int64_t stride) {
+                                       for (int64_t group = 0; group < groups; ++group)
+                                         make(x + group * q1_group, *reinterpret_cast<Tables*>(to + group * stride));
+                                     }};
 
 }  // namespace tftune

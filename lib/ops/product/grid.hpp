@@ -24,7 +24,7 @@ class Blocking {
 
   struct Block {
     int64_t product;
-    int64_t piece;     ///< What a thread takes at a time: some rows of some columns, along all of k.
+    int64_t piece;  ///< What a thread takes at a time: some rows of some columns, along all of k.
     Range piece_rows;
     Range rows, columns, depth;
     bool first_rows;  ///< The thread is reading this part of B for the first time.
@@ -51,12 +51,13 @@ class Blocking {
   void run(const Body& body) const {
     const WorkQueue queue(threads, pieces());
     parallel(threads, [&](int thread, int /*team*/) {
-      take(queue, thread, [&](int64_t /*product*/) { return m_; }, [&](const Block& block) { body(thread, block); });
+      take(
+          queue, thread, [&](int64_t /*product*/) { return m_; }, [&](const Block& block) { body(thread, block); });
     });
   }
 
-  /// One thread's part of run(), for a caller that has its own team. The queue has pieces_of_product() for each product.
-  /// There may be any number of products, and each has rows_of(product) rows, at most m.
+  /// One thread's part of run(), for a caller that has its own team. The queue has pieces_of_product() for each
+  /// product. There may be any number of products, and each has rows_of(product) rows, at most m.
   template <class Rows, class Body>
   void take(const WorkQueue& queue, int thread, const Rows& rows_of, const Body& body) const {
     WorkQueue::Taker taker(queue, thread);

@@ -221,7 +221,8 @@ class Classifier {
     const auto note = [&](const TensorGroup& group, const std::string& text) {
       if (!group.empty()) model_.notes.push_back(fmt::format("{} ({})", text, group.describe(bytes_)));
     };
-    note(quantised_, fmt::format("left out: quantised layers in {}, which tftune has no kernels for", fmt::join(quantised_types_, " and ")));
+    note(quantised_, fmt::format("left out: quantised layers in {}, which tftune has no kernels for",
+                                 fmt::join(quantised_types_, " and ")));
     note(convolutions_, "left out: convolutions that are wider than one position, which tftune has no kernels for");
     note(unknown_, "left out: tensors whose use is not known");
     note(pointwise_, "1x1 convolutions are tuned as products with a row for each position, so --batch counts pixels");

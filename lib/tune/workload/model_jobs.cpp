@@ -50,7 +50,10 @@ class LayerJobs {
         }
       }
       problem.shape["m"] = {calls.rows};
-      jobs.push_back({.tunable = &require_tunable(op), .problem = problem, .count = calls.count, .group = fmt::format("batch {}", batch)});
+      jobs.push_back({.tunable = &require_tunable(op),
+                      .problem = problem,
+                      .count = calls.count,
+                      .group = fmt::format("batch {}", batch)});
     }
   }
 

@@ -226,7 +226,8 @@ class Selector {
   void add_model() {
     const Model model = read_model(selection_.model);
     for (const std::string& text : model.notes) note(text);
-    if (selection_.purpose == "training" && std::ranges::any_of(model.linears, [](const Linear& one) { return !one.format.empty(); }))
+    if (selection_.purpose == "training" &&
+        std::ranges::any_of(model.linears, [](const Linear& one) { return !one.format.empty(); }))
       note("16-bit weights are tuned as fp32, since matmul needs weights that are packed once");
     for (const int threads : budgets_) {
       for (Job job : model_jobs(model, selection_)) {

@@ -61,7 +61,8 @@ void run_gemm_q1(const Context& context, int64_t m, nb::handle x_array, const Pa
   GemmQ1Plan::cached(context, m, w.n(), w.k(), {.config = config}).run(x.floats(), w, y.floats(), bias.floats());
 }
 
-Weights pack_weights(const Context& context, nb::handle array, const std::string& format, int64_t n, int64_t k, int64_t experts) {
+Weights pack_weights(const Context& context, nb::handle array, const std::string& format, int64_t n, int64_t k,
+                     int64_t experts) {
   const Operand data(array);
   return without_gil([&] { return Weights(context, data.bytes(), {format, n, k, experts}); });
 }
@@ -74,8 +75,12 @@ void run_matmul(const Context& context, nb::handle x_array, int64_t ldx, const W
   const auto type_of = [](const Operand& one) { return one.element_bytes() == 2 ? FloatType::bf16 : FloatType::f32; };
   const int64_t m = y.layout().shape[0] / std::max<int64_t>(experts_used, 1);
   const nb::gil_scoped_release release;
-  MatmulPlan::cached(context, {w.description(), m, type_of(x), type_of(y), ldx, ldy, experts_used, x.layout().shape[0] != m}, {.config = config})
-      .run(w, {x.bytes(), y.bytes(), bias.floats(),
+  MatmulPlan::cached(context,
+                     {w.description(), m, type_of(x), type_of(y), ldx, ldy, experts_used, x.layout().shape[0] != m},
+                     {.config = config})
+      .run(w, {x.bytes(),
+               y.bytes(),
+               bias.floats(),
                {reinterpret_cast<const int32_t*>(routes.bytes().data()), routes.bytes().size() / sizeof(int32_t)}});
 }
 
@@ -116,12 +121,14 @@ void bind_packed(nb::module_& module, const char* name, const char* doc) {
 void bind_products(nb::module_& module) {
   bind_packed<PackedMatrix>(module, "PackedMatrix", "fp32 weights [N, K] as kernels read them, from Context.pack.");
   bind_packed<PackedQ1>(module, "PackedQ1", "Q1_0 weights [N, K] as kernels read them, from Context.pack_q1.");
-  nb::class_<Weights>(module, "Weights", "Weights [N, K] or [experts, N, K] as kernels read them, from Context.weights.")
+  nb::class_<Weights>(module, "Weights",
+                      "Weights [N, K] or [experts, N, K] as kernels read them, from Context.weights.")
       .def_prop_ro("format", [](const Weights& w) { return w.description().format; })
-      .def_prop_ro("shape", [](const Weights& w) {
-        const auto& [format, n, k, experts] = w.description();
-        return experts > 1 ? nb::make_tuple(experts, n, k) : nb::make_tuple(n, k);
-      })
+      .def_prop_ro("shape",
+                   [](const Weights& w) {
+                     const auto& [format, n, k, experts] = w.description();
+                     return experts > 1 ? nb::make_tuple(experts, n, k) : nb::make_tuple(n, k);
+                   })
       .def_prop_ro("nbytes", &Weights::bytes);
   nb::class_<AdamSettings>(module, "AdamSettings").def(nb::init<double, double, double, double, double, bool, bool>());
   module.def("pack", pack_floats);
@@ -135,7 +142,8 @@ void bind_products(nb::module_& module) {
     for (const WeightFormat& format : weight_formats()) names.append(std::string(format.name));
     return names;
   });
-  module.def("weights_bytes", [](const std::string& format, int64_t weights) { return weights_bytes(format, weights); });
+  module.def("weights_bytes",
+             [](const std::string& format, int64_t weights) { return weights_bytes(format, weights); });
   module.def("convert_weights", convert_weights);
   module.def("adam", run_adam);
 }

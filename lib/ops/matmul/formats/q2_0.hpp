@@ -14,6 +14,7 @@ inline void read_q2_0(const uint8_t* block, BlockFields& fields) {
   }
 }
 
-inline constexpr Format q2_0{{"q2_0", 42, 64, 18}, {.bits = 2, .zero = 1, .largest = 2, .group = 64}, read_q2_0, nullptr};
+inline constexpr Format q2_0{
+    {"q2_0", 42, 64, 18}, {.bits = 2, .zero = 1, .largest = 2, .group = 64}, read_q2_0, nullptr};
 
 }  // namespace tftune::formats

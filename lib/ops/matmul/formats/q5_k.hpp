@@ -11,7 +11,9 @@ inline void read_q5_k(const uint8_t* block, BlockFields& fields) {
   for (int run = 0; run < 8; ++run) take_high_bits<32>(block + 16, run, 1, fields.codes + 32 * run);
 }
 
-inline constexpr Format q5_k{
-    {"q5_k", 13, 256, 176}, {.bits = 5, .largest = 31, .group = 256, .sub_scales = true, .minima = true}, read_q5_k, nullptr};
+inline constexpr Format q5_k{{"q5_k", 13, 256, 176},
+                             {.bits = 5, .largest = 31, .group = 256, .sub_scales = true, .minima = true},
+                             read_q5_k,
+                             nullptr};
 
 }  // namespace tftune::formats

@@ -44,7 +44,8 @@ HWY_INLINE FloatVector load_halves(const std::byte* from) {
 #if HWY_TARGET == HWY_SCALAR
   return hn::Set(Floats(), half_to_float(read_bytes<uint16_t>(from)));
 #else
-  const auto bytes = hn::LoadU(hn::Repartition<uint8_t, hn::Rebind<uint16_t, Floats>>(), reinterpret_cast<const uint8_t*>(from));
+  const auto bytes =
+      hn::LoadU(hn::Repartition<uint8_t, hn::Rebind<uint16_t, Floats> >(), reinterpret_cast<const uint8_t*>(from));
   return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bytes));
 #endif
 }

@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t float_group = formats::bf16.encoding.group;
 
 void copy_groups(const float* x, int64_t groups, std::byte* to, int64_t stride) {
-  for (int64_t group = 0; group < groups; ++group) std::memcpy(to + group * stride, x + group * float_group, 4 * float_group);
+  for (int64_t group = 0; group < groups; ++group)
+    std::memcpy(to + group * stride, x + group * float_group, 4 * float_group);
 }
 
 void round_groups(const float* x, int64_t groups, std::byte* to, int64_t stride) {
@@ -42,7 +43,8 @@ HWY_INLINE FloatVector float_weights(const std::byte* group, int64_t at, int64_t
   if constexpr (encoding.unpacked) return hn::BitCast(Floats(), load_words(group + 64 * at + 4 * row));
   if constexpr (encoding.family == Family::f16) return load_halves(group + 32 * at + 2 * row);
   const auto pairs = hn::BitCast(Unsigned(), load_words(group + at / 2 * 64 + 4 * row));
-  return hn::BitCast(Floats(), at % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Unsigned(), 0xFFFF0000)));
+  return hn::BitCast(Floats(),
+                     at % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Unsigned(), 0xFFFF0000)));
 }
 
 /// With `pairs`, each float of x and of w stands for two bf16.
@@ -58,7 +60,8 @@ void float_tile(const MatmulTile& tile) {
   for (int64_t first = 0; first < nr; first += nv * lanes) {
     FloatVector sums[mr][nv];
     TFTUNE_UNROLL
-    for (int64_t i = 0; i < mr * nv; ++i) sums[i / nv][i % nv] = hn::Load(d, tile.sums + i / nv * nr + first + i % nv * lanes);
+    for (int64_t i = 0; i < mr * nv; ++i)
+      sums[i / nv][i % nv] = hn::Load(d, tile.sums + i / nv * nr + first + i % nv * lanes);
     const std::byte* x = tile.x;
     for (int64_t group = 0; group < tile.groups; ++group, x += 4 * mr * steps) {
       const uintptr_t ahead = fetch.at(group * float_group);
@@ -72,7 +75,7 @@ void float_tile(const MatmulTile& tile) {
           const std::byte* weights = tile.w + group * encoding.group_bytes() + panel * tile.panel_stride;
           if (at % steps_for_a_line == 0 && v * lanes % line_rows == 0)
             prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * fetch.panel_stride + at / steps_for_a_line * 64);
-          w[v] = float_weights<pairs ? unpacked(encoding) : encoding>(weights, at, row);
+          w[v] = float_weights < pairs ? unpacked(encoding) : encoding > (weights, at, row);
           TFTUNE_PIN_VECTOR(w[v].raw);
         }
         TFTUNE_UNROLL
@@ -84,7 +87,8 @@ void float_tile(const MatmulTile& tile) {
       }
     }
     TFTUNE_UNROLL
-    for (int64_t i = 0; i < mr * nv; ++i) hn::Store(sums[i / nv][i % nv], d, tile.sums + i / nv * nr + first + i % nv * lanes);
+    for (int64_t i = 0; i < mr * nv; ++i)
+      hn::Store(sums[i / nv][i % nv], d, tile.sums + i / nv * nr + first + i % nv * lanes);
   }
 }
 
@@ -112,7 +116,8 @@ constexpr MatmulKernels float_tier = [] {
   constexpr bool pairs = tier_or_plain(encoding.family, this_isa, tier) == Tier::dot;
   MatmulKernels kernels{};
   kernels.form = {float_group, (pairs ? 2 : 4) * float_group, pairs ? round_groups : copy_groups};
-  add_tiles<Family::bf16, this_isa>(kernels, []<int64_t mr, int64_t panels>() { return float_tile<encoding, pairs, mr, panels>; });
+  add_tiles<Family::bf16, this_isa>(
+      kernels, []<int64_t mr, int64_t panels>() { return float_tile<encoding, pairs, mr, panels>; });
   if (pairs) return kernels;
   constexpr int64_t panels = usual_panels(this_isa);
   kernels.unpacked_tile = float_tile<unpacked(encoding), false, tallest_tile(Family::bf16, this_isa, panels), panels>;
@@ -125,7 +130,8 @@ constexpr MatmulKernels float_tier = [] {
 template <>
 const MatmulKernels& float_kernels<this_isa>(Family family, Tier tier) {
   if (family == Family::f16) return float_tier<formats::f16.encoding, Tier::plain>;
-  return tier == Tier::dot ? float_tier<formats::bf16.encoding, Tier::dot> : float_tier<formats::bf16.encoding, Tier::plain>;
+  return tier == Tier::dot ? float_tier<formats::bf16.encoding, Tier::dot>
+                           : float_tier<formats::bf16.encoding, Tier::plain>;
 }
 
 }  // namespace tftune

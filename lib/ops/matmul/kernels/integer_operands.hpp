@@ -17,7 +17,8 @@ namespace {
 
 constexpr bool on_x86 = this_isa == Isa::avx2 || this_isa == Isa::avx512;
 
-/// Without a dot instruction, x86 sums narrow values in 16-bit halves, which takes two instructions a step and not four.
+/// Without a dot instruction, x86 sums narrow values in 16-bit halves, which takes two instructions a step and not
+/// four.
 constexpr bool sums_in_halves(const Encoding& encoding, bool dot) { return on_x86 && !dot && !encoding.wide(); }
 
 constexpr int zero_of(const Encoding& encoding, bool dot) {
@@ -43,7 +44,8 @@ void round_to_int8(const float* x, int64_t blocks, std::byte* to, int64_t stride
     auto& block = *reinterpret_cast<Int8Block<length>*>(to);
     // Compared as integers, so that NaN is the largest of all.
     IntVector largest = hn::Zero(ints);
-    for (int at = 0; at < length; at += lanes) largest = hn::Max(largest, hn::BitCast(ints, hn::Abs(hn::LoadU(d, x + at))));
+    for (int at = 0; at < length; at += lanes)
+      largest = hn::Max(largest, hn::BitCast(ints, hn::Abs(hn::LoadU(d, x + at))));
     const auto [scale, inverse] = activation_scale(hn::GetLane(hn::MaxOfLanes(ints, largest)));
     block = {};
     block.scale = scale;
@@ -57,7 +59,8 @@ void round_to_int8(const float* x, int64_t blocks, std::byte* to, int64_t stride
         sums = hn::Add(sums, rounded);
       }
       // Of a step's four bytes, the last two go to the upper half.
-      if (halves) sums = hn::IfThenElse(hn::TestBit(hn::Iota(ints, 0), hn::Set(ints, 2)), hn::ShiftLeft<16>(sums), sums);
+      if (halves)
+        sums = hn::IfThenElse(hn::TestBit(hn::Iota(ints, 0), hn::Set(ints, 2)), hn::ShiftLeft<16>(sums), sums);
       const auto sum = static_cast<uint32_t>(hn::GetLane(hn::SumOfLanes(ints, sums)));
       if (minima) {
         block.starts[first / run / 2] |= static_cast<int32_t>((sum & 0xFFFF) << (first / run % 2 * 16));
@@ -77,9 +80,11 @@ struct GroupReader {
   /// What the kernels multiply by, for a step of a run.
   HWY_INLINE IntVector codes(int run, int step) const {
     constexpr int bits = encoding.bits;
-    const std::byte* lines = group + 2 * run * encoding.run * bits + step / chunk_steps(bits) * chunk_lines(bits) * 64 + 4 * row;
+    const std::byte* lines =
+        group + 2 * run * encoding.run * bits + step / chunk_steps(bits) * chunk_lines(bits) * 64 + 4 * row;
     if constexpr (encoding.unpacked) return load_words(lines);
-    if constexpr (bits == 8) return hn::Xor(load_words(lines), hn::Set(Ints(), static_cast<int32_t>(zero_of(encoding, dot) * 0x01010101U)));
+    if constexpr (bits == 8)
+      return hn::Xor(load_words(lines), hn::Set(Ints(), static_cast<int32_t>(zero_of(encoding, dot) * 0x01010101U)));
     const Unsigned d;
     constexpr int line_count = chunk_lines(bits);
     auto codes = hn::Zero(d);
@@ -99,7 +104,8 @@ struct GroupReader {
       // The second term is the larger one for the two exponents whose scales are subnormal.
       const IntVector exponents = load_widened<uint8_t>(group + encoding.scales_at() + row);
       const IntVector one = hn::Set(Ints(), 1);
-      return hn::BitCast(Floats(), hn::Max(hn::ShiftLeft<23>(hn::Sub(exponents, one)), hn::ShiftLeft<21>(hn::Add(exponents, one))));
+      return hn::BitCast(
+          Floats(), hn::Max(hn::ShiftLeft<23>(hn::Sub(exponents, one)), hn::ShiftLeft<21>(hn::Add(exponents, one))));
     }
     return floats_at(encoding.scales_at());
   }
@@ -134,7 +140,8 @@ struct GroupReader {
 
  private:
   HWY_INLINE FloatVector floats_at(int offset) const {
-    return encoding.unpacked ? hn::BitCast(Floats(), load_words(group + offset + 4 * row)) : load_halves(group + offset + 2 * row);
+    return encoding.unpacked ? hn::BitCast(Floats(), load_words(group + offset + 4 * row))
+                             : load_halves(group + offset + 2 * row);
   }
 
   static constexpr auto pieces = [] {

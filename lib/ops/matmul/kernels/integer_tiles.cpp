@@ -25,7 +25,8 @@ class IntegerTile {
       for (const std::byte* group = tile.w; group < end; group += encoding.group_bytes()) {
         Reader w[nv];
         TFTUNE_UNROLL
-        for (int64_t v = 0; v < nv; ++v) w[v] = {group + v * lanes / line_rows * panel_stride, first + v * lanes % line_rows};
+        for (int64_t v = 0; v < nv; ++v)
+          w[v] = {group + v * lanes / line_rows * panel_stride, first + v * lanes % line_rows};
 #pragma GCC unroll 1
         for (int first_run = 0; first_run < encoding.group / encoding.run; first_run += runs, x += mr) {
           Vectors totals;
@@ -69,7 +70,8 @@ class IntegerTile {
     constexpr int bytes = encoding.unpacked ? 4 * encoding.run : encoding.group_bytes() * encoding.run / encoding.group;
     TFTUNE_UNROLL
     for (int at = 0; at < bytes; at += 64) {
-      for (int64_t panel = 0; panel < panels; ++panel) prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * panel_stride + at);
+      for (int64_t panel = 0; panel < panels; ++panel)
+        prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * panel_stride + at);
     }
   }
 
@@ -81,7 +83,8 @@ class IntegerTile {
   }
 
   /// Sums `steps_at_once` steps from `first` on.
-  static HWY_INLINE void sum_steps(const Reader (&w)[nv], int w_run, const Block* x, int x_run, int first, Vectors& sums) {
+  static HWY_INLINE void sum_steps(const Reader (&w)[nv], int w_run, const Block* x, int x_run, int first,
+                                   Vectors& sums) {
     const Ints d;
 #if HWY_TARGET == HWY_NEON
     if constexpr (tier == Tier::matrix) return sum_squares(w, w_run, x, x_run, sums);
@@ -149,8 +152,10 @@ class IntegerTile {
         const IntVector factor = encoding.sub_scales ? w[v].sub_scale(w_run) : hn::Set(d, 0x00010001);
         TFTUNE_UNROLL
         for (int64_t i = 0; i < mr; ++i) {
-          totals[i][v] = float_totals ? hn::BitCast(d, hn::MulAdd(hn::ConvertTo(floats, sums[i][v]), hn::BitCast(floats, factor), hn::BitCast(floats, totals[i][v])))
-                                      : hn::Add(totals[i][v], halves ? half_pairs(sums[i][v], factor) : sums[i][v]);
+          totals[i][v] = float_totals
+                             ? hn::BitCast(d, hn::MulAdd(hn::ConvertTo(floats, sums[i][v]), hn::BitCast(floats, factor),
+                                                         hn::BitCast(floats, totals[i][v])))
+                             : hn::Add(totals[i][v], halves ? half_pairs(sums[i][v], factor) : sums[i][v]);
         }
       }
     }
@@ -171,11 +176,13 @@ class IntegerTile {
       }
       TFTUNE_UNROLL
       for (int64_t i = 0; i < mr; ++i) {
-        FloatVector total = hn::Mul(scale, float_totals ? hn::BitCast(d, totals[i][v]) : hn::ConvertTo(d, totals[i][v]));
+        FloatVector total =
+            hn::Mul(scale, float_totals ? hn::BitCast(d, totals[i][v]) : hn::ConvertTo(d, totals[i][v]));
         if constexpr (encoding.minima) {
           IntVector offset = hn::Zero(Ints());
           TFTUNE_UNROLL
-          for (int pair = 0; pair < runs / 2; ++pair) offset = hn::Add(offset, half_pairs(minima[pair], hn::Set(Ints(), x[i].starts[pair])));
+          for (int pair = 0; pair < runs / 2; ++pair)
+            offset = hn::Add(offset, half_pairs(minima[pair], hn::Set(Ints(), x[i].starts[pair])));
           total = hn::NegMulAdd(minimum_scale, hn::ConvertTo(d, offset), total);
         }
         float* const place = sums + i * nr + v * lanes;
@@ -229,11 +236,12 @@ constexpr MatmulKernels integer_tier() {
     constexpr int length = encoding.activation_block();
     constexpr int64_t widest = usual_panels(this_isa);
     constexpr int64_t tallest = tallest_tile(Family::integers, this_isa, widest);
-    kernels.form = {length, sizeof(Int8Block<length>),
-                    round_to_int8<length, encoding.run, zero_of(encoding, dot), sums_in_halves(encoding, dot) && !encoding.minima, encoding.minima>};
+    kernels.form = {length,           sizeof(Int8Block<length>), round_to_int8 < length,
+                    encoding.run,     zero_of(encoding, dot),    sums_in_halves(encoding, dot) && !encoding.minima,
+                    encoding.minima > };
     // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.
     add_tiles<Family::integers, this_isa>(kernels, []<int64_t mr, int64_t panels>() {
-      return IntegerTile<encoding, mr == tallest ? tier : std::min(tier, Tier::dot), mr, panels>::run;
+      return IntegerTile < encoding, mr == tallest ? tier : std::min(tier, Tier::dot), mr, panels > ::run;
     });
     kernels.unpacked_tile = IntegerTile<unpacked(encoding), tier, tallest, widest>::run;
     kernels.unpack = unpack_integers<encoding, dot>;
@@ -244,7 +252,8 @@ constexpr MatmulKernels integer_tier() {
 template <Tier tier>
 constexpr auto integer_tiers = []<size_t... index>(std::index_sequence<index...>) {
   return std::array{integer_tier<all_formats[index].encoding, tier_or_plain(Family::integers, this_isa, tier)>()...};
-}(std::make_index_sequence<all_formats.size()>());
+}
+(std::make_index_sequence<all_formats.size()>());
 
 }  // namespace
 

@@ -204,7 +204,8 @@ constexpr MatmulKernels sign_tier = [] {
 
 template <>
 const MatmulKernels& sign_kernels<this_isa>(Tier tier) {
-  return tier == Tier::dot ? sign_tier<tier_or_plain(Family::signs, this_isa, Tier::dot) == Tier::dot> : sign_tier<false>;
+  return tier == Tier::dot ? sign_tier<tier_or_plain(Family::signs, this_isa, Tier::dot) == Tier::dot>
+                           : sign_tier<false>;
 }
 
 }  // namespace tftune

@@ -22,7 +22,8 @@ bool moderate(const Format& format, const uint8_t* block) {
   BlockFields fields;
   format.read(block, fields);
   if (format.encoding.exponent) return between(std::ldexp(1.0F, fields.scale - 128));
-  return between(half_to_float(fields.scale)) && (!format.encoding.minima || between(half_to_float(fields.minimum_scale)));
+  return between(half_to_float(fields.scale)) &&
+         (!format.encoding.minima || between(half_to_float(fields.minimum_scale)));
 }
 
 }  // namespace

@@ -40,7 +40,8 @@ PackedProductTrial::PackedProductTrial(Context trial_context, const Problem& tri
   if (description.x == FloatType::f32) {
     fill_random({x_.as<float>(), x().size() / 4}, 1, -1, 1, problem.threads);
     // Only some tiles round x for bf16 weights. With these values, one reference serves all.
-    for (int64_t at = 0; format.encoding.family == Family::bf16 && at < x_.bytes() / 4; ++at) x_.as<uint32_t>()[at] &= 0xFFFF0000;
+    for (int64_t at = 0; format.encoding.family == Family::bf16 && at < x_.bytes() / 4; ++at)
+      x_.as<uint32_t>()[at] &= 0xFFFF0000;
   } else {
     for (int64_t at = 0; at < x_.bytes() / 2; ++at) x_.as<uint16_t>()[at] = float_to_bf16(random_value(at, 1));
   }
@@ -59,8 +60,9 @@ std::optional<std::string> PackedProductTrial::check(const Config& config) {
   const int64_t x_row_bytes = x_.bytes() / (description.m * experts);
   for (const int64_t place : sample_indices(std::ssize(results), std::clamp<int64_t>(128 * kibi / k, 64, 512))) {
     const int64_t row = place / n;
-    const auto [sum, tolerance] = reference_sum(format, floats_of(x().subspan(row * x_row_bytes, x_row_bytes), description.x),
-                                                &blocks[(row % experts * n + place % n) * stored_bytes(format, k)]);
+    const auto [sum, tolerance] =
+        reference_sum(format, floats_of(x().subspan(row * x_row_bytes, x_row_bytes), description.x),
+                      &blocks[(row % experts * n + place % n) * stored_bytes(format, k)]);
     const double rounding = description.y == FloatType::bf16 ? 0x1p-8 * (std::abs(sum) + tolerance) : 0;
     if (!(std::abs(results[place] - sum) <= tolerance + rounding))
       return fmt::format("row {}, column {} is {}, not {}", row, place % n, results[place], sum);

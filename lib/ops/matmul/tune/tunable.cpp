@@ -11,8 +11,10 @@ class MatmulTrial final : public PackedProductTrial {
  public:
   MatmulTrial(const Context& trial_context, const Problem& trial_problem)
       : PackedProductTrial(trial_context, trial_problem), routes_(description.m * description.experts_used) {
-    for (size_t row = 0; row < routes_.size(); ++row) routes_[row] = static_cast<int32_t>(row % description.experts_used);
-    packed_ = pack_copies<Weights>(copies, problem.threads, [&] { return Weights(context, blocks, description.weights); });
+    for (size_t row = 0; row < routes_.size(); ++row)
+      routes_[row] = static_cast<int32_t>(row % description.experts_used);
+    packed_ =
+        pack_copies<Weights>(copies, problem.threads, [&] { return Weights(context, blocks, description.weights); });
   }
 
  private:
@@ -30,7 +32,8 @@ class MatmulTunable final : public PackedProductTunable {
  public:
   const Op& op() const override { return matmul_op(); }
 
-  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base, Suite /*suite*/) const override {
+  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base,
+                                         Suite /*suite*/) const override {
     Problem cold = base;
     cold.cache = CacheState::cold;
     std::vector<Problem> problems;
@@ -49,7 +52,8 @@ class MatmulTunable final : public PackedProductTunable {
 };
 
 double stored_size(const Problem& problem) {
-  return stored_bytes(format_of(problem), dimension(problem, "batch") * dimension(problem, "n") * dimension(problem, "k"));
+  return stored_bytes(format_of(problem),
+                      dimension(problem, "batch") * dimension(problem, "n") * dimension(problem, "k"));
 }
 
 }  // namespace
@@ -63,10 +67,11 @@ std::vector<Knob> PackedProductTunable::space(const Machine& machine, const Prob
   for (const MatmulMicrokernel& tile : matmul_microkernels(machine.cpu, format)) {
     if (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2) microkernel.values.emplace_back(tile.name);
   }
-  std::vector<Knob> knobs{microkernel,
-                          signs ? block_knob("mc", {4, 8, 16, 32, 64, 128}, m) : block_knob("mc", {24, 48, 96, 192, 384, 768}, m),
-                          block_knob("nc", {64, 128, 256, 512, 1024, 4096, 16384}, dimension(problem, "n")),
-                          block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
+  std::vector<Knob> knobs{
+      microkernel,
+      signs ? block_knob("mc", {4, 8, 16, 32, 64, 128}, m) : block_knob("mc", {24, 48, 96, 192, 384, 768}, m),
+      block_knob("nc", {64, 128, 256, 512, 1024, 4096, 16384}, dimension(problem, "n")),
+      block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
   if (!signs) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
   if (!signs && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
   // Parts of k give a team more pieces, which only few rows are short of.
@@ -95,7 +100,9 @@ Work PackedProductTunable::work(const Problem& problem) const {
   const Family family = format_of(problem).encoding.family;
   return {.bytes = stored_size(problem) + (problem.dtype == "bf16" ? 2 : 4) * rows * (k + n),
           .flops = 2 * rows * n * k,
-          .peak_over_fma = family == Family::signs ? 2 * 128 / 46.0 : family == Family::integers ? 4 : 1};
+          .peak_over_fma = family == Family::signs      ? 2 * 128 / 46.0
+                           : family == Family::integers ? 4
+                                                        : 1};
 }
 
 double PackedProductTunable::footprint_bytes(const Machine& machine, const Problem& problem) const {
