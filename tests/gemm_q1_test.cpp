@@ -90,7 +90,7 @@ void check_no_overflow(const Context& context, const std::vector<MatmulMicrokern
 }
 
 void check_q1_tiles(const Context& context, bool vnni) {
-  std::vector<MatmulMicrokernel> tiles = matmul_microkernels(context.cpu(), formats::q1_0);
+  std::vector<MatmulMicrokernel> tiles = matmul_microkernels(context.cpu(), formats::q1_0, false);
   std::erase_if(tiles, [&](const MatmulMicrokernel& tile) { return (tile.tier == Tier::dot) != vnni; });
   REQUIRE_FALSE(tiles.empty());
   check_odd_sizes(context, tiles);

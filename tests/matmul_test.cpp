@@ -45,7 +45,9 @@ struct MatmulCase {
 
   Unaligned run(const Context& context, const Config& config = {}) const {
     Unaligned y = poisoned_y();
-    MatmulPlan(context, description, {.config = config}).run(pack(context), arrays(y));
+    const MatmulPlan plan(context, description, {.config = config});
+    plan.run(pack(context), arrays(y));
+    if (std::exchange(in_bf16, multiplies_bf16(plan.choice().config)) != in_bf16) expected.clear();
     return y;
   }
 
@@ -58,7 +60,7 @@ struct MatmulCase {
         const int64_t x_row = routes.empty() || description.x_per_route ? row : row / description.experts_used;
         expected.push_back(w_row < 0 ? ExpectedSum{0, 0}
                                      : reference_sum(format, std::span<const float>(x).subspan(x_row * k, k),
-                                                     blocks.data() + stored_bytes(format, w_row * k)));
+                                                     blocks.data() + stored_bytes(format, w_row * k), in_bf16));
         if (w_row < 0) continue;
         expected.back().sum += bias[w_row];
         expected.back().tolerance += std::abs(bias[w_row]) * 0x1p-20;
@@ -75,6 +77,7 @@ struct MatmulCase {
   std::vector<std::byte> blocks;
   Unaligned x, bias;
   std::vector<int32_t> routes;
+  mutable bool in_bf16 = false;  ///< Of the last run.
   mutable std::vector<ExpectedSum> expected;
 };
 
@@ -87,12 +90,13 @@ void check_sizes_and_blocks(const Context& context, const Format& format, const 
   const int64_t block = std::max<int64_t>(format.block_weights, 13);
   // Together these have every height of tile, a padded and a loose last panel, and enough rows to unpack for.
   for (const auto& [m, n, blocks] :
-       {std::array<int64_t, 3>{1, 161, 2}, {2, 1, 3}, {3, 33, 1}, {11, 15, 2}, {23, 17, 2}}) {
+       {std::array<int64_t, 3>{1, 161, 2}, {2, 1, 3}, {3, 33, 1}, {11, 15, 2}, {23, 17, 2}, {69, 5, 9}}) {
+    if (m > 32 && (tiles.empty() || !text_knob(tiles[0], "microkernel").starts_with("amx"))) continue;
     const MatmulCase one(format, m, n, blocks * block);
     for (Config config : tiles) {
       INFO("m=", m, " ", to_string(config));
       CHECK(one.wrong_elements(one.run(context, config)) == 0);
-      config.insert({{"mc", up_to(24)},
+      config.insert({{"mc", up_to(std::max<int64_t>(m, 24))},
                      {"nc", up_to(70)},
                      {"kc", format.encoding.group * up_to(2)},
                      {"k_parts", up_to(3)},
@@ -109,15 +113,20 @@ void check_sizes_and_blocks(const Context& context, const Format& format, const 
 
 void check_against_ggml(const Context& context, const Format& format, const Tiles& tiles) {
   const Golden golden(format);
-  const std::vector<float> w = decoded(format, golden.blocks);
-  const MatmulDescription description{.weights = {std::string(format.name), Golden::n, Golden::k}, .m = Golden::m};
-  const Weights packed(context, golden.blocks, description.weights);
+  const int64_t row_bytes = stored_bytes(format, Golden::k);
+  std::vector<std::byte> blocks;
+  for (int64_t at = 0; at < Golden::n * Golden::depth; at += Golden::k)
+    std::copy_n(&golden.blocks[at / Golden::depth * row_bytes], row_bytes, std::back_inserter(blocks));
+  const std::vector<float> w = decoded(format, blocks);
+  const MatmulDescription description{{std::string(format.name), Golden::n, Golden::depth}, Golden::m};
+  const Weights packed(context, blocks, description.weights);
   for (const bool outliers : {false, true}) {
-    const std::vector<float> x = gaussian(Golden::m * Golden::k, outliers ? 3 : 2, outliers ? 97 : 0);
+    static const std::array inputs{gaussian(Golden::m * Golden::depth, 2), gaussian(Golden::m * Golden::depth, 3, 97)};
+    const std::vector<float>& x = inputs[outliers ? 1 : 0];
     std::vector<double> exact(Golden::m * Golden::n);
-    for (int64_t at = 0; at < std::ssize(exact) * Golden::k; ++at) {
-      const int64_t place = at / Golden::k;
-      exact[place] += double{x[place / Golden::n * Golden::k + at % Golden::k]} * w[at % std::ssize(w)];
+    for (int64_t place = 0; place < std::ssize(exact); ++place) {
+      for (int64_t at = 0; at < Golden::depth; ++at)
+        exact[place] += double{x[place / Golden::n * Golden::depth + at]} * w[place % Golden::n * Golden::depth + at];
     }
     for (const Config& config : tiles) {
       INFO(to_string(config));
@@ -161,6 +170,7 @@ void check_extremes(const Context& context, const Format& format, const Tiles& t
     INFO(to_string(config));
     CHECK(one.wrong_elements(one.run(context, config)) == 0);
     const Unaligned y = spoiled.run(context, config);
+    CHECK(plain.wrong_elements(plain.run(context, config)) == 0);
     CHECK(plain.wrong_elements(y) == 6);
     for (int64_t column = 0; column < 3; ++column) CHECK((std::isnan(y[3 + column]) && !std::isfinite(y[6 + column])));
   }
@@ -173,7 +183,7 @@ void check_tier(const Context& context, const std::string& prefix) {
     INFO(to_string(kernel_isa(context)), " ", format.name);
     Tiles tiles;
     for (const MatmulMicrokernel& tile : matmul_microkernels(context.cpu(), format)) {
-      if (tile.name.substr(0, tile.name.find('_') + 1) != prefix) continue;
+      if (tile.name.substr(0, tile.name.rfind('_') + 1) != prefix) continue;
       tiles.push_back({{"microkernel", tile.name}});
       if (format.encoding.family == Family::signs) continue;
       tiles.back()["method"] = "direct";
@@ -218,6 +228,11 @@ TEST_SUITE("matmul") {
 
   TEST_CASE("needs AVX-512 BF16: its tiles" * needs(runs_tier(Isa::avx512, "avx512_bf16"))) {
     check_tier(context_for(Isa::avx512), "bf16_");
+  }
+
+  TEST_CASE("needs AMX: its tiles" * needs(runs_tier(Isa::avx512, "amx_tile"))) {
+    check_tier(context_for(Isa::avx512), "amx_bf16_");
+    check_tier(context_for(Isa::avx512), "amx_int8_");
   }
 
   TEST_CASE("needs NEON dotprod: its tiles" * needs(runs_tier(Isa::neon, "asimddp"))) {

@@ -35,8 +35,7 @@ bool cpuid_bit(unsigned leaf, unsigned subleaf, int index, int bit) {
 }
 
 /// Whether the tile registers are enabled in XCR0, and Linux lets a process ask to use them. The CPU must have AVX.
-/// Asking is left to the library that uses them: the permission is for good, and makes the host's sigaltstack() refuse
-/// small stacks.
+/// Asking is left to the plan that uses them; see amx_permitted().
 bool system_offers_tiles() {
   constexpr uint64_t tile_state = uint64_t{3} << 17;  // XTILECFG and XTILEDATA
   constexpr int get_supported_state = 0x1021;         // ARCH_GET_XCOMP_SUPP, which headers before Linux 5.16 lack

@@ -55,7 +55,7 @@ Machine machine_of(const Hardware& cpu) {
                           .caches = {{.level = 1, .size_bytes = bytes(cpu.l1_bytes)},
                                      {.level = 2, .size_bytes = bytes(cpu.l2_bytes)}}}};
   // A profile does not list extensions, so an entry that needs one is taken to come from a CPU that has it.
-  for (const char* extension : {"avx_vnni", "avx512_vnni", "avx512_bf16", "asimddp", "i8mm"})
+  for (const char* extension : {"avx_vnni", "avx512_vnni", "avx512_bf16", "amx_tile", "asimddp", "i8mm"})
     machine.cpu.isa.emplace_back(extension);
   if (cpu.l3_bytes > 0)
     machine.cpu.caches.push_back(

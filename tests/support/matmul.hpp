@@ -28,6 +28,7 @@ inline std::vector<float> decoded(const Format& format, std::span<const std::byt
 
 struct Golden {
   static constexpr int64_t n = 4, k = 256, m = 32;
+  static constexpr int64_t depth = 2048;  ///< Of the products, for which each row of the weights is repeated.
 
   explicit Golden(const Format& format)
       : facts(read_json(fmt::format("{}/matmul/{}.json", TFTUNE_FIXTURES, format.name), mebi)) {

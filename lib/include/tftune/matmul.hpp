@@ -1,7 +1,8 @@
 // Activations times weights in the formats that models are shipped in: bf16, fp16 and GGUF's quantised formats.
 //
 // As in ggml, activations that meet quantised weights are rounded to int8, with a scale for each 32 or 256 of them.
-// Those that meet bf16 weights may be rounded to bf16. One config gives the same bits on any number of threads.
+// Those that meet bf16 weights may be rounded to bf16, and AMX may round both operands to bf16, which loses less than
+// int8 does. One config gives the same bits on any number of threads.
 #pragma once
 
 #include <functional>
@@ -46,7 +47,7 @@ class Weights {
   Weights(const Context& context, std::span<const std::byte> data, const WeightsDescription& description,
           std::span<std::byte> storage = {});
 
-  /// At most 1.1 times the size of the data, once k is rounded up to a multiple of 8.
+  /// At most 1.1 times the size of the data, once k is rounded up to a multiple of 32.
   static int64_t packed_bytes(const Context& context, const WeightsDescription& description);
 
   const WeightsDescription& description() const;

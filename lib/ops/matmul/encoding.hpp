@@ -4,8 +4,8 @@
 // weights along k. That is the form in which the dot-product instructions take their operands.
 //
 //   integers  A group has its codes as lines, then the rows' scales, minimum scales, sub-scales and minima.
-//   bf16      A group is 8 weights. A line has two of them for each row.
-//   f16       A group is 8 weights. Each takes half a line.
+//   bf16      A group is 32 weights. A line has two of them for each row.
+//   f16       A group is 32 weights. Each takes half a line.
 //   signs     See sign_tables.hpp. These panels have a row for each byte of a vector.
 #pragma once
 
@@ -66,7 +66,7 @@ struct Encoding {
 
 /// Leaves out all that the tiles no longer see after unpacking, so that more formats share them.
 constexpr Encoding unpacked(const Encoding& packed) {
-  if (packed.family != Family::integers) return {.family = Family::bf16, .bits = 32, .group = 8, .unpacked = true};
+  if (packed.family != Family::integers) return {.family = Family::bf16, .bits = 32, .unpacked = true};
   return {.bits = 8,
           .zero = std::min(packed.zero, 1),
           .largest = packed.wide() ? 128 : 128 / packed.steps_in_16_bits(),

@@ -17,7 +17,13 @@ struct MatmulTile {
   const std::byte* w;  ///< The first panel's first group.
   int64_t panel_stride;
   int64_t groups;
-  float* sums;  ///< The tile adds to these: its rows, each as wide as its panels.
+  float* sums;  ///< The tile adds to these: its rows, each as wide as the tile.
+
+  // Only AMX needs these four.
+  int64_t rows;
+  int64_t first_row;     ///< Of W in its panel, if that is wider than the tile.
+  std::byte* unpack_to;  ///< Where the tile decodes to as it goes,
+  bool keeps;            ///< and whether all of that must stay there for `unpacked_tile`.
 
   /// While it computes, a tile prefetches packed weights, in as many streams as it has panels. For each 256 weights
   /// along k it moves on by `step` bytes. It starts at `ahead`, and after `turn` bytes goes on at `next`.
@@ -46,8 +52,11 @@ struct MatmulKernels {
   ActivationForm form;
   /// By rows and panels; null past tallest_tile.
   MatmulKernel tiles[most_tile_rows + 1][most_tile_panels + 1];
-  /// The tallest tile again, for panels that `unpack` has written. Null where there is nothing to decode.
+  /// In place of `tiles` and `unpack`, AMX has one tile that does both.
+  MatmulKernel any_rows;
+  /// The tallest tile again, for panels in the encoding `unpacked`. Null where there is nothing to decode.
   MatmulKernel unpacked_tile;
+  Encoding unpacked;
   void (*unpack)(const std::byte* panel, int64_t groups, std::byte* to);
 };
 
@@ -66,8 +75,22 @@ constexpr int64_t tallest_tile(Family family, Isa isa, int64_t panels) {
 /// The panels of the tallest tile, for which weights may be unpacked.
 constexpr int64_t usual_panels(Isa isa) { return isa == Isa::avx512 ? 2 : 1; }
 
-/// Tiles that use an extension of their ISA: one for short dot products, or one for small matrices.
-enum class Tier { plain, dot, matrix };
+/// Tiles that use an extension of their ISA: one for short dot products, one for small matrices, or AMX.
+enum class Tier { plain, dot, matrix, amx_bf16, amx_int8 };
+
+constexpr int64_t amx_rows = 32;
+constexpr int64_t amx_columns = 32;
+
+constexpr bool is_amx(Tier tier) { return tier >= Tier::amx_bf16; }
+
+/// fp16 weights would lose bits as bf16. int8 pays only where one scale serves 256 weights and as many activations.
+constexpr bool has_amx(const Encoding& encoding, Tier tier) {
+  return tier == Tier::amx_bf16 ? encoding.family != Family::f16 : encoding.group == 256 && !encoding.sub_scales;
+}
+
+/// A decoded weight becomes a bf16 by being multiplied by this and cut off, which costs no instruction. The error is
+/// at most three quarters of the last place, and a weight that fits stays as it is.
+constexpr float bf16_rounding_factor = 1 + 0x3p-10F;
 
 struct TierFacts {
   Family family;
@@ -77,7 +100,7 @@ struct TierFacts {
   std::string_view prefix;  ///< Of its microkernels' names.
 };
 
-/// Every tier but the plain ones. A tier also needs the extensions of those before it in its family and ISA.
+/// Every tier but the plain ones and AMX. A tier also needs the extensions of those before it in its family and ISA.
 constexpr TierFacts extended_tiers[]{{Family::integers, Isa::avx2, Tier::dot, "avx_vnni", "vnni_"},
                                      {Family::integers, Isa::avx512, Tier::dot, "avx512_vnni", "vnni_"},
                                      {Family::integers, Isa::neon, Tier::dot, "asimddp", "dot_"},
@@ -97,11 +120,14 @@ struct MatmulMicrokernel {
   std::string name;
   Tier tier;
   int64_t mr;
-  int64_t panels;
+  int64_t nr;
 };
 
 /// Those that this CPU can run. This is plain data, so it also answers for ISAs that are not built in.
-std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format);
+std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool with_amx = true);
+
+/// The config's tile, which is one of those.
+MatmulMicrokernel named_microkernel(const CpuInfo& cpu, const Format& format, const Config& config);
 
 /// The kernels for a row of all_formats, of the family that the name says.
 template <Isa isa>
@@ -112,6 +138,7 @@ template <Isa isa>
 const MatmulKernels& sign_kernels(Tier tier);
 template <>
 const MatmulKernels& sign_kernels<Isa::portable>(Tier tier);
+const MatmulKernels& amx_kernels(const Format& format, Tier tier);
 
 /// Fills in the tiles that the ISA has for a family. `tile` is a template lambda of the rows and the panels.
 template <Family family, Isa isa, int64_t index = 0, class Tile>

@@ -13,8 +13,9 @@ namespace {
 double sign_instructions(const MatmulMicrokernel& tile, Isa isa, int64_t m, int64_t n, int64_t threads) {
   const int64_t row_tiles = divide_up(m, tile.mr);
   const double rows = static_cast<double>(m) / row_tiles;
-  const double each = rows * tile.panels * (tile.tier == Tier::dot ? 44 : 46) + 16 * tile.panels + 8 * rows;
-  return each * divide_up(row_tiles * divide_up(n, tile.panels * panel_rows(Family::signs, isa)), threads);
+  const int64_t panels = tile.nr / panel_rows(Family::signs, isa);
+  const double each = rows * panels * (tile.tier == Tier::dot ? 44 : 46) + 16 * panels + 8 * rows;
+  return each * divide_up(row_tiles * divide_up(n, tile.nr), threads);
 }
 
 Config sign_defaults(const CpuInfo& cpu, const Problem& problem) {
@@ -28,7 +29,7 @@ Config sign_defaults(const CpuInfo& cpu, const Problem& problem) {
   // unless the columns are so many that decoding the weights again for each part costs more.
   const bool splits_few_rows = threads > 8 && m > 1 && m < 4 * threads && n <= 64 * threads * m;
   const auto tile =
-      std::ranges::min(matmul_microkernels(cpu, format_of(problem)), {}, [&](const MatmulMicrokernel& one) {
+      std::ranges::min(matmul_microkernels(cpu, format_of(problem), false), {}, [&](const MatmulMicrokernel& one) {
         return std::pair(splits_few_rows && 2 * one.mr * one.mr > m + 4, sign_instructions(one, isa, m, n, threads));
       });
 
@@ -54,8 +55,8 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   const double multiply_ns = (floats ? 0.2 : 0.1) * m / float_lanes(isa);
   // In a mixture, some experts get more rows than the expected m.
   const bool one_row = m == 1 && dimension(problem, "batch") == 1;
-  const auto tile = std::ranges::max(matmul_microkernels(cpu, format), {}, [&](const MatmulMicrokernel& one) {
-    return std::pair(one.tier, one_row ? one.panels : one.mr);
+  const auto tile = std::ranges::max(matmul_microkernels(cpu, format, false), {}, [&](const MatmulMicrokernel& one) {
+    return std::pair(one.tier, one_row ? one.nr : one.mr);
   });
 
   // A block of activations is read again for each strip of weights, so it gets half of L2.
@@ -94,7 +95,7 @@ OpSpec matmul_spec() {
 
 }  // namespace
 
-std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format) {
+std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool with_amx) {
   const Isa isa = kernel_isa(cpu);
   const Family family = format.encoding.family;
   std::vector<MatmulMicrokernel> list;
@@ -103,7 +104,8 @@ std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const For
       const int64_t tallest = tallest_tile(family, isa, panels);
       for (int64_t mr = 1; mr <= tallest; ++mr) {
         if (family == Family::signs ? !std::has_single_bit<uint64_t>(mr) : mr < tallest) continue;
-        list.push_back({fmt::format("{}{}x{}", prefix, mr, panels * panel_rows(family, isa)), tier, mr, panels});
+        const int64_t nr = panels * panel_rows(family, isa);
+        list.push_back({fmt::format("{}{}x{}", prefix, mr, nr), tier, mr, nr});
       }
     }
   };
@@ -113,14 +115,24 @@ std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const For
     if (!has_extension(cpu, facts.extension)) break;
     add(facts.tier, facts.prefix);
   }
+  if (!with_amx || isa != Isa::avx512 || !has_extension(cpu, "amx_tile")) return list;
+  for (const auto& [tier, type] : {std::pair(Tier::amx_bf16, "bf16"), {Tier::amx_int8, "int8"}}) {
+    if (has_amx(format.encoding, tier))
+      list.push_back({fmt::format("amx_{}_{}x{}", type, amx_rows, amx_columns), tier, amx_rows, amx_columns});
+  }
   return list;
+}
+
+MatmulMicrokernel named_microkernel(const CpuInfo& cpu, const Format& format, const Config& config) {
+  const auto microkernels = matmul_microkernels(cpu, format);
+  return *std::ranges::find(microkernels, text_knob(config, "microkernel"), &MatmulMicrokernel::name);
 }
 
 Config PackedProductOp::default_config(const Machine& machine, const Problem& problem) const {
   const Format& format = format_of(problem);
   Config config = format.encoding.family == Family::signs ? sign_defaults(machine.cpu, problem)
                                                           : line_defaults(machine.cpu, problem, format);
-  if (std::ranges::count(spec().knobs, "k_parts", &KnobSpec::name) > 0) config.emplace("k_parts", 1);
+  if (!keeps_bits(problem)) config.emplace("k_parts", 1);
   return config;
 }
 
@@ -132,7 +144,7 @@ void PackedProductOp::normalize(Problem& problem) const {
 std::optional<std::string> PackedProductOp::check_knobs(const Machine& machine, const Problem& problem,
                                                         const Config& config) const {
   const Format& format = format_of(problem);
-  const auto microkernels = matmul_microkernels(machine.cpu, format);
+  const auto microkernels = matmul_microkernels(machine.cpu, format, !keeps_bits(problem));
   std::vector<Config::mapped_type> names(microkernels.size());
   std::ranges::transform(microkernels, names.begin(), &MatmulMicrokernel::name);
   if (auto reason = not_among(config, "microkernel", names)) return reason;

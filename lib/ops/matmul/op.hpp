@@ -12,6 +12,9 @@ inline const Format& format_of(const Problem& problem) {
   return require_format(named == problem.attributes.end() ? "q1_0" : named->second);
 }
 
+/// gemm_q1 gives the same bits with every config, so it has neither AMX nor parts of k.
+inline bool keeps_bits(const Problem& problem) { return !problem.attributes.contains("weights"); }
+
 /// A problem has the knobs that both its format and the op's spec have.
 class PackedProductOp : public Op {
  public:

@@ -1,6 +1,7 @@
 #include "ops/matmul/packed_product.hpp"
 
 #include "base/fail.hpp"
+#include "machine/amx.hpp"
 
 namespace tftune {
 namespace {
@@ -10,15 +11,13 @@ constexpr int64_t widest_tile = 128;
 const MatmulKernels& kernels_for(const PanelLayout& layout, Tier tier) {
   return *with_isa(layout.isa, [&]<Isa isa>() {
     const Family family = layout.format.encoding.family;
+    if constexpr (isa == Isa::avx512) {
+      if (is_amx(tier)) return &amx_kernels(layout.format, tier);
+    }
     return family == Family::integers ? &integer_kernels<isa>(layout.format, tier)
            : family == Family::signs  ? &sign_kernels<isa>(tier)
                                       : &float_kernels<isa>(family, tier);
   });
-}
-
-MatmulMicrokernel named_microkernel(const CpuInfo& cpu, const Format& format, const Config& config) {
-  const auto microkernels = matmul_microkernels(cpu, format);
-  return *std::ranges::find(microkernels, text_knob(config, "microkernel"), &MatmulMicrokernel::name);
 }
 
 int64_t knob_or(const Config& config, const std::string& name, int64_t off) {
@@ -132,6 +131,8 @@ class PackedProduct::Worker {
         own_(call.scratch + product.at_.threads + thread * product.at_.thread_bytes) {}
 
   void run() {
+    std::optional<AmxShape> shape;
+    if (is_amx(product_.microkernel_.tier)) shape.emplace();
     const auto rows_of = [&](int64_t product) { return call_.segment(product).rows; };
     product_.blocking_.take(call_.queue, thread_, rows_of, [&](const Block& block) {
       segment_ = call_.segment(block.product);
@@ -226,31 +227,29 @@ class PackedProduct::Worker {
 
   void run_strip(const Block& block, Range columns) {
     const MatmulKernels& kernels = product_.kernels_;
-    const auto& [name, tier, mr, panels] = product_.microkernel_;
-    const Encoding& encoding = layout_.format.encoding;
+    const int64_t mr = product_.microkernel_.mr;
+    const int64_t panels = divide_up(nr_, layout_.rows);
     const int64_t index = columns.begin / layout_.rows;
-    MatmulTile packed{.x = nullptr,
-                      .w = panel(index) + depth_bytes(block.depth.begin),
-                      // Where W has no second panel, the tile computes the first one twice.
-                      .panel_stride = columns.size() <= layout_.rows ? 0
-                                                                     : reinterpret_cast<intptr_t>(panel(index + 1)) -
-                                                                           reinterpret_cast<intptr_t>(panel(index)),
-                      .groups = block.depth.size() / encoding.group,
-                      .sums = nullptr,
-                      .prefetch = {}};
+    MatmulTile packed{};
+    packed.w = panel(index) + depth_bytes(block.depth.begin);
+    // Where W has no second panel, the tile computes the first one twice.
+    if (columns.size() > layout_.rows)
+      packed.panel_stride = reinterpret_cast<intptr_t>(panel(index + 1)) - reinterpret_cast<intptr_t>(panel(index));
+    packed.groups = block.depth.size() / layout_.format.encoding.group;
+    packed.first_row = columns.begin % layout_.rows;
+    packed.unpack_to = own_ + product_.at_.unpacked;
+    const bool amx = kernels.any_rows != nullptr;
+    const int64_t sharing_tiles = amx || block.tile_rows == mr ? block.tiles
+                                  : block.tile_rows == mr - 1  ? block.taller_tiles
+                                                               : 0;
+    packed.keeps = product_.unpacks_ && sharing_tiles > 1;
     MatmulTile in_cache = packed;
-    const int64_t tallest_tiles = block.tile_rows == mr       ? block.tiles
-                                  : block.tile_rows == mr - 1 ? block.taller_tiles
-                                                              : 0;
-    const bool unpacks = product_.unpacks_ && tallest_tiles > 1;
-    if (unpacks) {
-      const Encoding target = unpacked(encoding);
-      in_cache.w = own_ + product_.at_.unpacked;
-      in_cache.groups = block.depth.size() / target.group;
-      in_cache.panel_stride = in_cache.groups * target.group_bytes();
-      for (int64_t at = 0; at < panels; ++at)
-        kernels.unpack(packed.w + at * packed.panel_stride, packed.groups,
-                       own_ + product_.at_.unpacked + at * in_cache.panel_stride);
+    if (packed.keeps) {
+      in_cache.w = packed.unpack_to;
+      in_cache.groups = block.depth.size() / kernels.unpacked.group;
+      in_cache.panel_stride = in_cache.groups * kernels.unpacked.group_bytes();
+      for (int64_t at = 0; !amx && at < panels; ++at)
+        kernels.unpack(packed.w + at * packed.panel_stride, packed.groups, packed.unpack_to + at * in_cache.panel_stride);
     }
 
     const bool starts = block.depth.begin == 0;
@@ -262,15 +261,16 @@ class PackedProduct::Worker {
     const int64_t row_bytes = x_bytes(block.depth.size());
     MatmulTile::Prefetch fetch = aim(block, columns);
     block.for_each_tile([&](Range rows) {
-      const bool cached = unpacks && rows.size() == mr;
+      const bool cached = packed.keeps && (amx ? rows.begin > block.rows.begin : rows.size() == mr);
       MatmulTile& tile = cached ? in_cache : packed;
       tile.x = std::exchange(x, x + rows.size() * row_bytes);
       tile.sums = sums_of(block, block.piece, columns.begin, rows.begin);
+      tile.rows = rows.size();
       tile.prefetch = fetch;
       if (starts) std::fill_n(tile.sums, rows.size() * nr_, 0.0F);
       for (int64_t row = 0; starts && bias != nullptr && row < rows.size(); ++row)
         std::copy_n(bias, columns.size(), tile.sums + row * nr_);
-      (cached ? kernels.unpacked_tile : kernels.tiles[rows.size()][panels])(tile);
+      (cached ? kernels.unpacked_tile : amx ? kernels.any_rows : kernels.tiles[rows.size()][panels])(tile);
       for (int64_t row = 0; ends && row < rows.size(); ++row)
         call_.store(tile.sums + row * nr_, call_.y_row(segment_.first + rows.begin + row), columns);
       fetch.ahead += block.depth.size() * fetch.step / 256;
@@ -301,7 +301,7 @@ class PackedProduct::Worker {
   const ProductShape& shape_ = product_.shape_;
   const PanelLayout& layout_ = shape_.layout;
   const ActivationForm& form_ = product_.kernels_.form;
-  const int64_t nr_ = product_.nr_;
+  const int64_t nr_ = product_.microkernel_.nr;
   const Call& call_;
   int thread_;
   std::byte* own_;
@@ -315,9 +315,8 @@ PackedProduct::PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choi
       choice_(std::move(choice)),
       microkernel_(named_microkernel(cpu, shape_.layout.format, choice_.config)),
       kernels_(kernels_for(shape_.layout, microkernel_.tier)),
-      nr_(microkernel_.panels * shape_.layout.rows),
-      unpacks_(choice_.config.contains("method") && text_knob(choice_.config, "method") == "unpack" &&
-               microkernel_.mr > 1 && kernels_.unpack != nullptr),
+      unpacks_((!choice_.config.contains("method") || text_knob(choice_.config, "method") == "unpack") &&
+               microkernel_.mr > 1 && kernels_.unpacked_tile != nullptr),
       prefetch_bytes_(knob_or(choice_.config, "prefetch", 0)),
       k_parts_(
           shape_.grouped() ? 1 : largest_divisor(groups_along_k(shape_.layout), knob_or(choice_.config, "k_parts", 1))),
@@ -328,11 +327,13 @@ PackedProduct::PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choi
       piece_floats_(k_parts_ > 1 || blocking_.kc < part_depth_ ? blocking_.piece_rows() * blocking_.nc : 0) {
   int64_t end = 0;
   const auto reserve = [&](int64_t bytes) { return std::exchange(end, end + round_up(bytes, WorkQueue::share_bytes)); };
-  reserve(blocking_.a_scratch_bytes);
-  const Encoding target = unpacked(shape_.layout.format.encoding);
-  at_.unpacked = reserve(unpacks_ ? microkernel_.panels * blocking_.kc / target.group * target.group_bytes() : 0);
+  // AMX reads whole registers past a short tile's rows, and decodes into the scratch with either method.
+  const bool amx = is_amx(microkernel_.tier);
+  reserve(blocking_.a_scratch_bytes + (amx ? amx_rows * kernels_.form.block_bytes : 0));
+  const int64_t unpacked_groups = microkernel_.nr / line_rows * blocking_.kc / kernels_.unpacked.group;
+  at_.unpacked = reserve(unpacks_ || amx ? unpacked_groups * kernels_.unpacked.group_bytes() : 0);
   at_.loose = reserve(shape_.layout.loose_rows > 0 ? shape_.layout.panel_bytes : 0);
-  at_.sums = reserve(k_parts_ > 1 ? 0 : 4 * std::max(piece_floats_, microkernel_.mr * nr_));
+  at_.sums = reserve(k_parts_ > 1 ? 0 : 4 * std::max(piece_floats_, microkernel_.mr * microkernel_.nr));
   at_.thread_bytes = Blocking::thread_bytes(std::exchange(end, 0));
 
   const int64_t routes = shape_.m * shape_.experts_used;
@@ -357,11 +358,11 @@ Blocking PackedProduct::make_blocking() const {
   return {problem,
           choice_.config,
           {.mr = microkernel_.mr,
-           .nr = nr_,
+           .nr = microkernel_.nr,
            .k = encoding.group,
            .a_bytes = encoding.group / kernels_.form.block_length * kernels_.form.block_bytes,
            // Preparing a row takes about as long as reading this many rows of weights from memory.
-           .row_cost = encoding.family == Family::signs ? 48.0 : 32.0 / encoding.bits}};
+           .row_cost = encoding.family == Family::signs && !is_amx(microkernel_.tier) ? 48.0 : 32.0 / encoding.bits}};
 }
 
 int64_t PackedProduct::scratch_bytes() const {

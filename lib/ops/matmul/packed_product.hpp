@@ -60,7 +60,6 @@ class PackedProduct {
   CallCounter calls_{choice_.problem};
   MatmulMicrokernel microkernel_;
   const MatmulKernels& kernels_;
-  int64_t nr_;
   bool unpacks_;
   int64_t prefetch_bytes_;
   int64_t k_parts_;

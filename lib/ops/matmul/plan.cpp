@@ -1,4 +1,5 @@
 // The public classes, over PackedWeights and PackedProduct.
+#include "machine/amx.hpp"
 #include "ops/list.hpp"
 #include "ops/matmul/packed_product.hpp"
 #include "runtime/cached_plan.hpp"
@@ -24,6 +25,15 @@ Choice choose_matmul(const Context& context, const ProductShape& shape, const Pl
   return {own.problem, other.config, Source::nearest, "served as " + to_string(other.problem) + ": " + other.reason};
 }
 
+/// The permission for AMX is asked for only here, when a plan is about to use it.
+Choice permitted(const Context& context, const Format& format, Choice choice) {
+  if (!is_amx(named_microkernel(context.cpu(), format, choice.config).tier) || amx_permitted()) return choice;
+  Machine machine{.cpu = context.cpu()};
+  std::erase(machine.cpu.isa, "amx_tile");
+  return {choice.problem, matmul_op().default_config(machine, choice.problem), Source::built_in,
+          "Linux refused this process the use of AMX, as it does if a thread has a small signal stack"};
+}
+
 }  // namespace
 
 struct Weights::Impl : PackedWeights {
@@ -47,7 +57,7 @@ struct MatmulPlan::Impl : PackedProduct {
 
 MatmulPlan::MatmulPlan(const Context& context, const MatmulDescription& description, const PlanOptions& options) {
   const ProductShape shape("matmul", description, kernel_isa(context));
-  impl_ = std::make_shared<Impl>(context.cpu(), shape, choose_matmul(context, shape, options));
+  impl_ = std::make_shared<Impl>(context.cpu(), shape, permitted(context, shape.layout.format, choose_matmul(context, shape, options)));
 }
 
 MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& description,

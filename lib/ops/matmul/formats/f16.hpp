@@ -9,6 +9,6 @@ inline bool write_f16(const float* weight, uint8_t* block) {
   return write_half(*weight, block) || !std::isfinite(*weight);
 }
 
-inline constexpr Format f16{{"f16", 1, 1, 2}, {.family = Family::f16, .bits = 16, .group = 8}, nullptr, write_f16};
+inline constexpr Format f16{{"f16", 1, 1, 2}, {.family = Family::f16, .bits = 16}, nullptr, write_f16};
 
 }  // namespace tftune::formats

@@ -11,7 +11,13 @@ HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
 
-constexpr int64_t float_group = formats::bf16.encoding.group;
+/// The tiles take the groups of the encodings in parts of this many weights.
+constexpr int64_t float_group = 8;
+
+constexpr int64_t float_group_bytes(const Encoding& encoding) { return 2 * float_group * encoding.bits; }
+
+/// With fp16 weights the only error is that of the additions, and short sums keep it small.
+constexpr int64_t summed_in_registers = 32;
 
 void copy_groups(const float* x, int64_t groups, std::byte* to, int64_t stride) {
   for (int64_t group = 0; group < groups; ++group)
@@ -57,13 +63,13 @@ void float_tile(const MatmulTile& tile) {
   // Many tiles share the fetching for unpacked weights, so each needs to do little.
   constexpr int64_t steps_for_a_line = encoding.unpacked ? steps : steps / 4;
   const MatmulTile::Prefetch fetch = tile.prefetch;
+  const int64_t groups = tile.groups * (encoding.group / float_group);
   for (int64_t first = 0; first < nr; first += nv * lanes) {
     FloatVector sums[mr][nv];
     TFTUNE_UNROLL
-    for (int64_t i = 0; i < mr * nv; ++i)
-      sums[i / nv][i % nv] = hn::Load(d, tile.sums + i / nv * nr + first + i % nv * lanes);
+    for (int64_t i = 0; i < mr * nv; ++i) sums[i / nv][i % nv] = hn::Zero(d);
     const std::byte* x = tile.x;
-    for (int64_t group = 0; group < tile.groups; ++group, x += 4 * mr * steps) {
+    for (int64_t group = 0; group < groups; ++group, x += 4 * mr * steps) {
       const uintptr_t ahead = fetch.at(group * float_group);
       TFTUNE_UNROLL
       for (int64_t at = 0; at < steps; ++at) {
@@ -72,10 +78,10 @@ void float_tile(const MatmulTile& tile) {
         for (int64_t v = 0; v < nv; ++v) {
           const int64_t panel = v * lanes / line_rows;
           const int64_t row = first + v * lanes % line_rows;
-          const std::byte* weights = tile.w + group * encoding.group_bytes() + panel * tile.panel_stride;
+          const std::byte* weights = tile.w + group * float_group_bytes(encoding) + panel * tile.panel_stride;
           if (at % steps_for_a_line == 0 && v * lanes % line_rows == 0)
             prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * fetch.panel_stride + at / steps_for_a_line * 64);
-          w[v] = float_weights < pairs ? unpacked(encoding) : encoding > (weights, at, row);
+          w[v] = float_weights<(pairs ? unpacked(encoding) : encoding)>(weights, at, row);
           TFTUNE_PIN_VECTOR(w[v].raw);
         }
         TFTUNE_UNROLL
@@ -85,17 +91,21 @@ void float_tile(const MatmulTile& tile) {
           for (int64_t v = 0; v < nv; ++v) sums[i][v] = multiply_add<pairs>(w[v], value, sums[i][v]);
         }
       }
+      if ((group + 1) % (summed_in_registers / float_group) != 0 && group + 1 < groups) continue;
+      TFTUNE_UNROLL
+      for (int64_t i = 0; i < mr * nv; ++i) {
+        float* const place = tile.sums + i / nv * nr + first + i % nv * lanes;
+        hn::Store(hn::Add(hn::Load(d, place), sums[i / nv][i % nv]), d, place);
+        sums[i / nv][i % nv] = hn::Zero(d);
+      }
     }
-    TFTUNE_UNROLL
-    for (int64_t i = 0; i < mr * nv; ++i)
-      hn::Store(sums[i / nv][i % nv], d, tile.sums + i / nv * nr + first + i % nv * lanes);
   }
 }
 
 template <Encoding encoding>
 void unpack_floats(const std::byte* panel, int64_t groups, std::byte* to) {
   auto* floats = reinterpret_cast<float*>(to);
-  for (int64_t group = 0; group < groups; ++group, panel += encoding.group_bytes()) {
+  for (int64_t group = 0; group < groups * (encoding.group / float_group); ++group, panel += float_group_bytes(encoding)) {
     TFTUNE_UNROLL
     for (int64_t at = 0; at < float_group; ++at, floats += line_rows) {
       for (int64_t row = 0; row < line_rows; row += lanes)
@@ -121,6 +131,7 @@ constexpr MatmulKernels float_tier = [] {
   if (pairs) return kernels;
   constexpr int64_t panels = usual_panels(this_isa);
   kernels.unpacked_tile = float_tile<unpacked(encoding), false, tallest_tile(Family::bf16, this_isa, panels), panels>;
+  kernels.unpacked = unpacked(encoding);
   kernels.unpack = unpack_floats<encoding>;
   return kernels;
 }();

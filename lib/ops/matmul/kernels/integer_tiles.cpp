@@ -236,14 +236,15 @@ constexpr MatmulKernels integer_tier() {
     constexpr int length = encoding.activation_block();
     constexpr int64_t widest = usual_panels(this_isa);
     constexpr int64_t tallest = tallest_tile(Family::integers, this_isa, widest);
-    kernels.form = {length,           sizeof(Int8Block<length>), round_to_int8 < length,
-                    encoding.run,     zero_of(encoding, dot),    sums_in_halves(encoding, dot) && !encoding.minima,
-                    encoding.minima > };
+    constexpr bool halves = sums_in_halves(encoding, dot) && !encoding.minima;
+    kernels.form = {length, sizeof(Int8Block<length>),
+                    round_to_int8<length, encoding.run, zero_of(encoding, dot), halves, encoding.minima>};
     // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.
     add_tiles<Family::integers, this_isa>(kernels, []<int64_t mr, int64_t panels>() {
       return IntegerTile < encoding, mr == tallest ? tier : std::min(tier, Tier::dot), mr, panels > ::run;
     });
     kernels.unpacked_tile = IntegerTile<unpacked(encoding), tier, tallest, widest>::run;
+    kernels.unpacked = unpacked(encoding);
     kernels.unpack = unpack_integers<encoding, dot>;
   }
   return kernels;

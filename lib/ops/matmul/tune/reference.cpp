@@ -3,6 +3,8 @@
 #include <random>
 
 #include "ops/matmul/formats.hpp"
+#include "ops/matmul/kernels.hpp"
+#include "problem/op.hpp"
 
 namespace tftune {
 namespace {
@@ -11,6 +13,26 @@ namespace {
 float weight_bound(const Format& format, const std::byte* block, float weight) {
   if (!format.encoding.minima) return std::abs(weight);
   return std::abs(weight) + 2 * 63 * std::abs(half_to_float(read_bytes<uint16_t>(block + 2)));
+}
+
+/// A kernel's scales have 15 bits, so a weight that is close to where the cut falls may go either way.
+ExpectedSum bf16_sum(const Format& format, std::span<const float> x, const std::byte* blocks,
+                     std::span<const float> weights) {
+  const auto cut = [](float weight) -> double {
+    return std::bit_cast<float>(std::bit_cast<uint32_t>(weight * bf16_rounding_factor) & 0xFFFF0000);
+  };
+  ExpectedSum expected{0, 0};
+  for (int64_t at = 0; at < std::ssize(x); ++at) {
+    const double value = bf16_to_float(float_to_bf16(x[at]));
+    const float bound = weight_bound(format, blocks + stored_bytes(format, at), weights[at]);
+    const double low = cut(weights[at] - 0x1p-13F * bound);
+    const double high = cut(weights[at] + 0x1p-13F * bound);
+    expected.sum += value * (low + high) / 2;
+    // The instructions take subnormal numbers for zero.
+    expected.tolerance +=
+        std::abs(value) * ((high - low) / 2 + (8 + 0.5 * x.size()) * 0x1p-24 * bound + 0x1p-126) + 0x1p-126;
+  }
+  return expected;
 }
 
 bool moderate(const Format& format, const uint8_t* block) {
@@ -28,10 +50,13 @@ bool moderate(const Format& format, const uint8_t* block) {
 
 }  // namespace
 
-ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks) {
+bool multiplies_bf16(const Config& config) { return text_knob(config, "microkernel").find("bf16_") != std::string::npos; }
+
+ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks, bool in_bf16) {
   const int64_t k = std::ssize(x);
   std::vector<float> weights(k);
   dequantize(format.name, {blocks, static_cast<size_t>(stored_bytes(format, k))}, weights);
+  if (in_bf16) return bf16_sum(format, x, blocks, weights);
   const bool rounds = format.read != nullptr;
   const int64_t length = rounds ? format.encoding.activation_block() : 1;
   double sum = 0;
@@ -51,7 +76,8 @@ ExpectedSum reference_sum(const Format& format, std::span<const float> x, const 
       magnitude += std::abs(value) * weight_bound(format, blocks + stored_bytes(format, at), weights[at]);
     }
   }
-  const double additions = static_cast<double>(k) / (rounds ? format.encoding.group : 8);
+  // Floats are added one by one, each to half of the magnitude on average.
+  const double additions = static_cast<double>(k) / (rounds ? format.encoding.group : 2);
   return {sum, (8 + additions) * 0x1p-24 * magnitude};
 }
 

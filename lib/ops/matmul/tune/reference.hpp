@@ -11,7 +11,10 @@ struct ExpectedSum {
 };
 
 /// x, rounded as ggml rounds it for this format, times the decoded weights. `blocks` is one row of W, as long as x.
-ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks);
+ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks, bool in_bf16 = false);
+
+/// The config's tile rounds both operands to bf16, and neither to int8.
+bool multiplies_bf16(const Config& config);
 
 /// Seeded blocks for W[n,k], with any codes, and scales that keep the weights finite and normal.
 std::vector<std::byte> random_blocks(const Format& format, int64_t n, int64_t k);

@@ -39,9 +39,6 @@ PackedProductTrial::PackedProductTrial(Context trial_context, const Problem& tri
       y_(operand_buffer("y", row_bytes(description) * description.weights.n)) {
   if (description.x == FloatType::f32) {
     fill_random({x_.as<float>(), x().size() / 4}, 1, -1, 1, problem.threads);
-    // Only some tiles round x for bf16 weights. With these values, one reference serves all.
-    for (int64_t at = 0; format.encoding.family == Family::bf16 && at < x_.bytes() / 4; ++at)
-      x_.as<uint32_t>()[at] &= 0xFFFF0000;
   } else {
     for (int64_t at = 0; at < x_.bytes() / 2; ++at) x_.as<uint16_t>()[at] = float_to_bf16(random_value(at, 1));
   }
@@ -62,7 +59,7 @@ std::optional<std::string> PackedProductTrial::check(const Config& config) {
     const int64_t row = place / n;
     const auto [sum, tolerance] =
         reference_sum(format, floats_of(x().subspan(row * x_row_bytes, x_row_bytes), description.x),
-                      &blocks[(row % experts * n + place % n) * stored_bytes(format, k)]);
+                      &blocks[(row % experts * n + place % n) * stored_bytes(format, k)], multiplies_bf16(config));
     const double rounding = description.y == FloatType::bf16 ? 0x1p-8 * (std::abs(sum) + tolerance) : 0;
     if (!(std::abs(results[place] - sum) <= tolerance + rounding))
       return fmt::format("row {}, column {} is {}, not {}", row, place % n, results[place], sum);

@@ -1,5 +1,6 @@
 #include "ops/matmul/tune/tunable.hpp"
 
+#include "base/fail.hpp"
 #include "machine/cpu.hpp"
 #include "ops/list.hpp"
 #include "ops/matmul/sign_tables.hpp"
@@ -19,7 +20,10 @@ class MatmulTrial final : public PackedProductTrial {
 
  private:
   Run plan(const Config& config) override {
-    return [this, made = MatmulPlan(context, description, plan_options(problem, config))](int64_t copy) {
+    const MatmulPlan made(context, description, plan_options(problem, config));
+    if (made.choice().config.at("microkernel") != config.at("microkernel"))
+      fail(ErrorKind::unavailable, "{}", made.choice().reason);
+    return [this, made](int64_t copy) {
       made.run(*packed_[copy], {.x = x(), .y = y(), .routes = routes_});
     };
   }
@@ -64,8 +68,8 @@ std::vector<Knob> PackedProductTunable::space(const Machine& machine, const Prob
   const Format& format = format_of(problem);
   const bool signs = format.encoding.family == Family::signs;
   Knob microkernel{"microkernel", {}};
-  for (const MatmulMicrokernel& tile : matmul_microkernels(machine.cpu, format)) {
-    if (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2) microkernel.values.emplace_back(tile.name);
+  for (const MatmulMicrokernel& tile : matmul_microkernels(machine.cpu, format, !keeps_bits(problem))) {
+    if (is_amx(tile.tier) || (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2)) microkernel.values.emplace_back(tile.name);
   }
   std::vector<Knob> knobs{
       microkernel,
@@ -75,7 +79,7 @@ std::vector<Knob> PackedProductTunable::space(const Machine& machine, const Prob
   if (!signs) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
   if (!signs && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
   // Parts of k give a team more pieces, which only few rows are short of.
-  if (&op() == &matmul_op() && problem.threads > 1 && m <= 16 && dimension(problem, "batch") == 1)
+  if (!keeps_bits(problem) && problem.threads > 1 && m <= 16 && dimension(problem, "batch") == 1)
     knobs.push_back(block_knob("k_parts", {1, 2, 4, 8}, std::min<int64_t>(problem.threads, k / 256)));
   return product_space(machine, problem, knobs);
 }

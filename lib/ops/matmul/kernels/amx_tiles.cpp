@@ -1,0 +1,284 @@
+// One AMX tile of 32 x 32 for every encoding. It multiplies bf16, or int8 where a sum can run over a whole group.
+//
+// Scales for short runs would make int8 sums leave the tile registers after every instruction. In bf16 they are part of
+// the weights, and the sums stay there along all of k. The vector units decode a little ahead of the matrix unit.
+#include "ops/matmul/formats.hpp"
+#include "ops/matmul/sign_tables.hpp"
+
+// clang-format off
+#include "integer_operands.hpp"
+// clang-format on
+
+#if HWY_TARGET == HWY_AVX3
+HWY_BEFORE_NAMESPACE();
+namespace tftune {
+namespace {
+
+constexpr Encoding amx_bf16 = formats::bf16.encoding;
+constexpr int64_t register_bytes = 1024;
+
+/// Whole lines, so that no row of a tile register lies in two.
+struct alignas(64) AmxBytes : Int8Block<256> {};
+
+template <int tile>
+HWY_INLINE void load_register(const std::byte* from, int64_t stride) {
+  asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(tile) : "memory");
+}
+
+/// For activations, which would otherwise push the weights out of L1.
+template <int tile>
+HWY_INLINE void stream_register(const std::byte* from, int64_t stride) {
+  asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(tile) : "memory");
+}
+
+template <int tile>
+HWY_INLINE void take_register(int32_t (&to)[amx_rows][amx_columns]) {
+  asm volatile("tilestored %%tmm%c2, (%0,%1,1)\ntilezero %%tmm%c2"
+               :
+               : "r"(&to[tile / 2 * 16][tile % 2 * 16]), "r"(sizeof to[0]), "i"(tile)
+               : "memory");
+}
+
+/// Registers 0 to 3 hold the sums, 4 and 5 the rows of X, and 6 and 7 those of W.
+template <int sums, bool bytes>
+HWY_INLINE void multiply_registers() {
+  if constexpr (bytes) {
+    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(4 + sums / 2), "i"(6 + sums % 2));
+  } else {
+    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(4 + sums / 2), "i"(6 + sums % 2));
+  }
+}
+
+void round_to_bf16(const float* x, int64_t blocks, std::byte* to, int64_t stride) {
+  for (; blocks > 0; --blocks, x += 2 * lanes, to += stride) {
+    __m512i rounded;
+    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(_mm512_loadu_ps(x)), "v"(_mm512_loadu_ps(x + lanes)));
+    _mm512_store_si512(to, rounded);
+  }
+}
+
+/// For a byte shuffle: `pattern` names the source of each byte of a lane, counted from the lane's own first byte.
+HWY_INLINE __m512i within_lanes(uint32_t pattern) {
+  const auto lane = [&](uint32_t index) { return static_cast<int>(pattern + 0x04040404 * index); };
+  return _mm512_set4_epi32(lane(3), lane(2), lane(1), lane(0));
+}
+
+/// Decodes weights 32 `unit` to 32 `unit` + 31 of a panel.
+///
+/// A code becomes a float by being put into the mantissa of a power of two, which the multiply-add takes away again.
+/// With a scale of 15 bits that is exact, so zero stays zero.
+template <Encoding packed>
+HWY_INLINE void decode_integers(const std::byte* panel, uint64_t unit, std::byte* to) {
+  constexpr Encoding encoding = [] {
+    Encoding shorter = packed;
+    shorter.run = std::min(packed.run, 32);
+    return shorter;
+  }();
+  const Floats d;
+  constexpr int units = encoding.group / 32;
+  constexpr int runs = 32 / encoding.run;
+  constexpr float base = encoding.wide() ? 32768 : 128;
+  constexpr __mmask64 place = encoding.wide() ? 0x2222222222222222 : 0x4444444444444444;
+  const GroupReader<encoding, true> w{panel + unit / units * encoding.group_bytes(), 0};
+  const FloatVector group_scale = hn::Mul(w.scale(), hn::Set(d, bf16_rounding_factor));
+  __m512i values[2] = {_mm512_castps_si512(_mm512_set1_ps(base)), _mm512_castps_si512(_mm512_set1_ps(base))};
+  TFTUNE_UNROLL
+  for (int part = 0; part < runs; ++part) {
+    const int run = static_cast<int>(unit % units * runs) + part;
+    FloatVector scale = encoding.sub_scales ? hn::Mul(group_scale, hn::BitCast(d, w.sub_scale(run))) : group_scale;
+    scale = hn::And(scale, hn::BitCast(d, hn::Set(Unsigned(), 0xFFFFFE00)));
+    FloatVector offset = hn::Mul(scale, hn::Set(d, -(base + zero_of(encoding, true))));
+    if constexpr (encoding.minima) {
+      const IntVector minima = hn::And(hn::ShiftRightSame(w.minima(run / 2), run % 2 * 16), hn::Set(Ints(), 255));
+      offset = hn::NegMulAdd(hn::Mul(w.minimum_scale(), hn::Set(d, bf16_rounding_factor)), hn::ConvertTo(d, minima),
+                             offset);
+    }
+    TFTUNE_UNROLL
+    for (int step = 0; step < encoding.run / 4; ++step) {
+      const __m512i codes = w.codes(run, step).raw;
+      __m512i weights[4];
+      TFTUNE_UNROLL
+      for (uint32_t at = 0; at < 4; ++at) {
+        __m512i& value = values[at % 2];
+        value = _mm512_mask_shuffle_epi8(value, place, codes, within_lanes(at * 0x01010101));
+        weights[at] = _mm512_castps_si512(_mm512_fmadd_ps(_mm512_castsi512_ps(value), scale.raw, offset.raw));
+      }
+      TFTUNE_UNROLL
+      for (int at = 0; at < 4; at += 2, to += 64) {
+        _mm512_store_si512(
+            to, _mm512_mask_shuffle_epi8(weights[at + 1], 0x3333333333333333, weights[at], within_lanes(0x0302)));
+      }
+    }
+  }
+}
+
+/// The same for one quarter of the rows of a panel of signs.
+HWY_INLINE void decode_signs(const std::byte* panel, int64_t quarter, uint64_t unit, std::byte* to) {
+  constexpr int64_t rows = panel_rows(Family::signs, this_isa);
+  const std::byte* group = panel + unit / runs_per_group * q1_block_bytes * rows;
+  const FloatVector negative = hn::Mul(load_halves(group + 2 * lanes * quarter), hn::Set(Floats(), -bf16_rounding_factor));
+  const __m512i twice = _mm512_shuffle_epi8(_mm512_castps_si512(negative.raw), within_lanes(0x03020302));
+  // This undoes row_at, and puts a row's byte into all four of its lane.
+  const __m512i pick = _mm512_add_epi8(_mm512_set4_epi32(0x06060606, 0x04040404, 0x02020202, 0),
+                                       _mm512_set1_epi8(static_cast<char>(quarter / 2 * 8 + quarter % 2)));
+  TFTUNE_UNROLL
+  for (uint64_t byte = 0; byte < 4; ++byte) {
+    const __m512i bits =
+        _mm512_shuffle_epi8(load_words(group + (2 + unit % runs_per_group * 4 + byte) * rows).raw, pick);
+    TFTUNE_UNROLL
+    for (int bit = 0; bit < 8; bit += 2, to += 64) {
+      const __m512i moved = _mm512_sllv_epi16(bits, _mm512_set1_epi32((15 - bit) | (14 - bit) << 16));
+      constexpr int first_xor_second_and_third = 0x78;
+      _mm512_store_si512(
+          to, _mm512_ternarylogic_epi32(twice, moved, _mm512_set1_epi16(INT16_MIN), first_xor_second_and_third));
+    }
+  }
+}
+
+/// Decodes one group of a panel to signed bytes and a scale.
+template <Encoding encoding>
+HWY_INLINE void decode_bytes(const std::byte* panel, uint64_t unit, std::byte* to) {
+  const GroupReader<encoding, true> w{panel + unit * encoding.group_bytes(), 0};
+  _mm512_store_ps(to + unpacked(encoding).scales_at(), w.scale().raw);
+#pragma GCC unroll 1
+  for (int run = 0; run < encoding.group / encoding.run; ++run) {
+    TFTUNE_UNROLL
+    for (int step = 0; step < encoding.run / 4; ++step, to += 64)
+      _mm512_store_si512(to, _mm512_sub_epi8(w.codes(run, step).raw, _mm512_set1_epi8(zero_of(encoding, true))));
+  }
+}
+
+/// Multiplies units, which are groups of `target`. It decodes them from `encoding`, unless that is the same.
+template <Encoding encoding, Encoding target>
+class AmxTile {
+ public:
+  static void run(const MatmulTile& given) {
+    const MatmulTile tile = given;
+    const uint64_t units = tile.groups * (encoding.group / target.group);
+    const uint64_t wrap = tile.keeps || !decodes ? UINT64_MAX : 2 * lead - 1;
+    const std::byte* const w = decodes ? tile.unpack_to : tile.w;
+    const int64_t w_stride = decodes ? static_cast<int64_t>(units) * unit_bytes : tile.panel_stride;
+    const bool tall = tile.rows > 16;
+    alignas(64) int32_t results[amx_rows][amx_columns];
+    asm volatile("tilezero %tmm0\ntilezero %tmm1\ntilezero %tmm2\ntilezero %tmm3");
+    for (uint64_t next = decodes ? 0 : lead; next < units + lead; ++next) {
+      const uint64_t unit = next - lead;
+      const std::byte* const x = tile.x + (next < lead ? 0 : unit * tile.rows * x_stride);
+      const std::byte* const weights = w + (next < lead ? 0 : (unit & wrap) * unit_bytes);
+      if (next >= lead) {
+        TFTUNE_UNROLL
+        for (int64_t part = 0; part < (bytes ? 4 : 1); ++part)
+          multiply(x + 64 * part, weights + part * register_bytes, w_stride, tall);
+        const uintptr_t ahead = tile.prefetch.at(static_cast<int64_t>(unit) * target.group);
+        for (int64_t at = 0; at < tile.prefetch.step * target.group / 256; at += 64) {
+          prefetch_address<2>(ahead + at);
+          prefetch_address<2>(ahead + at + tile.prefetch.panel_stride);
+        }
+        if (bytes || unit + 1 == units) take_sums(results, tall);
+      }
+      if constexpr (decodes) {
+#pragma GCC unroll 1
+        for (int64_t half = 0; half < 2 && next < units; ++half)
+          decode(tile, half, next, tile.unpack_to + (next & wrap) * unit_bytes + half * w_stride);
+      }
+      if (next >= lead && (bytes || unit + 1 == units)) add_sums(tile, results, x, weights, w_stride);
+    }
+  }
+
+ private:
+  static constexpr bool bytes = target.family == Family::integers;
+  static constexpr bool decodes = encoding.bits != target.bits || encoding.unpacked != target.unpacked;
+  static constexpr int64_t unit_bytes = target.group_bytes();
+  static constexpr int64_t x_stride = bytes ? sizeof(AmxBytes) : 64;
+  /// A tile register can load only what has reached the cache, so decoding is this many units ahead.
+  static constexpr uint64_t lead = bytes ? 1 : 2;
+
+  static HWY_INLINE void decode(const MatmulTile& tile, int64_t half, uint64_t unit, std::byte* to) {
+    if constexpr (encoding.family == Family::signs) {
+      decode_signs(tile.w, tile.first_row / line_rows + half, unit, to);
+    } else if constexpr (bytes) {
+      decode_bytes<encoding>(tile.w + half * tile.panel_stride, unit, to);
+    } else {
+      decode_integers<encoding>(tile.w + half * tile.panel_stride, unit, to);
+    }
+  }
+
+  /// A register's rows past the tile's last get whatever follows in the scratch. Their sums are never used.
+  static HWY_INLINE void multiply(const std::byte* x, const std::byte* w, int64_t w_stride, bool tall) {
+    stream_register<4>(x, x_stride);
+    load_register<6>(w, 64);
+    multiply_registers<0, bytes>();
+    load_register<7>(w + w_stride, 64);
+    multiply_registers<1, bytes>();
+    if (!tall) return;
+    stream_register<5>(x + 16 * x_stride, x_stride);
+    multiply_registers<2, bytes>();
+    multiply_registers<3, bytes>();
+  }
+
+  static HWY_INLINE void take_sums(int32_t (&results)[amx_rows][amx_columns], bool tall) {
+    take_register<0>(results);
+    take_register<1>(results);
+    if (!tall) return;
+    take_register<2>(results);
+    take_register<3>(results);
+  }
+
+  static HWY_INLINE void add_sums(const MatmulTile& tile, const int32_t (&results)[amx_rows][amx_columns],
+                                  const std::byte* x, const std::byte* w, int64_t w_stride) {
+    const Floats d;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      TFTUNE_UNROLL
+      for (int64_t half = 0; half < 2; ++half) {
+        float* const place = tile.sums + row * amx_columns + half * lanes;
+        const IntVector result = hn::Load(Ints(), results[row] + half * lanes);
+        FloatVector sum = hn::Load(d, place);
+        if constexpr (bytes) {
+          const FloatVector scale = hn::BitCast(d, load_words(w + half * w_stride + target.scales_at()));
+          sum = hn::MulAdd(hn::Mul(hn::ConvertTo(d, result), scale),
+                           hn::Set(d, reinterpret_cast<const AmxBytes*>(x)[row].scale), sum);
+        } else {
+          sum = hn::Add(sum, hn::BitCast(d, result));
+        }
+        hn::Store(sum, d, place);
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace tftune
+HWY_AFTER_NAMESPACE();
+
+namespace tftune {
+namespace {
+
+template <Encoding encoding, Tier tier>
+constexpr MatmulKernels amx_tier() {
+  MatmulKernels kernels{};
+  if constexpr (has_amx(encoding, tier)) {
+    constexpr bool bytes = tier == Tier::amx_int8;
+    constexpr Encoding target = bytes ? unpacked(encoding) : amx_bf16;
+    kernels.form = bytes ? ActivationForm{256, sizeof(AmxBytes), round_to_int8<256, 64, 0, false, false>}
+                         : ActivationForm{32, 64, round_to_bf16};
+    kernels.any_rows = AmxTile<encoding, target>::run;
+    kernels.unpacked = target;
+    if (encoding.family != Family::bf16) kernels.unpacked_tile = AmxTile<target, target>::run;
+  }
+  return kernels;
+}
+
+template <Tier tier>
+constexpr auto amx_tiers = []<size_t... index>(std::index_sequence<index...>) {
+  return std::array{amx_tier<all_formats[index].encoding, tier>()...};
+}
+(std::make_index_sequence<all_formats.size()>());
+
+}  // namespace
+
+const MatmulKernels& amx_kernels(const Format& format, Tier tier) {
+  return (tier == Tier::amx_int8 ? amx_tiers<Tier::amx_int8> : amx_tiers<Tier::amx_bf16>).at(&format - all_formats.data());
+}
+
+}  // namespace tftune
+#endif
