@@ -2,6 +2,7 @@
 // reorder primitive as a permute.
 #include <array>
 
+#include "ops/matmul/tune/tunable.hpp"
 #include "ops/permute/problem.hpp"
 #include "ops/permute/tune/trials.hpp"
 #include "peer.hpp"
@@ -11,6 +12,7 @@ namespace {
 
 // Values of the enumerations and macros in dnnl_types.h.
 constexpr int cpu_engine = 1;
+constexpr int bf16 = 2;
 constexpr int f32 = 3;
 constexpr int any_order = 1;
 constexpr int row_order = 3;
@@ -69,42 +71,72 @@ class Onednn {
       library.function<int, void*, void*, int, const Argument*>("dnnl_primitive_execute");
 };
 
-class OnednnProductTrial final : public FloatTrial, Onednn {
- public:
-  OnednnProductTrial(const Library& library, const Context& context, const Problem& problem)
-      : FloatTrial(context, problem), Onednn(library) {}
+/// Products whose three matrices have one type.
+class OnednnProducts : protected Onednn {
+ protected:
+  using Onednn::Onednn;
 
- private:
-  void* matrix(int64_t rows, int64_t columns, int order) {
-    const std::array<int64_t, 12> dims{rows, columns};
-    return make("dnnl_memory_desc_create_with_tag", "dnnl_memory_desc_destroy", 2, dims.data(), f32, order);
-  }
-
-  Product make_product(const std::string& variant) override {
+  /// `b` has each copy of the weights, and the result takes the index of one.
+  std::function<void(int64_t)> matmul_on(const Problem& problem, const std::string& variant, const void* a,
+                                       std::vector<void*> b, void* c) {
+    const int64_t m = dimension(problem, "m"), n = dimension(problem, "n"), k = dimension(problem, "k");
+    const auto matrix = [&](int64_t rows, int64_t columns, int order) {
+      const std::array<int64_t, 12> dims{rows, columns};
+      return make("dnnl_memory_desc_create_with_tag", "dnnl_memory_desc_destroy", 2, dims.data(),
+                  problem.dtype == "bf16" ? bf16 : f32, order);
+    };
     void* a_layout = matrix(m, k, row_order);
     void* c_layout = matrix(m, n, row_order);
     void* stored = matrix(k, n, variant == "plain" ? row_order : column_order);
     void* description = make("dnnl_matmul_primitive_desc_create", "dnnl_primitive_desc_destroy", engine, a_layout,
                              variant == "packed" ? matrix(k, n, any_order) : stored, none, c_layout, none);
-    std::vector<void*> weights(copies);
-    for (int64_t copy = 0; copy < copies; ++copy) weights[copy] = memory(stored, b(copy));
+    for (void*& copy : b) copy = memory(stored, copy);
     if (variant == "packed") {
       const void* preferred = library.call<const void*>("dnnl_primitive_desc_query_md", description, weights_query, 0);
       void* pack = reorder(stored, preferred);
-      for (void*& copy : weights) {
+      for (void*& copy : b) {
         void* data = packed_.emplace_back(library.call<size_t>("dnnl_memory_desc_get_size", preferred)).as<void>();
         void* packed = memory(preferred, data);
         execute(pack, {{source_argument, copy}, {destination_argument, packed}});
         copy = packed;
       }
     }
-    return [=, this, matmul = primitive(description), source = memory(a_layout, a()),
-            result = memory(c_layout, c())](int64_t copy) {
-      execute(matmul, {{source_argument, source}, {weights_argument, weights[copy]}, {destination_argument, result}});
+    return [=, this, matmul = primitive(description), source = memory(a_layout, const_cast<void*>(a)),
+            result = memory(c_layout, c)](int64_t copy) {
+      execute(matmul, {{source_argument, source}, {weights_argument, b[copy]}, {destination_argument, result}});
     };
   }
 
+ private:
   std::vector<Buffer> packed_;
+};
+
+class OnednnProductTrial final : public FloatTrial, OnednnProducts {
+ public:
+  OnednnProductTrial(const Library& library, const Context& context, const Problem& problem)
+      : FloatTrial(context, problem), OnednnProducts(library), gemm_(problem) {}
+
+ private:
+  Product make_product(const std::string& variant) override {
+    std::vector<void*> weights(copies);
+    for (int64_t copy = 0; copy < copies; ++copy) weights[copy] = b(copy);
+    return matmul_on(gemm_, variant, a(), weights, c());
+  }
+
+  Problem gemm_;
+};
+
+/// For bf16 weights, which it packs, and bf16 arrays.
+class OnednnMatmulTrial final : public PackedProductTrial, OnednnProducts {
+ public:
+  OnednnMatmulTrial(const Library& library, const Context& its_context, const Problem& its_problem)
+      : PackedProductTrial(its_context, its_problem), OnednnProducts(library) {}
+
+ private:
+  Run plan(const Config& /*config*/) override { return run_; }
+
+  Run run_ = matmul_on(problem, "packed", x().data(), std::vector<void*>(copies, const_cast<std::byte*>(blocks.data())),
+                     y().data());
 };
 
 /// For hot problems in f32.
@@ -154,6 +186,7 @@ class OnednnPermuteTrial final : public Trial, Onednn {
 
 std::unique_ptr<Trial> open_onednn(const Library& library, const Context& context, const Problem& problem) {
   if (problem.op == "permute") return std::make_unique<OnednnPermuteTrial>(library, context, problem);
+  if (problem.op == "matmul") return std::make_unique<OnednnMatmulTrial>(library, context, problem);
   return std::make_unique<OnednnProductTrial>(library, context, problem);
 }
 

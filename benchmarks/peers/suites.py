@@ -117,7 +117,7 @@ def gemm_q1(arena: Arena, ggml: Peer) -> None:
 
 
 def matmul(arena: Arena, peers: Mapping[str, Sequence[Peer]], batches: Sequence[int], mixture: bool) -> None:
-    """`peers` has those of each format."""
+    """`peers` has those of each format. After a comma, a format names another type for X and Y than f32."""
     layers = OLMOE_EXPERTS if mixture else QWEN3_17B
     _heading(
         f"matmul, {arena.threads} threads, cold weights, summed over the "
@@ -127,12 +127,13 @@ def matmul(arena: Arena, peers: Mapping[str, Sequence[Peer]], batches: Sequence[
         *(f"M={m}" for m in batches),
     )
     for name, own_peers in peers.items():
+        weights, _, dtype = name.partition(", ")
         cells = []
         for m in batches:
             sizes = shapes(layers, [m])
             if mixture:
                 sizes = ["--shape=batch={},m={}".format(*OLMOE_LOADS[m]) + f",n={n},k={k}" for n, k in layers]
-            selectors = ["--op=matmul", f"--attr=weights={name}", "--cache=cold", *sizes]
+            selectors = ["--op=matmul", f"--attr=weights={weights}", f"--dtype={dtype or 'f32'}", "--cache=cold", *sizes]
             arena.tune(selectors)
             totals: Counter[str] = Counter()
             kernels: Counter[str] = Counter()

@@ -19,12 +19,6 @@ struct MatmulTile {
   int64_t groups;
   float* sums;  ///< The tile adds to these: its rows, each as wide as the tile.
 
-  // Only AMX needs these four.
-  int64_t rows;
-  int64_t first_row;     ///< Of W in its panel, if that is wider than the tile.
-  std::byte* unpack_to;  ///< Where the tile decodes to as it goes,
-  bool keeps;            ///< and whether all of that must stay there for `unpacked_tile`.
-
   /// While it computes, a tile prefetches packed weights, in as many streams as it has panels. For each 256 weights
   /// along k it moves on by `step` bytes. It starts at `ahead`, and after `turn` bytes goes on at `next`.
   struct Prefetch {
@@ -36,6 +30,18 @@ struct MatmulTile {
       return bytes < turn ? ahead + bytes : next + (bytes - turn);
     }
   } prefetch;
+};
+
+/// An AMX tile is so fast that it must do the work around it too, to hide it behind the multiplications.
+struct AmxTask : MatmulTile {
+  int64_t rows, columns;
+  int64_t first_row;     ///< Of W in its panel, if that is wider than the tile.
+  std::byte* unpack_to;  ///< Where the tile decodes to as it goes,
+  bool keeps;            ///< and whether all of that must stay there for the next tiles.
+  bool starts;           ///< In place of `sums`, it adds to the bias, or to zero if that is null.
+  const float* bias;
+  std::byte* const* y;  ///< If not null, the results go to these rows, and not to `sums`.
+  FloatType y_type;
 };
 
 using MatmulKernel = void (*)(const MatmulTile& tile);
@@ -52,7 +58,7 @@ struct MatmulKernels {
   ActivationForm form;
   /// By rows and panels; null past tallest_tile.
   MatmulKernel tiles[most_tile_rows + 1][most_tile_panels + 1];
-  /// In place of `tiles` and `unpack`, AMX has one tile that does both.
+  /// In place of `tiles` and `unpack`, AMX has one tile that does both. Its tiles take an AmxTask.
   MatmulKernel any_rows;
   /// The tallest tile again, for panels in the encoding `unpacked`. Null where there is nothing to decode.
   MatmulKernel unpacked_tile;

@@ -67,15 +67,20 @@ class PackedProduct::Call {
     return shape_.grouped() && !shape_.x_per_route ? y_row(place) / shape_.experts_used : y_row(place);
   }
 
+  std::byte* y_at(int64_t row, int64_t column) const {
+    return arrays.y.bytes.data() + (row * shape_.ldy + column) * (shape_.y == FloatType::f32 ? 4 : 2);
+  }
+
   /// Stores finished sums as part of a row of Y.
   void store(const float* sums, int64_t row, Range columns) const {
-    const int64_t first = row * shape_.ldy + columns.begin;
     const int64_t count = columns.size();
     if (shape_.y == FloatType::f32) {
-      std::copy_n(sums, count, reinterpret_cast<float*>(arrays.y.bytes.data()) + first);
+      auto* const to = reinterpret_cast<float*>(y_at(row, columns.begin));
+#pragma omp simd
+      for (int64_t at = 0; at < count; ++at) to[at] = sums[at];
       return;
     }
-    auto* const to = reinterpret_cast<uint16_t*>(arrays.y.bytes.data()) + first;
+    auto* const to = reinterpret_cast<uint16_t*>(y_at(row, columns.begin));
 #pragma omp simd
     for (int64_t at = 0; at < count; ++at) to[at] = float_to_bf16(sums[at]);
   }
@@ -103,12 +108,11 @@ class PackedProduct::Call {
       }
       first += rows;
     }
-    const int64_t size = shape_.y == FloatType::f32 ? 4 : 2;
     for (int64_t row = 0; row < std::ssize(arrays.routes); ++row) {
       if (arrays.routes[row] >= 0) {
         array<int64_t>(product_.at_.order)[places[arrays.routes[row]]++] = row;
       } else {
-        std::fill_n(arrays.y.bytes.data() + row * shape_.ldy * size, shape_.weights.n * size, std::byte{});
+        std::fill(y_at(row, 0), y_at(row, shape_.weights.n), std::byte{});
       }
     }
     return count;
@@ -230,12 +234,13 @@ class PackedProduct::Worker {
     const int64_t mr = product_.microkernel_.mr;
     const int64_t panels = divide_up(nr_, layout_.rows);
     const int64_t index = columns.begin / layout_.rows;
-    MatmulTile packed{};
+    AmxTask packed{};
     packed.w = panel(index) + depth_bytes(block.depth.begin);
     // Where W has no second panel, the tile computes the first one twice.
     if (columns.size() > layout_.rows)
       packed.panel_stride = reinterpret_cast<intptr_t>(panel(index + 1)) - reinterpret_cast<intptr_t>(panel(index));
     packed.groups = block.depth.size() / layout_.format.encoding.group;
+    packed.columns = columns.size();
     packed.first_row = columns.begin % layout_.rows;
     packed.unpack_to = own_ + product_.at_.unpacked;
     const bool amx = kernels.any_rows != nullptr;
@@ -243,7 +248,15 @@ class PackedProduct::Worker {
                                   : block.tile_rows == mr - 1  ? block.taller_tiles
                                                                : 0;
     packed.keeps = product_.unpacks_ && sharing_tiles > 1;
-    MatmulTile in_cache = packed;
+    packed.starts = block.depth.begin == 0;
+    if (!call_.arrays.bias.empty() && k_part_ == 0)
+      packed.bias = &call_.arrays.bias[segment_.expert * shape_.weights.n + columns.begin];
+    const bool ends = block.depth.end == product_.part_depth_ && product_.k_parts_ == 1;
+    std::byte* y[amx_rows];
+    packed.y = ends ? y : nullptr;
+    packed.y_type = shape_.y;
+
+    AmxTask in_cache = packed;
     if (packed.keeps) {
       in_cache.w = packed.unpack_to;
       in_cache.groups = block.depth.size() / kernels.unpacked.group;
@@ -252,28 +265,27 @@ class PackedProduct::Worker {
         kernels.unpack(packed.w + at * packed.panel_stride, packed.groups, packed.unpack_to + at * in_cache.panel_stride);
     }
 
-    const bool starts = block.depth.begin == 0;
-    const bool ends = block.depth.end == product_.part_depth_ && product_.k_parts_ == 1;
-    const float* bias = call_.arrays.bias.empty() || k_part_ > 0
-                            ? nullptr
-                            : &call_.arrays.bias[segment_.expert * shape_.weights.n + columns.begin];
     const std::byte* x = own_ + block.a_offset;
     const int64_t row_bytes = x_bytes(block.depth.size());
     MatmulTile::Prefetch fetch = aim(block, columns);
     block.for_each_tile([&](Range rows) {
       const bool cached = packed.keeps && (amx ? rows.begin > block.rows.begin : rows.size() == mr);
-      MatmulTile& tile = cached ? in_cache : packed;
+      AmxTask& tile = cached ? in_cache : packed;
       tile.x = std::exchange(x, x + rows.size() * row_bytes);
       tile.sums = sums_of(block, block.piece, columns.begin, rows.begin);
       tile.rows = rows.size();
       tile.prefetch = fetch;
-      if (starts) std::fill_n(tile.sums, rows.size() * nr_, 0.0F);
-      for (int64_t row = 0; starts && bias != nullptr && row < rows.size(); ++row)
-        std::copy_n(bias, columns.size(), tile.sums + row * nr_);
-      (cached ? kernels.unpacked_tile : amx ? kernels.any_rows : kernels.tiles[rows.size()][panels])(tile);
-      for (int64_t row = 0; ends && row < rows.size(); ++row)
-        call_.store(tile.sums + row * nr_, call_.y_row(segment_.first + rows.begin + row), columns);
       fetch.ahead += block.depth.size() * fetch.step / 256;
+      const auto y_row = [&](int64_t row) { return call_.y_row(segment_.first + rows.begin + row); };
+      if (amx) {
+        for (int64_t row = 0; ends && row < rows.size(); ++row) y[row] = call_.y_at(y_row(row), columns.begin);
+        return (cached ? kernels.unpacked_tile : kernels.any_rows)(tile);
+      }
+      if (tile.starts) std::fill_n(tile.sums, rows.size() * nr_, 0.0F);
+      for (int64_t row = 0; tile.starts && tile.bias != nullptr && row < rows.size(); ++row)
+        std::copy_n(tile.bias, columns.size(), tile.sums + row * nr_);
+      (cached ? kernels.unpacked_tile : kernels.tiles[rows.size()][panels])(tile);
+      for (int64_t row = 0; ends && row < rows.size(); ++row) call_.store(tile.sums + row * nr_, y_row(row), columns);
     });
   }
 

@@ -49,12 +49,15 @@ HWY_INLINE void multiply_registers() {
   }
 }
 
+HWY_INLINE __m512i as_bf16(__m512 first, __m512 second) {
+  __m512i rounded;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(first), "v"(second));
+  return rounded;
+}
+
 void round_to_bf16(const float* x, int64_t blocks, std::byte* to, int64_t stride) {
-  for (; blocks > 0; --blocks, x += 2 * lanes, to += stride) {
-    __m512i rounded;
-    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(_mm512_loadu_ps(x)), "v"(_mm512_loadu_ps(x + lanes)));
-    _mm512_store_si512(to, rounded);
-  }
+  for (; blocks > 0; --blocks, x += 2 * lanes, to += stride)
+    _mm512_store_si512(to, as_bf16(_mm512_loadu_ps(x), _mm512_loadu_ps(x + lanes)));
 }
 
 /// For a byte shuffle: `pattern` names the source of each byte of a lane, counted from the lane's own first byte.
@@ -153,12 +156,14 @@ template <Encoding encoding, Encoding target>
 class AmxTile {
  public:
   static void run(const MatmulTile& given) {
-    const MatmulTile tile = given;
+    const AmxTask tile = static_cast<const AmxTask&>(given);
     const uint64_t units = tile.groups * (encoding.group / target.group);
     const uint64_t wrap = tile.keeps || !decodes ? UINT64_MAX : 2 * lead - 1;
     const std::byte* const w = decodes ? tile.unpack_to : tile.w;
     const int64_t w_stride = decodes ? static_cast<int64_t>(units) * unit_bytes : tile.panel_stride;
     const bool tall = tile.rows > 16;
+    const uint64_t y_rows = tile.y == nullptr ? 0 : tile.rows;
+    uint64_t fetched = 0;
     alignas(64) int32_t results[amx_rows][amx_columns];
     asm volatile("tilezero %tmm0\ntilezero %tmm1\ntilezero %tmm2\ntilezero %tmm3");
     for (uint64_t next = decodes ? 0 : lead; next < units + lead; ++next) {
@@ -174,6 +179,9 @@ class AmxTile {
           prefetch_address<2>(ahead + at);
           prefetch_address<2>(ahead + at + tile.prefetch.panel_stride);
         }
+        for (; fetched < y_rows && fetched * units < (unit + 1) * y_rows; ++fetched) {
+          for (const int at : {0, 64, 127}) prefetch<2>(tile.y[fetched], at);
+        }
         if (bytes || unit + 1 == units) take_sums(results, tall);
       }
       if constexpr (decodes) {
@@ -181,7 +189,7 @@ class AmxTile {
         for (int64_t half = 0; half < 2 && next < units; ++half)
           decode(tile, half, next, tile.unpack_to + (next & wrap) * unit_bytes + half * w_stride);
       }
-      if (next >= lead && (bytes || unit + 1 == units)) add_sums(tile, results, x, weights, w_stride);
+      if (next >= lead && (bytes || unit + 1 == units)) add_sums(tile, results, x, weights, w_stride, tile.starts && (!bytes || unit == 0), y_rows > 0 && unit + 1 == units);
     }
   }
 
@@ -193,7 +201,7 @@ class AmxTile {
   /// A tile register can load only what has reached the cache, so decoding is this many units ahead.
   static constexpr uint64_t lead = bytes ? 1 : 2;
 
-  static HWY_INLINE void decode(const MatmulTile& tile, int64_t half, uint64_t unit, std::byte* to) {
+  static HWY_INLINE void decode(const AmxTask& tile, int64_t half, uint64_t unit, std::byte* to) {
     if constexpr (encoding.family == Family::signs) {
       decode_signs(tile.w, tile.first_row / line_rows + half, unit, to);
     } else if constexpr (bytes) {
@@ -224,24 +232,34 @@ class AmxTile {
     take_register<3>(results);
   }
 
-  static HWY_INLINE void add_sums(const MatmulTile& tile, const int32_t (&results)[amx_rows][amx_columns],
-                                  const std::byte* x, const std::byte* w, int64_t w_stride) {
+  static HWY_INLINE void add_sums(const AmxTask& tile, const int32_t (&results)[amx_rows][amx_columns],
+                                  const std::byte* x, const std::byte* w, int64_t w_stride, bool starts, bool ends) {
     const Floats d;
+    const auto present = static_cast<__mmask32>((uint64_t{1} << tile.columns) - 1);
+    const __mmask16 halves[2]{static_cast<__mmask16>(present), static_cast<__mmask16>(present >> 16)};
+    FloatVector bias[2]{hn::Zero(d), hn::Zero(d)};
+    for (int64_t half = 0; tile.bias != nullptr && half < 2; ++half)
+      bias[half].raw = _mm512_maskz_loadu_ps(halves[half], tile.bias + half * lanes);
     for (int64_t row = 0; row < tile.rows; ++row) {
+      float* const kept = tile.sums + row * amx_columns;
+      FloatVector sums[2];
       TFTUNE_UNROLL
       for (int64_t half = 0; half < 2; ++half) {
-        float* const place = tile.sums + row * amx_columns + half * lanes;
         const IntVector result = hn::Load(Ints(), results[row] + half * lanes);
-        FloatVector sum = hn::Load(d, place);
+        const FloatVector before = starts ? bias[half] : hn::Load(d, kept + half * lanes);
         if constexpr (bytes) {
           const FloatVector scale = hn::BitCast(d, load_words(w + half * w_stride + target.scales_at()));
-          sum = hn::MulAdd(hn::Mul(hn::ConvertTo(d, result), scale),
-                           hn::Set(d, reinterpret_cast<const AmxBytes*>(x)[row].scale), sum);
+          sums[half] = hn::MulAdd(hn::Mul(hn::ConvertTo(d, result), scale),
+                                  hn::Set(d, reinterpret_cast<const AmxBytes*>(x)[row].scale), before);
         } else {
-          sum = hn::Add(sum, hn::BitCast(d, result));
+          sums[half] = hn::Add(before, hn::BitCast(d, result));
         }
-        hn::Store(sum, d, place);
+        if (!ends) hn::Store(sums[half], d, kept + half * lanes);
+        if (ends && tile.y_type == FloatType::f32)
+          _mm512_mask_storeu_ps(tile.y[row] + 64 * half, halves[half], sums[half].raw);
       }
+      if (ends && tile.y_type == FloatType::bf16)
+        _mm512_mask_storeu_epi16(tile.y[row], present, as_bf16(sums[0].raw, sums[1].raw));
     }
   }
 };

@@ -43,6 +43,8 @@ bool moderate(const Format& format, const uint8_t* block) {
   }
   BlockFields fields;
   format.read(block, fields);
+  // No quantiser writes -128, and some peers cannot multiply it.
+  if (std::count(fields.codes, fields.codes + format.encoding.group, 0x80) > 0) return false;
   if (format.encoding.exponent) return between(std::ldexp(1.0F, fields.scale - 128));
   return between(half_to_float(fields.scale)) &&
          (!format.encoding.minima || between(half_to_float(fields.minimum_scale)));
@@ -50,7 +52,7 @@ bool moderate(const Format& format, const uint8_t* block) {
 
 }  // namespace
 
-bool multiplies_bf16(const Config& config) { return text_knob(config, "microkernel").find("bf16_") != std::string::npos; }
+bool multiplies_bf16(const Config& config) { return to_string(config).find("bf16_") != std::string::npos; }
 
 ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks, bool in_bf16) {
   const int64_t k = std::ssize(x);
