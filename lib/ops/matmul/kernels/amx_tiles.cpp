@@ -166,30 +166,37 @@ class AmxTile {
     uint64_t fetched = 0;
     alignas(64) int32_t results[amx_rows][amx_columns];
     asm volatile("tilezero %tmm0\ntilezero %tmm1\ntilezero %tmm2\ntilezero %tmm3");
-    for (uint64_t next = decodes ? 0 : lead; next < units + lead; ++next) {
-      const uint64_t unit = next - lead;
-      const std::byte* const x = tile.x + (next < lead ? 0 : unit * tile.rows * x_stride);
-      const std::byte* const weights = w + (next < lead ? 0 : (unit & wrap) * unit_bytes);
-      if (next >= lead) {
-        TFTUNE_UNROLL
-        for (int64_t part = 0; part < (bytes ? 4 : 1); ++part)
-          multiply(x + 64 * part, weights + part * register_bytes, w_stride, tall);
+    // Each half of the tile multiplies and then decodes, so that there is vector work to do while the product is made.
+    const auto decode_half = [&](int64_t half, uint64_t unit) HWY_ATTR {
+      if constexpr (decodes) {
+        if (unit < units) decode(tile, half, unit, tile.unpack_to + (unit & wrap) * unit_bytes + half * w_stride);
+      }
+    };
+    for (uint64_t unit = decodes ? -lead : 0; unit != units; ++unit) {
+      const bool multiplies = unit < units;
+      const std::byte* const x = tile.x + (multiplies ? unit * tile.rows * x_stride : 0);
+      const std::byte* const weights = w + (multiplies ? (unit & wrap) * unit_bytes : 0);
+      for (int64_t part = 0; multiplies && part < parts; ++part) {
+        multiply<0>(x + 64 * part, weights + part * register_bytes, tall);
+        if (part + 1 < parts) multiply<1>(x, weights + w_stride + part * register_bytes, tall);
+      }
+      decode_half(0, unit + lead);
+      if (multiplies) {
+        multiply<1>(x, weights + w_stride + (parts - 1) * register_bytes, tall);
         const uintptr_t ahead = tile.prefetch.at(static_cast<int64_t>(unit) * target.group);
         for (int64_t at = 0; at < tile.prefetch.step * target.group / 256; at += 64) {
           prefetch_address<2>(ahead + at);
           prefetch_address<2>(ahead + at + tile.prefetch.panel_stride);
         }
         for (; fetched < y_rows && fetched * units < (unit + 1) * y_rows; ++fetched) {
-          for (const int at : {0, 64, 127}) prefetch<2>(tile.y[fetched], at);
+          for (const int at : {0, 64, 127}) prefetch_address<2>(reinterpret_cast<uintptr_t>(tile.y[fetched]) + at);
         }
-        if (bytes || unit + 1 == units) take_sums(results, tall);
       }
-      if constexpr (decodes) {
-#pragma GCC unroll 1
-        for (int64_t half = 0; half < 2 && next < units; ++half)
-          decode(tile, half, next, tile.unpack_to + (next & wrap) * unit_bytes + half * w_stride);
-      }
-      if (next >= lead && (bytes || unit + 1 == units)) add_sums(tile, results, x, weights, w_stride, tile.starts && (!bytes || unit == 0), y_rows > 0 && unit + 1 == units);
+      const bool last = unit + 1 == units;
+      const bool adds = multiplies && (bytes || last);
+      if (adds) take_sums(results, tall);
+      decode_half(1, unit + lead);
+      if (adds) add_sums(tile, results, x, weights, w_stride, tile.starts && (!bytes || unit == 0), y_rows > 0 && last);
     }
   }
 
@@ -197,6 +204,7 @@ class AmxTile {
   static constexpr bool bytes = target.family == Family::integers;
   static constexpr bool decodes = encoding.bits != target.bits || encoding.unpacked != target.unpacked;
   static constexpr int64_t unit_bytes = target.group_bytes();
+  static constexpr int64_t parts = bytes ? 4 : 1;  ///< Registers that a unit fills along k.
   static constexpr int64_t x_stride = bytes ? sizeof(AmxBytes) : 64;
   /// A tile register can load only what has reached the cache, so decoding is this many units ahead.
   static constexpr uint64_t lead = bytes ? 1 : 2;
@@ -211,17 +219,16 @@ class AmxTile {
     }
   }
 
-  /// A register's rows past the tile's last get whatever follows in the scratch. Their sums are never used.
-  static HWY_INLINE void multiply(const std::byte* x, const std::byte* w, int64_t w_stride, bool tall) {
-    stream_register<4>(x, x_stride);
-    load_register<6>(w, 64);
-    multiply_registers<0, bytes>();
-    load_register<7>(w + w_stride, 64);
-    multiply_registers<1, bytes>();
+  /// The first half loads x for both. A register's rows past the tile's last get whatever follows in the scratch, and
+  /// their sums are never used.
+  template <int half>
+  static HWY_INLINE void multiply(const std::byte* x, const std::byte* w, bool tall) {
+    if (half == 0) stream_register<4>(x, x_stride);
+    load_register<6 + half>(w, 64);
+    multiply_registers<half, bytes>();
     if (!tall) return;
-    stream_register<5>(x + 16 * x_stride, x_stride);
-    multiply_registers<2, bytes>();
-    multiply_registers<3, bytes>();
+    if (half == 0) stream_register<5>(x + 16 * x_stride, x_stride);
+    multiply_registers<2 + half, bytes>();
   }
 
   static HWY_INLINE void take_sums(int32_t (&results)[amx_rows][amx_columns], bool tall) {
