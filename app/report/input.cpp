@@ -49,8 +49,8 @@ void add_work(Measurement& measurement, const Shape& slice) {
   try {
     const Tunable& tunable = require_tunable(timed.op);
     timed = tunable.op().canonical(timed);
-    const Work known = tunable.work(timed);
-    work = work.bytes > 0 ? Work{work.bytes, work.flops, known.peak_over_fma} : known;
+    if (work.bytes <= 0) work = tunable.work(timed);
+    work.peak_over_fma = tunable.peak_over_fma(timed, measurement.config);
     Machine any;
     complete(any.cpu);
     // Traffic counts twice what is both read and written; a footprint includes the trial's own copies.

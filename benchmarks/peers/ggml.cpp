@@ -35,7 +35,9 @@ class GgmlTrial final : public Trial {
         blocks_(random_blocks(format_, experts_ * n_, k_)),
         copies_(rotation_copies(context.cpu(), problem, blocks_.size())) {
     // It logs each tensor that it repacks.
-    if (library.has("ggml_log_set")) library.call<void>("ggml_log_set", +[](int, const char*, void*) {}, nullptr);
+    if (library.has("ggml_log_set"))
+      library.call<void>(
+          "ggml_log_set", +[](int, const char*, void*) {}, nullptr);
     library.call<void>("ggml_backend_cpu_set_n_threads", backend_.get(), problem.threads);
     fill_random({x_memory_.as<float>(), static_cast<size_t>(x_memory_.bytes() / 4)}, 1);
     for (int64_t row = 0; row < m_ * experts_; ++row)

@@ -78,7 +78,7 @@ class OnednnProducts : protected Onednn {
 
   /// `b` has each copy of the weights, and the result takes the index of one.
   std::function<void(int64_t)> matmul_on(const Problem& problem, const std::string& variant, const void* a,
-                                       std::vector<void*> b, void* c) {
+                                         std::vector<void*> b, void* c) {
     const int64_t m = dimension(problem, "m"), n = dimension(problem, "n"), k = dimension(problem, "k");
     const auto matrix = [&](int64_t rows, int64_t columns, int order) {
       const std::array<int64_t, 12> dims{rows, columns};
@@ -136,7 +136,7 @@ class OnednnMatmulTrial final : public PackedProductTrial, OnednnProducts {
   Run plan(const Config& /*config*/) override { return run_; }
 
   Run run_ = matmul_on(problem, "packed", x().data(), std::vector<void*>(copies, const_cast<std::byte*>(blocks.data())),
-                     y().data());
+                       y().data());
 };
 
 /// For hot problems in f32.

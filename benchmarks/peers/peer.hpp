@@ -10,10 +10,11 @@
 
 namespace tftune::peers {
 
-/// A shared library, kept open for the life of the process.
+/// A shared library, kept open for the life of the process. Its own symbols come first, or a peer oneDNN would call
+/// into the older one that tftune links, and fall back to reference code.
 class Library {
  public:
-  explicit Library(const std::string& path) : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL)) {
+  explicit Library(const std::string& path) : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL | RTLD_DEEPBIND)) {
     if (handle_ == nullptr) fail(ErrorKind::unavailable, "{}", dlerror());
   }
 

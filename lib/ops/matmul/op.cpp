@@ -56,32 +56,54 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   // In a mixture, some experts get more rows than the expected m.
   const bool one_row = m == 1 && dimension(problem, "batch") == 1;
   const auto tile = std::ranges::max(matmul_microkernels(cpu, format, false), {}, [&](const MatmulMicrokernel& one) {
-    return std::pair(one.tier, one_row ? one.nr : one.mr);
+    // Intel's instruction for pairs of bf16 has half the rate of its FMAs.
+    const bool slow = floats && one.tier == Tier::dot && cpu.microarchitecture.starts_with("GenuineIntel");
+    return std::tuple(!slow, one.tier, one_row ? one.nr : one.mr);
   });
 
   // A block of activations is read again for each strip of weights, so it gets half of L2.
   const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (floats ? 32 : 10) * 8;
-  const bool unpacks = m >= 4 * tile.mr && encoding.bits != 8;
+  // With 16 registers, decoding sub-scales leaves too few for the sums.
+  const bool unpacks = m >= (encoding.sub_scales && isa == Isa::avx2 ? 2 : 4) * tile.mr && encoding.bits != 8;
   const int64_t kc = unpacks ? (floats ? 512 : 2048) : 16384;
   return {{"microkernel", tile.name},
           {"method", unpacks ? "unpack" : "direct"},
           {"mc", std::clamp<int64_t>(round_down(x_budget / std::min(k, kc), tile.mr), tile.mr, 256)},
           {"nc", m > 64 ? 256 : 64},
           {"kc", kc},
-          {"prefetch", 2048},
+          {"prefetch", 4096},
           {"threads", threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns))},
           {"split", "mn"}};
 }
 
+/// The knobs that change if AMX is the better choice. It decodes more slowly than the other tiles, and then takes as
+/// long for 1 row as for 16.
+Config amx_defaults(const CpuInfo& cpu, const Problem& problem, const Format& format, int64_t threads) {
+  const MatmulMicrokernel tile = matmul_microkernels(cpu, format, !keeps_bits(problem)).back();
+  const int64_t m = dimension(problem, "m");
+  const int64_t least_rows = format.encoding.family == Family::bf16 ? 2 : tile.tier == Tier::amx_int8 ? 8 : 12;
+  if (!is_amx(tile.tier) || m < least_rows) return {};
+  // Decoded weights get two thirds of L1. A mixture's experts may get more rows than the expected m.
+  const bool one_tile = m <= (dimension(problem, "batch") > 1 ? tile.mr / 2 : tile.mr);
+  return {{"microkernel", tile.name},
+          {"method", "unpack"},
+          {"mc", 256},
+          {"nc", m > 64 && dimension(problem, "k") > 2048 ? 512 : 128},
+          {"kc", one_tile                      ? 4096
+                 : tile.tier == Tier::amx_int8 ? 1024
+                                               : 512},
+          {"split", m >= 192 * threads ? "m" : "mn"}};
+}
+
 OpSpec matmul_spec() {
-  OpSpec spec{
-      .name = "matmul",
-      .summary = "Y[m,n] = X[m,k] * W[n,k] transposed + bias, with W in one of GGUF's formats",
-      .devices = {"cpu"},
-      .dtypes = {"f32", "bf16"},
-      .dimensions = product_dimensions(),
-      .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names()}},
-      .knobs = product_knobs("the register tile, rows of X x rows of W; a prefix such as vnni_ names an extension")};
+  OpSpec spec{.name = "matmul",
+              .summary = "Y[m,n] = X[m,k] * W[n,k] transposed + bias, with W in one of GGUF's formats",
+              .devices = {"cpu"},
+              .dtypes = {"f32", "bf16"},
+              .dimensions = product_dimensions(),
+              .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names()}},
+              .knobs = product_knobs(
+                  "the register tile, rows of X x rows of W; a prefix such as vnni_ or amx_ names an extension")};
   spec.dimensions.push_back({"batch", "the experts of a mixture that one call runs, each on m rows", true});
   spec.knobs.insert(
       spec.knobs.end(),
@@ -132,6 +154,9 @@ Config PackedProductOp::default_config(const Machine& machine, const Problem& pr
   const Format& format = format_of(problem);
   Config config = format.encoding.family == Family::signs ? sign_defaults(machine.cpu, problem)
                                                           : line_defaults(machine.cpu, problem, format);
+  for (const auto& [knob, value] : amx_defaults(machine.cpu, problem, format, int_knob(config, "threads"))) {
+    if (config.contains(knob)) config[knob] = value;
+  }
   if (!keeps_bits(problem)) config.emplace("k_parts", 1);
   return config;
 }

@@ -262,7 +262,8 @@ class PackedProduct::Worker {
       in_cache.groups = block.depth.size() / kernels.unpacked.group;
       in_cache.panel_stride = in_cache.groups * kernels.unpacked.group_bytes();
       for (int64_t at = 0; !amx && at < panels; ++at)
-        kernels.unpack(packed.w + at * packed.panel_stride, packed.groups, packed.unpack_to + at * in_cache.panel_stride);
+        kernels.unpack(packed.w + at * packed.panel_stride, packed.groups,
+                       packed.unpack_to + at * in_cache.panel_stride);
     }
 
     const std::byte* x = own_ + block.a_offset;

@@ -57,7 +57,8 @@ struct MatmulPlan::Impl : PackedProduct {
 
 MatmulPlan::MatmulPlan(const Context& context, const MatmulDescription& description, const PlanOptions& options) {
   const ProductShape shape("matmul", description, kernel_isa(context));
-  impl_ = std::make_shared<Impl>(context.cpu(), shape, permitted(context, shape.layout.format, choose_matmul(context, shape, options)));
+  impl_ = std::make_shared<Impl>(context.cpu(), shape,
+                                 permitted(context, shape.layout.format, choose_matmul(context, shape, options)));
 }
 
 MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& description,

@@ -42,6 +42,7 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
                    .parts = job.parts,
                    .defaults = job.tunable->op().default_config(machine, choice.problem),
                    .work = job.tunable->work(timed)};
+  result.work.peak_over_fma = job.tunable->peak_over_fma(timed, choice.config);
   workers.open(job, timed, estimated_seconds(machine, *job.tunable, timed));
   workers.check(choice.config);
   try {

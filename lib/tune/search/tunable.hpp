@@ -47,6 +47,11 @@ class Tunable {
 
   virtual Work work(const Problem& /*problem*/) const { return {}; }
 
+  /// For an op whose configs differ in Work::peak_over_fma.
+  virtual double peak_over_fma(const Problem& problem, const Config& /*config*/) const {
+    return work(problem).peak_over_fma;
+  }
+
   /// Memory that open() takes, on the problem's device.
   virtual double footprint_bytes(const Machine& /*machine*/, const Problem& /*problem*/) const { return 0; }
 

@@ -93,8 +93,8 @@ HWY_INLINE void decode_integers(const std::byte* panel, uint64_t unit, std::byte
     FloatVector offset = hn::Mul(scale, hn::Set(d, -(base + zero_of(encoding, true))));
     if constexpr (encoding.minima) {
       const IntVector minima = hn::And(hn::ShiftRightSame(w.minima(run / 2), run % 2 * 16), hn::Set(Ints(), 255));
-      offset = hn::NegMulAdd(hn::Mul(w.minimum_scale(), hn::Set(d, bf16_rounding_factor)), hn::ConvertTo(d, minima),
-                             offset);
+      offset =
+          hn::NegMulAdd(hn::Mul(w.minimum_scale(), hn::Set(d, bf16_rounding_factor)), hn::ConvertTo(d, minima), offset);
     }
     TFTUNE_UNROLL
     for (int step = 0; step < encoding.run / 4; ++step) {
@@ -119,7 +119,8 @@ HWY_INLINE void decode_integers(const std::byte* panel, uint64_t unit, std::byte
 HWY_INLINE void decode_signs(const std::byte* panel, int64_t quarter, uint64_t unit, std::byte* to) {
   constexpr int64_t rows = panel_rows(Family::signs, this_isa);
   const std::byte* group = panel + unit / runs_per_group * q1_block_bytes * rows;
-  const FloatVector negative = hn::Mul(load_halves(group + 2 * lanes * quarter), hn::Set(Floats(), -bf16_rounding_factor));
+  const FloatVector negative =
+      hn::Mul(load_halves(group + 2 * lanes * quarter), hn::Set(Floats(), -bf16_rounding_factor));
   const __m512i twice = _mm512_shuffle_epi8(_mm512_castps_si512(negative.raw), within_lanes(0x03020302));
   // This undoes row_at, and puts a row's byte into all four of its lane.
   const __m512i pick = _mm512_add_epi8(_mm512_set4_epi32(0x06060606, 0x04040404, 0x02020202, 0),
@@ -302,7 +303,8 @@ constexpr auto amx_tiers = []<size_t... index>(std::index_sequence<index...>) {
 }  // namespace
 
 const MatmulKernels& amx_kernels(const Format& format, Tier tier) {
-  return (tier == Tier::amx_int8 ? amx_tiers<Tier::amx_int8> : amx_tiers<Tier::amx_bf16>).at(&format - all_formats.data());
+  return (tier == Tier::amx_int8 ? amx_tiers<Tier::amx_int8> : amx_tiers<Tier::amx_bf16>)
+      .at(&format - all_formats.data());
 }
 
 }  // namespace tftune

@@ -105,7 +105,8 @@ void float_tile(const MatmulTile& tile) {
 template <Encoding encoding>
 void unpack_floats(const std::byte* panel, int64_t groups, std::byte* to) {
   auto* floats = reinterpret_cast<float*>(to);
-  for (int64_t group = 0; group < groups * (encoding.group / float_group); ++group, panel += float_group_bytes(encoding)) {
+  for (int64_t group = 0; group < groups * (encoding.group / float_group);
+       ++group, panel += float_group_bytes(encoding)) {
     TFTUNE_UNROLL
     for (int64_t at = 0; at < float_group; ++at, floats += line_rows) {
       for (int64_t row = 0; row < line_rows; row += lanes)

@@ -11,7 +11,8 @@ struct ExpectedSum {
 };
 
 /// x, rounded as ggml rounds it for this format, times the decoded weights. `blocks` is one row of W, as long as x.
-ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks, bool in_bf16 = false);
+ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks,
+                          bool in_bf16 = false);
 
 /// The config's tile rounds both operands to bf16, and neither to int8.
 bool multiplies_bf16(const Config& config);

@@ -23,9 +23,7 @@ class MatmulTrial final : public PackedProductTrial {
     const MatmulPlan made(context, description, plan_options(problem, config));
     if (made.choice().config.at("microkernel") != config.at("microkernel"))
       fail(ErrorKind::unavailable, "{}", made.choice().reason);
-    return [this, made](int64_t copy) {
-      made.run(*packed_[copy], {.x = x(), .y = y(), .routes = routes_});
-    };
+    return [this, made](int64_t copy) { made.run(*packed_[copy], {.x = x(), .y = y(), .routes = routes_}); };
   }
 
   std::vector<int32_t> routes_;
@@ -68,14 +66,17 @@ std::vector<Knob> PackedProductTunable::space(const Machine& machine, const Prob
   const Format& format = format_of(problem);
   const bool signs = format.encoding.family == Family::signs;
   Knob microkernel{"microkernel", {}};
-  for (const MatmulMicrokernel& tile : matmul_microkernels(machine.cpu, format, !keeps_bits(problem))) {
-    if (is_amx(tile.tier) || (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2)) microkernel.values.emplace_back(tile.name);
+  const auto tiles = matmul_microkernels(machine.cpu, format, !keeps_bits(problem));
+  for (const MatmulMicrokernel& tile : tiles) {
+    if (is_amx(tile.tier) || (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2))
+      microkernel.values.emplace_back(tile.name);
   }
-  std::vector<Knob> knobs{
-      microkernel,
-      signs ? block_knob("mc", {4, 8, 16, 32, 64, 128}, m) : block_knob("mc", {24, 48, 96, 192, 384, 768}, m),
-      block_knob("nc", {64, 128, 256, 512, 1024, 4096, 16384}, dimension(problem, "n")),
-      block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
+  std::vector<Knob> knobs{microkernel,
+                          signs && !(is_amx(tiles.back().tier) && m > 128)
+                              ? block_knob("mc", {4, 8, 16, 32, 64, 128}, m)
+                              : block_knob("mc", {32, 64, 128, 256, 512, 1024}, m),
+                          block_knob("nc", {64, 128, 256, 512, 1024, 4096, 16384}, dimension(problem, "n")),
+                          block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
   if (!signs) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
   if (!signs && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
   // Parts of k give a team more pieces, which only few rows are short of.
@@ -107,6 +108,15 @@ Work PackedProductTunable::work(const Problem& problem) const {
           .peak_over_fma = family == Family::signs      ? 2 * 128 / 46.0
                            : family == Family::integers ? 4
                                                         : 1};
+}
+
+/// In a cycle, AMX makes 512 products of bf16 or 1024 of int8, and two FMA units make 32.
+double PackedProductTunable::peak_over_fma(const Problem& problem, const Config& config) const {
+  const std::string knobs = to_string(config);
+  for (const auto& [prefix, peak] : {std::pair("=amx_int8_", 32), {"=amx_bf16_", 16}, {"=bf16_", 2}}) {
+    if (knobs.find(prefix) != std::string::npos) return peak;
+  }
+  return work(problem).peak_over_fma;
 }
 
 double PackedProductTunable::footprint_bytes(const Machine& machine, const Problem& problem) const {

@@ -40,6 +40,7 @@ class PackedProductTunable : public Tunable {
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override;
   std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override;
   Work work(const Problem& problem) const override;
+  double peak_over_fma(const Problem& problem, const Config& config) const override;
   double footprint_bytes(const Machine& machine, const Problem& problem) const override;
   Problem slice(const Problem& problem, double fraction) const override;
 };
