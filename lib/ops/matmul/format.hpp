@@ -34,16 +34,20 @@ Value read_bytes(const void* from) {
   return value;
 }
 
-/// Sets `count` codes to `bits` bits of as many bytes, from bit `shift` up.
-template <int count>
-void take_bits(const uint8_t* __restrict bytes, int shift, int bits, uint8_t* __restrict codes) {
-  for (int at = 0; at < count; ++at) codes[at] = (bytes[at] >> shift) & ((1 << bits) - 1);
+/// `bits` bits of each of eight bytes, from bit `shift` up.
+[[gnu::always_inline]] inline uint64_t bits_of_bytes(const uint8_t* bytes, int shift, int bits) {
+  return (read_bytes<uint64_t>(bytes) >> shift) & (((uint64_t{1} << bits) - 1) * 0x0101010101010101);
 }
 
-/// The same for the bits of the codes that lie above their low nibbles.
-template <int count>
-void take_high_bits(const uint8_t* __restrict bytes, int shift, int bits, uint8_t* __restrict codes) {
-  for (int at = 0; at < count; ++at) codes[at] |= ((bytes[at] >> shift) & ((1 << bits) - 1)) << 4;
+/// Sets `count` codes to such bits of as many bytes, or with `high` the bits of the codes above their low nibbles.
+template <int count, bool high = false>
+[[gnu::always_inline]] inline void take_bits(const uint8_t* bytes, int shift, int bits, uint8_t* codes) {
+#pragma GCC unroll 8
+  for (int at = 0; at < count; at += 8) {
+    uint64_t eight = bits_of_bytes(bytes + at, shift, bits);
+    if (high) eight = eight << 4 | read_bytes<uint64_t>(codes + at);
+    std::memcpy(codes + at, &eight, sizeof eight);
+  }
 }
 
 /// The usual order of 4-bit codes: `count` low nibbles, and then the high nibbles of the same bytes.

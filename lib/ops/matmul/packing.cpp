@@ -112,6 +112,10 @@ void PanelLayout::pack(const std::byte* blocks, int64_t present, std::byte* pane
   }
 }
 
+PackedWeights::PackedWeights(const PackedWeights& other) : layout(other.layout), memory(layout.bytes()) {
+  std::copy_n(other.panel(0, 0), layout.bytes(), panel(0, 0));
+}
+
 PackedWeights::PackedWeights(std::string_view op, const Context& context, std::span<const std::byte> data,
                              const WeightsDescription& description, std::span<std::byte> storage)
     : layout(op, description, kernel_isa(context)) {

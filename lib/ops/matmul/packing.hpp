@@ -40,6 +40,9 @@ struct PackedWeights {
   PackedWeights(std::string_view op, const Context& context, std::span<const std::byte> data,
                 const WeightsDescription& description, std::span<std::byte> storage = {});
 
+  /// Copies the data, which is much quicker than packing it again.
+  PackedWeights(const PackedWeights& other);
+
   /// With the index after the last, the loose rows.
   std::byte* panel(int64_t expert, int64_t index) const {
     return memory.as<std::byte>() + expert * layout.expert_bytes + index * layout.panel_bytes;

@@ -31,7 +31,7 @@ Choice permitted(const Context& context, const Format& format, Choice choice) {
   Machine machine{.cpu = context.cpu()};
   std::erase(machine.cpu.isa, "amx_tile");
   return {choice.problem, matmul_op().default_config(machine, choice.problem), Source::built_in,
-          "Linux refused this process the use of AMX, as it does if a thread has a small signal stack"};
+          amx_refusal};
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace tftune::formats {
 inline void read_q5_k(const uint8_t* block, BlockFields& fields) {
   read_k_scales(block, fields);
   for (int at = 0; at < 128; at += 32) take_nibbles<32>(block + 48 + at, fields.codes + 2 * at);
-  for (int run = 0; run < 8; ++run) take_high_bits<32>(block + 16, run, 1, fields.codes + 32 * run);
+  for (int run = 0; run < 8; ++run) take_bits<32, true>(block + 16, run, 1, fields.codes + 32 * run);
 }
 
 inline constexpr Format q5_k{{"q5_k", 13, 256, 176},

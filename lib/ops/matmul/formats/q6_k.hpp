@@ -9,7 +9,7 @@ namespace tftune::formats {
 inline void read_q6_k(const uint8_t* block, BlockFields& fields) {
   for (int at = 0; at < 128; at += 64) take_nibbles<64>(block + at, fields.codes + 2 * at);
   for (int part = 0; part < 8; ++part)
-    take_high_bits<32>(block + 128 + part / 4 * 32, part % 4 * 2, 2, fields.codes + 32 * part);
+    take_bits<32, true>(block + 128 + part / 4 * 32, part % 4 * 2, 2, fields.codes + 32 * part);
   std::memcpy(fields.sub_scales, block + 192, 16);
   fields.scale = read_bytes<uint16_t>(block + 208);
 }

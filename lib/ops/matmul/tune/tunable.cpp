@@ -1,9 +1,12 @@
 #include "ops/matmul/tune/tunable.hpp"
 
 #include "base/fail.hpp"
+#include "machine/amx.hpp"
 #include "machine/cpu.hpp"
 #include "ops/list.hpp"
+#include "ops/matmul/packed_product.hpp"
 #include "ops/matmul/sign_tables.hpp"
+#include "runtime/context.hpp"
 
 namespace tftune {
 namespace {
@@ -14,20 +17,25 @@ class MatmulTrial final : public PackedProductTrial {
       : PackedProductTrial(trial_context, trial_problem), routes_(description.m * description.experts_used) {
     for (size_t row = 0; row < routes_.size(); ++row)
       routes_[row] = static_cast<int32_t>(row % description.experts_used);
-    packed_ =
-        pack_copies<Weights>(copies, problem.threads, [&] { return Weights(context, blocks, description.weights); });
+    using Copy = std::shared_ptr<const PackedWeights>;
+    const Copy first = std::make_shared<PackedWeights>(problem.op, context, blocks, description.weights);
+    packed_ = pack_copies<Copy>(copies - 1, problem.threads, [&] { return std::make_shared<PackedWeights>(*first); });
+    packed_.emplace_back(first);
   }
 
  private:
   Run plan(const Config& config) override {
-    const MatmulPlan made(context, description, plan_options(problem, config));
-    if (made.choice().config.at("microkernel") != config.at("microkernel"))
-      fail(ErrorKind::unavailable, "{}", made.choice().reason);
-    return [this, made](int64_t copy) { made.run(*packed_[copy], {.x = x(), .y = y(), .routes = routes_}); };
+    const ProductShape shape(problem.op, description, kernel_isa(context));
+    const Choice choice = profile_of(context).choose(require_op(problem.op), problem, plan_options(problem, config), problem.cache);
+    if (is_amx(named_microkernel(context.cpu(), format, choice.config).tier) && !amx_permitted())
+      fail(ErrorKind::unavailable, "{}", amx_refusal);
+    return [this, made = std::make_shared<PackedProduct>(context.cpu(), shape, choice)](int64_t copy) {
+      made->run(**packed_[copy], {.x = x(), .y = y(), .routes = routes_});
+    };
   }
 
   std::vector<int32_t> routes_;
-  std::vector<std::optional<Weights>> packed_;
+  std::vector<std::optional<std::shared_ptr<const PackedWeights>>> packed_;
 };
 
 class MatmulTunable final : public PackedProductTunable {
@@ -45,11 +53,6 @@ class MatmulTunable final : public PackedProductTunable {
       for (const int64_t m : {1, 8, 64, 512}) problems.push_back(product_problem(cold, m, 2048, 2048));
     }
     return problems;
-  }
-
-  std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
-                              std::span<const int64_t> /*parts*/) const override {
-    return std::make_unique<MatmulTrial>(context, problem);
   }
 };
 
@@ -122,6 +125,11 @@ double PackedProductTunable::peak_over_fma(const Problem& problem, const Config&
 double PackedProductTunable::footprint_bytes(const Machine& machine, const Problem& problem) const {
   const double weights = stored_size(problem);
   return 2 * work(problem).bytes - weights + 2.1 * weights * rotation_copies(machine.cpu, problem, weights);
+}
+
+std::unique_ptr<Trial> PackedProductTunable::open(const Context& context, const Problem& problem,
+                                                  std::span<const int64_t> /*parts*/) const {
+  return std::make_unique<MatmulTrial>(context, problem);
 }
 
 Problem PackedProductTunable::slice(const Problem& problem, double fraction) const {

@@ -16,7 +16,7 @@ class PackedProductTrial : public Trial {
   std::vector<Timer> bandwidth_probes() override;
 
  protected:
-  /// Runs the op's own plan on one of the packed copies of the weights.
+  /// Runs the product on one of the packed copies of the weights.
   using Run = std::function<void(int64_t copy)>;
   virtual Run plan(const Config& config) = 0;
 
@@ -43,6 +43,8 @@ class PackedProductTunable : public Tunable {
   double peak_over_fma(const Problem& problem, const Config& config) const override;
   double footprint_bytes(const Machine& machine, const Problem& problem) const override;
   Problem slice(const Problem& problem, double fraction) const override;
+  std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
+                              std::span<const int64_t> parts) const override;
 };
 
 }  // namespace tftune
