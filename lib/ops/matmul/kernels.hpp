@@ -10,12 +10,12 @@
 namespace tftune {
 
 constexpr int64_t most_tile_rows = 8;
-constexpr int64_t most_tile_panels = 2;
+constexpr int64_t most_tile_panels = 4;
 
 struct MatmulTile {
-  const std::byte* x;  ///< Prepared activations: by block along k, then by the tile's row.
-  const std::byte* w;  ///< The first panel's first group.
-  int64_t panel_stride;
+  const std::byte* x;                              ///< Prepared activations: by block along k, then by the tile's row.
+  const std::byte* w;                              ///< The first panel's first group.
+  std::array<int64_t, most_tile_panels> panel_at;  ///< From the first panel to each.
   int64_t groups;
   float* sums;  ///< The tile adds to these: its rows, each as wide as the tile.
 
@@ -68,6 +68,8 @@ struct MatmulKernels {
 
 /// The most rows of a tile of that many panels; 0 if there is no such tile. Every shorter tile exists too.
 constexpr int64_t tallest_tile(Family family, Isa isa, int64_t panels) {
+  // One row waits for memory, which delivers a tenth more to four streams than to two.
+  if (panels > 2) return panels == 4 && isa == Isa::avx512 && family != Family::signs ? 1 : 0;
   if (isa == Isa::portable) return panels > 1 ? 0 : family == Family::integers ? 2 : 4;
   // Two byte sums for each row and panel, the panels' indices, and four registers for a table, a mask and results.
   if (family == Family::signs)

@@ -53,12 +53,10 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   const double weights = 1.0 * dimension(problem, "n") * k * dimension(problem, "batch");
   const double read_ns = (problem.cache == CacheState::cold ? 0.008 : 0.002) * encoding.bits;
   const double multiply_ns = (floats ? 0.2 : 0.1) * m / float_lanes(isa);
-  // In a mixture, some experts get more rows than the expected m.
-  const bool one_row = m == 1 && dimension(problem, "batch") == 1;
   const auto tile = std::ranges::max(matmul_microkernels(cpu, format, false), {}, [&](const MatmulMicrokernel& one) {
     // Intel's instruction for pairs of bf16 has half the rate of its FMAs.
     const bool slow = floats && one.tier == Tier::dot && cpu.microarchitecture.starts_with("GenuineIntel");
-    return std::tuple(!slow, one.tier, one_row ? one.nr : one.mr);
+    return std::tuple(!slow, one.tier, m == 1 ? one.nr : one.mr);
   });
 
   // A block of activations is read again for each strip of weights, so it gets half of L2.
@@ -71,7 +69,7 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
           {"mc", std::clamp<int64_t>(round_down(x_budget / std::min(k, kc), tile.mr), tile.mr, 256)},
           {"nc", m > 64 ? 256 : 64},
           {"kc", kc},
-          {"prefetch", 4096},
+          {"prefetch", tile.nr > 32 ? 2048 : 4096},
           {"threads", threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns))},
           {"split", "mn"}};
 }

@@ -236,9 +236,9 @@ class PackedProduct::Worker {
     const int64_t index = columns.begin / layout_.rows;
     AmxTask packed{};
     packed.w = panel(index) + depth_bytes(block.depth.begin);
-    // Where W has no second panel, the tile computes the first one twice.
-    if (columns.size() > layout_.rows)
-      packed.panel_stride = reinterpret_cast<intptr_t>(panel(index + 1)) - reinterpret_cast<intptr_t>(panel(index));
+    // In place of a panel that W does not have, the tile computes the first one again.
+    for (int64_t at = 1; at * layout_.rows < columns.size(); ++at)
+      packed.panel_at[at] = reinterpret_cast<intptr_t>(panel(index + at)) - reinterpret_cast<intptr_t>(panel(index));
     packed.groups = block.depth.size() / layout_.format.encoding.group;
     packed.columns = columns.size();
     packed.first_row = columns.begin % layout_.rows;
@@ -260,10 +260,9 @@ class PackedProduct::Worker {
     if (packed.keeps) {
       in_cache.w = packed.unpack_to;
       in_cache.groups = block.depth.size() / kernels.unpacked.group;
-      in_cache.panel_stride = in_cache.groups * kernels.unpacked.group_bytes();
+      in_cache.panel_at[1] = in_cache.groups * kernels.unpacked.group_bytes();
       for (int64_t at = 0; !amx && at < panels; ++at)
-        kernels.unpack(packed.w + at * packed.panel_stride, packed.groups,
-                       packed.unpack_to + at * in_cache.panel_stride);
+        kernels.unpack(packed.w + packed.panel_at[at], packed.groups, packed.unpack_to + in_cache.panel_at[at]);
     }
 
     const std::byte* x = own_ + block.a_offset;

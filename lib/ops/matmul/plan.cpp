@@ -30,8 +30,7 @@ Choice permitted(const Context& context, const Format& format, Choice choice) {
   if (!is_amx(named_microkernel(context.cpu(), format, choice.config).tier) || amx_permitted()) return choice;
   Machine machine{.cpu = context.cpu()};
   std::erase(machine.cpu.isa, "amx_tile");
-  return {choice.problem, matmul_op().default_config(machine, choice.problem), Source::built_in,
-          amx_refusal};
+  return {choice.problem, matmul_op().default_config(machine, choice.problem), Source::built_in, amx_refusal};
 }
 
 }  // namespace

@@ -161,7 +161,7 @@ class AmxTile {
     const uint64_t units = tile.groups * (encoding.group / target.group);
     const uint64_t wrap = tile.keeps || !decodes ? UINT64_MAX : 2 * lead - 1;
     const std::byte* const w = decodes ? tile.unpack_to : tile.w;
-    const int64_t w_stride = decodes ? static_cast<int64_t>(units) * unit_bytes : tile.panel_stride;
+    const int64_t w_stride = decodes ? static_cast<int64_t>(units) * unit_bytes : tile.panel_at[1];
     const bool tall = tile.rows > 16;
     const uint64_t y_rows = tile.y == nullptr ? 0 : tile.rows;
     uint64_t fetched = 0;
@@ -214,9 +214,9 @@ class AmxTile {
     if constexpr (encoding.family == Family::signs) {
       decode_signs(tile.w, tile.first_row / line_rows + half, unit, to);
     } else if constexpr (bytes) {
-      decode_bytes<encoding>(tile.w + half * tile.panel_stride, unit, to);
+      decode_bytes<encoding>(tile.w + half * tile.panel_at[1], unit, to);
     } else {
-      decode_integers<encoding>(tile.w + half * tile.panel_stride, unit, to);
+      decode_integers<encoding>(tile.w + half * tile.panel_at[1], unit, to);
     }
   }
 

@@ -78,7 +78,8 @@ void float_tile(const MatmulTile& tile) {
         for (int64_t v = 0; v < nv; ++v) {
           const int64_t panel = v * lanes / line_rows;
           const int64_t row = first + v * lanes % line_rows;
-          const std::byte* weights = tile.w + group * float_group_bytes(encoding) + panel * tile.panel_stride;
+          const std::byte* weights =
+              tile.w + group * float_group_bytes(encoding) + (panel == 0 ? 0 : tile.panel_at[panel]);
           if (at % steps_for_a_line == 0 && v * lanes % line_rows == 0)
             prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * fetch.panel_stride + at / steps_for_a_line * 64);
           w[v] = float_weights<(pairs ? unpacked(encoding) : encoding)>(weights, at, row);

@@ -15,7 +15,7 @@ class IntegerTile {
  public:
   static void run(const MatmulTile& tile) {
     const MatmulTile::Prefetch fetch = tile.prefetch;
-    const int64_t panel_stride = tile.panel_stride;
+    const auto panel_at = tile.panel_at;
     const std::byte* const end = tile.w + tile.groups * encoding.group_bytes();
     // The portable kernels take the panel's rows one at a time.
     for (int64_t first = 0; first < nr; first += nv * lanes) {
@@ -26,7 +26,7 @@ class IntegerTile {
         Reader w[nv];
         TFTUNE_UNROLL
         for (int64_t v = 0; v < nv; ++v)
-          w[v] = {group + v * lanes / line_rows * panel_stride, first + v * lanes % line_rows};
+          w[v] = {group + (v * lanes < line_rows ? 0 : panel_at[v * lanes / line_rows]), first + v * lanes % line_rows};
 #pragma GCC unroll 1
         for (int first_run = 0; first_run < encoding.group / encoding.run; first_run += runs, x += mr) {
           Vectors totals;

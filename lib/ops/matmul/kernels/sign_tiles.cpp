@@ -159,7 +159,7 @@ HWY_INLINE void add_group(const ByteSums (&sums)[runs_per_group], const Tables& 
 
 template <int64_t mr, int64_t nv, bool vnni>
 void sign_tile(const MatmulTile& tile) {
-  const int64_t panel_stride = tile.panel_stride;
+  const int64_t panel_stride = tile.panel_at[1];
   const int64_t lead = std::min(groups_ahead, tile.groups);
   for (int64_t group = 0; group < tile.groups; ++group) {
     const Tables* tables = reinterpret_cast<const Tables*>(tile.x) + group * mr;

@@ -26,7 +26,8 @@ class MatmulTrial final : public PackedProductTrial {
  private:
   Run plan(const Config& config) override {
     const ProductShape shape(problem.op, description, kernel_isa(context));
-    const Choice choice = profile_of(context).choose(require_op(problem.op), problem, plan_options(problem, config), problem.cache);
+    const Choice choice =
+        profile_of(context).choose(require_op(problem.op), problem, plan_options(problem, config), problem.cache);
     if (is_amx(named_microkernel(context.cpu(), format, choice.config).tier) && !amx_permitted())
       fail(ErrorKind::unavailable, "{}", amx_refusal);
     return [this, made = std::make_shared<PackedProduct>(context.cpu(), shape, choice)](int64_t copy) {
