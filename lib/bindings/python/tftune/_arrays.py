@@ -23,7 +23,7 @@ View: TypeAlias = NDArray[Any]
 Types: TypeAlias = Sequence[np.dtype[Any]]
 
 FLOAT: Types = (np.dtype("float32"),)
-# NumPy has no bfloat16 of its own, so the view of such an array holds its bits as int16.
+# NumPy has no bfloat16 of its own. view() takes one when it is given this very list, and returns its bits as int16.
 FLOAT_OR_BF16: Types = [*FLOAT]
 INDICES: Types = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64")))
 NUMBERS: Types = (*FLOAT, np.dtype("float64"), *INDICES)
