@@ -61,8 +61,7 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
 
   // A block of activations is read again for each strip of weights, so it gets half of L2.
   const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (floats ? 32 : 10) * 8;
-  // With 16 registers, decoding sub-scales leaves too few for the sums.
-  const bool unpacks = m >= (encoding.sub_scales && isa == Isa::avx2 ? 2 : 4) * tile.mr && encoding.bits != 8;
+  const bool unpacks = m >= 4 * tile.mr && encoding.bits != 8;
   const int64_t kc = unpacks ? (floats ? 512 : 2048) : 16384;
   return {{"microkernel", tile.name},
           {"method", unpacks ? "unpack" : "direct"},

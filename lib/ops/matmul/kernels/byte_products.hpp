@@ -34,10 +34,7 @@ HWY_INLINE IntVector load_words(const std::byte* from) {
 /// An integer of this type for each lane.
 template <class Narrow>
 HWY_INLINE IntVector load_widened(const std::byte* from) {
-  const hn::Rebind<Narrow, Ints> d;
-  hn::Vec<decltype(d)> narrow = hn::Zero(d);
-  std::memcpy(&narrow.raw, from, lanes * sizeof(Narrow));
-  return hn::PromoteTo(Ints(), narrow);
+  return hn::PromoteTo(Ints(), hn::LoadU(hn::Rebind<Narrow, Ints>(), reinterpret_cast<const Narrow*>(from)));
 }
 
 HWY_INLINE FloatVector load_halves(const std::byte* from) {
