@@ -342,6 +342,21 @@ TEST_SUITE("matmul") {
     CHECK(kc_of("q4_0", FloatType::f32) != 96);
   }
 
+  TEST_CASE("an entry serves a nearby shape, whichever knobs its format has") {
+    for (const WeightFormat& format : weight_formats()) {
+      const std::string name(format.name);
+      const Problem tuned{.shape = {{"m", {8}}, {"n", {64}}, {"k", {1024}}},
+                          .attributes = {{"weights", name}},
+                          .threads = 1,
+                          .cache = CacheState::cold};
+      const Context context(
+          {.profile_text = dump(profile_json({marked_entry(require_op("matmul").canonical(tuned), 512)})),
+           .threads = 1});
+      const Choice choice = MatmulPlan(context, {{name, 80, 1024}, 8}).choice();
+      CHECK(choice.source == Source::nearest);
+    }
+  }
+
   TEST_CASE("an empty product writes the bias, or nothing") {
     const Context& context = context_per_isa().back();
     const std::vector<float> none, bias{1, 2};

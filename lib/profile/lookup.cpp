@@ -140,7 +140,8 @@ Config adapt(const Machine& machine, const Op& op, const Entry& entry, const Pro
     const Config own_defaults = op.default_config(machine, entry.problem);
     std::erase_if(config, [&](const auto& knob) { return std::ranges::count(own_defaults, knob) > 0; });
     for (const KnobSpec& knob : op.spec().knobs) {
-      if (knob.local && own_defaults.at(knob.name) != defaults.at(knob.name)) config.erase(knob.name);
+      if (knob.local && defaults.contains(knob.name) && own_defaults.at(knob.name) != defaults.at(knob.name))
+        config.erase(knob.name);
     }
   }
   config.insert(defaults.begin(), defaults.end());
