@@ -15,7 +15,8 @@ from sides import Side
 
 SUITES = ("adam", "gemm", "gemm_q1", "matmul", "mixture", "permute", "indexing")
 FORMATS = "q4_k,q6_k,q8_0,bf16,f16,q5_k,q5_0,q4_0,iq4_xs,mxfp4,q2_0,tq2_0,q1_0"
-NOT_IN_IK_LLAMA = ("q2_0", "tq2_0")
+# ik_llama.cpp lacks the first two. With AVX2, its results for random blocks of the third fail the check.
+WITHOUT_IK_LLAMA = ("q2_0", "tq2_0", "iq4_xs")
 
 # Holds every library to AVX2 on a CPU that has more. ggml is built for it instead.
 AVX2_ONLY = {
@@ -87,7 +88,7 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
             peers = [ggml()]
             if arguments.ik_llama:
                 peers.append(peer("ik", native("ggml", arguments.ik_llama), ["repack", "plain"]))
-            by_format = {name: peers[:1] if name in NOT_IN_IK_LLAMA else peers for name in arguments.formats.split(",")}
+            by_format = {name: peers[:1] if name in WITHOUT_IK_LLAMA else peers for name in arguments.formats.split(",")}
             if suite == "matmul" and "bf16" in by_format and has_avx512:
                 by_format["bf16, bf16"] = [onednn(["packed"])]
             suites.matmul(arena, by_format, [int(m) for m in arguments.rows.split(",")], suite == "mixture")
