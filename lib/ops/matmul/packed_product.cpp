@@ -142,6 +142,8 @@ class PackedProduct::Worker {
       segment_ = call_.segment(block.product);
       k_part_ = shape_.grouped() ? 0 : block.product;
       if (!block.a_ready) prepare(block);
+      depth_ = {depth_bytes(block.depth.begin), depth_bytes(block.next_k),
+                block.depth.size() / layout_.format.encoding.group, x_bytes(block.depth.size())};
       for (int64_t column = block.columns.begin; column < block.columns.end; column += nr_)
         run_strip(block, {column, std::min(column + nr_, block.columns.end)});
       if (product_.k_parts_ > 1 && block.depth.end == product_.part_depth_ && block.rows.end == block.piece_rows.end)
@@ -206,19 +208,18 @@ class PackedProduct::Worker {
 
   /// A single tile fetches its own weights a little ahead. Several share the fetching of the next strip.
   MatmulTile::Prefetch aim(const Block& block, Range columns) const {
-    const auto address = [&](int64_t column, int64_t depth) {
+    const auto address = [&](int64_t column, int64_t offset) {
       return reinterpret_cast<uintptr_t>(call_.w.panel(segment_.expert, 0)) +
-             column / layout_.rows * layout_.panel_bytes + depth_bytes(depth);
+             (column >> panel_shift_) * layout_.panel_bytes + offset;
     };
-    const uintptr_t own = address(columns.begin, block.depth.begin);
-    const uintptr_t next = columns.end < block.columns.end ? address(columns.end, block.depth.begin)
-                                                           : address(block.next_column, block.next_k);
-    const int64_t step = 256 * layout_.group_bytes / layout_.format.encoding.group;
-    const int64_t strip_bytes = block.depth.size() * step / 256;
+    const uintptr_t own = address(columns.begin, depth_.offset);
+    const uintptr_t next = columns.end < block.columns.end ? address(columns.end, depth_.offset)
+                                                           : address(block.next_column, depth_.next_offset);
+    const int64_t strip_bytes = depth_.groups * layout_.group_bytes;
     const int64_t lead = std::min(product_.prefetch_bytes_, strip_bytes);
     if (lead == 0) return {own, next, INT64_MAX, 0, 0};
-    if (block.tiles > 1) return {next, next, INT64_MAX, divide_up(step, block.tiles), layout_.panel_bytes};
-    return {own + lead, next, strip_bytes - lead, step, layout_.panel_bytes};
+    if (block.tiles > 1) return {next, next, INT64_MAX, divide_up(step_, block.tiles), layout_.panel_bytes};
+    return {own + lead, next, strip_bytes - lead, step_, layout_.panel_bytes};
   }
 
   /// The sums of a strip's row. Rows follow each other.
@@ -232,16 +233,16 @@ class PackedProduct::Worker {
   void run_strip(const Block& block, Range columns) {
     const MatmulKernels& kernels = product_.kernels_;
     const int64_t mr = product_.microkernel_.mr;
-    const int64_t panels = divide_up(nr_, layout_.rows);
-    const int64_t index = columns.begin / layout_.rows;
-    AmxTask packed{};
-    packed.w = panel(index) + depth_bytes(block.depth.begin);
+    const int64_t index = columns.begin >> panel_shift_;
+    AmxTask packed;  // Clearing all of it would cost a short strip 1%.
+    packed.panel_at = {};
+    packed.w = panel(index) + depth_.offset;
     // In place of a panel that W does not have, the tile computes the first one again.
     for (int64_t at = 1; at * layout_.rows < columns.size(); ++at)
       packed.panel_at[at] = reinterpret_cast<intptr_t>(panel(index + at)) - reinterpret_cast<intptr_t>(panel(index));
-    packed.groups = block.depth.size() / layout_.format.encoding.group;
+    packed.groups = depth_.groups;
     packed.columns = columns.size();
-    packed.first_row = columns.begin % layout_.rows;
+    packed.first_row = columns.begin - index * layout_.rows;
     packed.unpack_to = own_ + product_.at_.unpacked;
     const bool amx = kernels.any_rows != nullptr;
     const int64_t sharing_tiles = amx || block.tile_rows == mr ? block.tiles
@@ -249,29 +250,33 @@ class PackedProduct::Worker {
                                                                : 0;
     packed.keeps = product_.unpacks_ && sharing_tiles > 1;
     packed.starts = block.depth.begin == 0;
-    if (!call_.arrays.bias.empty() && k_part_ == 0)
-      packed.bias = &call_.arrays.bias[segment_.expert * shape_.weights.n + columns.begin];
+    const bool biased = !call_.arrays.bias.empty() && k_part_ == 0;
+    packed.bias = biased ? &call_.arrays.bias[segment_.expert * shape_.weights.n + columns.begin] : nullptr;
+    packed.x = own_ + block.a_offset;
+    packed.sums = nullptr;
+    packed.rows = 0;
+    packed.prefetch = aim(block, columns);
     const bool ends = block.depth.end == product_.part_depth_ && product_.k_parts_ == 1;
     std::byte* y[amx_rows];
     packed.y = ends ? y : nullptr;
     packed.y_type = shape_.y;
 
-    AmxTask in_cache = packed;
+    AmxTask in_cache;
     if (packed.keeps) {
+      in_cache = packed;
       in_cache.w = packed.unpack_to;
       in_cache.groups = block.depth.size() / kernels.unpacked.group;
       in_cache.panel_at[1] = in_cache.groups * kernels.unpacked.group_bytes();
-      for (int64_t at = 0; !amx && at < panels; ++at)
+      for (int64_t at = 0; !amx && at < panels_; ++at)
         kernels.unpack(packed.w + packed.panel_at[at], packed.groups, packed.unpack_to + in_cache.panel_at[at]);
     }
 
-    const std::byte* x = own_ + block.a_offset;
-    const int64_t row_bytes = x_bytes(block.depth.size());
-    MatmulTile::Prefetch fetch = aim(block, columns);
+    const std::byte* x = packed.x;
+    MatmulTile::Prefetch fetch = packed.prefetch;
     block.for_each_tile([&](Range rows) {
       const bool cached = packed.keeps && (amx ? rows.begin > block.rows.begin : rows.size() == mr);
       AmxTask& tile = cached ? in_cache : packed;
-      tile.x = std::exchange(x, x + rows.size() * row_bytes);
+      tile.x = std::exchange(x, x + rows.size() * depth_.row_bytes);
       tile.sums = sums_of(block, block.piece, columns.begin, rows.begin);
       tile.rows = rows.size();
       tile.prefetch = fetch;
@@ -284,7 +289,7 @@ class PackedProduct::Worker {
       if (tile.starts) std::fill_n(tile.sums, rows.size() * nr_, 0.0F);
       for (int64_t row = 0; tile.starts && tile.bias != nullptr && row < rows.size(); ++row)
         std::copy_n(tile.bias, columns.size(), tile.sums + row * nr_);
-      (cached ? kernels.unpacked_tile : kernels.tiles[rows.size()][panels])(tile);
+      (cached ? kernels.unpacked_tile : kernels.tiles[rows.size()][panels_])(tile);
       for (int64_t row = 0; ends && row < rows.size(); ++row) call_.store(tile.sums + row * nr_, y_row(row), columns);
     });
   }
@@ -314,12 +319,20 @@ class PackedProduct::Worker {
   const PanelLayout& layout_ = shape_.layout;
   const ActivationForm& form_ = product_.kernels_.form;
   const int64_t nr_ = product_.microkernel_.nr;
+  const int64_t panels_ = divide_up(nr_, layout_.rows);
+  const int panel_shift_ = std::countr_zero<uint64_t>(layout_.rows);
+  const int64_t step_ = 256 * layout_.group_bytes / layout_.format.encoding.group;
   const Call& call_;
   int thread_;
   std::byte* own_;
   Segment segment_{};
   int64_t k_part_ = 0;
   int64_t loose_expert_ = -1;
+  /// Of the current block, so that a strip divides nothing: where it and the next block start in a panel, its groups,
+  /// and the size of a prepared row.
+  struct {
+    int64_t offset, next_offset, groups, row_bytes;
+  } depth_{};
 };
 
 PackedProduct::PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choice)
