@@ -88,7 +88,9 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
             peers = [ggml()]
             if arguments.ik_llama:
                 peers.append(peer("ik", native("ggml", arguments.ik_llama), ["repack", "plain"]))
-            by_format = {name: peers[:1] if name in WITHOUT_IK_LLAMA else peers for name in arguments.formats.split(",")}
+            by_format = {
+                name: peers[:1] if name in WITHOUT_IK_LLAMA else peers for name in arguments.formats.split(",")
+            }
             if suite == "matmul" and "bf16" in by_format and has_avx512:
                 by_format["bf16, bf16"] = [onednn(["packed"])]
             suites.matmul(arena, by_format, [int(m) for m in arguments.rows.split(",")], suite == "mixture")

@@ -133,7 +133,13 @@ def matmul(arena: Arena, peers: Mapping[str, Sequence[Peer]], batches: Sequence[
             sizes = shapes(layers, [m])
             if mixture:
                 sizes = ["--shape=batch={},m={}".format(*OLMOE_LOADS[m]) + f",n={n},k={k}" for n, k in layers]
-            selectors = ["--op=matmul", f"--attr=weights={weights}", f"--dtype={dtype or 'f32'}", "--cache=cold", *sizes]
+            selectors = [
+                "--op=matmul",
+                f"--attr=weights={weights}",
+                f"--dtype={dtype or 'f32'}",
+                "--cache=cold",
+                *sizes,
+            ]
             arena.tune(selectors)
             totals: Counter[str] = Counter()
             kernels: Counter[str] = Counter()

@@ -131,7 +131,9 @@ def matmul(
         if offsets.shape != (*experts, n):
             raise ValueError(f"matmul: bias must have the shape {(*experts, n)}; got {offsets.shape}")
         offsets = np.ascontiguousarray(offsets if offsets.itemsize == 4 else offsets.astype(np.int32) << 16)
-    outputs = np.empty((*rows, n), inputs.dtype) if out is None else writable("matmul: out", out, FLOAT_OR_BF16, (*rows, n))
+    outputs = (
+        np.empty((*rows, n), inputs.dtype) if out is None else writable("matmul: out", out, FLOAT_OR_BF16, (*rows, n))
+    )
     target = outputs.reshape(math.prod(rows), n)
     if (ldy := _row_stride(target)) is None or (outputs.size and not np.may_share_memory(target, outputs)):
         raise ValueError(f"matmul: out must have contiguous, evenly spaced rows; got the strides {outputs.strides}")
