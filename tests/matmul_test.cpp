@@ -94,7 +94,7 @@ void check_sizes_and_blocks(const Context& context, const Format& format, const 
     if (m > 32 && (tiles.empty() || !text_knob(tiles[0], "microkernel").starts_with("amx"))) continue;
     const MatmulCase one(format, m, n, blocks * block);
     for (Config config : tiles) {
-      INFO("m=", m, " ", to_string(config));
+      INFO("m=", one.description.m, " ", to_string(config));
       CHECK(one.wrong_elements(one.run(context, config)) == 0);
       config.insert({{"mc", up_to(std::max<int64_t>(m, 24))},
                      {"nc", up_to(70)},

@@ -25,6 +25,7 @@ struct AttributeSpec {
   std::string name;
   std::string meaning;
   std::vector<std::string> values;  ///< The first is the default. Empty: Op::normalize checks and fills it in.
+  bool always_shown = false;        ///< A problem's short name has it even at its default.
 };
 
 struct KnobSpec {

@@ -57,9 +57,9 @@ std::string short_name(const Problem& problem) {
   Problem shown = problem;
   if (op != nullptr) {
     for (const AttributeSpec& spec : op->spec().attributes) {
-      std::erase_if(shown.attributes, [&](const auto& named) {
-        return !spec.values.empty() && named.first == spec.name && named.second == spec.values.front();
-      });
+      if (spec.values.empty() || spec.always_shown) continue;
+      std::erase_if(shown.attributes,
+                    [&](const auto& named) { return named.first == spec.name && named.second == spec.values.front(); });
     }
   }
   std::string name = problem.op;

@@ -49,6 +49,10 @@ class Bench(CommandTest):
         self.assertGreater(result["fraction_of_limit"], 0)
         self.assertIsInstance(result["attributes"], dict)
 
+    def test_a_row_names_its_format_even_if_that_is_the_default(self):
+        output, _ = self.run_program("bench", "--op", "matmul", "--shape", "m=1,n=16,k=256", "--threads", "1")
+        self.assertIn("matmul m=1,n=16,k=256 weights=q4_k", output)
+
     def test_an_override_and_a_sweep(self):
         output, _ = self.run_program("bench", "--op", "adam", "--shape", "n=999", "--config", "unroll=4", "--sweep")
         self.assertRegex(output, r"override .*unroll=4")

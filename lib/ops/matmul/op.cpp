@@ -98,7 +98,7 @@ OpSpec matmul_spec() {
               .devices = {"cpu"},
               .dtypes = {"f32", "bf16"},
               .dimensions = product_dimensions(),
-              .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names()}},
+              .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names(), true}},
               .knobs = product_knobs(
                   "the register tile, rows of X x rows of W; a prefix such as vnni_ or amx_ names an extension")};
   spec.dimensions.push_back({"batch", "the experts of a mixture that one call runs, each on m rows", true});

@@ -204,8 +204,8 @@ constexpr MatmulKernels sign_tier = [] {
 
 template <>
 const MatmulKernels& sign_kernels<this_isa>(Tier tier) {
-  return tier == Tier::dot ? sign_tier<tier_or_plain(Family::signs, this_isa, Tier::dot) == Tier::dot>
-                           : sign_tier<false>;
+  if (tier == Tier::dot) return sign_tier<tier_or_plain(Family::signs, this_isa, Tier::dot) == Tier::dot>;
+  return sign_tier<false>;
 }
 
 }  // namespace tftune
