@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "base/fail.hpp"
 #include "base/json.hpp"
 #include "ops/matmul/formats.hpp"
 
