@@ -3,8 +3,9 @@
 
 #include <random>
 
-#include "base/fail.hpp"
+#include "base/arithmetic.hpp"
 #include "base/json.hpp"
+#include "base/text.hpp"
 #include "ops/matmul/formats.hpp"
 
 namespace tftune::test {
