@@ -18,8 +18,9 @@ Exit complain(Exit exit, std::string_view message) {
 }
 
 Exit run(int argc, char** argv) {
+  // A file size limit is then an error that can be reported. This comes first: Clang's OpenMP writes a file as it starts.
+  std::signal(SIGXFSZ, [](int /*signal*/) {});
   restore_starting_cpus();
-  std::signal(SIGXFSZ, [](int /*signal*/) {});  // A file size limit is then an error that can be reported.
   CLI::App app(
       "tftune finds the fastest kernel settings for a machine, and writes them to a profile that its library reads.",
       "tftune");

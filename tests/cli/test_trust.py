@@ -194,7 +194,7 @@ class Outputs(CommandTest):
             [BUILD / "tftune", "report", self.profile],
             cwd=self.folder,
             capture_output=True,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048)),
         )
         self.assertEqual((done.returncode, (self.folder / "report.html").read_text()), (4, "old"))
         self.assertIn("<html", self.run_program("report", self.profile, "-o", "/dev/stdout")[0])
