@@ -18,7 +18,8 @@ Exit complain(Exit exit, std::string_view message) {
 }
 
 Exit run(int argc, char** argv) {
-  // A file size limit is then an error that can be reported. This comes first: Clang's OpenMP writes a file as it starts.
+  // A file size limit is then an error that can be reported.
+  // This comes first, since Clang's OpenMP writes a file as it starts.
   std::signal(SIGXFSZ, [](int /*signal*/) {});
   restore_starting_cpus();
   CLI::App app(
