@@ -5,6 +5,7 @@ set(libraries tftune_runtime tftune_runtime_shared)
 if(TFTUNE_BUILD_TOOLS)
   list(APPEND libraries tftune_tune)
   install(TARGETS tftune COMPONENT program)
+  install(TARGETS tftune-ggml tftune-ggml-kernels DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT program)
   install(FILES app/completions/tftune.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tftune
           COMPONENT program)
   install(FILES app/completions/tftune.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d COMPONENT program)

@@ -47,6 +47,12 @@ target_include_directories(tftune_runtime_shared
                            INTERFACE $<BUILD_INTERFACE:$<TARGET_PROPERTY:tftune_runtime,INTERFACE_INCLUDE_DIRECTORIES>>)
 target_compile_features(tftune_runtime_shared PUBLIC cxx_std_20)
 
+if(TFTUNE_BUILD_TOOLS)
+  tftune_add_layer(ggml hot FOLDERS bindings/ggml bindings/ggml/layouts)
+  add_subdirectory(bindings/ggml)
+  set(tftune_objects)
+endif()
+
 tftune_add_layer(tune cold FOLDERS tune/* USES ops)
 tftune_add_layer(tunables cold FOLDERS ops/tune ops/*/tune USES tune)
 

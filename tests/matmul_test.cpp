@@ -322,6 +322,25 @@ TEST_SUITE("matmul") {
                   "storage must have at least");
   }
 
+  TEST_CASE("unpacking gives back every bit, whatever the bits are") {
+    std::minstd_rand random(1);
+    for (const Context& context : context_per_isa()) {
+      for (const Format& format : all_formats) {
+        for (const int64_t n : {3, 63, 70}) {
+          INFO(format.name, " ", n);
+          const int64_t k = format.block_weights * (format.block_weights == 1 ? 45 : 2);
+          std::vector<std::byte> blocks(weights_bytes(format.name, 2 * n * k));
+          std::ranges::generate(blocks, [&] { return static_cast<std::byte>(random() >> 8); });
+          const Weights weights(context, blocks, {std::string(format.name), n, k, 2});
+          std::vector<std::byte> unpacked(blocks.size(), std::byte{0xFF});
+          weights.unpack(unpacked);
+          CHECK(unpacked == blocks);
+          CHECK_REJECTS(weights.unpack(std::span(unpacked).subspan(1)), "bytes as");
+        }
+      }
+    }
+  }
+
   TEST_CASE("a problem without an entry takes that of the other type of activations, or gemm_q1's") {
     const auto entry = [](const char* op, Problem problem, int64_t kc) {
       problem.shape = {{"m", {8}}, {"n", {64}}, {"k", {512}}};
@@ -340,6 +359,14 @@ TEST_SUITE("matmul") {
     CHECK(kc_of("Q8_0", FloatType::bf16) == 96);
     CHECK(kc_of("q1_0", FloatType::f32) == 384);
     CHECK(kc_of("q4_0", FloatType::f32) != 96);
+  }
+
+  TEST_CASE("needs AMX: an entry of gemm_q1 does not displace it" * needs(runs_tier(Isa::avx512, "amx_tile"))) {
+    const Problem problem{.shape = {{"m", {64}}, {"n", {64}}, {"k", {512}}}, .threads = 1, .cache = CacheState::cold};
+    const Context context(
+        {.profile_text = dump(profile_json({marked_entry(require_op("gemm_q1").canonical(problem), 384)})),
+         .threads = 1});
+    CHECK(multiplies_bf16(MatmulPlan(context, {{"q1_0", 64, 512}, 64}).choice().config));
   }
 
   TEST_CASE("an entry serves a nearby shape, whichever knobs its format has") {

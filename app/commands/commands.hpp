@@ -34,6 +34,9 @@ void add_profile(CLI::App& app, Commands& commands);
 void add_layout(CLI::App& app, Commands& commands);
 void add_report(CLI::App& app, Commands& commands);
 
+/// Adds `run`, and the hidden command that the spec of `tune --with` runs. `command` is what follows their "--".
+void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& command);
+
 /// Prints the completions of the last word, one per line. `words` are the arguments after "tftune".
 void complete(const CLI::App& app, std::vector<std::string> words);
 

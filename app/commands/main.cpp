@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "commands/commands.hpp"
+#include "llama/trials.hpp"
 #include "render/terminal.hpp"
 #include "runtime/context.hpp"
 #include "tftune/error.hpp"
@@ -20,7 +21,7 @@ Exit complain(Exit exit, std::string_view message) {
 Exit run(int argc, char** argv) {
   // A file size limit is then an error that can be reported.
   // This comes first, since Clang's OpenMP writes a file as it starts.
-  std::signal(SIGXFSZ, [](int /*signal*/) {});
+  if (std::signal(SIGXFSZ, [](int /*signal*/) {}) == SIG_IGN) std::signal(SIGXFSZ, SIG_IGN);  // `run` passes that on.
   restore_starting_cpus();
   CLI::App app(
       "tftune finds the fastest kernel settings for a machine, and writes them to a profile that its library reads.",
@@ -34,13 +35,18 @@ Exit run(int argc, char** argv) {
                         serve_worker();
                         return Exit::success;
                       }});
+  // The parser would alter another program's arguments, such as "[a,b]".
+  const std::string_view name = argc > 1 ? argv[1] : "";
+  char** const end = argv + argc;
+  char** const own_end = name == "run" || name == llama_timer_name ? std::find(argv, end, std::string_view("--")) : end;
+  add_run(app, commands, {own_end == end ? end : own_end + 1, end});
   // The command line being completed is unfinished, so it must not reach the parser.
-  if (argc > 1 && std::string_view(argv[1]) == "complete") {
-    complete(app, {argv + 2, argv + argc});
+  if (name == "complete") {
+    complete(app, {argv + 2, end});
     return Exit::success;
   }
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(own_end - argv), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? Exit::success : Exit::bad_input;
   }

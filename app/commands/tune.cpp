@@ -4,6 +4,7 @@
 #include "commands/t4_file.hpp"
 #include "problem/text.hpp"
 #include "profile/store.hpp"
+#include "render/llama.hpp"
 #include "render/outcomes.hpp"
 #include "render/terminal.hpp"
 #include "tune/workload/representatives.hpp"
@@ -15,7 +16,8 @@ namespace {
 struct TuneArguments {
   Selectors selectors;
   T4File t4;
-  std::string budget = "60s";
+  std::string budget;
+  std::string llama_bench;
   std::string output;
   std::string shard;
   bool under_load = false;
@@ -58,13 +60,57 @@ Exit exit_of(const TuneResult& result) {
   return std::ranges::any_of(result.outcomes, &Outcome::has_entry) ? Exit::success : Exit::inconclusive;
 }
 
+/// With --with, the kernels get this share of the budget, and so does the final comparison.
+constexpr double llama_side_share = 0.25;
+
+Selection llama_selection(Selection selection, bool sharded) {
+  if (selection.model.empty()) reject("--with needs a GGUF model; name one with --model");
+  if (sharded || !selection.threads.empty() || selection.purpose == "training" || selection.device.starts_with("gpu"))
+    reject("--with cannot go with --shard, --threads, --for training or a GPU");
+  selection.purpose = "inference";
+  return selection;
+}
+
+/// Adds the outcome of llama.cpp's settings to those of the kernels, and then measures what both gain.
+std::optional<LlamaGain> tune_llama(const LlamaTrials& trials, const Devices& devices, TuneOptions options,
+                                    double budget_seconds, Workload& workload, TuneResult& result, StatusLine& status) {
+  const double end = options.started + budget_seconds;
+  options.budget_seconds = budget_seconds * (1 - llama_side_share);
+  options.longest_confirm_seconds = budget_seconds;
+  options.representatives = false;
+  workload.jobs.push_back(trials.settings_job(devices));
+  const TuneResult settings = tune(devices.machine(false), {workload.jobs.back()}, options);
+  const Outcome& outcome = result.outcomes.emplace_back(settings.outcomes.front());
+  result.seconds = settings.seconds;
+  result.interrupted = settings.interrupted;
+  if (result.interrupted || outcome.status == Status::failed) return std::nullopt;
+  try {
+    return trials.compare(outcome.has_entry() ? outcome.entry.config : trials.defaults(), end - steady_seconds(),
+                          [&](size_t done, size_t rounds) {
+                            status.show("llama-bench without and with tftune",
+                                        fmt::format("{} of {} rounds", done, rounds));
+                          });
+  } catch (const Stopped&) {
+    result.interrupted = true;
+    return std::nullopt;
+  }
+}
+
 Exit tune_command(const TuneArguments& arguments) {
-  TuneOptions options{.budget_seconds = parse_seconds(arguments.budget)};
+  const bool with_llama = !arguments.llama_bench.empty();
+  const double budget_seconds = parse_seconds(!arguments.budget.empty() ? arguments.budget : with_llama ? "5m" : "60s");
+  TuneOptions options{.budget_seconds = budget_seconds * (with_llama ? llama_side_share : 1)};
   const Devices devices;
   const bool sharded = !arguments.shard.empty();
   const Shard shard = sharded ? parse_shard(arguments.shard) : Shard();
   // Nodes differ in how much memory is free, and all shards must list the same problems, so skip the memory check.
-  Workload workload = select_workload(devices, arguments.selectors.parse(), Suite::tune, !sharded);
+  const Selection selection = arguments.selectors.parse();
+  Workload workload =
+      select_workload(devices, with_llama ? llama_selection(selection, sharded) : selection, Suite::tune, !sharded);
+  if (with_llama && workload.gguf.empty())
+    reject("--with needs a GGUF model, and {} is not one", selection.model.string());
+  if (with_llama && arguments.dry_run)
+    workload.notes.emplace_back("the rest of the budget is for llama.cpp's settings");
   const Machine& machine = devices.machine(std::ranges::any_of(workload.jobs, on_gpu, &Job::problem));
   if (sharded) keep_shard(machine, shard, workload);
   for (const std::string& note : workload.notes) warn(note);
@@ -85,13 +131,22 @@ Exit tune_command(const TuneArguments& arguments) {
   options.workers = start_measuring(arguments.under_load);
   options.representatives = Representatives::needed(workload, options.budget_seconds);
   arguments.t4.check(workload.jobs.size(), options.profile);
+  std::optional<LlamaTrials> llama;
+  if (with_llama) {
+    status.show("llama-bench as it comes", "");
+    llama.emplace(arguments.llama_bench, workload.gguf, options.profile, options.workers.interrupted);
+    options.started = steady_seconds();
+  }
   options.on_progress = [&](const Progress& progress) {
     const std::string tried = progress.tried > 0 ? fmt::format(", {} configs tried", progress.tried) : "";
     status.show(fmt::format("[{}/{}] {} on {}", progress.finished_jobs + 1, progress.planned_jobs,
                             short_name(progress.job.problem), place_of(progress.job.problem)),
                 fmt::format("{:.0f} s left{}", std::max(progress.seconds_left, 0.0), tried));
   };
-  const TuneResult result = tune(machine, workload.jobs, options);
+  TuneResult result = tune(machine, workload.jobs, options);
+  std::optional<LlamaGain> gain;
+  if (llama && !result.interrupted)
+    gain = tune_llama(*llama, devices, options, budget_seconds, workload, result, status);
   status.clear();
   arguments.t4.write(result.outcomes.front().history.all());
   for (const Outcome& outcome : result.outcomes) {
@@ -102,8 +157,14 @@ Exit tune_command(const TuneArguments& arguments) {
     if (outcome.status == Status::failed) warn(fmt::format("{}: {}", short_name(outcome.job.problem), outcome.error));
   }
   if (const std::string warning = tune_warning(result); arguments.json && !warning.empty()) warn(warning);
-  arguments.json ? print_json(outcomes_json(machine, workload, result, options.profile))
-                 : print(outcomes_text(devices, workload, result, options.profile, arguments.all));
+  if (arguments.json) {
+    Json json = outcomes_json(machine, workload, result, options.profile);
+    if (gain) json["tokens_per_second"] = llama_gain_json(*gain);
+    print_json(json);
+  } else {
+    print(outcomes_text(devices, workload, result, options.profile, arguments.all) +
+          (gain ? llama_gain_text(*gain) : ""));
+  }
   return exit_of(result);
 }
 
@@ -113,7 +174,11 @@ void add_tune(CLI::App& app, Commands& commands) {
   const auto arguments = std::make_shared<TuneArguments>();
   CLI::App* parser = app.add_subcommand("tune", "Search for faster configs, and add them to a profile");
   arguments->selectors.add_to(*parser);
-  parser->add_option("--budget", arguments->budget, "How long to take in all; default: 60s")->type_name("TIME");
+  parser->add_option("--budget", arguments->budget, "How long to take in all; default: 60s, or 5m for --with")
+      ->type_name("TIME")
+      ->check(not_empty());
+  add_value(*parser, "--with", arguments->llama_bench, "LLAMA_BENCH",
+            "For a GGUF: tune llama.cpp's own settings too, and measure the gain");
   add_value(*parser, "-o,--output", arguments->output, "FILE",
             "Default: ~/.config/tftune/profile.json, which the library finds by itself");
   add_value(*parser, "--shard", arguments->shard, "I/N",

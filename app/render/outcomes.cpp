@@ -84,7 +84,7 @@ std::string folded_line(const std::map<Status, int64_t>& folded) {
   return parts.empty() ? "" : fmt::format("Other problems: {}. --all lists them.\n", fmt::join(parts, ", "));
 }
 
-std::string next_step(const TuneResult& result, const std::filesystem::path& profile) {
+std::string next_step(const Workload& workload, const TuneResult& result, const std::filesystem::path& profile) {
   if (result.interrupted) return "the same command resumes";
   if (count_of(result, Status::failed) > 0) return "mend what failed, named above, and tune again";
   if (count_of(result, Status::disturbed) > 0)
@@ -92,6 +92,10 @@ std::string next_step(const TuneResult& result, const std::filesystem::path& pro
   if (count_of(result, Status::unreached) > 0) return "tune again with a larger --budget";
   const bool is_found =
       profile == (environment_profile_path().empty() ? user_profile_path() : environment_profile_path());
+  if (!workload.gguf.empty()) {
+    return fmt::format("run `tftune run {}-- llama-server -m {}`",
+                       is_found ? "" : fmt::format("--profile {} ", shell_word(profile)), shell_word(workload.gguf));
+  }
   return is_found ? "run your program; the library finds this profile by itself"
                   : fmt::format("run your program with TFTUNE_PROFILE={}", profile.string());
 }
@@ -124,7 +128,7 @@ std::string closing_lines(const Workload& workload, const TuneResult& result, co
                     std::ranges::count_if(outcomes, faster), std::ssize(outcomes) - count_of(result, Status::served),
                     result.seconds, mean_speedup(workload, result), profile.string());
   }
-  return text + fmt::format("Next: {}.\n", next_step(result, profile));
+  return text + fmt::format("Next: {}.\n", next_step(workload, result, profile));
 }
 
 /// Each job's part of the budget; 0 for one that a representative stands for.

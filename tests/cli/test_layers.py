@@ -20,7 +20,7 @@ HEADERS = {
 }
 ORDER = list(HEADERS)
 ALLOWED = {layer: ORDER[: ORDER.index(layer) + 1] for layer in ORDER}
-ALLOWED |= {"vulkan": ["base", "machine", "problem", "vulkan"], "c": []}
+ALLOWED |= {"vulkan": ["base", "machine", "problem", "vulkan"], "c": [], "ggml": []}
 
 
 class Layers(CommandTest):

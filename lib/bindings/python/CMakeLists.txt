@@ -27,6 +27,7 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS tftune-python LIBRARY DESTINATION tftune/_native)
+  install(TARGETS tftune-ggml tftune-ggml-kernels LIBRARY DESTINATION tftune/lib)
   install(PROGRAMS $<TARGET_FILE:tftune> DESTINATION ${SKBUILD_SCRIPTS_DIR})
   foreach(prefix tftune ${SKBUILD_DATA_DIR})
     install(DIRECTORY ${PROJECT_SOURCE_DIR}/profiles DESTINATION ${prefix}/share/tftune)

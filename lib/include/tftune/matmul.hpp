@@ -53,6 +53,10 @@ class Weights {
   const WeightsDescription& description() const;
   int64_t bytes() const;
 
+  /// Writes the bytes that the weights were made from, so that the caller need not keep them. It is slower than
+  /// packing.
+  void unpack(std::span<std::byte> data) const;
+
  private:
   friend class MatmulPlan;
   struct Impl;

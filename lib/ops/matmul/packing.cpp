@@ -112,6 +112,13 @@ void PanelLayout::pack(const std::byte* blocks, int64_t present, std::byte* pane
   }
 }
 
+void PanelLayout::check_stored_bytes(std::string_view op, int64_t given) const {
+  const int64_t expected = weights.experts * weights.n * row_bytes;
+  if (given == expected) return;
+  reject("{}: n={},k={}{} takes {} bytes as {}; got {}", op, weights.n, weights.k,
+         weights.experts > 1 ? fmt::format(",experts={}", weights.experts) : "", expected, format.name, given);
+}
+
 PackedWeights::PackedWeights(const PackedWeights& other) : layout(other.layout), memory(layout.bytes()) {
   std::copy_n(other.panel(0, 0), layout.bytes(), panel(0, 0));
 }
@@ -120,12 +127,7 @@ PackedWeights::PackedWeights(std::string_view op, const Context& context, std::s
                              const WeightsDescription& description, std::span<std::byte> storage)
     : layout(op, description, kernel_isa(context)) {
   const int64_t n = description.n;
-  const int64_t expected = description.experts * n * layout.row_bytes;
-  if (std::ssize(data) != expected) {
-    reject("{}: n={},k={}{} takes {} bytes as {}; got {}", op, n, description.k,
-           description.experts > 1 ? fmt::format(",experts={}", description.experts) : "", expected, layout.format.name,
-           data.size());
-  }
+  layout.check_stored_bytes(op, std::ssize(data));
   if (storage.data() == nullptr) {
     memory = Buffer(layout.bytes());
   } else {
@@ -136,9 +138,9 @@ PackedWeights::PackedWeights(std::string_view op, const Context& context, std::s
     memory = Buffer(storage.first(layout.bytes()));
     if (overlap(data, storage.first(layout.bytes()))) reject("{}: the storage must not overlap the data", op);
   }
-  if (expected == 0) return;
+  if (data.empty()) return;
   const int64_t each = divide_up(n, layout.rows);
-  parallel_parts(packing_threads(context, expected), description.experts * each, [&](Range share) {
+  parallel_parts(packing_threads(context, std::ssize(data)), description.experts * each, [&](Range share) {
     for (int64_t place = share.begin; place < share.end; ++place) {
       const int64_t expert = place / each;
       const int64_t index = place % each;

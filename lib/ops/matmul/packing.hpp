@@ -20,6 +20,9 @@ struct PanelLayout {
   /// Packs `present` rows as one panel, with zeros for the rest.
   void pack(const std::byte* blocks, int64_t present, std::byte* panel) const;
 
+  /// Throws, starting with `op`, unless the tensor takes that many bytes as GGUF stores it.
+  void check_stored_bytes(std::string_view op, int64_t given) const;
+
   int64_t bytes() const { return weights.experts * expert_bytes; }
 
   const Format& format;
@@ -42,6 +45,8 @@ struct PackedWeights {
 
   /// Copies the data, which is much quicker than packing it again.
   PackedWeights(const PackedWeights& other);
+
+  void unpack(std::span<std::byte> data) const;
 
   /// With the index after the last, the loose rows.
   std::byte* panel(int64_t expert, int64_t index) const {

@@ -18,7 +18,10 @@ Choice choose_matmul(const Context& context, const ProductShape& shape, const Pl
   if (own.source != Source::built_in) return own;
   problem.dtype = problem.dtype == "f32" ? "bf16" : "f32";
   Choice other = choose(matmul_op(), problem, options);
-  if (other.source == Source::built_in && shape.layout.format.encoding.family == Family::signs && !shape.grouped())
+  // gemm_q1 never uses AMX, so its best config may be far slower than this default.
+  const Format& format = shape.layout.format;
+  if (other.source == Source::built_in && format.encoding.family == Family::signs && !shape.grouped() &&
+      !is_amx(named_microkernel(context.cpu(), format, own.config).tier))
     other = choose(gemm_q1_op(), {.shape = problem.shape}, options);
   if (other.source == Source::built_in) return own;
   other.config.merge(own.config);
@@ -49,6 +52,7 @@ int64_t Weights::packed_bytes(const Context& context, const WeightsDescription& 
 
 const WeightsDescription& Weights::description() const { return impl_->layout.weights; }
 int64_t Weights::bytes() const { return impl_->layout.bytes(); }
+void Weights::unpack(std::span<std::byte> data) const { impl_->unpack(data); }
 
 struct MatmulPlan::Impl : PackedProduct {
   using PackedProduct::PackedProduct;

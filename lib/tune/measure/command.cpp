@@ -25,6 +25,7 @@ constexpr std::string_view time_line_start = "tftune-time-ns:";
 /// The rest of a longer line is dropped, so that a program may print any amount.
 constexpr size_t longest_output_line = 1000;
 constexpr size_t most_time_lines = 1000000;
+constexpr size_t most_kept_bytes = size_t{1} << 20;
 
 struct Pipe {
   Pipe() {
@@ -40,13 +41,16 @@ struct Pipe {
 /// Picks the times out of one of a program's outputs, and keeps its last text for error messages.
 class OutputScanner {
  public:
-  explicit OutputScanner(CommandResult& result) : result_(result) {}
+  /// `kept`, unless null, gets the text too.
+  OutputScanner(CommandResult& result, std::string* kept) : result_(result), kept_(kept) {}
 
   /// False if there was nothing to read.
   bool read_from(const Descriptor& pipe) {
     char block[65536];
     const ssize_t count = read(pipe.get(), block, sizeof block);
-    for (const char letter : std::string_view(block, std::max<ssize_t>(count, 0))) {
+    const std::string_view text(block, std::max<ssize_t>(count, 0));
+    if (kept_ != nullptr && kept_->size() < most_kept_bytes) *kept_ += text;
+    for (const char letter : text) {
       if (letter == '\n') end_line();
       if (letter != '\n' && line_.size() < longest_output_line) line_ += letter;
     }
@@ -85,6 +89,7 @@ class OutputScanner {
   }
 
   CommandResult& result_;
+  std::string* kept_;
   std::string line_;
   std::vector<std::string> last_lines_;
   size_t times_ = 0;
@@ -104,7 +109,8 @@ pid_t spawn_command(const std::vector<std::string>& command, const std::filesyst
 
 CommandResult run_command(const std::vector<std::string>& arguments, const CommandOptions& options) {
   CommandResult result;
-  std::array<OutputScanner, 2> scanners{OutputScanner(result), OutputScanner(result)};
+  std::array<OutputScanner, 2> scanners{OutputScanner(result, options.keep_output ? &result.output : nullptr),
+                                        OutputScanner(result, options.keep_output ? &result.errors : nullptr)};
   const std::array<Pipe, 2> outputs;
   Pipe ended;
   const ProgramWatch watch;

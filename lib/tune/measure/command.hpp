@@ -14,6 +14,7 @@ struct CommandOptions {
   std::filesystem::path folder{};  ///< The working directory; empty for the caller's.
   double timeout_seconds = 600;
   const std::atomic<bool>* interrupted = nullptr;  ///< Once set, the program is killed and Stopped is thrown.
+  bool keep_output = false;
 };
 
 struct CommandResult {
@@ -25,7 +26,8 @@ struct CommandResult {
   std::map<std::string, std::vector<double>> printed_ns{};
   /// For each name on such a line that has no positive number: what is wrong. The name is then not in printed_ns.
   std::map<std::string, std::string> bad_times{};
-  bool left_processes = false;  ///< Set by run_contained: some of its processes ran on after it had ended.
+  bool left_processes = false;     ///< Set by run_contained: some of its processes ran on after it had ended.
+  std::string output{}, errors{};  ///< With keep_output: the first mebibyte or so of each stream.
 };
 
 /// No shell is involved; a bare program name is looked up in PATH. Standard input is empty, and both outputs are read

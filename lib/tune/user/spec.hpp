@@ -38,6 +38,9 @@ struct ProgramSpec {
   std::map<Config::value_type, std::string> spellings_;
 };
 
+/// The argument of a CommandPattern that stands for this text, whatever braces it has.
+std::string literal_argument(std::string_view text);
+
 /// FNV-1a, which is the same in every build. `hash` is that of the bytes before.
 uint64_t stable_hash(std::string_view bytes, uint64_t hash = 0xCBF29CE484222325U);
 

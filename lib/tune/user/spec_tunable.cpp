@@ -90,7 +90,11 @@ std::vector<Shape> shapes_to_tune(const ProgramSpec& spec, std::vector<Shape> ty
 
 std::vector<SpecProblem> read_spec(const std::filesystem::path& file, const std::vector<Shape>& typed,
                                    const std::string& device) {
-  const std::string text = read_file(file, max_spec_bytes);
+  return parse_spec(read_file(file, max_spec_bytes), file, typed, device);
+}
+
+std::vector<SpecProblem> parse_spec(const std::string& text, const std::filesystem::path& file,
+                                    const std::vector<Shape>& typed, const std::string& device) {
   return in_context(file.string(), [&] {
     const auto loaded = std::make_shared<LoadedSpec>(text, file);
     std::vector<SpecProblem> problems;

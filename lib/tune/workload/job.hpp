@@ -20,6 +20,7 @@ struct Workload {
   std::vector<std::string> notes;  ///< What was left out or changed, and why.
   /// The counts are a real program's, so a gain over all jobs means something.
   bool weighted = false;
+  std::filesystem::path gguf{};  ///< The model, if it is one for llama.cpp.
 };
 
 /// The request on which a worker opens a trial of `timed`, which is the job's problem or a slice of it.

@@ -85,7 +85,7 @@ Model read_model(const std::filesystem::path& path) {
   std::vector<std::string> notes;
   consult_config(file.parent_path() / "config.json", checkpoint.facts, notes);
   Model model = in_context(file.string(), [&] { return model_of_checkpoint(checkpoint); });
-  model.gguf = reader == read_gguf;
+  if (reader == read_gguf) model.gguf = file;
   model.notes.insert(model.notes.begin(), notes.begin(), notes.end());
   return model;
 }

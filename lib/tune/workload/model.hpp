@@ -28,7 +28,7 @@ struct Model {
   std::vector<Linear> linears;
   std::vector<int64_t> tensors;    ///< Every trainable tensor's size.
   bool quantised = false;          ///< Such a model is not trained, so it has no optimizer step.
-  bool gguf = false;               ///< ggml's activations are fp32, whatever the weights.
+  std::filesystem::path gguf;      ///< The file, if it is a GGUF. ggml's activations are fp32, whatever the weights.
   std::vector<std::string> notes;  ///< What was left out, assumed, or tuned in another type.
 };
 

@@ -42,7 +42,7 @@ class LayerJobs {
       if (op == "gemm") problem.attributes["b"] = selection_.purpose == "training" ? "transposed" : "packed";
       if (op == "matmul") {
         problem.attributes["weights"] = linear.format.empty() ? "bf16" : linear.format;
-        if (linear.format == "bf16" && !model_.gguf) problem.dtype = "bf16";
+        if (linear.format == "bf16" && model_.gguf.empty()) problem.dtype = "bf16";
         if (linear.experts > 1 && batch > 0) {
           const ExpertLoad load = expert_load(batch, linear.experts, linear.experts_used);
           problem.shape["batch"] = {load.experts};

@@ -226,6 +226,7 @@ class Selector {
   void add_model() {
     const Model model = read_model(selection_.model);
     for (const std::string& text : model.notes) note(text);
+    workload_.gguf = model.gguf;
     if (selection_.purpose == "training" &&
         std::ranges::any_of(model.linears, [](const Linear& one) { return !one.format.empty(); }))
       note("16-bit weights are tuned as fp32, since matmul needs weights that are packed once");

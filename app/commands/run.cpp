@@ -1,0 +1,83 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "commands/arguments.hpp"
+#include "commands/commands.hpp"
+#include "llama/preload.hpp"
+#include "llama/settings.hpp"
+#include "llama/trials.hpp"
+#include "render/terminal.hpp"
+#include "runtime/recording.hpp"
+
+namespace tftune::app {
+namespace {
+
+struct RunArguments {
+  std::string profile, recording;
+};
+
+/// Calls are appended, so a file that holds anything else would be spoilt.
+void check_recording(const std::filesystem::path& file) {
+  if (std::error_code absent; std::filesystem::is_regular_file(file, absent) && !std::filesystem::is_empty(file))
+    in_context("--record would add to a file that is no recording", [&] { read_recording(file); });
+  if (!Descriptor(open(file.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666)).valid())
+    fail_on_file("write", file);
+}
+
+/// The command may change its working directory before it reads the variable.
+void set_path(const char* variable, const std::string& file) {
+  if (!file.empty()) setenv(variable, std::filesystem::absolute(file).c_str(), 1);
+}
+
+[[noreturn]] void become(const RunArguments& arguments, CommandLine command) {
+  stop_recording();
+  if (!arguments.recording.empty()) check_recording(arguments.recording);
+  set_path("TFTUNE_PROFILE", arguments.profile);
+  if (!model_of(command).empty()) {
+    add_llama_settings(Context(), command);  // The plug-in will say if the profile is bad.
+  } else if (!arguments.profile.empty()) {
+    Context({.use_profile = false, .on_warning = warn}).load_profile(arguments.profile);
+  }
+  set_path("TFTUNE_RECORD", arguments.recording);
+  preload_plugin();
+  if (is_static_program(command.front()))
+    warn(fmt::format("{} is linked statically, so the plug-in cannot be loaded into it", command.front()));
+
+  std::vector<char*> words(command.size() + 1);
+  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+  execvp(words.front(), words.data());
+  reject("cannot start {}: {}", command.front(), std::strerror(errno));
+}
+
+}  // namespace
+
+void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& command) {
+  const auto arguments = std::make_shared<RunArguments>();
+  CLI::App* parser = app.add_subcommand("run", "Run llama.cpp or whisper.cpp with tftune's kernels: run -- COMMAND...");
+  add_value(*parser, "--profile", arguments->profile, "FILE", "Default: the one that the library finds");
+  add_value(*parser, "--record", arguments->recording, "FILE",
+            "Add the command's calls to a file for `tune --workload`");
+  parser->prefix_command();
+  commands.push_back({parser, [=]() -> Exit {
+                        if (const auto words = parser->remaining(); !words.empty())
+                          reject("run does not take '{}'; the command and its options go after --", words.front());
+                        if (command.empty())
+                          reject("run needs a command, as in: tftune run -- llama-server -m model.gguf");
+                        become(*arguments, command);
+                      }});
+
+  const auto threads = std::make_shared<CommandLine>();
+  CLI::App* timer = app.add_subcommand(llama_timer_name)->group("");
+  timer->add_option("threads", *threads)->expected(2)->required();
+  commands.push_back({timer, [=] {
+                        const LlamaTimes times = time_llama(command, threads->at(0), threads->at(1));
+                        print(fmt::format("tftune-time-ns: prompt {}\ntftune-time-ns: generation {}\n", times.prompt_ns,
+                                          times.generation_ns));
+                        return Exit::success;
+                      }});
+}
+
+}  // namespace tftune::app

@@ -1,0 +1,148 @@
+#include "bindings/ggml/buffer.hpp"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <list>
+#include <map>
+
+namespace tftune::ggml {
+namespace {
+
+/// ggml's tables hold plain functions, so what these need is global.
+struct BufferType {
+  const Host& host;
+  const Context& context;
+  std::function<void(const Weights&)> on_packed;
+  std::vector<void*> words{};
+  std::atomic<int64_t> bytes = 0;
+};
+BufferType* buffer_type = nullptr;
+
+/// One mapping of two halves. ggml lays its tensors out in the first, and each is packed at the same place in the
+/// second.
+struct BufferMemory {
+  std::byte* base;
+  size_t half_bytes;
+  std::list<Weight> weights{};
+};
+
+BufferMemory& memory_of(Words buffer) { return *static_cast<BufferMemory*>(buffer_type->host.context_of(buffer)); }
+
+/// Fills a table by the names of its slots. The others become null, for which ggml has defaults.
+void fill_table(Words object, const Table& table, const std::map<std::string_view, void*>& functions) {
+  std::ranges::transform(
+      table, object, [&](std::string_view name) { return functions.contains(name) ? functions.at(name) : nullptr; });
+}
+
+template <class Function>
+void* slot(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+size_t allocation_bytes(Words /*type*/, const Tensor* tensor) {
+  const auto description = describe_weights(buffer_type->host, *tensor);
+  const int64_t packed = description ? Weights::packed_bytes(buffer_type->context, *description) : 0;
+  return std::max<size_t>(buffer_type->host.bytes(tensor), packed);
+}
+
+int init_tensor(Words buffer, Tensor* tensor) {
+  if (tensor->viewed != nullptr) return 0;
+  BufferMemory& memory = memory_of(buffer);
+  tensor->extra =
+      &memory.weights.emplace_back(std::span(tensor->data, buffer_type->host.bytes(tensor)),
+                                   std::span(tensor->data + memory.half_bytes, allocation_bytes(nullptr, tensor)));
+  return 0;
+}
+
+void set_tensor(Words /*buffer*/, Tensor* tensor, const std::byte* data, size_t offset, size_t bytes) {
+  Weight& weight = *weight_of(*tensor);
+  const auto description = describe_weights(buffer_type->host, *tensor);
+  if (description && tensor->viewed == nullptr && bytes == buffer_type->host.bytes(tensor)) {
+    try {
+      weight.pack(buffer_type->context, data, *description);
+      return buffer_type->on_packed(*weight.packed());
+    } catch (const std::exception& error) {
+      say(fmt::format("left {} to ggml: {}", tensor->name, error.what()));
+    }
+  }
+  weight.make_writable();
+  std::memcpy(tensor->data + offset, data, bytes);
+}
+
+void get_tensor(Words /*buffer*/, const Tensor* tensor, std::byte* data, size_t offset, size_t bytes) {
+  weight_of(*tensor)->make_readable();
+  std::memcpy(data, tensor->data + offset, bytes);
+}
+
+void fill_tensor(Words /*buffer*/, Tensor* tensor, uint8_t value, size_t offset, size_t bytes) {
+  weight_of(*tensor)->make_writable();
+  std::memset(tensor->data + offset, value, bytes);
+}
+
+void clear_buffer(Words buffer, uint8_t value) {
+  BufferMemory& memory = memory_of(buffer);
+  for (Weight& weight : memory.weights) weight.make_writable();
+  std::memset(memory.base, value, memory.half_bytes);
+}
+
+void free_buffer(Words buffer) {
+  const std::unique_ptr<BufferMemory> memory(&memory_of(buffer));
+  munmap(memory->base, 2 * memory->half_bytes);
+  buffer_type->bytes -= static_cast<int64_t>(memory->half_bytes);
+}
+
+Words new_buffer(Words type, size_t bytes) {
+  constexpr size_t huge_page_bytes = size_t{2} << 20;
+  const size_t half_bytes = (bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes;
+  void* const mapping =
+      mmap(nullptr, 2 * half_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  auto* const memory = new BufferMemory{static_cast<std::byte*>(mapping), half_bytes};
+  madvise(memory->base + half_bytes, half_bytes, MADV_HUGEPAGE);
+  buffer_type->bytes += static_cast<int64_t>(half_bytes);
+
+  // Only ggml can make a buffer that ggml can delete, so one of its own is taken over.
+  const Host& host = buffer_type->host;
+  Words buffer = host.buffer_over(mapping, bytes);
+  fill_table(buffer, host.layout->buffer,
+             {{"free_buffer", slot(free_buffer)},
+              {"get_base", slot(+[](Words own) { return memory_of(own).base; })},
+              {"init_tensor", slot(init_tensor)},
+              {"memset_tensor", slot(fill_tensor)},
+              {"set_tensor", slot(set_tensor)},
+              {"get_tensor", slot(get_tensor)},
+              {"clear", slot(clear_buffer)}});
+  host.type_of(buffer) = type;
+  host.context_of(buffer) = memory;
+  return buffer;
+}
+
+}  // namespace
+
+Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType& extra,
+                       std::function<void(const Weights&)> on_packed) {
+  buffer_type = new BufferType{host, context, std::move(on_packed)};
+  std::vector<void*>& words = buffer_type->words;
+  words.resize(host.layout->buffer_type.size());
+  fill_table(words.data(), host.layout->buffer_type,
+             {{"get_name", slot(+[](Words /*type*/) { return "CPU_TFTUNE"; })},
+              {"alloc_buffer", slot(new_buffer)},
+              {"get_alignment", slot(+[](Words /*type*/) { return size_t{64}; })},
+              {"get_alloc_size", slot(allocation_bytes)}});
+  words.insert(words.end(), {host.cpu_device, &extra});
+  return words.data();
+}
+
+Weight* weight_of(const Tensor& tensor) {
+  const Tensor& owner = tensor.viewed != nullptr ? *tensor.viewed : tensor;
+  const bool ours = owner.buffer != nullptr && buffer_type->host.type_of(owner.buffer) == buffer_type->words.data();
+  return ours ? static_cast<Weight*>(owner.extra) : nullptr;
+}
+
+int64_t buffer_bytes() { return buffer_type->bytes; }
+
+}  // namespace tftune::ggml

@@ -1,0 +1,139 @@
+// libtftune-ggml.so: waits in a process until ggml is about to place weights, and only then loads the plug-in proper.
+//
+// It needs nothing but the C library. LD_PRELOAD reaches every child process, and a libstdc++ or libgomp that came in
+// with it would displace the host's own, newer copy.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static bool has_spoken_or_attached;
+
+static void step_aside(const char* reason) {
+  fprintf(stderr, "tftune: stepping aside, since %s\n", reason);
+  has_spoken_or_attached = true;
+}
+
+struct NthLibrary {
+  int skipped;
+  char name[PATH_MAX];
+};
+
+static int name_nth_library(struct dl_phdr_info* library, size_t size, void* data) {
+  (void)size;
+  struct NthLibrary* wanted = data;
+  if (wanted->skipped-- > 0) return 0;
+  snprintf(wanted->name, sizeof wanted->name, "%s", library->dlpi_name);
+  return 1;
+}
+
+static Dl_info library_at(const void* address) {
+  Dl_info info = {0};
+  dladdr(address, &info);
+  return info;
+}
+
+/// Also in libraries that were opened with RTLD_LOCAL, but not in this one. A library that has it stays loaded.
+static void* find_anywhere(const char* name) {
+  void* address = dlsym(RTLD_NEXT, name);
+  // Calling dlopen from within dl_iterate_phdr could deadlock with another thread's dlopen.
+  for (int index = 0; address == NULL; ++index) {
+    struct NthLibrary nth = {.skipped = index};
+    if (dl_iterate_phdr(name_nth_library, &nth) == 0) break;
+    void* library = dlopen(nth.name, RTLD_LAZY | RTLD_NOLOAD);
+    if (library == NULL) continue;
+    address = dlsym(library, name);
+    if (library_at(address).dli_fbase == library_at(&mutex).dli_fbase) address = NULL;
+    if (address == NULL) dlclose(library);
+  }
+  dlerror();
+  return address;
+}
+
+static void load_plugin(void* cpu_backend) {
+  // libgomp pins the thread that loads it, if OMP_PROC_BIND is set. The host may not use OpenMP at all.
+  cpu_set_t cpus[8];
+  const bool has_cpus = sched_getaffinity(0, sizeof cpus, cpus) == 0;
+  char own[PATH_MAX] = "";
+  char file[PATH_MAX];
+  snprintf(file, sizeof file, "%s/%s", dirname(realpath(library_at(&mutex).dli_fname, own)), TFTUNE_PLUGIN_FILE);
+  void* plugin = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+  void (*attach)(void*, void* (*)(const char*)) = plugin != NULL ? dlsym(plugin, "tftune_ggml_attach") : NULL;
+  attach != NULL ? attach(cpu_backend, find_anywhere) : step_aside(dlerror());
+  if (has_cpus) sched_setaffinity(0, sizeof cpus, cpus);
+}
+
+static void attach_once(void* cpu_backend) {
+  pthread_mutex_lock(&mutex);
+  if (!has_spoken_or_attached) load_plugin(cpu_backend);
+  has_spoken_or_attached = true;
+  pthread_mutex_unlock(&mutex);
+}
+
+/// With LD_PRELOAD this comes before ggml's function of the same name. A loader uses it to ask for the extra buffer
+/// types, by which time every back end is there, however it was linked.
+EXPORTED void* ggml_backend_reg_get_proc_address(void* backend, const char* name) {
+  static void* (*_Atomic original)(void*, const char*);
+  if (original == NULL) original = find_anywhere("ggml_backend_reg_get_proc_address");
+  if (original == NULL) return NULL;
+  void* address = original(backend, name);
+  if (address != NULL && strcmp(name, "ggml_backend_dev_get_extra_bufts") == 0) attach_once(backend);
+  return address;
+}
+
+static const char* backend_name(void* backend) {
+  (void)backend;
+  return "tftune";
+}
+
+static size_t no_devices(void* backend) {
+  (void)backend;
+  return 0;
+}
+
+/// ggml calls this in the library that GGML_BACKEND_PATH names, and expects a back end. This one has no device.
+EXPORTED void* ggml_backend_init(void) {
+  static struct {
+    int api_version;
+    void* functions[16];
+  } backend = {.functions = {backend_name, no_devices}};
+  int* (*backend_named)(const char*) = find_anywhere("ggml_backend_reg_by_name");
+  int* cpu_backend = backend_named != NULL ? backend_named("CPU") : NULL;
+  if (cpu_backend == NULL) return NULL;
+  attach_once(cpu_backend);
+  backend.api_version = *cpu_backend;
+  return &backend;
+}
+
+/// Looks at the first object alone, which is the program. No other code has the name of this variable of ggml's.
+static int holds_ggml(struct dl_phdr_info* program, size_t size, void* found) {
+  (void)size;
+  static const char mark[] = "GGML_NO_BACKTRACE";
+  for (const ElfW(Phdr)* part = program->dlpi_phdr; part < program->dlpi_phdr + program->dlpi_phnum; ++part) {
+    if (part->p_type != PT_LOAD || (part->p_flags & (PF_R | PF_W)) != PF_R) continue;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers
+    *(bool*)found |= memmem((void*)(program->dlpi_addr + part->p_vaddr), part->p_filesz, mark, sizeof mark) != NULL;
+  }
+  return 1;
+}
+
+__attribute__((constructor)) static void notice_static_ggml(void) {
+  bool found = false;
+  dl_iterate_phdr(holds_ggml, &found);
+  if (found) step_aside("this program has ggml linked statically; build it with -DBUILD_SHARED_LIBS=ON");
+}
+
+__attribute__((destructor)) static void notice_unused(void) {
+  if (!has_spoken_or_attached && dlsym(RTLD_DEFAULT, "ggml_init") != NULL)
+    fputs("tftune: took no weights: the program loaded no model, has repacking off, or has too old a ggml\n", stderr);
+}

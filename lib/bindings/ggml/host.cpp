@@ -1,0 +1,125 @@
+#include "bindings/ggml/host.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <link.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <stdexcept>
+
+#include "bindings/ggml/layouts/ggml_0_10.hpp"
+#include "bindings/ggml/layouts/ggml_0_9.hpp"
+#include "bindings/ggml/layouts/ggml_1_0.hpp"
+
+namespace tftune::ggml {
+namespace {
+
+constexpr std::array layouts{&ggml_0_9, &ggml_0_10, &ggml_1_0};
+
+/// The functions that ggml's plain CPU buffers and their type have. Their other slots are null.
+constexpr std::array filled_slots{"get_name",   "alloc_buffer", "get_alignment", "is_host", "get_base",
+                                  "set_tensor", "get_tensor",   "memset_tensor", "clear",   "cpy_tensor"};
+
+/// The handle is never closed, so the library stays loaded.
+void* library_of(const void* address) {
+  Dl_info info{};
+  return dladdr(address, &info) != 0 ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+}
+
+/// Whether the table at the start of `object` is as listed. `word_after` is ggml's accessor for the member that follows
+/// the table. Given words that each point to themselves, it shows the table's length.
+bool has_table(Words object, const Table& table, Words (*word_after)(Words)) {
+  std::array<void*, 128> probe{};
+  for (void*& word : probe) word = &word;
+  if (word_after(probe.data()) != &probe[table.size()]) return false;
+  return std::ranges::all_of(table, [&](const std::string_view& name) {
+    return (object[&name - table.data()] != nullptr) == (std::ranges::count(filled_slots, name) > 0);
+  });
+}
+
+}  // namespace
+
+void say(const std::string& message) { std::fputs(("tftune: " + message + "\n").c_str(), stderr); }
+
+Host::Symbol Host::find(const char* name) const {
+  void* address = cpu_library_ != nullptr ? dlsym(cpu_library_, name) : nullptr;
+  if (address == nullptr) address = find_anywhere_(name);
+  if (address == nullptr) throw std::runtime_error(fmt::format("this program's ggml does not export {}", name));
+  return {address};
+}
+
+Host::Host(Words cpu_backend, FindAnywhere find_anywhere)
+    : cpu_library_(library_of(cpu_backend)), find_anywhere_(find_anywhere), layout(matching_layout(cpu_backend)) {
+  // The table of names has no end mark, and is longer than this in every version.
+  for (int op = 0; op < 64; ++op) {
+    if (std::strcmp(op_name(op), "MUL_MAT") == 0) mul_mat = op;
+    if (std::strcmp(op_name(op), "MUL_MAT_ID") == 0) mul_mat_id = op;
+  }
+  if (layout == nullptr || mul_mat < 0 || mul_mat_id < 0 || !has_known_classes() || !has_known_tensors()) {
+    throw std::runtime_error(
+        fmt::format("ggml {} has a layout that tftune {} does not know", version(), tftune::version()));
+  }
+  cpu_device = device_of(cpu_backend, 0);
+}
+
+const Layout* Host::matching_layout(Words cpu_backend) const {
+  alignas(64) std::array<std::byte, 64> memory{};
+  Words buffer = buffer_over(memory.data(), memory.size());
+  const auto* found = std::ranges::find_if(layouts, [&](const Layout* one) {
+    return one->api_version == *reinterpret_cast<const int*>(cpu_backend) &&
+           has_table(plain_buffer_type(), one->buffer_type, find("ggml_backend_buft_get_device")) &&
+           has_table(buffer, one->buffer, find("ggml_backend_buffer_get_type")) &&
+           buffer[one->buffer.size() + 1] == memory.data();
+  });
+  free_buffer(buffer);
+  return found == layouts.end() ? nullptr : *found;
+}
+
+/// Each has a destructor and two methods, which make a virtual table of six words.
+bool Host::has_known_classes() const {
+  return std::ranges::all_of(std::array{"_ZTVN4ggml3cpu13tensor_traitsE", "_ZTVN4ggml3cpu17extra_buffer_typeE"},
+                             [&](const char* table) {
+                               Dl_info info{};
+                               ElfW(Sym)* symbol = nullptr;
+                               dladdr1(find(table).address, &info, reinterpret_cast<void**>(&symbol), RTLD_DL_SYMENT);
+                               return symbol != nullptr && symbol->st_size == 6 * sizeof(void*);
+                             });
+}
+
+bool Host::has_known_tensors() const {
+  size_t (*const overhead)() = find("ggml_tensor_overhead");
+  const char* (*const name_of)(const Tensor*) = find("ggml_get_name");
+  constexpr size_t object_header_bytes = 32;
+  if (overhead() != sizeof(Tensor) + object_header_bytes) return false;
+  void* const arena = new_arena({4 * overhead(), nullptr, true});
+  Tensor* const w = new_matrix(arena, f32_type, 3, 5);
+  Tensor* const x = new_matrix(arena, f32_type, 3, 7);
+  const Tensor* const y = new_product(arena, w, x);
+  const bool known = y->extents[1] == 7 && y->strides[1] == 20 && y->op == mul_mat && y->sources[0] == w &&
+                     y->sources[1] == x && name_of(y) == y->name;
+  free_arena(arena);
+  return known;
+}
+
+const WeightFormat* Host::format_of(int type) const {
+  static const auto* const formats = new std::vector(weight_formats());
+  const auto found = std::ranges::find_if(*formats, [&](const WeightFormat& format) {
+    return format.gguf_type == type && strcasecmp(type_name(type), std::string(format.name).c_str()) == 0 &&
+           format.block_weights == block_weights(type) && std::cmp_equal(format.block_bytes, block_bytes(type));
+  });
+  return found == formats->end() ? nullptr : &*found;
+}
+
+std::string Host::gpu() const {
+  constexpr int discrete = 1, integrated = 2;
+  for (size_t index = 0; index < device_count(); ++index) {
+    const int type = device_type(device_at(index));
+    if (type == discrete || type == integrated) return device_name(device_at(index));
+  }
+  return "";
+}
+
+}  // namespace tftune::ggml

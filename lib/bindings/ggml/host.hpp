@@ -1,0 +1,94 @@
+// The ggml that the host program has loaded: its functions, and the layout of its tables.
+#pragma once
+
+#include <string>
+
+#include "bindings/ggml/abi.hpp"
+#include "bindings/ggml/layout.hpp"
+#include "tftune/matmul.hpp"
+
+namespace tftune::ggml {
+
+/// Finds a function in any library of the process; null if there is none.
+using FindAnywhere = void* (*)(const char* name);
+
+/// One line on standard error. ggml's own log would not do, since llama.cpp's tools hide most of it.
+void say(const std::string& message);
+
+class Host {
+  /// Converts to any pointer to a function.
+  struct Symbol {
+    void* address;
+    template <class Function>
+    operator Function*() const {
+      return reinterpret_cast<Function*>(address);
+    }
+  };
+  Symbol find(const char* name) const;
+
+  void* cpu_library_;
+  FindAnywhere find_anywhere_;
+
+ public:
+  /// Takes the registration of the CPU back end. Throws, with the reason, unless this is a ggml that the plug-in knows.
+  Host(Words cpu_backend, FindAnywhere find_anywhere);
+
+  /// The format of a tensor's type; null if matmul does not have it.
+  const WeightFormat* format_of(int type) const;
+
+  /// The name of a GPU that ggml may use; empty if there is none.
+  std::string gpu() const;
+
+  /// In a buffer, these follow the table.
+  void*& type_of(Words buffer) const { return buffer[layout->buffer.size()]; }
+  void*& context_of(Words buffer) const { return buffer[layout->buffer.size() + 1]; }
+
+  const char* (*version)() = find("ggml_version");
+  const char* (*op_name)(int op) = find("ggml_op_name");
+  const char* (*type_name)(int type) = find("ggml_type_name");
+  int64_t (*block_weights)(int type) = find("ggml_blck_size");
+  size_t (*block_bytes)(int type) = find("ggml_type_size");
+  size_t (*bytes)(const Tensor*) = find("ggml_nbytes");
+  bool (*is_contiguous)(const Tensor*) = find("ggml_is_contiguous");
+  void (*barrier)(void* pool) = find("ggml_barrier");
+  std::vector<Words>& (*extra_buffer_types)() = find("_Z39ggml_backend_cpu_get_extra_buffer_typesv");
+  Words (*plain_buffer_type)() = find("ggml_backend_cpu_buffer_type");
+  Words (*buffer_over)(void* memory, size_t bytes) = find("ggml_backend_cpu_buffer_from_ptr");
+  Words (*new_buffer)(Words type, size_t bytes) = find("ggml_backend_buft_alloc_buffer");
+  void (*free_buffer)(Words buffer) = find("ggml_backend_buffer_free");
+  int (*buffer_usage)(Words buffer) = find("ggml_backend_buffer_get_usage");
+  void* (*device_of)(Words backend, size_t index) = find("ggml_backend_reg_dev_get");
+  size_t (*device_count)() = find("ggml_backend_dev_count");
+  void* (*device_at)(size_t index) = find("ggml_backend_dev_get");
+  int (*device_type)(void* device) = find("ggml_backend_dev_type");
+  const char* (*device_name)(void* device) = find("ggml_backend_dev_name");
+
+  // For graphs of the plug-in's own.
+  void* (*new_arena)(ArenaOptions) = find("ggml_init");
+  void (*free_arena)(void* arena) = find("ggml_free");
+  Tensor* (*new_matrix)(void* arena, int type, int64_t columns, int64_t rows) = find("ggml_new_tensor_2d");
+  Tensor* (*new_product)(void* arena, Tensor* w, Tensor* x) = find("ggml_mul_mat");
+  Words (*allocate_tensors)(void* arena, Words type) = find("ggml_backend_alloc_ctx_tensors_from_buft");
+  void (*set_tensor)(Tensor*, const void* data, size_t offset, size_t bytes) = find("ggml_backend_tensor_set");
+  size_t (*quantize)(int type, const float* from, void* to, int64_t first, int64_t rows, int64_t columns,
+                     const float* importance) = find("ggml_quantize_chunk");
+  bool (*device_supports)(void* device, const Tensor* op) = find("ggml_backend_dev_supports_op");
+  void* (*new_graph)(void* arena) = find("ggml_new_graph");
+  void (*add_to_graph)(void* graph, Tensor* op) = find("ggml_build_forward_expand");
+  void* (*new_stream)() = find("ggml_backend_cpu_init");
+  void (*free_stream)(void* stream) = find("ggml_backend_free");
+  void (*set_threads)(void* stream, int threads) = find("ggml_backend_cpu_set_n_threads");
+  int (*run_graph)(void* stream, void* graph) = find("ggml_backend_graph_compute");
+
+  const Layout* layout = nullptr;
+  void* cpu_device = nullptr;
+  int mul_mat = -1;  ///< The numbers of the ops, which change between versions.
+  int mul_mat_id = -1;
+
+ private:
+  const Layout* matching_layout(Words cpu_backend) const;
+  bool has_known_classes() const;
+  bool has_known_tensors() const;
+};
+
+}  // namespace tftune::ggml

@@ -1,0 +1,133 @@
+#include "bindings/ggml/intake.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "bindings/ggml/product.hpp"
+#include "bindings/ggml/race.hpp"
+
+namespace tftune::ggml {
+namespace {
+
+/// Fewer rows than a panel has would be packed again in each call.
+constexpr int64_t fewest_weight_rows = 64;
+
+/// ggml can run a mapped file that is larger than memory, but packed weights cannot be paged back in from it.
+constexpr double most_memory_share = 0.75;
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string in_lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(),
+                         [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter; });
+  return text;
+}
+
+}  // namespace
+
+Intake::Intake(const Host& host, const Context& context) : host_(host), context_(context) {
+  std::string list = in_lower_case(variable("TFTUNE_GGML_FORMATS"));
+  std::ranges::replace(list, ',', ' ');
+  const std::vector<WeightFormat> formats = weight_formats();
+  std::istringstream words(list);
+  for (std::string word; words >> word;) {
+    if (word != "all" && std::ranges::count(formats, word, &WeightFormat::name) == 0)
+      say(fmt::format("TFTUNE_GGML_FORMATS names '{}', which is not one of matmul's formats", word));
+    if (!named_formats_) named_formats_.emplace();
+    named_formats_->insert(word);
+  }
+  // A recording must hold the program's products alone, and not those of a race.
+  if (!named_formats_ && !variable("TFTUNE_RECORD").empty()) named_formats_.emplace().insert("all");
+}
+
+bool Intake::takes(const Tensor& op, Words own_type) {
+  if (op.op != host_.mul_mat && op.op != host_.mul_mat_id) return false;
+  const std::scoped_lock lock(mutex_);
+  const std::string objection = objection_to(op, own_type);
+  if (!objection.empty()) account_.left[objection].insert(in_lower_case(host_.type_name(op.sources[0]->type)));
+  has_news_ = true;
+  return objection.empty();
+}
+
+std::string Intake::objection_to(const Tensor& op, Words own_type) {
+  const Tensor& w = *op.sources[0];
+  const WeightFormat* const format = host_.format_of(w.type);
+  if (format == nullptr) return "tftune has no kernel";
+  if (!describe_weights(host_, w) || !is_servable(host_, op) || w.extents[1] < fewest_weight_rows)
+    return "small or batched tensors";
+  const std::string objection = objection_to_format(*format, own_type);
+  return objection.empty() ? objection_to_size(w) : objection;
+}
+
+std::string Intake::objection_to_format(const WeightFormat& format, Words own_type) {
+  if (named_formats_) {
+    const bool named = named_formats_->contains("all") || named_formats_->contains(std::string(format.name));
+    return named ? "" : "not in TFTUNE_GGML_FORMATS";
+  }
+  const auto [place, is_new] = race_objections_.try_emplace(format.gguf_type);
+  if (!is_new) return place->second;
+  racing_ = true;
+  try {
+    const RaceResult result = race(host_, own_type, format.gguf_type);
+    place->second = !result.agrees        ? "tftune's results differ from this ggml's"
+                    : result.speedup <= 1 ? "ggml is as fast on this machine"
+                                          : "";
+  } catch (const std::exception& error) {
+    place->second = error.what();
+  }
+  racing_ = false;
+  return place->second;
+}
+
+std::string Intake::objection_to_size(const Tensor& w) {
+  const auto bytes = static_cast<int64_t>(host_.bytes(&w));
+  const int64_t others = promised_bytes_ - promised_[w.name];
+  const int64_t memory = context_.cpu().memory_bytes;
+  if (memory > 0 && buffer_bytes() + others + bytes > most_memory_share * memory)
+    return "the rest would not fit in memory";
+  promised_[w.name] = bytes;
+  promised_bytes_ = others + bytes;
+  return "";
+}
+
+void Intake::note_packed(const Weights& weights) {
+  const std::scoped_lock lock(mutex_);
+  if (racing_) return;
+  promised_.clear();
+  promised_bytes_ = 0;
+  const WeightsDescription& description = weights.description();
+  account_.tensors += 1;
+  account_.bytes += weights.bytes();
+  account_.formats.insert(description.format);
+  account_.tuned_tensors += std::ranges::any_of(std::array{1, 8, 64, 512}, [&](int64_t m) {
+    const MatmulDescription product{.weights = description, .m = m, .experts_used = description.experts > 1 ? 1 : 0};
+    return MatmulPlan::cached(context_, product).choice().source != Source::built_in;
+  });
+  has_news_ = true;
+}
+
+void Intake::report() {
+  if (!has_news_) return;
+  const std::scoped_lock lock(mutex_);
+  if (racing_ || !has_news_.exchange(false)) return;
+  const Account account = std::exchange(account_, {});
+  std::string line = fmt::format("took no weights from ggml {}", host_.version());
+  if (account.tensors > 0) {
+    line = fmt::format("took {} tensors ({:.0f} MiB of {}) from ggml {}, {}", account.tensors, account.bytes / 0x1p20,
+                       fmt::join(account.formats, ", "), host_.version(),
+                       account.tuned_tensors == 0
+                           ? "with default configs"
+                           : fmt::format("with the profile's configs for {}", account.tuned_tensors));
+  }
+  for (const auto& [reason, types] : account.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
+  if (account.tensors == 0 && account.left.empty()) line += ", which offered none";
+  say(line);
+}
+
+}  // namespace tftune::ggml

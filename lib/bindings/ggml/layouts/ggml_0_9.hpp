@@ -1,0 +1,13 @@
+// ggml 0.9, until 2026-04-09.
+#pragma once
+
+#include "bindings/ggml/layout.hpp"
+
+namespace tftune::ggml {
+
+inline const Layout ggml_0_9{2,
+                             {"get_name", "alloc_buffer", "get_alignment", "get_max_size", "get_alloc_size", "is_host"},
+                             {"free_buffer", "get_base", "init_tensor", "memset_tensor", "set_tensor", "get_tensor",
+                              "cpy_tensor", "clear", "reset"}};
+
+}  // namespace tftune::ggml

@@ -1,0 +1,94 @@
+// Puts the plug-in at the front of ggml's extra buffer types, and answers ggml's calls. docs/llama-cpp.md describes it.
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+
+#include "bindings/ggml/intake.hpp"
+#include "bindings/ggml/product.hpp"
+#include "tftune/error.hpp"
+
+namespace tftune::ggml {
+namespace {
+
+class Plugin final : public ExtraBufferType, public OpHandler {
+ public:
+  explicit Plugin(const Host& host) : host_(host) {
+    std::vector<Words>& types = host_.extra_buffer_types();
+    types.insert(types.begin(), type_);
+  }
+
+  /// A loader tries each weight in an empty buffer that has no use yet. Once a weight is ours, every op can have it.
+  bool supports(void* /*device*/, const Tensor& op) override {
+    const auto is_on_trial = [&](const Tensor* source) {
+      return source != nullptr && source->buffer != nullptr && host_.type_of(source->buffer) == type_ &&
+             source->data == nullptr && host_.buffer_usage(source->buffer) == 0;
+    };
+    return is_on_trial(op.sources[0]) ? intake_.takes(op, type_) : std::ranges::none_of(op.sources, is_on_trial);
+  }
+
+  OpHandler* handler(const Tensor& /*op*/) override { return this; }
+
+  bool prepare(int threads, const Tensor& op, size_t& scratch_bytes) override {
+    intake_.report();
+    const bool served = serves(op);
+    for (const Tensor* source : std::span(op.sources).subspan(served ? 1 : 0)) {
+      Weight* const weight = source != nullptr ? weight_of(*source) : nullptr;
+      if (weight != nullptr && weight->make_readable() && !unpacked_any_.exchange(true)) {
+        say(fmt::format("ggml runs {} on {} itself; such tensors take twice the memory", host_.op_name(op.op),
+                        source->name));
+      }
+    }
+    if (Weight* const output = weight_of(op); output != nullptr && !is_view(op)) output->make_writable();
+    if (served) scratch_bytes = product_scratch_bytes(host_, context_, op, threads);
+    return served;
+  }
+
+  bool compute(const TeamMember& member, Tensor& op) override {
+    if (!serves(op)) return false;
+    try {
+      run_product(host_, context_, op, member);
+    } catch (const Error& error) {
+      // A bad argument, such as a route to no expert. All threads get here, and ggml's own code would abort.
+      if (member.index != 0) return true;
+      say(fmt::format("{} is NaN: {}", op.name, error.what()));
+      std::fill_n(reinterpret_cast<float*>(op.data), host_.bytes(&op) / sizeof(float), NAN);
+    }
+    return true;
+  }
+
+ private:
+  bool serves(const Tensor& op) const {
+    const Weight* const weight = op.sources[0] != nullptr ? weight_of(*op.sources[0]) : nullptr;
+    return weight != nullptr && weight->packed() != nullptr && is_servable(host_, op);
+  }
+
+  bool is_view(const Tensor& op) const {
+    constexpr std::array<std::string_view, 5> names{"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"};
+    return std::ranges::count(names, host_.op_name(op.op)) > 0;
+  }
+
+  const Host host_;
+  const Context context_{{.on_warning = say}};
+  Intake intake_{host_, context_};
+  Words type_ =
+      make_buffer_type(host_, context_, *this, [this](const Weights& weights) { intake_.note_packed(weights); });
+  std::atomic<bool> unpacked_any_ = false;
+};
+
+}  // namespace
+}  // namespace tftune::ggml
+
+/// The hook calls this once, with the CPU back end's registration.
+extern "C" [[gnu::visibility("default")]] void tftune_ggml_attach(void* cpu_backend,
+                                                                  tftune::ggml::FindAnywhere find_anywhere) {
+  using namespace tftune::ggml;
+  try {
+    const Host host(static_cast<Words>(cpu_backend), find_anywhere);
+    if (const std::string gpu = host.gpu(); !gpu.empty())
+      throw std::runtime_error("ggml may offload to the GPU " + gpu);
+    new Plugin(host);  // ggml's list owns it, and may use it until the process ends.
+  } catch (const std::exception& error) {
+    say(fmt::format("stepping aside, since {}", error.what()));
+  }
+}

@@ -1,0 +1,113 @@
+#include "bindings/ggml/product.hpp"
+
+#include <array>
+#include <cstring>
+#include <map>
+
+namespace tftune::ggml {
+namespace {
+
+/// GGML_MAX_N_THREADS.
+constexpr int most_ggml_threads = 512;
+
+/// The rows of an op's activations, as `calls` runs of `rows` that are each `stride` bytes apart.
+struct RowRuns {
+  explicit RowRuns(const Tensor& x) : stride(x.extents[0] * 4) {
+    for (int axis = 1; axis < 4; ++axis) {
+      if (x.extents[axis] == 1) continue;
+      if (rows == 1) stride = x.strides[axis];
+      (calls == 1 && x.strides[axis] == rows * stride ? rows : calls) *= x.extents[axis];
+    }
+  }
+
+  int64_t rows = 1, calls = 1, stride;
+};
+
+const std::byte* row_at(const Tensor& x, int64_t row) {
+  const std::byte* address = x.data;
+  for (int axis = 1; axis < 4; row /= x.extents[axis++]) address += row % x.extents[axis] * x.strides[axis];
+  return address;
+}
+
+/// All threads want the same plan at the same moment, so each has a cache of its own in front of the context's. The
+/// plan is valid until this thread's next call.
+const MatmulPlan& plan_for(const Host& host, const Context& context, const Tensor& op, int threads) {
+  const Tensor& w = *op.sources[0];
+  const Tensor& x = *op.sources[1];
+  const RowRuns runs(x);
+  const int64_t experts_used = op.op == host.mul_mat_id ? op.extents[1] : 0;
+  const int64_t m = experts_used > 0 ? op.extents[2] : runs.rows;
+  const bool x_per_route = experts_used > 0 && x.extents[1] > 1;
+
+  const std::array<int64_t, 9> key{w.type,      w.extents[0], w.extents[1], w.extents[2], m,
+                                   runs.stride, experts_used, x_per_route,  threads};
+  thread_local std::map<std::array<int64_t, 9>, MatmulPlan> plans;
+  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+  if (std::ssize(plans) >= PlanCacheLimits().entries) plans.clear();
+  const MatmulDescription description{.weights = weight_of(w)->packed()->description(),
+                                      .m = m,
+                                      .ldx = runs.stride / 4,
+                                      .experts_used = experts_used,
+                                      .x_per_route = x_per_route};
+  return plans.emplace(key, MatmulPlan::cached(context, description, {.threads = threads})).first->second;
+}
+
+/// ggml's routes are a view with gaps. Every thread makes its own copy, which spares a barrier.
+std::span<const int32_t> routes_of(const Tensor& ids) {
+  thread_local std::vector<int32_t> routes;
+  routes.resize(ids.extents[0] * ids.extents[1]);
+  for (int64_t token = 0, place = 0; token < ids.extents[1]; ++token) {
+    for (int64_t route = 0; route < ids.extents[0]; ++route)
+      std::memcpy(&routes[place++], ids.data + token * ids.strides[1] + route * ids.strides[0], sizeof(int32_t));
+  }
+  return routes;
+}
+
+}  // namespace
+
+bool is_servable(const Host& host, const Tensor& op) {
+  if (op.op != host.mul_mat && op.op != host.mul_mat_id) return false;
+  const Tensor& w = *op.sources[0];
+  const Tensor& x = *op.sources[1];
+  // Parameter 0 asks for a precision of the sums, which fp32 always meets. Parameter 1 is a hint that lets ggml use
+  // another algorithm, and 3 is the least precision of the activations, where lower numbers are finer.
+  constexpr int32_t int8_precision = 30;
+  const int32_t precision = op.parameters[3];
+  if (op.parameters[1] != 0 || (precision != 0 && precision < int8_precision)) return false;
+  if (w.viewed != nullptr || x.type != f32_type || op.type != f32_type || x.strides[0] != 4 || !host.is_contiguous(&op))
+    return false;
+  const RowRuns runs(x);
+  if (runs.stride < 4 * x.extents[0] || runs.stride % 4 != 0 || runs.rows * runs.calls == 0) return false;
+  if (op.op == host.mul_mat) return w.extents[2] == 1;
+  return runs.calls == 1 && op.extents[1] > 0 && (x.extents[1] == 1 || x.extents[1] == op.extents[1]);
+}
+
+size_t product_scratch_bytes(const Host& host, const Context& context, const Tensor& op, int threads) {
+  return plan_for(host, context, op, threads).scratch_bytes();
+}
+
+void run_product(const Host& host, const Context& context, const Tensor& op, const TeamMember& member) {
+  // OpenMP may give ggml fewer threads than it sized the scratch for, and their plan may need more.
+  int threads = member.count;
+  const MatmulPlan* plan = &plan_for(host, context, op, threads);
+  while (std::cmp_greater(plan->scratch_bytes(), member.scratch_bytes) && threads < most_ggml_threads)
+    plan = &plan_for(host, context, op, ++threads);
+
+  const Tensor& x = *op.sources[1];
+  const RowRuns runs(x);
+  const size_t x_bytes = (runs.rows - 1) * runs.stride + 4 * x.extents[0];
+  const size_t y_bytes = host.bytes(&op) / runs.calls;
+  const auto routes = op.op == host.mul_mat_id ? routes_of(*op.sources[2]) : std::span<const int32_t>();
+  const LentThread thread{
+      member.index, member.count, {member.scratch, member.scratch_bytes}, [&] { host.barrier(member.pool); }};
+  for (int64_t call = 0; call < runs.calls; ++call) {
+    if (call > 0) thread.barrier();  // The scratch must be free.
+    plan->run(*weight_of(*op.sources[0])->packed(),
+              {.x = std::span(row_at(x, call * runs.rows), x_bytes),
+               .y = std::span(op.data + call * y_bytes, y_bytes),
+               .routes = routes},
+              thread);
+  }
+}
+
+}  // namespace tftune::ggml

@@ -1,0 +1,123 @@
+#include "bindings/ggml/race.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <list>
+#include <random>
+#include <stdexcept>
+
+namespace tftune::ggml {
+namespace {
+
+constexpr int64_t race_n = 256, race_k = 1024;
+constexpr std::array<int64_t, 2> race_rows{1, 64};
+constexpr int race_rounds = 4;
+
+/// Quantising is slow, so this many different rows are repeated.
+constexpr int64_t different_rows = 5;
+
+template <class Object>
+using Owned = std::unique_ptr<Object, void (*)(Object*)>;
+
+void fill_randomly(float* values, int64_t count) {
+  std::minstd_rand random;
+  std::generate_n(values, count, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
+}
+
+/// The same products, with the weights in one buffer type.
+class Entrant {
+ public:
+  Entrant(const Host& host, int type) : host_(host), w_(host.new_matrix(weights_.get(), type, race_k, race_n)) {
+    for (const int64_t rows : race_rows) {
+      Tensor* const x = host.new_matrix(arena_.get(), f32_type, race_k, rows);
+      fill_randomly(reinterpret_cast<float*>(x->data), rows * race_k);
+      y_ = host.new_product(arena_.get(), w_, x);
+      graphs_.push_back(host.new_graph(arena_.get()));
+      host.add_to_graph(graphs_.back(), y_);
+    }
+  }
+
+  /// Asks as llama.cpp does, with an empty buffer.
+  bool can_use(Words buffer_type) const {
+    const Owned<void*> empty(w_->buffer = host_.new_buffer(buffer_type, 0), host_.free_buffer);
+    const bool supported = host_.device_supports(host_.cpu_device, y_);
+    w_->buffer = nullptr;
+    return supported;
+  }
+
+  void load(Words buffer_type, const std::vector<std::byte>& blocks) {
+    buffer_.reset(host_.allocate_tensors(weights_.get(), buffer_type));
+    if (!buffer_) throw std::bad_alloc();
+    host_.set_tensor(w_, blocks.data(), 0, blocks.size());
+  }
+
+  void run(void* stream) {
+    for (size_t index = 0; index < graphs_.size(); ++index) {
+      const auto start = std::chrono::steady_clock::now();
+      if (host_.run_graph(stream, graphs_[index]) != 0) throw std::runtime_error("ggml could not run a product");
+      seconds[index] =
+          std::min(seconds[index], std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+  }
+
+  std::span<const float> result() const { return {reinterpret_cast<float*>(y_->data), host_.bytes(y_) / 4}; }
+
+  std::array<double, 2> seconds{INFINITY, INFINITY};  ///< The best for each number of rows.
+
+ private:
+  const Host& host_;
+  Owned<void> weights_{host_.new_arena({4096, nullptr, true}), host_.free_arena};
+  Owned<void> arena_{host_.new_arena({size_t{1} << 20, nullptr, false}), host_.free_arena};
+  Owned<void*> buffer_{nullptr, host_.free_buffer};
+  Tensor* w_;
+  Tensor* y_ = nullptr;
+  std::vector<void*> graphs_;
+};
+
+std::vector<std::byte> random_weights(const Host& host, int type) {
+  std::vector<float> values(different_rows * race_k);
+  fill_randomly(values.data(), std::ssize(values));
+  std::vector<std::byte> blocks(race_n * race_k / host.block_weights(type) * host.block_bytes(type));
+  const size_t period = host.quantize(type, values.data(), blocks.data(), 0, different_rows, race_k, nullptr);
+  for (size_t at = period; at < blocks.size(); ++at) blocks[at] = blocks[at - period];
+  return blocks;
+}
+
+/// Rounding the activations to int8 makes each side differ from the exact product by about 0.4%.
+bool agree(std::span<const float> ours, std::span<const float> theirs) {
+  double difference = 0, size = 0;
+  for (size_t at = 0; at < ours.size(); ++at) {
+    difference += std::pow(ours[at] - theirs[at], 2);
+    size += std::pow(theirs[at], 2);
+  }
+  return std::sqrt(difference / size) < 0.03;
+}
+
+}  // namespace
+
+RaceResult race(const Host& host, Words own, int type) {
+  const std::vector<std::byte> blocks = random_weights(host, type);
+  std::list<Entrant> rivals;
+  for (Words extra : host.extra_buffer_types()) {
+    if (extra == own || extra == nullptr) continue;
+    rivals.emplace_back(host, type).can_use(extra) ? rivals.back().load(extra, blocks) : rivals.pop_back();
+  }
+  rivals.emplace_back(host, type).load(host.plain_buffer_type(), blocks);
+  Entrant ours(host, type);
+  ours.load(own, blocks);
+
+  const Owned<void> stream(host.new_stream(), host.free_stream);
+  host.set_threads(stream.get(), 1);
+  for (int round = 0; round < race_rounds; ++round) {
+    ours.run(stream.get());
+    for (Entrant& rival : rivals) rival.run(stream.get());
+  }
+  double speedup = INFINITY;
+  for (const Entrant& rival : rivals)
+    speedup = std::min(speedup, std::sqrt(rival.seconds[0] / ours.seconds[0] * rival.seconds[1] / ours.seconds[1]));
+  return {speedup, agree(ours.result(), rivals.back().result())};
+}
+
+}  // namespace tftune::ggml
