@@ -119,11 +119,11 @@ void Intake::report() {
   const Account account = std::exchange(account_, {});
   std::string line = fmt::format("took no weights from ggml {}", host_.version());
   if (account.tensors > 0) {
-    line = fmt::format("took {} tensors ({:.0f} MiB of {}) from ggml {}, {}", account.tensors, account.bytes / 0x1p20,
-                       fmt::join(account.formats, ", "), host_.version(),
-                       account.tuned_tensors == 0
-                           ? "with default configs"
-                           : fmt::format("with the profile's configs for {}", account.tuned_tensors));
+    line = fmt::format(
+        "took {} tensor{} ({:.0f} MiB of {}) from ggml {}, {}", account.tensors, account.tensors == 1 ? "" : "s",
+        account.bytes / 0x1p20, fmt::join(account.formats, ", "), host_.version(),
+        account.tuned_tensors == 0 ? "with default configs"
+                                   : fmt::format("with the profile's configs for {}", account.tuned_tensors));
   }
   for (const auto& [reason, types] : account.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
   if (account.tensors == 0 && account.left.empty()) line += ", which offered none";

@@ -1,0 +1,95 @@
+"""Compares llama-bench under `tftune run` with llama.cpp's best setting, and with ik_llama.cpp, in interleaved rounds."""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+TESTS = {"prompt": ["-p", "512", "-n", "0"], "generation": ["-p", "0", "-n", "32"]}
+Sides = dict[str, list[str]]
+
+
+def tokens_a_second(command: list[str]) -> float:
+    output = subprocess.run([*command, "-o", "json"], capture_output=True, text=True, check=True).stdout
+    return float(json.loads(output[output.index("[") :])[0]["avg_ts"])
+
+
+def seconds_and_peak_bytes(command: list[str]) -> tuple[float, float]:
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"{command} failed")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024
+
+
+def shuffled(sides: Sides) -> list[tuple[str, list[str]]]:
+    return random.sample(list(sides.items()), len(sides))
+
+
+def fastest(command: list[str], repack_flag: str) -> list[str]:
+    """A peer's best of its four settings."""
+    settings = [[*command, repack_flag, repack, "-fa", attention] for repack in "01" for attention in "01"]
+    return max(settings, key=tokens_a_second)
+
+
+def compare_speed(options: argparse.Namespace, model: str, empty_profile: str) -> None:
+    for name, test in TESTS.items():
+        arguments = ["-m", model, "-r", "1" if name == "prompt" else "2", *test]
+        bench = [options.llama_bench, *arguments]
+        sides = {
+            "llama.cpp": fastest(bench, "--repack"),
+            "tuned": [options.tftune, "run", "--profile", options.profile, "--", *bench],
+            "untuned": [options.tftune, "run", "--profile", empty_profile, "--", *bench],
+        }
+        if options.ik_llama_bench:
+            sides["ik"] = fastest([options.ik_llama_bench, *arguments], "-rtr")
+        rounds = [{side: tokens_a_second(command) for side, command in shuffled(sides)} for _ in range(options.rounds)]
+        cells = [Path(model).stem, name, f"{statistics.median(one['llama.cpp'] for one in rounds):.1f}"]
+        for side in list(sides)[1:]:
+            ratios = [one[side] / one["llama.cpp"] for one in rounds]
+            cells.append(f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})")
+        print("|", " | ".join([*cells, " ".join(sides["llama.cpp"][-4:])]), "|", flush=True)
+
+
+def compare_loading(options: argparse.Namespace, model: str, _: str) -> None:
+    """A whole process that loads the model and generates one token."""
+    bench = [options.llama_bench, "-m", model, "-p", "0", "-n", "1", "-r", "1", "--no-warmup"]
+    sides = {"llama.cpp": bench, "tftune": [options.tftune, "run", "--profile", options.profile, "--", *bench]}
+    rounds = [{side: seconds_and_peak_bytes(one) for side, one in shuffled(sides)} for _ in range(options.rounds)]
+    cells = [Path(model).stem]
+    for index, unit in enumerate((1, 1e9)):
+        theirs = statistics.median(one["llama.cpp"][index] for one in rounds)
+        ratio = statistics.median(one["tftune"][index] / one["llama.cpp"][index] for one in rounds)
+        cells += [f"{theirs / unit:.2f}", f"{ratio:.2f}"]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["speed", "loading"])
+    parser.add_argument("models", nargs="+")
+    parser.add_argument("--llama-bench", required=True, help="of a llama.cpp that is built for this CPU")
+    parser.add_argument("--ik-llama-bench")
+    parser.add_argument("--profile", required=True, help="from `tftune tune --model MODEL --with LLAMA_BENCH`")
+    parser.add_argument("--tftune", default="build/tftune")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    if options.what == "speed":
+        print("| Weights | Test | llama.cpp, tokens/s | Tuned | Untuned | ik_llama.cpp | llama.cpp's setting |")
+    else:
+        print("| Weights | llama.cpp, s | tftune over that | llama.cpp, GB | tftune over that |")
+    with tempfile.NamedTemporaryFile("w") as empty_profile:
+        print('{"format": 1, "devices": []}', file=empty_profile, flush=True)
+        for model in options.models:
+            (compare_speed if options.what == "speed" else compare_loading)(options, model, empty_profile.name)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,171 @@
+"""`tftune run` and `tune --with`, around a stand-in for llama.cpp. tests/llama has the real one."""
+
+import json
+import shutil
+import signal
+import struct
+
+from harness import BUILD, ROOT, CommandTest
+
+PLUGIN = BUILD.resolve() / "libtftune-ggml.so"
+SETTINGS = {"threads": 3, "threads_batch": 5, "ubatch_size": 256, "flash_attn": 0, "poll": 100}
+FLAGS = {"-t": "3", "-tb": "5", "-ub": "256", "-fa": "0", "--poll": "100"}
+
+
+def write_gguf(path):
+    """One matrix of 64 x 256 zeros in Q8_0."""
+    name = b"blk.0.ffn_up.weight"
+    header = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, len(name)) + name + struct.pack("<IQQIQ", 2, 256, 64, 8, 0)
+    path.write_bytes(header.ljust(96, b"\0") + bytes(64 * 8 * 34))
+
+
+class Run(CommandTest):
+    def test_it_becomes_the_command(self):
+        script = 'echo $$; printf "%s|" "$@"; echo complaint >&2; exit 7'
+        process = self.start("run", "--", "sh", "-c", script, "sh", "[a,b]", "", "--help", "--", "a b")
+        self.assertEqual(process.communicate(), (f"{process.pid}\n[a,b]||--help|--|a b|", "complaint\n"))
+        self.assertEqual(process.returncode, 7)
+        self.run_program("run", "--", "sh", "-c", "kill -TERM $$", code=-signal.SIGTERM)
+        self.assertEqual(self.shell(BUILD / "tftune", "run", "--", "cat", input="typed"), "typed")
+
+    def test_signals_and_cpus_are_as_without_it(self):
+        self.environment["OMP_PROC_BIND"] = "true"
+        show = ("grep", "-E", "^(Sig[BI]|Cpus_allowed)", "/proc/self/status")
+        ignoring = ("sh", "-c", 'trap "" XFSZ HUP; exec "$@"', "sh")
+        self.assertEqual(self.shell(*ignoring, BUILD / "tftune", "run", "--", *show), self.shell(*ignoring, *show))
+
+    def test_it_sets_three_variables_and_no_others(self):
+        self.write_profile([])
+        before = set(self.shell("env").splitlines())
+        output, errors = self.run_program("run", "--profile", "profile.json", "--record", "calls", "--", "env")
+        added = {f"LD_PRELOAD={PLUGIN}", f"TFTUNE_PROFILE={self.profile}", f"TFTUNE_RECORD={self.folder}/calls"}
+        self.assertEqual((set(output.splitlines()) ^ before, errors), (added, ""))
+
+    def test_what_the_user_preloads_stays_first(self):
+        self.environment |= {"LD_PRELOAD": "libm.so.6", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+        output, _ = self.run_program("run", "--", BUILD / "tftune", "run", "--", "printenv", "LD_PRELOAD")
+        self.assertEqual(output, f"libm.so.6:{PLUGIN}\n")
+
+    def test_it_finds_the_plugin_beside_itself_or_says_that_it_is_missing(self):
+        moved = self.folder / "a b"
+        moved.mkdir()
+        shutil.copy(BUILD / "tftune", moved)
+        self.assertIn("libtftune-ggml.so is missing", self.run_program("run", "--", "true", program=moved / "tftune", code=4)[1])
+        shutil.copy(PLUGIN, moved)
+        maps, errors = self.run_program("run", "--", "cat", "/proc/self/maps", program=moved / "tftune")
+        self.assertIn(str(moved / PLUGIN.name), maps)
+        self.assertNotIn("libstdc++", maps)
+        self.assertEqual(errors, "")
+
+    def test_bad_usage_is_refused(self):
+        self.assert_refused(["run"], "run needs a command")
+        self.assert_refused(["run", "llama-server", "-m", "x"], "go after --")
+        self.assert_refused(["run", "--", "./absent"], "cannot start ./absent: No such file")
+        self.assert_refused(["run", "--record", "absent/calls", "--", "true"], "absent/calls")
+        self.profile.write_text("my notes\n")
+        self.assert_refused(["run", "--record", self.profile, "--", "true"], "no recording")
+        self.assertEqual(self.profile.read_text(), "my notes\n")
+
+    def test_a_bad_profile_does_not_stop_the_command(self):
+        output, errors = self.run_program("run", "--profile", "absent.json", "--", "echo", "ran")
+        self.assertEqual(output, "ran\n")
+        self.assertIn("absent.json", errors)
+
+    def test_it_says_why_a_static_build_is_not_served(self):
+        source = '#include <stdlib.h>\nint main(void) { return getenv("GGML_NO_BACKTRACE") != NULL; }'
+        for flags, reason in (([], "has ggml linked statically"), (["-static"], "host is linked statically")):
+            self.shell("cc", "-xc", "-", "-o", "host", *flags, input=source)
+            self.assertIn(reason, self.run_program("run", "--", "./host")[1])
+
+
+class LlamaTest(CommandTest):
+    def setUp(self):
+        super().setUp()
+        self.model = self.folder / "it's {threads}.gguf"
+        write_gguf(self.model)
+        for name in ("llama-server", "llama-bench", "other"):
+            (self.folder / name).symlink_to(ROOT / "tests/cli/fake_llama.py")
+
+    def added(self, program, *arguments):
+        """The flags that the program gets besides its own, and what tftune says."""
+        output, errors = self.run_program("run", "--profile", self.profile, "--", f"./{program}", *arguments)
+        words = json.loads(output)
+        self.assertEqual(words[: len(arguments)], list(map(str, arguments)))
+        return dict(zip(words[len(arguments) :: 2], words[len(arguments) + 1 :: 2], strict=True)), errors
+
+
+class Settings(LlamaTest):
+    def setUp(self):
+        super().setUp()
+        problem = {"op": "user:llama.cpp", "device": "cpu", "dtype": "any", "shape": {"model_bytes": self.model.stat().st_size}}
+        self.write_profile([({**self.planned("--model", self.model)[0], **problem, "attributes": {}, "cache": "hot"}, SETTINGS)])
+
+    def withheld(self, *arguments):
+        return set(FLAGS) - set(self.added("llama-server", "-m", self.model, *arguments)[0])
+
+    def test_they_are_added_for_their_model_alone(self):
+        said = "tftune: added -t 3 -tb 5 -ub 256 -fa 0 --poll 100 from the profile\n"
+        self.assertEqual(self.added("llama-server", "--model", self.model), (FLAGS, said))
+        self.environment["LLAMA_ARG_MODEL"] = str(self.model)
+        self.assertEqual(self.added("llama-server")[0], FLAGS)
+        (self.folder / "other.gguf").write_bytes(self.model.read_bytes() + b"\0")
+        self.assertEqual(self.added("llama-server", "-m", "other.gguf"), ({}, ""))
+
+    def test_the_users_own_win(self):
+        self.assertEqual(self.withheld("-t", 1), {"-t", "-tb"})
+        self.assertEqual(self.withheld("--threads_batch", 1, "--poll", 0), {"-tb", "--poll"})
+        self.assertEqual(self.withheld("--embeddings", "-ctv", "q8_0"), {"-ub", "-fa"})
+        self.environment["LLAMA_ARG_UBATCH"] = "64"
+        (self.folder / "config/llama.cpp").mkdir(parents=True)
+        (self.folder / "config/llama.cpp/config.ini").write_bytes(b"[*]\r\n; poll = 1\r\nflash-attn = on\r\n")
+        self.assertEqual(self.withheld(), {"-ub", "-fa"})
+
+    def test_llama_bench_gets_the_thread_count_of_its_test(self):
+        for test, threads in ((("-p", 0), "3"), (("-n", 0), "5"), ((), None)):
+            flags, _ = self.added("llama-bench", "-m", self.model, *test)
+            self.assertEqual((flags.get("-t"), flags.get("-tb"), flags["-ub"]), (threads, None, "256"))
+
+    def test_another_program_or_a_gpu_gets_none(self):
+        self.assertEqual(self.added("other", "-m", self.model)[0], {})
+        self.environment["FAKE_GPU"] = "  CUDA0: A GPU (8000 MiB, 7000 MiB free)"
+        flags, errors = self.added("llama-server", "-m", self.model)
+        self.assertEqual(flags, {})
+        self.assertIn("may offload to a GPU", errors)
+
+
+class TuneWith(LlamaTest):
+    def tune(self, *more):
+        return ["tune", "--model", self.model, "--batch", 1, "--with", "./llama-bench", "-o", self.profile, *more]
+
+    def test_it_tunes_kernels_and_settings_and_measures_both(self):
+        report = self.json_of(*self.tune("--budget", "16s"))
+        self.assertEqual([result["op"] for result in report["results"]], ["matmul", "user:llama.cpp"])
+        config, rates = report["results"][1]["config"], report["tokens_per_second"]
+        self.assertEqual(rates["plugin"], "took 7 tensors")
+        self.assertEqual(config["threads_batch"], 64)
+        expected = {"prompt": 2.5 if config["ubatch_size"] == 256 else 2, "generation": 1 if config["threads"] == 64 else 4}
+        for test, speedup in expected.items():
+            for bound in ("low", "estimate", "high"):
+                self.assertAlmostEqual(rates[test]["without"][bound], rates[test]["tokens"])
+                self.assertAlmostEqual(rates[test]["with"][bound], rates[test]["tokens"] * speedup)
+                self.assertAlmostEqual(rates[test]["speedup"][bound], speedup)
+        self.assertEqual(self.added("llama-server", "-m", self.model)[0]["-t"], str(config["threads"]))
+
+    def test_the_text_ends_with_tokens_a_second(self):
+        lines = self.run_program(*self.tune("--budget", "4s"))[0].splitlines()
+        self.assertRegex(lines[-2], r"^prompt, 512 tokens +512.0 \(512.0-512.0\) +1\d\d\d.0 .* 2.\d0x")
+        self.assertTrue(lines[-1].startswith("generation, 32 tokens"))
+
+    def test_the_next_step_for_a_gguf_is_a_command_that_a_shell_reads(self):
+        output, _ = self.run_program("tune", "--model", self.model, "--batch", 1, "--budget", "3s", "-o", self.profile)
+        command = output.splitlines()[-1].split("`")[1].replace("tftune", str(BUILD / "tftune"), 1)
+        self.assertEqual(json.loads(self.shell("sh", "-c", command.replace("llama-", "./llama-"))), ["-m", str(self.model)])
+
+    def test_bad_input_is_refused_before_anything_is_tuned(self):
+        self.assert_refused(["tune", "--with", "./llama-bench"], "--with needs a GGUF model")
+        self.assert_refused(self.tune("--threads", 1), "--with cannot go with")
+        for program, reason in (("./absent", "cannot start"), ("false", "exit code 1"), ("echo", "what llama-bench printed")):
+            self.assert_refused(["tune", "--model", self.model, "--with", program, "-o", self.profile], reason)
+        self.environment["FAKE_GPU"] = "  CUDA0: A GPU (8000 MiB, 7000 MiB free)"
+        self.assert_refused(self.tune(), "would offload to CUDA0")
+        self.assertFalse(self.profile.exists())

@@ -1,0 +1,166 @@
+"""Run as `scenarios.py LIBRARY_FOLDER SCENARIO` in a process that has the plug-in. ggml's own kernels are the reference."""
+
+import ctypes
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from ggml_api import Ggml, Graph, Weight
+
+# GGUF's numbers. A version of ggml has those below its count of types.
+FORMATS = {"f16": 1, "q4_0": 2, "q5_0": 6, "q8_0": 8, "q4_k": 12, "q5_k": 13, "q6_k": 14, "iq4_xs": 23, "bf16": 30}
+FORMATS |= {"tq2_0": 35, "mxfp4": 39, "q1_0": 41, "q2_0": 42}
+TYPE_COUNTS = {"0.9.5": 40, "0.12.0": 42}
+Q3_K = 11
+N, K = 83, 512
+random = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return random.standard_normal(shape, np.float32)
+
+
+def product(x):
+    return lambda graph, w: ggml.mul_mat(graph.arena, w, graph.input(x))
+
+
+def routed(x, routes, used):
+    """As in llama.cpp, the routes are the first columns of a wider array."""
+
+    def make_op(graph, w):
+        ids = ggml.view_2d(graph.arena, graph.input(routes), used, len(routes), routes.strides[0], 0)
+        return ggml.mul_mat_id(graph.arena, w, graph.input(x), ids)
+
+    return make_op
+
+
+def compute(weight, make_op, threads=2):
+    graph = Graph(ggml)
+    return graph.compute(make_op(graph, weight.tensor), threads)
+
+
+class Twins:
+    """The same weights in the plug-in's buffer and in ggml's."""
+
+    def __init__(self, kind, shape=(N, K), trial=None):
+        self.blocks = ggml.quantised(kind, normal(*shape))
+        own = ggml.extra_buffer_types()["CPU_TFTUNE"]
+        self.ours = Weight(ggml, kind, shape)
+        assert self.ours.is_accepted(own, trial or product(normal(512, K)))
+        self.ours.load(own, self.blocks)
+        self.theirs = Weight(ggml, kind, shape).load(ggml.plain, self.blocks)
+
+    def check(self, make_op, threads=2):
+        ours, theirs = compute(self.ours, make_op, threads), compute(self.theirs, make_op)
+        assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(theirs)
+        return ours
+
+
+def formats():
+    count = TYPE_COUNTS.get(ggml.version().decode(), 43)
+    return [kind for kind in FORMATS.values() if kind < count]
+
+
+def products():
+    for kind in formats():
+        twins = Twins(kind)
+        for rows in (1, 3, 37):
+            make_op = product(normal(rows, K))
+            results = [twins.check(make_op, threads) for threads in (1, 3)]
+            assert np.array_equal(*results)
+        twins.check(product(normal(2, 3, 5, K)))
+        x = normal(4, 3, K + 7)
+        twins.check(lambda g, w, x=x: ggml.mul_mat(g.arena, w, ggml.view_2d(g.arena, g.input(x), K, 12, 4 * K + 28, 4)))
+        x = normal(4, 3, K)
+        twins.check(lambda g, w, x=x: ggml.mul_mat(g.arena, w, ggml.permute(g.arena, g.input(x), 0, 2, 1, 3)))
+
+
+def experts():
+    count, used = 5, 2
+    for kind in formats():
+        twins = None
+        for tokens, inputs in ((1, 1), (19, 1), (19, used)):
+            routes = np.array([random.permutation(count) for _ in range(tokens)], np.int32)
+            make_op = routed(normal(tokens, inputs, K), routes, used)
+            twins = twins or Twins(kind, (count, N, K), make_op)
+            result = twins.check(make_op, 3).reshape(tokens, used, N)
+    routes[4, 1], result[4, 1] = -1, 0
+    np.testing.assert_allclose(compute(twins.ours, make_op).reshape(result.shape), result, atol=1e-3)
+    routes[4, 1] = count
+    assert np.isnan(compute(twins.ours, make_op)).all()
+
+
+def other_uses():
+    for kind in formats():
+        twins = Twins(kind)
+        x, row_bytes = normal(3, K), ggml.row_size(kind, K)
+        twins.check(product(x))
+        twins.check(lambda g, w: ggml.get_rows(g.arena, w, g.input(np.array([82, 0, 17], np.int32))))
+        twins.check(lambda g, w, x=x, r=row_bytes: product(x)(g, ggml.view_2d(g.arena, w, K, 9, r, 5 * r)))
+        assert np.array_equal(ggml.read(twins.ours.tensor, np.uint8), twins.blocks)
+        for rows, offset in ((40, 7 * row_bytes), (N, 0)):
+            blocks = ggml.quantised(kind, normal(rows, K))
+            for weight in (twins.ours, twins.theirs):
+                ggml.write(weight.tensor, blocks, offset)
+            twins.check(product(x))
+
+
+def refusals():
+    own = ggml.extra_buffer_types()["CPU_TFTUNE"]
+    trial = product(normal(512, K))
+    assert not Weight(ggml, Q3_K, (N, K)).is_accepted(own, trial)
+    assert not Weight(ggml, FORMATS["q8_0"], (8, K)).is_accepted(own, trial)
+    assert not Weight(ggml, FORMATS["q4_0"], (N, K)).is_accepted(own, trial)
+    rows = np.zeros(2, np.int32)
+    assert not Weight(ggml, FORMATS["q8_0"], (N, K)).is_accepted(own, lambda g, w: ggml.get_rows(g.arena, w, g.input(rows)))
+    one_product()
+
+
+def one_product():
+    Twins(FORMATS["q8_0"]).check(product(normal(3, K)))
+
+
+def contexts():
+    """Threads share one model, while each loads, uses and frees others."""
+    shared, make_op = Twins(FORMATS["q4_k"]), product(normal(9, K))
+    expected = shared.check(make_op)
+
+    def work(index):
+        own = Twins(FORMATS["q4_0"])
+        own.check(make_op)
+        assert np.array_equal(compute(shared.ours, make_op, 1 + index % 3), expected)
+        own.ours.free()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(16)))
+
+
+def unloading():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+
+    kind, shape = FORMATS["q8_0"], (32768, K)
+    blocks, own = ggml.quantised(kind, normal(*shape)), ggml.extra_buffer_types()["CPU_TFTUNE"]
+    Weight(ggml, kind, shape).load(own, blocks).free()
+    before = resident_bytes()
+    weight = Weight(ggml, kind, shape).load(own, blocks)
+    assert 0.9 < (resident_bytes() - before) / blocks.size < 1.4
+    weight.free()
+    assert resident_bytes() - before < 0.2 * blocks.size
+
+
+def newer_api():
+    ctypes.c_int.from_address(ggml.cpu).value += 50
+    assert "CPU_TFTUNE" not in ggml.extra_buffer_types()
+
+
+def moved_table():
+    table = (ctypes.c_void_p * 4).from_address(ggml.plain)
+    table[3] = table[2]
+    assert "CPU_TFTUNE" not in ggml.extra_buffer_types()
+
+
+if __name__ == "__main__":
+    ggml = Ggml(sys.argv[1], load_backends="--load-backends" in sys.argv)
+    globals()[sys.argv[2]]()

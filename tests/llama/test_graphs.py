@@ -1,0 +1,97 @@
+"""The plug-in against ggml's own kernels, in each supported layout."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+VERSIONS = {"whisper": "0.9.5", "llama": "0.12.0", "newest": "1.0.0"}
+
+
+@pytest.fixture(params=VERSIONS)
+def host(request):
+    return request.param
+
+
+@pytest.fixture
+def scenario(run, hosts, build, host):
+    """Runs a function of scenarios.py, and returns what tftune said."""
+    linked = [line.split() for line in run("ldd", build / "libtftune-ggml-kernels.so").stdout.splitlines()]
+    # A sanitizer's runtime must be the first library, and needs the C++ library to be there as it starts.
+    first = [words[2] for words in linked if words[0].startswith("libasan")]
+    first += [hosts / "llama/lib/libstdc++.so.6"]
+
+    def scenario(name, *flags, preload=True, formats="all", **variables):
+        return run(
+            *(sys.executable, "-B", Path(__file__).with_name("scenarios.py"), hosts / host / "lib", name, *flags),
+            LD_PRELOAD=":".join(map(str, first + [build / "libtftune-ggml.so"] * preload)),
+            ASAN_OPTIONS="detect_leaks=0:quarantine_size_mb=0",
+            TFTUNE_GGML_FORMATS=formats,
+            **variables,
+        ).said
+
+    return scenario
+
+
+def test_products_of_every_format(scenario, host):
+    said = scenario("products")
+    assert len(said) == {"whisper": 11, "llama": 12, "newest": 13}[host]
+    assert said[0] == f"took 1 tensor (0 MiB of f16) from ggml {VERSIONS[host]}, with default configs"
+
+
+def test_experts_of_every_format(scenario):
+    said = scenario("experts")
+    assert "is NaN" in said.pop()
+    assert all(line.startswith("took 1 ") for line in said)
+
+
+def test_ggml_can_read_and_write_packed_weights(scenario):
+    assert sum("ggml runs GET_ROWS" in line for line in scenario("other_uses")) == 1
+
+
+def test_it_says_what_it_leaves(scenario):
+    unknown, account = scenario("refusals", formats="Q8_0, q9")
+    assert "'q9'" in unknown
+    assert account.split("; ")[1:] == [
+        "left q4_0: not in TFTUNE_GGML_FORMATS",
+        "left q8_0: small or batched tensors",
+        "left q3_k: tftune has no kernel",
+    ]
+
+
+def test_contexts_run_side_by_side(scenario):
+    assert all(line.startswith("took ") for line in scenario("contexts"))
+
+
+def test_weights_take_their_size_and_give_it_back(scenario):
+    assert scenario("unloading") == []
+
+
+@pytest.mark.parametrize("change", ["newer_api", "moved_table"])
+def test_an_unknown_layout_is_left_alone(scenario, host, change):
+    (line,) = scenario(change)
+    assert line.startswith(f"stepping aside, since ggml {VERSIONS[host]} has a layout")
+
+
+def test_ggml_backend_path_loads_it_too(scenario, build):
+    (line,) = scenario("one_product", "--load-backends", preload=False, GGML_BACKEND_PATH=build / "libtftune-ggml.so")
+    assert line.startswith("took 1 ")
+
+
+def test_a_bad_profile_means_defaults(scenario, tmp_path):
+    profile = tmp_path / "profile.json"
+    profile.write_text("{")
+    warning, account = scenario("one_product", TFTUNE_PROFILE=profile)
+    assert str(profile) in warning
+    assert account.endswith("with default configs")
+
+
+@pytest.mark.parametrize("host", ["llama"])
+def test_a_recording_is_tuned_and_its_profile_is_used(scenario, run, build, tmp_path):
+    recording, profile = tmp_path / "calls.jsonl", tmp_path / "profile.json"
+    scenario("one_product", formats="", TFTUNE_RECORD=recording)
+    tune = (build / "tftune", "tune", "--workload", recording, "--budget", "5s", "--under-load", "-o", profile, "--json")
+    (result,) = json.loads(run(*tune).stdout)["results"]
+    assert (result["op"], result["shape"]["m"], result["shape"]["n"], result["count"]) == ("matmul", 3, 83, 1)
+    assert scenario("one_product", TFTUNE_PROFILE=profile)[0].endswith("with the profile's configs for 1")

@@ -1,0 +1,111 @@
+"""conda-forge's llama.cpp, unmodified, on SmolLM2-135M-Instruct."""
+
+import http.client
+import json
+import re
+import signal
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from derived_models import write_adapter, write_mixture
+
+TEXT = "/usr/share/common-licenses/GPL-3"
+SHORT_BENCH = ("-p", 8, "-n", 2, "-r", 1, "--no-warmup")
+
+
+@pytest.fixture
+def tools(hosts):
+    return hosts / "llama/bin"
+
+
+@pytest.fixture
+def model(hosts):
+    return hosts / "model.gguf"
+
+
+@pytest.fixture
+def tftune_run(build):
+    return (build / "tftune", "run", "--")
+
+
+@pytest.fixture
+def perplexities(run, tools, tftune_run):
+    """Without and with the plug-in, and its line."""
+
+    def perplexities(*arguments):
+        command = (tools / "llama-perplexity", "-f", TEXT, "-c", 128, "--chunks", 2, "--no-warmup", *arguments)
+        runs = [run(*command), run(*tftune_run, *command)]
+        return *(float(re.search(r"PPL = (\S+)", done.stdout + done.stderr)[1]) for done in runs), runs[1].said
+
+    return perplexities
+
+
+def test_perplexity_stays_also_with_an_adapter(perplexities, hosts, model, tmp_path):
+    plain, served, said = perplexities("-m", model)
+    assert said == ["took 211 tensors (99 MiB of q4_k, q5_0, q6_k, q8_0) from ggml 0.12.0, with default configs"]
+    assert served == pytest.approx(plain, rel=0.02)
+
+    write_adapter(hosts / "f16.gguf", tmp_path / "adapter.gguf")
+    adapted, served, said = perplexities("-m", model, "--lora", tmp_path / "adapter.gguf")
+    assert adapted > 1.1 * plain
+    assert said[0].startswith("took 211 ")
+    assert served == pytest.approx(adapted, rel=0.02)
+
+
+def test_a_mixture_of_experts_agrees(perplexities, run, hosts, tools, tmp_path):
+    write_mixture(hosts / "f16.gguf", tmp_path / "f16.gguf")
+    run(tools / "llama-quantize", tmp_path / "f16.gguf", tmp_path / "mixture.gguf", "Q8_0")
+    plain, served, said = perplexities("-m", tmp_path / "mixture.gguf")
+    assert said[0].startswith("took 211 ")
+    assert plain < 100
+    assert served == pytest.approx(plain, rel=0.02)
+
+
+def test_models_load_and_unload_in_one_process(run, tools, hosts, model, tftune_run):
+    said = run(*tftune_run, tools / "llama-bench", "-m", f"{model},{hosts / 'f16.gguf'},{model}", *SHORT_BENCH).said
+    assert [re.search(r"MiB of (\w+)", line)[1] for line in said] == ["q4_k", "f16", "q4_k"]
+
+
+def test_a_run_on_a_gpu_is_left_alone(run, tools, model, tftune_run):
+    done = run(*tftune_run, tools / "llama-bench", "-m", model, "-ngl", 0, *SHORT_BENCH, GGML_VK_VISIBLE_DEVICES=0)
+    assert done.said == ["stepping aside, since ggml may offload to the GPU Vulkan0"]
+
+
+def test_it_says_so_when_repacking_is_off(run, tools, model, tftune_run):
+    done = run(*tftune_run, tools / "llama-completion", "-m", model, "--no-repack", "-p", "a", "-n", 1, "-no-cnv")
+    assert "has repacking off" in done.said[0]
+
+
+def post(address, path, body):
+    connection = http.client.HTTPConnection("localhost")
+    with socket.socket(socket.AF_UNIX) as connection.sock:
+        connection.sock.connect(str(address))
+        connection.request("POST", path, json.dumps(body))
+        return json.load(connection.getresponse())
+
+
+def test_the_server_answers_parallel_requests_and_stops_on_a_signal(tools, model, tftune_run, tmp_path):
+    address, log = tmp_path / "s.sock", tmp_path / "log"
+    capitals = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
+
+    def ask(country):
+        request = {"prompt": f"The capital of {country} is", "n_predict": 8, "temperature": 0}
+        return post(address, "/completion", request).get("content", "")
+
+    command = [*tftune_run, tools / "llama-server", "-m", model, "--host", address, "-np", "4", "-c", "1024"]
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+        try:
+            deadline = time.monotonic() + 120
+            while not (address.exists() and ask("Spain")):
+                assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.1)
+            with ThreadPoolExecutor(4) as pool:
+                answers = list(pool.map(ask, capitals))
+        finally:
+            server.send_signal(signal.SIGTERM)
+    assert server.returncode == 0
+    assert all(capital in answer for capital, answer in zip(capitals.values(), answers, strict=True)), answers
+    assert "tftune: took 211 tensors" in log.read_text()
