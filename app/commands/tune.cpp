@@ -68,6 +68,7 @@ Selection llama_selection(Selection selection, bool sharded) {
   if (sharded || !selection.threads.empty() || selection.purpose == "training" || selection.device.starts_with("gpu"))
     reject("--with cannot go with --shard, --threads, --for training or a GPU");
   selection.purpose = "inference";
+  if (selection.ops.empty()) selection.ops = {"matmul"};  // The plug-in runs no other.
   return selection;
 }
 

@@ -114,7 +114,9 @@ void add_llama_settings(const Context& context, CommandLine& command) {
   const std::filesystem::path model = model_of(command);
   if (model.empty()) return;
   Choice stored = look_up(context, {.name = llama_kernel_name}, llama_shape(model));
-  if (stored.source != Source::exact) return;
+  if (stored.source == Source::built_in) return;
+  if (stored.source != Source::exact)
+    return warn("the profile's settings for llama.cpp are not used, since they are for another model or other CPUs");
   const CommandLine program = llama_program(command);
   if (program.empty())
     return warn(fmt::format("{} does not get the profile's settings for llama.cpp", command.front()));

@@ -1,6 +1,7 @@
 """Compares llama-bench under `tftune run` with llama.cpp's best setting, and with ik_llama.cpp, in interleaved rounds."""
 
 import argparse
+import functools
 import json
 import os
 import random
@@ -34,22 +35,28 @@ def shuffled(sides: Sides) -> list[tuple[str, list[str]]]:
 
 
 def fastest(command: list[str], repack_flag: str) -> list[str]:
-    """A peer's best of its four settings."""
-    settings = [[*command, repack_flag, repack, "-fa", attention] for repack in "01" for attention in "01"]
-    return max(settings, key=tokens_a_second)
+    """A peer's best setting. Repacking and flash attention concern different ops, so each is chosen alone."""
+
+    @functools.cache
+    def speed(repack: str, attention: str) -> float:
+        return tokens_a_second([*command, repack_flag, repack, "-fa", attention])
+
+    repack = max("10", key=lambda value: speed(value, "1"))
+    return [*command, repack_flag, repack, "-fa", max("10", key=lambda value: speed(repack, value))]
 
 
 def compare_speed(options: argparse.Namespace, model: str, empty_profile: str) -> None:
     for name, test in TESTS.items():
         arguments = ["-m", model, "-r", "1" if name == "prompt" else "2", *test]
-        bench = [options.llama_bench, *arguments]
+        cold = options.cold_prompts and name == "prompt"
+        bench = [options.llama_bench, *arguments, *["--no-warmup"] * cold]
         sides = {
             "llama.cpp": fastest(bench, "--repack"),
             "tuned": [options.tftune, "run", "--profile", options.profile, "--", *bench],
             "untuned": [options.tftune, "run", "--profile", empty_profile, "--", *bench],
         }
         if options.ik_llama_bench:
-            sides["ik"] = fastest([options.ik_llama_bench, *arguments], "-rtr")
+            sides["ik"] = fastest([options.ik_llama_bench, *arguments, *["-w", "0"] * cold], "-rtr")
         rounds = [{side: tokens_a_second(command) for side, command in shuffled(sides)} for _ in range(options.rounds)]
         cells = [Path(model).stem, name, f"{statistics.median(one['llama.cpp'] for one in rounds):.1f}"]
         for side in list(sides)[1:]:
@@ -77,9 +84,10 @@ def main() -> None:
     parser.add_argument("models", nargs="+")
     parser.add_argument("--llama-bench", required=True, help="of a llama.cpp that is built for this CPU")
     parser.add_argument("--ik-llama-bench")
-    parser.add_argument("--profile", required=True, help="from `tftune tune --model MODEL --with LLAMA_BENCH`")
+    parser.add_argument("--profile", required=True, help="from `tftune tune --model MODEL`")
     parser.add_argument("--tftune", default="build/tftune")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--cold-prompts", action="store_true", help="skip the warm-up, where a prompt takes seconds")
     options = parser.parse_args()
     if options.what == "speed":
         print("| Weights | Test | llama.cpp, tokens/s | Tuned | Untuned | ik_llama.cpp | llama.cpp's setting |")

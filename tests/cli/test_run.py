@@ -109,7 +109,9 @@ class Settings(LlamaTest):
         self.environment["LLAMA_ARG_MODEL"] = str(self.model)
         self.assertEqual(self.added("llama-server")[0], FLAGS)
         (self.folder / "other.gguf").write_bytes(self.model.read_bytes() + b"\0")
-        self.assertEqual(self.added("llama-server", "-m", "other.gguf"), ({}, ""))
+        flags, errors = self.added("llama-server", "-m", "other.gguf")
+        self.assertEqual(flags, {})
+        self.assertIn("for another model", errors)
 
     def test_the_users_own_win(self):
         self.assertEqual(self.withheld("-t", 1), {"-t", "-tb"})
