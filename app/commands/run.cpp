@@ -32,15 +32,24 @@ void set_path(const char* variable, const std::string& file) {
   if (!file.empty()) setenv(variable, std::filesystem::absolute(file).c_str(), 1);
 }
 
+/// The command runs whatever goes wrong here.
+void consult_profile(const std::string& named, CommandLine& command) {
+  try {
+    if (!model_of(command).empty()) {
+      add_llama_settings(Context(), command);  // The plug-in will say if the profile is bad.
+    } else if (!named.empty()) {
+      Context({.use_profile = false, .on_warning = warn}).load_profile(named);
+    }
+  } catch (const Error& error) {
+    warn(fmt::format("added no settings: {}", error.what()));
+  }
+}
+
 [[noreturn]] void become(const RunArguments& arguments, CommandLine command) {
   stop_recording();
   if (!arguments.recording.empty()) check_recording(arguments.recording);
   set_path("TFTUNE_PROFILE", arguments.profile);
-  if (!model_of(command).empty()) {
-    add_llama_settings(Context(), command);  // The plug-in will say if the profile is bad.
-  } else if (!arguments.profile.empty()) {
-    Context({.use_profile = false, .on_warning = warn}).load_profile(arguments.profile);
-  }
+  consult_profile(arguments.profile, command);
   set_path("TFTUNE_RECORD", arguments.recording);
   preload_plugin();
   if (is_static_program(command.front()))

@@ -49,7 +49,10 @@ def main() -> None:
             plain, served = (float(found(r"Mean PPL\(Q\) +: +(\S+)", output)) for output in outputs)
             theirs, ours = (float(found(r"Mean +KLD: +(\S+)", output)) for output in outputs)
             taken = found(r"tftune: took .* MiB of (.*)\) from", outputs[1])
-            print(f"| {name} | {plain:.4g} | {served / plain - 1:+.2%} | {theirs:.3g} | {ours:.3g} | {taken} |", flush=True)
+            print(
+                f"| {name} | {plain:.4g} | {served / plain - 1:+.2%} | {theirs:.3g} | {ours:.3g} | {taken} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

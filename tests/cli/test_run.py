@@ -50,7 +50,9 @@ class Run(CommandTest):
         moved = self.folder / "a b"
         moved.mkdir()
         shutil.copy(BUILD / "tftune", moved)
-        self.assertIn("libtftune-ggml.so is missing", self.run_program("run", "--", "true", program=moved / "tftune", code=4)[1])
+        self.assertIn(
+            "libtftune-ggml.so is missing", self.run_program("run", "--", "true", program=moved / "tftune", code=4)[1]
+        )
         shutil.copy(PLUGIN, moved)
         maps, errors = self.run_program("run", "--", "cat", "/proc/self/maps", program=moved / "tftune")
         self.assertIn(str(moved / PLUGIN.name), maps)
@@ -97,8 +99,15 @@ class LlamaTest(CommandTest):
 class Settings(LlamaTest):
     def setUp(self):
         super().setUp()
-        problem = {"op": "user:llama.cpp", "device": "cpu", "dtype": "any", "shape": {"model_bytes": self.model.stat().st_size}}
-        self.write_profile([({**self.planned("--model", self.model)[0], **problem, "attributes": {}, "cache": "hot"}, SETTINGS)])
+        problem = {
+            "op": "user:llama.cpp",
+            "device": "cpu",
+            "dtype": "any",
+            "shape": {"model_bytes": self.model.stat().st_size},
+        }
+        self.write_profile(
+            [({**self.planned("--model", self.model)[0], **problem, "attributes": {}, "cache": "hot"}, SETTINGS)]
+        )
 
     def withheld(self, *arguments):
         return set(FLAGS) - set(self.added("llama-server", "-m", self.model, *arguments)[0])
@@ -127,6 +136,12 @@ class Settings(LlamaTest):
             flags, _ = self.added("llama-bench", "-m", self.model, *test)
             self.assertEqual((flags.get("-t"), flags.get("-tb"), flags["-ub"]), (threads, None, "256"))
 
+    def test_the_program_starts_even_if_they_cannot_be_looked_up(self):
+        self.environment["TFTUNE_ISA"] = "unheard-of"
+        flags, errors = self.added("llama-server", "-m", self.model)
+        self.assertEqual(flags, {})
+        self.assertIn("added no settings", errors)
+
     def test_another_program_or_a_gpu_gets_none(self):
         self.assertEqual(self.added("other", "-m", self.model)[0], {})
         self.environment["FAKE_GPU"] = "  CUDA0: A GPU (8000 MiB, 7000 MiB free)"
@@ -145,7 +160,10 @@ class TuneWith(LlamaTest):
         config, rates = report["results"][1]["config"], report["tokens_per_second"]
         self.assertEqual(rates["plugin"], "took 7 tensors")
         self.assertEqual(config["threads_batch"], 64)
-        expected = {"prompt": 2.5 if config["ubatch_size"] == 256 else 2, "generation": 1 if config["threads"] == 64 else 4}
+        expected = {
+            "prompt": 2.5 if config["ubatch_size"] == 256 else 2,
+            "generation": 1 if config["threads"] == 64 else 4,
+        }
         for test, speedup in expected.items():
             for bound in ("low", "estimate", "high"):
                 self.assertAlmostEqual(rates[test]["without"][bound], rates[test]["tokens"])
@@ -161,12 +179,18 @@ class TuneWith(LlamaTest):
     def test_the_next_step_for_a_gguf_is_a_command_that_a_shell_reads(self):
         output, _ = self.run_program("tune", "--model", self.model, "--batch", 1, "--budget", "3s", "-o", self.profile)
         command = output.splitlines()[-1].split("`")[1].replace("tftune", str(BUILD / "tftune"), 1)
-        self.assertEqual(json.loads(self.shell("sh", "-c", command.replace("llama-", "./llama-"))), ["-m", str(self.model)])
+        self.assertEqual(
+            json.loads(self.shell("sh", "-c", command.replace("llama-", "./llama-"))), ["-m", str(self.model)]
+        )
 
     def test_bad_input_is_refused_before_anything_is_tuned(self):
         self.assert_refused(["tune", "--with", "./llama-bench"], "--with needs a GGUF model")
         self.assert_refused(self.tune("--threads", 1), "--with cannot go with")
-        for program, reason in (("./absent", "cannot start"), ("false", "exit code 1"), ("echo", "what llama-bench printed")):
+        for program, reason in (
+            ("./absent", "cannot start"),
+            ("false", "exit code 1"),
+            ("echo", "what llama-bench printed"),
+        ):
             self.assert_refused(["tune", "--model", self.model, "--with", program, "-o", self.profile], reason)
         self.environment["FAKE_GPU"] = "  CUDA0: A GPU (8000 MiB, 7000 MiB free)"
         self.assert_refused(self.tune(), "would offload to CUDA0")

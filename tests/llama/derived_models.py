@@ -32,7 +32,9 @@ def write_mixture(dense, path, experts=4):
             writer.add_tensor(name.replace("down", "gate_inp"), router)
         elif "ffn_up" in name or "ffn_gate" in name:
             data = np.stack([data[order] for order in orders])
-        writer.add_tensor(name.replace(".weight", "_exps.weight") if data.ndim == 3 else name, np.ascontiguousarray(data))
+        writer.add_tensor(
+            name.replace(".weight", "_exps.weight") if data.ndim == 3 else name, np.ascontiguousarray(data)
+        )
     save(writer)
 
 

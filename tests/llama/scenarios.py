@@ -113,7 +113,9 @@ def refusals():
     assert not Weight(ggml, FORMATS["q8_0"], (8, K)).is_accepted(own, trial)
     assert not Weight(ggml, FORMATS["q4_0"], (N, K)).is_accepted(own, trial)
     rows = np.zeros(2, np.int32)
-    assert not Weight(ggml, FORMATS["q8_0"], (N, K)).is_accepted(own, lambda g, w: ggml.get_rows(g.arena, w, g.input(rows)))
+    assert not Weight(ggml, FORMATS["q8_0"], (N, K)).is_accepted(
+        own, lambda g, w: ggml.get_rows(g.arena, w, g.input(rows))
+    )
     one_product()
 
 

@@ -91,7 +91,18 @@ def test_a_bad_profile_means_defaults(scenario, tmp_path):
 def test_a_recording_is_tuned_and_its_profile_is_used(scenario, run, build, tmp_path):
     recording, profile = tmp_path / "calls.jsonl", tmp_path / "profile.json"
     scenario("one_product", formats="", TFTUNE_RECORD=recording)
-    tune = (build / "tftune", "tune", "--workload", recording, "--budget", "5s", "--under-load", "-o", profile, "--json")
+    tune = (
+        build / "tftune",
+        "tune",
+        "--workload",
+        recording,
+        "--budget",
+        "5s",
+        "--under-load",
+        "-o",
+        profile,
+        "--json",
+    )
     (result,) = json.loads(run(*tune).stdout)["results"]
     assert (result["op"], result["shape"]["m"], result["shape"]["n"], result["count"]) == ("matmul", 3, 83, 1)
     assert scenario("one_product", TFTUNE_PROFILE=profile)[0].endswith("with the profile's configs for 1")
