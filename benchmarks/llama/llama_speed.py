@@ -1,4 +1,4 @@
-"""Compares llama-bench under `tftune run` with llama.cpp's best setting, and with ik_llama.cpp, in interleaved rounds."""
+"""Compares llama-bench under `tftune run` with llama.cpp at its best and with ik_llama.cpp, in interleaved rounds."""
 
 import argparse
 import functools

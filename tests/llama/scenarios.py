@@ -1,4 +1,4 @@
-"""Run as `scenarios.py LIBRARY_FOLDER SCENARIO` in a process that has the plug-in. ggml's own kernels are the reference."""
+"""Run as `scenarios.py LIBRARY_FOLDER SCENARIO` in a process with the plug-in. The reference is ggml itself."""
 
 import ctypes
 import sys
