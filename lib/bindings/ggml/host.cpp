@@ -9,6 +9,7 @@
 #include <array>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
 
 #include "bindings/ggml/layouts/ggml_0_10.hpp"
 #include "bindings/ggml/layouts/ggml_0_9.hpp"

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <sstream>
+#include <utility>
 
 #include "bindings/ggml/product.hpp"
 #include "bindings/ggml/race.hpp"
