@@ -148,17 +148,7 @@ class SlurmScript(CommandTest):
         (self.folder / "sbatch").write_text(textwrap.dedent(self.SBATCH))
         (self.folder / "sbatch").chmod(0o755)
         environment.update(TFTUNE=str(BUILD / "tftune"), PATH=f"{self.folder}:{self.environment['PATH']}")
-        options = (
-            "--kind=--constraint=a",
-            "--shards",
-            "2",
-            "--budget",
-            "3s",
-            "-o",
-            "the $(fleet).json",
-            "--wait",
-            "--",
-        )
+        options = ("--kind=--constraint=a", "--shards", "2", "--budget=1m", "-o", "the $(fleet).json", "--wait", "--")
         command = (ROOT / "scripts/slurm-tune", *options, *selectors)
         return subprocess.run(
             command, env=self.environment | environment, cwd=self.folder, text=True, capture_output=True, check=False

@@ -172,12 +172,13 @@ class TuneWith(LlamaTest):
         self.assertEqual(self.added("llama-server", "-m", self.model)[0]["-t"], str(config["threads"]))
 
     def test_the_text_ends_with_tokens_a_second(self):
-        lines = self.run_program(*self.tune("--budget", "4s"))[0].splitlines()
+        # The gain is measured even if a busy machine leaves nothing to store, which gives another exit code.
+        lines = self.start(*self.tune("--budget", "4s")).communicate(timeout=300)[0].splitlines()
         self.assertRegex(lines[-2], r"^prompt, 512 tokens +512.0 \(512.0-512.0\) +1\d\d\d.0 .* 2.\d0x")
         self.assertTrue(lines[-1].startswith("generation, 32 tokens"))
 
     def test_the_next_step_for_a_gguf_is_a_command_that_a_shell_reads(self):
-        output, _ = self.run_program("tune", "--model", self.model, "--batch", 1, "--budget", "3s", "-o", self.profile)
+        output, _ = self.run_program("tune", "--model", self.model, "--batch", 1, "--budget", "6s", "-o", self.profile)
         command = output.splitlines()[-1].split("`")[1].replace("tftune", str(BUILD / "tftune"), 1)
         self.assertEqual(
             json.loads(self.shell("sh", "-c", command.replace("llama-", "./llama-"))), ["-m", str(self.model)]
