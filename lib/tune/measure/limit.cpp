@@ -10,6 +10,13 @@
 namespace tftune {
 namespace {
 
+/// The FMA probe is a run of fixed length, half a millisecond or so, which is scaled to the flops asked for.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t fma_iterations = 2 * kibi;
+#else
+constexpr int64_t fma_iterations = 256 * kibi;
+#endif
+
 const LimitKernels* kernels_of(const Context& context) {
   return with_isa(kernel_isa(context), []<Isa isa>() { return &limit_kernels<isa>(); });
 }
@@ -35,8 +42,7 @@ void share_out(int threads, int64_t count, const Body& body) {
 }  // namespace
 
 Timer fma_probe(const Context& context, int threads, double flops) {
-  // A run of fixed length, half a millisecond or so, is scaled to the flops asked for.
-  const int64_t iterations = 256 * kibi * threads;
+  const int64_t iterations = fma_iterations * threads;
   const double probe_flops = 2.0 * fma_chains * float_lanes(kernel_isa(context)) * iterations;
   const Timer timer = wall_timer([kernels = kernels_of(context), threads, iterations] {
     share_out(threads, iterations, [&](Range range) { kernels->fma(range.size()); });
