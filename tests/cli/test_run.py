@@ -172,8 +172,7 @@ class TuneWith(LlamaTest):
         self.assertEqual(self.added("llama-server", "-m", self.model)[0]["-t"], str(config["threads"]))
 
     def test_the_text_ends_with_tokens_a_second(self):
-        # The gain is measured even if a busy machine leaves nothing to store, which gives another exit code.
-        lines = self.start(*self.tune("--budget", "4s")).communicate(timeout=300)[0].splitlines()
+        lines = self.run_program(*self.tune("--budget", "16s"))[0].splitlines()
         self.assertRegex(lines[-2], r"^prompt, 512 tokens +512.0 \(512.0-512.0\) +1\d\d\d.0 .* 2.\d0x")
         self.assertTrue(lines[-1].startswith("generation, 32 tokens"))
 
