@@ -43,7 +43,11 @@ def main() -> None:
         output_of(*perplexity, "-m", options.model)
         quantised = Path(folder, "model.gguf")
         for name in options.formats:
-            quantise(options.tools, options.model, quantised, name)
+            try:
+                quantise(options.tools, options.model, quantised, name)
+            except subprocess.CalledProcessError as error:
+                print(f"| {name} | skipped:", *error.stderr.splitlines()[-2:], "|", flush=True)
+                continue
             command = [*perplexity, "--kl-divergence", "-m", quantised, "-ub", options.micro_batch]
             outputs = [output_of(*command), output_of(options.tftune, "run", "--", *command)]
             plain, served = (float(found(r"Mean PPL\(Q\) +: +(\S+)", output)) for output in outputs)

@@ -1,5 +1,6 @@
 """Writes a GGUF with Qwen3-1.7B's shapes and random weights, for llama-quantize and llama-bench."""
 
+import functools
 import sys
 
 import gguf
@@ -21,8 +22,16 @@ LAYER = {
 }
 
 
+@functools.cache
+def weights(shape: tuple[int, ...]) -> np.ndarray:
+    """Tensors of one shape get the same values, which makes no difference to the speed."""
+    if len(shape) == 1:
+        return np.ones(shape, np.float32)
+    return (np.random.default_rng(0).standard_normal(shape, np.float32) / 50).astype(np.float16)
+
+
 def main() -> None:
-    writer = gguf.GGUFWriter(sys.argv[1], "qwen3", use_temp_file=True)
+    writer = gguf.GGUFWriter(sys.argv[1], "qwen3")
     writer.add_block_count(LAYERS)
     writer.add_context_length(40960)
     writer.add_embedding_length(WIDTH)
@@ -36,12 +45,8 @@ def main() -> None:
     writer.add_tokenizer_model("no_vocab")
     shapes: dict[str, tuple[int, ...]] = {"token_embd": (VOCABULARY, WIDTH), "output_norm": (WIDTH,)}
     shapes |= {f"blk.{layer}.{name}": shape for layer in range(LAYERS) for name, shape in LAYER.items()}
-    random = np.random.default_rng(0)
     for name, shape in shapes.items():
-        if len(shape) == 1:
-            writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
-        else:
-            writer.add_tensor(f"{name}.weight", (random.standard_normal(shape, np.float32) / 50).astype(np.float16))
+        writer.add_tensor(f"{name}.weight", weights(shape))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
