@@ -10,6 +10,7 @@
 #include "base/threads.hpp"
 #include "support/adam.hpp"
 #include "support/common.hpp"
+#include "support/typed_adam.hpp"
 
 namespace tftune::test {
 namespace {
@@ -17,6 +18,16 @@ namespace {
 bool keeps_denormals() {
   volatile float tiny = 1e-38F;
   return tiny * 0.001F != 0;
+}
+
+void on_each_isa(void (*check)(const AdamStepper&)) {
+  const std::array<Config, 3> configs{Config{}, Config{{"threads", 3}, {"block", 48}, {"unroll", 1}, {"prefetch", 0}},
+                                      Config{{"threads", 2}, {"block", 20000}, {"unroll", 4}}};
+  for (const Context& context : context_per_isa()) {
+    check([&](std::span<const AdamTypedUpdate> updates, const AdamStepOptions& options, int config) {
+      return adam_step(context, updates, options, {.config = configs.at(config)});
+    });
+  }
 }
 
 }  // namespace
@@ -117,6 +128,49 @@ TEST_SUITE("adam") {
     CHECK(keeps_denormals());
   }
 
+  TEST_CASE("every precision follows the reference, with AMSGrad and clipping too") {
+    on_each_isa(check_precisions_against_reference);
+  }
+
+  TEST_CASE("the norm and the bits are the same for every config, and in bf16 follow the seed") {
+    on_each_isa(check_same_bits_for_every_config);
+  }
+
+  TEST_CASE("in bf16, changes below the last place add up") { on_each_isa(check_small_changes_add_up); }
+
+  TEST_CASE("a gradient that is not finite skips the step with max_norm, and else gives NaN") {
+    on_each_isa(check_non_finite_gradients);
+  }
+
+  TEST_CASE("the copy is rounded to nearest, and a change to it is followed on request") { on_each_isa(check_copies); }
+
+  TEST_CASE("a list may mix precisions, and its gradients are zeroed in a skipped step too") {
+    for (const float last : {1.0F, NAN}) {
+      std::vector<float> p(37), g(37, 1), m(37), v(37);
+      std::vector<uint16_t> short_p(69), short_g(69, 0x3F80), short_m(69), short_v(69);
+      g.back() = last;
+      const AdamTypedUpdate updates[]{
+          {{.learning_rate = 1, .epsilon = 0}, 1, AdamPrecision::f32, p, g, m, v},
+          {{.learning_rate = 1}, 1, AdamPrecision::bf16, short_p, short_g, short_m, short_v}};
+      const AdamResult result = adam_step(context_per_isa().back(), updates, {.zero_gradients = true, .max_norm = 100});
+      CHECK(result.skipped == std::isnan(last));
+      CHECK(p.front() == doctest::Approx(result.skipped ? 0 : -1));
+      CHECK((short_p.back() == 0) == result.skipped);
+      CHECK(std::ranges::count(g, 0) + std::ranges::count(short_g, 0) == 37 + 69);
+    }
+  }
+
+  TEST_CASE("the optimizer clips, and does not count a skipped step") {
+    AdamOptimizer optimizer(context_per_isa().back());
+    std::vector<float> p(2), g{3, 4}, m(2), v(2);
+    const AdamTensor tensor{optimizer.add_tensor(optimizer.add_group({}), 2), p, g};
+    CHECK(optimizer.step({&tensor, 1}, {.max_norm = 1}).gradient_norm == 5);
+    g[0] = INFINITY;
+    CHECK(optimizer.step({&tensor, 1}, {.max_norm = 1}).skipped);
+    CHECK(optimizer.export_state(tensor.handle, m, v) == 1);
+    CHECK(m[1] == doctest::Approx(0.08));
+  }
+
   TEST_CASE("a forked child runs a threaded plan, and does not hang") {
     const AdamPlan plan(context_per_isa().back(), 9000, {.config = {{"threads", 3}, {"block", 512}}});
     AdamArraySet parent(9000);
@@ -147,6 +201,16 @@ TEST_SUITE("adam") {
     CHECK_REJECTS(arrays.step(plan, {.learning_rate = NAN}, 1), "learning_rate");
     CHECK_REJECTS(arrays.step(AdamPlan(context, 11), {}, 1), "11 elements; got 10");
     CHECK_REJECTS(plan.run({}, 1, arrays.p, arrays.g, arrays.m, arrays.m), "overlap");
+    std::vector<float> p(4), g(4), m(4), v(4);
+    std::vector<uint16_t> shorts(4);
+    const auto step = [&](const AdamTypedUpdate& update, const AdamStepOptions& options = {}) {
+      adam_step(context, {&update, 1}, options);
+    };
+    CHECK_REJECTS(step({{}, 1, AdamPrecision::mixed_f16, p, g, m, v}), "gradients must have 4 elements; got 8");
+    CHECK_REJECTS(step({{}, 1, AdamPrecision::f32, p, g, m, v, {}, shorts}), "only mixed precision has a copy");
+    CHECK_REJECTS(step({{}, 1, AdamPrecision::mixed_bf16, p, shorts, m, v, {}, shorts}), "overlap");
+    CHECK_REJECTS(step({{}, 1, AdamPrecision::f32, p, g, m, v}, {.max_norm = NAN}), "max_norm");
+    CHECK_REJECTS(step({.precision = static_cast<AdamPrecision>(4)}), "not an AdamPrecision");
   }
 }
 

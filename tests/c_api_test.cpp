@@ -204,6 +204,26 @@ TEST_SUITE("c_api") {
     CHECK(tftune_optimizer_step(optimizer, &tensor, 1, 1, false) == TFTUNE_INVALID_INPUT);
   }
 
+  TEST_CASE("a step in mixed precision clips, and writes the copy") {
+    CContext context;
+    FloatList p{1, 2}, m(2), v(2);
+    std::array<uint16_t, 2> g{0x4040, 0x4080}, copy{};  // 3 and 4
+    tftune_adam_update update{
+        tftune_adam_defaults(), 1,  "mixed_bf16",    c_bytes_out(p), {g.data(), 4}, c_bytes_out(m),
+        c_bytes_out(v),         {}, {copy.data(), 4}};
+    update.settings.learning_rate = 0.5;
+    tftune_adam_step_options options{};
+    options.max_norm = 1;
+    double norm = 0;
+    succeeds(tftune_adam_step(context, &update, 1, &options, nullptr, &norm));
+    CHECK(norm == 5);
+    CHECK(m[1] == doctest::Approx(0.08));
+    CHECK(copy == std::array<uint16_t, 2>{0x3F00, 0x3FC0});
+    update.precision = "half";
+    refused(tftune_adam_step(context, &update, 1, nullptr, nullptr, nullptr),
+            "one of f32, mixed_bf16, mixed_f16, bf16");
+  }
+
   TEST_CASE("ops on tensors") {
     CContext context;
     const tftune_const_bytes operand = c_bytes_in(two_by_three);
@@ -287,6 +307,20 @@ TEST_SUITE("c_api") {
     for (int index = 0; index < 6; ++index) {
       CHECK(out[index] == doctest::Approx(FloatList{2, 8, 4, 10, 6, 12}[index] - 0.5));
     }
+
+    CPlan typed;
+    const tftune_gpu_adam_typed_tensor typed_tensor{parameters, gradients, m, v, nullptr, nullptr};
+    tftune_adam_step_options options{};
+    options.max_norm = 1;
+    Owned<tftune_buffer, tftune_buffer_destroy> norm;
+    succeeds(tftune_buffer_create(gpu, 4, norm));
+    succeeds(tftune_gpu_adam_create_typed(gpu, &typed_tensor, 1, "f32", nullptr, typed));
+    succeeds(tftune_gpu_adam_record_with(typed, commands, &settings, 2, &options, norm));
+    succeeds(tftune_commands_submit(commands));
+    succeeds(tftune_commands_wait(commands));
+    FloatList measured(1);
+    succeeds(tftune_buffer_download(norm, c_bytes_out(measured)));
+    CHECK(measured[0] == doctest::Approx(std::sqrt(91)));
   }
 }
 

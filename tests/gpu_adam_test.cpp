@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "support/gpu.hpp"
+#include "support/typed_adam.hpp"
 #include "tftune/adam.hpp"
 #include "tune/search/tunable.hpp"
 
@@ -41,6 +42,31 @@ AdamLists stepped_on_gpu(AdamLists lists, const AdamSettings& settings, const Co
   return lists;
 }
 
+/// The last config gets arrays that are not aligned to a pack.
+AdamResult step_typed_on_gpu(std::span<const AdamTypedUpdate> updates, const AdamStepOptions& options, int config) {
+  const std::array<Config, 3> configs{Config{}, Config{{"workgroup", 8}, {"items", 1}},
+                                      Config{{"workgroup", 64}, {"items", 4}}};
+  std::vector<std::pair<GpuBuffer, std::span<std::byte>>> copies;
+  const auto on_gpu = [&](const HostOutput& array) {
+    const int64_t offset = config == 2 ? 4 : 0;
+    GpuBuffer buffer = GpuBuffer(test_gpu(), offset + std::ssize(array.bytes)).slice(offset, std::ssize(array.bytes));
+    buffer.upload(array.bytes);
+    copies.emplace_back(buffer, array.bytes);
+    return buffer;
+  };
+  std::vector<GpuAdamTensor> tensors;
+  for (const AdamTypedUpdate& one : updates)
+    tensors.push_back({on_gpu(one.parameters), on_gpu(one.gradients), on_gpu(one.m), on_gpu(one.v), on_gpu(one.max_v),
+                       on_gpu(one.copy)});
+  std::array<float, 1> norm{};
+  const GpuBuffer measured = options.max_norm > 0 ? on_gpu(norm) : GpuBuffer();
+  const GpuAdamPlan plan(test_gpu(), tensors, {.config = configs.at(config)}, updates[0].precision);
+  run_on_gpu(
+      [&](GpuCommands& commands) { plan.record(commands, updates[0].settings, updates[0].step, options, measured); });
+  for (const auto& [buffer, bytes] : copies) buffer.download(bytes);
+  return {norm[0], !std::isfinite(norm[0])};
+}
+
 }  // namespace
 
 TEST_SUITE("gpu_adam") {
@@ -65,6 +91,24 @@ TEST_SUITE("gpu_adam") {
       CHECK((stepped_on_gpu(initial_adam_lists(), settings, {{"workgroup", 8}, {"items", 1}}) == got));
       CHECK((stepped_on_gpu(initial_adam_lists(), settings, {{"workgroup", 128}, {"items", 8}}) == got));
     }
+  }
+
+  GPU_TEST_CASE("every precision follows the reference, with AMSGrad and clipping too") {
+    check_precisions_against_reference(step_typed_on_gpu);
+  }
+
+  GPU_TEST_CASE("the norm and the bits are the same for every config, and in bf16 follow the seed") {
+    check_same_bits_for_every_config(step_typed_on_gpu);
+  }
+
+  GPU_TEST_CASE("in bf16, changes below the last place add up") { check_small_changes_add_up(step_typed_on_gpu); }
+
+  GPU_TEST_CASE("a gradient that is not finite skips the step with max_norm, and else gives NaN") {
+    check_non_finite_gradients(step_typed_on_gpu);
+  }
+
+  GPU_TEST_CASE("the copy is rounded to nearest, and a change to it is followed on request") {
+    check_copies(step_typed_on_gpu);
   }
 
   GPU_TEST_CASE("an infinite parameter does not reach the moments without L2 decay") {
@@ -96,13 +140,16 @@ TEST_SUITE("gpu_adam") {
     const auto at = [&](int64_t offset, int64_t bytes = 16) { return memory.slice(offset, bytes); };
     const auto plan_for = [](const std::vector<GpuAdamTensor>& tensors) { return GpuAdamPlan(test_gpu(), tensors); };
     const GpuAdamTensor good{at(0), at(16), at(32), at(48)};
-    CHECK_REJECTS(plan_for({{at(0), at(16), at(32), at(48, 12)}}), "got 16, 16, 16 and 12 bytes");
-    CHECK_REJECTS(plan_for({good, {at(66), at(96), at(112), at(128)}}), "tensor 1 must be whole floats");
+    CHECK_REJECTS(plan_for({{at(0), at(16), at(32), at(48, 12)}}), "v must have 4 elements; got 3");
+    CHECK_REJECTS(plan_for({good, {at(66), at(96), at(112), at(128)}}),
+                  "tensor 1: adam: parameters must be whole floats");
     CHECK_REJECTS(plan_for({good, {at(60), at(96), at(112), at(128)}}), "must not overlap");
     CHECK_NOTHROW(plan_for({good, {at(64), good.gradients, at(112), at(128)}}));
     GpuCommands commands(test_gpu());
     CHECK_REJECTS(plan_for({good}).record(commands, {}, 0), "steps count from 1");
     CHECK_REJECTS(plan_for({good}).record(commands, {.beta1 = 1}, 1), "beta1");
+    CHECK_REJECTS(plan_for({good}).record(commands, {}, 1, {.zero_gradients = true}), "GpuCommands::fill");
+    CHECK_REJECTS(plan_for({good}).record(commands, {}, 1, {}, at(128, 4)), "needs max_norm");
     CHECK_NOTHROW(plan_for({}).record(commands, {}, 1));
     commands.run();
   }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <span>
@@ -47,6 +48,13 @@ class Buffer {
 
 /// Each thread of a team zeroes its share, so that on a NUMA machine the pages lie where they will be used.
 void zero(const Buffer& buffer, int threads);
+
+template <class Value>
+Value read_bytes(const void* from) {
+  Value value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
 
 inline bool overlap(std::span<const std::byte> one, std::span<const std::byte> other) {
   const std::less<> before;

@@ -1,6 +1,7 @@
 // A reference for Adam, and the arrays of one tensor.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "support/arrays.hpp"
@@ -14,8 +15,9 @@ struct ReferenceAdam {
   double m = 0;
   double v = 0;
   int steps = 0;
+  double max_v = 0;
 
-  void step(const AdamSettings& s, double g) {
+  void step(const AdamSettings& s, double g, bool amsgrad = false) {
     ++steps;
     if (s.maximize) g = -g;
     if (s.decoupled_decay) {
@@ -25,8 +27,9 @@ struct ReferenceAdam {
     }
     m = s.beta1 * m + (1 - s.beta1) * g;
     v = s.beta2 * v + (1 - s.beta2) * g * g;
+    max_v = amsgrad ? std::max(max_v, v) : v;
     p -= s.learning_rate * m / (1 - std::pow(s.beta1, steps)) /
-         (std::sqrt(v / (1 - std::pow(s.beta2, steps))) + s.epsilon);
+         (std::sqrt(max_v / (1 - std::pow(s.beta2, steps))) + s.epsilon);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "support/problems.hpp"
 
 #include "base/fail.hpp"
+#include "ops/adam/arrays.hpp"
 #include "ops/indexing/problem.hpp"
 #include "ops/product/tune/space.hpp"
 #include "tune/layout/layer_kernels.hpp"
@@ -9,8 +10,13 @@ namespace tftune::test {
 namespace {
 
 std::vector<Problem> adam_problems(const std::string& device) {
-  if (device == "gpu") return {{.shape = {{"n", {9001}}}}, {.shape = {{"n", {200011}}, {"tensors", {37}}}}};
   std::vector<Problem> problems;
+  for (const AdamPrecision precision : {AdamPrecision::mixed_bf16, AdamPrecision::mixed_f16, AdamPrecision::bf16})
+    problems.push_back(adam_problem(9001, 3, precision));
+  if (device == "gpu") {
+    problems.insert(problems.end(), {{.shape = {{"n", {9001}}}}, {.shape = {{"n", {200011}}, {"tensors", {37}}}}});
+    return problems;
+  }
   for (const int64_t n : {1, 15, 16, 17, 63, 65, 1000, 9001}) {
     for (const char* state : {"caller", "owned"}) {
       problems.push_back({.shape = {{"n", {n}}}, .attributes = {{"state", state}}});

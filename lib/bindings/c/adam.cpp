@@ -24,6 +24,12 @@ AdamSettings settings_of(const tftune_adam_settings* settings) {
           .maximize = given.maximize};
 }
 
+AdamStepOptions step_options_of(const tftune_adam_step_options* options) {
+  if (options == nullptr) return {};
+  const auto& [scale, zero_gradients, max_norm, seed, follow_copy] = *options;
+  return {scale == 0 ? 1 : scale, zero_gradients, max_norm, seed, follow_copy};
+}
+
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -43,6 +49,20 @@ tftune_status tftune_adam_run(const tftune_plan* plan, const tftune_adam_setting
   return guarded([&] {
     plan_of<AdamPlan>(plan, "tftune_adam_create")
         .run(settings_of(settings), step, span_of(parameters), span_of(gradients), span_of(m), span_of(v));
+  });
+}
+
+tftune_status tftune_adam_step(const tftune_context* context, const tftune_adam_update* updates, size_t count,
+                               const tftune_adam_step_options* step_options, const tftune_plan_options* options,
+                               double* gradient_norm) {
+  return guarded([&] {
+    std::vector<AdamTypedUpdate> list;
+    for (const auto& [settings, step, precision, parameters, gradients, m, v, max_v, copy] : span_of(updates, count)) {
+      list.push_back({settings_of(&settings), step, precision_of(precision), span_of(parameters), span_of(gradients),
+                      span_of(m), span_of(v), span_of(max_v), span_of(copy)});
+    }
+    const AdamResult result = adam_step(context_of(context), list, step_options_of(step_options), options_of(options));
+    if (gradient_norm != nullptr) *gradient_norm = result.gradient_norm;
   });
 }
 

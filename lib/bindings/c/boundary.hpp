@@ -89,6 +89,8 @@ const Plan& plan_of(const tftune_plan* plan, const char* maker) {
 std::vector<int64_t> vector_of(tftune_integers integers);
 PlanOptions options_of(const tftune_plan_options* options);
 AdamSettings settings_of(const tftune_adam_settings* settings);
+AdamStepOptions step_options_of(const tftune_adam_step_options* options);
+inline AdamPrecision precision_of(const char* name) { return parse_adam_precision(name != nullptr ? name : "f32"); }
 BinaryDescription description_of(const tftune_binary& binary);
 PermuteDescription description_of(const tftune_permute& permute);
 

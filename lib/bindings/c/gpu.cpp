@@ -15,6 +15,7 @@ namespace {
 
 const GpuBuffer& buffer_of(const tftune_buffer* buffer) { return required(buffer, "a buffer").buffer; }
 GpuCommands& commands_of(tftune_commands* commands) { return required(commands, "commands").commands; }
+GpuBuffer buffer_if_given(const tftune_buffer* buffer) { return buffer != nullptr ? buffer->buffer : GpuBuffer(); }
 
 }  // namespace
 
@@ -97,6 +98,19 @@ tftune_status tftune_gpu_adam_create(const tftune_gpu* gpu, const tftune_gpu_ada
   });
 }
 
+tftune_status tftune_gpu_adam_create_typed(const tftune_gpu* gpu, const tftune_gpu_adam_typed_tensor* tensors,
+                                           size_t count, const char* precision, const tftune_plan_options* options,
+                                           tftune_plan** plan) {
+  return created(plan, [&] {
+    std::vector<GpuAdamTensor> list;
+    for (const auto& [parameters, gradients, m, v, max_v, copy] : span_of(tensors, count)) {
+      list.push_back({buffer_of(parameters), buffer_of(gradients), buffer_of(m), buffer_of(v), buffer_if_given(max_v),
+                      buffer_if_given(copy)});
+    }
+    return GpuAdamPlan(gpu_of(gpu), list, options_of(options), precision_of(precision));
+  });
+}
+
 tftune_status tftune_gpu_binary_record(const tftune_plan* plan, tftune_commands* commands, const tftune_buffer* a,
                                        const tftune_buffer* b, const tftune_buffer* out) {
   return guarded([&] {
@@ -115,8 +129,16 @@ tftune_status tftune_gpu_permute_record(const tftune_plan* plan, tftune_commands
 
 tftune_status tftune_gpu_adam_record(const tftune_plan* plan, tftune_commands* commands,
                                      const tftune_adam_settings* settings, int64_t step) {
+  return tftune_gpu_adam_record_with(plan, commands, settings, step, nullptr, nullptr);
+}
+
+tftune_status tftune_gpu_adam_record_with(const tftune_plan* plan, tftune_commands* commands,
+                                          const tftune_adam_settings* settings, int64_t step,
+                                          const tftune_adam_step_options* options, const tftune_buffer* gradient_norm) {
   return guarded([&] {
-    plan_of<GpuAdamPlan>(plan, "tftune_gpu_adam_create").record(commands_of(commands), settings_of(settings), step);
+    plan_of<GpuAdamPlan>(plan, "tftune_gpu_adam_create")
+        .record(commands_of(commands), settings_of(settings), step, step_options_of(options),
+                buffer_if_given(gradient_norm));
   });
 }
 

@@ -1,4 +1,4 @@
-// Adam and AdamW in one fused pass over fp32 arrays, with the update rule of torch.optim.Adam.
+// Adam and AdamW in one fused pass, with the update rule of torch.optim.Adam.
 // On one kernel ISA the result has the same bits for every config and thread count. Denormals count as zero,
 // unless epsilon is so small that they matter. The caller's floating-point mode is left as it was.
 #pragma once
@@ -10,6 +10,7 @@
 
 #include "tftune/context.hpp"
 #include "tftune/gpu.hpp"
+#include "tftune/tensor.hpp"
 
 #pragma GCC visibility push(default)
 namespace tftune {
@@ -24,7 +25,7 @@ struct AdamSettings {
   bool maximize = false;         ///< Gradient ascent instead of descent.
 };
 
-/// A step on arrays that the caller owns. Immutable and safe to share between threads.
+/// A step on fp32 arrays that the caller owns. Immutable and safe to share between threads.
 class AdamPlan {
  public:
   AdamPlan(const Context& context, int64_t size, const PlanOptions& options = {});
@@ -49,7 +50,7 @@ inline void adam(const Context& context, const AdamSettings& settings, int64_t s
   AdamPlan::cached(context, std::ssize(parameters)).run(settings, step, parameters, gradients, m, v);
 }
 
-/// One tensor's step on arrays that the caller owns. The four arrays have one size.
+/// One tensor's step on fp32 arrays that the caller owns. The four arrays have one size.
 struct AdamUpdate {
   AdamSettings settings{};
   int64_t step = 1;  ///< Counts from 1.
@@ -59,9 +60,54 @@ struct AdamUpdate {
   std::span<float> v{};
 };
 
-/// Steps a list of tensors in one parallel region. No two parameters or moments may overlap. If it throws, nothing has
-/// changed.
+/// adam_step for such tensors, with no options.
 void adam_list(const Context& context, std::span<const AdamUpdate> updates, const PlanOptions& options = {});
+
+/// The types of a tensor's arrays. All arithmetic is in fp32.
+enum class AdamPrecision {
+  f32,
+  mixed_bf16,  ///< fp32 parameters and moments; the gradients and the copy of the parameters are bf16.
+  mixed_f16,   ///< The same with fp16.
+  bf16,        ///< Everything, with stochastic rounding, so that changes below the last place are not lost.
+};
+
+/// Takes an enumerator's name. Throws, listing them, for another.
+AdamPrecision parse_adam_precision(std::string_view name);
+
+/// One tensor's step in any precision. The arrays have one number of elements, and are aligned to those.
+struct AdamTypedUpdate {
+  AdamSettings settings{};
+  int64_t step = 1;  ///< Counts from 1.
+  AdamPrecision precision = AdamPrecision::f32;
+  HostOutput parameters{};
+  HostOutput gradients{};  ///< Written only by `zero_gradients`.
+  HostOutput m{};
+  HostOutput v{};
+  HostOutput max_v{};  ///< If given, the step is AMSGrad's, and this holds the largest v so far.
+  HostOutput copy{};   ///< In mixed precision it gets the new parameters, rounded to nearest, if it is given.
+};
+
+/// What applies to a whole step.
+struct AdamStepOptions {
+  double gradient_scale = 1;  ///< Multiplies the gradients as they are read: for accumulation or loss scaling.
+  bool zero_gradients = false;
+  /// If positive, the gradients are first read once more, for the 2-norm of them all after scaling. They are clipped to
+  /// this norm, and the step is skipped if the norm is not finite. Infinity checks them without clipping.
+  double max_norm = 0;
+  uint64_t seed = 0;  ///< Stochastic rounding depends on this, the step, and the places of the tensor and the element.
+  /// Other code may have changed a 16-bit copy: where it is not the rounded parameter, the step starts from the copy.
+  bool follow_copy = false;
+};
+
+struct AdamResult {
+  double gradient_norm = 0;  ///< Before clipping; 0 without `max_norm`.
+  bool skipped = false;      ///< Nothing has changed, except that `zero_gradients` still applies.
+};
+
+/// Steps a list of tensors in one parallel region. Arrays that are written must not overlap any other. If it throws,
+/// nothing has changed.
+AdamResult adam_step(const Context& context, std::span<const AdamTypedUpdate> updates,
+                     const AdamStepOptions& step_options = {}, const PlanOptions& options = {});
 
 /// Identifies a tensor of one optimizer, even if its memory moves. Handles are never reused, and are never 0.
 enum class AdamHandle : int64_t {};
@@ -71,12 +117,6 @@ struct AdamTensor {
   AdamHandle handle{};
   std::span<float> parameters{};
   std::span<float> gradients{};  ///< Written only by `zero_gradients`.
-};
-
-/// Extra work on the gradients, fused into the step's single pass over them.
-struct AdamStepOptions {
-  double gradient_scale = 1;  ///< Multiplies the gradients: for clipping, accumulation or loss scaling.
-  bool zero_gradients = false;
 };
 
 struct AdamStatistics {
@@ -89,7 +129,7 @@ struct AdamStatistics {
   std::vector<std::string> advice{};  ///< For people, from the profile's measurements; the wording may change.
 };
 
-/// Owns the moments of a set of tensors, in the layout that the profile chose, and steps them all in one parallel
+/// Owns the moments of a set of fp32 tensors, in the layout that the profile chose, and steps them all in one parallel
 /// region. One thread at a time may use an optimizer.
 class AdamOptimizer {
  public:
@@ -110,7 +150,7 @@ class AdamOptimizer {
 
   /// Takes each tensor at most once, in any order. No two arrays may overlap, except gradients that are not zeroed.
   /// If it throws, no parameter, moment or step count has changed.
-  void step(std::span<const AdamTensor> tensors, const AdamStepOptions& options = {});
+  AdamResult step(std::span<const AdamTensor> tensors, const AdamStepOptions& options = {});
 
   /// The steps that this tensor has taken; 0 if it has no state.
   int64_t steps(AdamHandle tensor) const;
@@ -133,22 +173,28 @@ class AdamOptimizer {
   std::unique_ptr<Impl> impl_;
 };
 
-/// Four arrays of floats, of one size. The moments start as zeros: see GpuCommands::fill.
+/// The arrays of AdamTypedUpdate. The moments start as zeros: see GpuCommands::fill.
 struct GpuAdamTensor {
   GpuBuffer parameters{};
   GpuBuffer gradients{};
   GpuBuffer m{};
   GpuBuffer v{};
+  GpuBuffer max_v{};
+  GpuBuffer copy{};
 };
 
 /// Steps a whole list of tensors on a GPU in one dispatch. Immutable and safe to share between threads.
 class GpuAdamPlan {
  public:
   /// Keeps the buffers alive. Only gradients may overlap each other.
-  GpuAdamPlan(const Gpu& gpu, std::span<const GpuAdamTensor> tensors, const PlanOptions& options = {});
+  GpuAdamPlan(const Gpu& gpu, std::span<const GpuAdamTensor> tensors, const PlanOptions& options = {},
+              AdamPrecision precision = AdamPrecision::f32);
 
   /// `step` counts from 1. `step` and the settings are baked into the commands, so record every step again.
-  void record(GpuCommands& commands, const AdamSettings& settings, int64_t step) const;
+  /// With `max_norm`, `gradient_norm` may name a float that gets the norm; if that is not finite, the step was skipped.
+  /// `zero_gradients` is refused: GpuCommands::fill does that.
+  void record(GpuCommands& commands, const AdamSettings& settings, int64_t step, const AdamStepOptions& options = {},
+              const GpuBuffer& gradient_norm = {}) const;
 
   const Choice& choice() const;
 

@@ -26,7 +26,7 @@ std::vector<WeightFormat> weight_formats();
 /// The size of that many weights as GGUF stores them. Throws unless they fill whole blocks.
 int64_t weights_bytes(std::string_view format, int64_t weights);
 
-/// Writes bf16, f16, q8_0, q4_0, q4_k or q1_0. Throws for a weight that the format cannot hold.
+/// Writes bf16, f16, q8_0, q5_0, q4_0, q4_k or q1_0. Throws for a weight that the format cannot hold.
 void quantize(std::string_view format, std::span<const float> weights, std::span<std::byte> blocks);
 void dequantize(std::string_view format, std::span<const std::byte> blocks, std::span<float> weights);
 

@@ -45,6 +45,7 @@ struct HostInput {
 
 /// Host memory that a call writes, seen as bytes.
 struct HostOutput {
+  HostOutput() = default;
   template <PlainArray Range>
   // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): a HostOutput is not a PlainArray
   HostOutput(Range&& values) : bytes(std::as_writable_bytes(std::span(values))) {}

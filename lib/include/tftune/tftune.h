@@ -229,6 +229,27 @@ tftune_status tftune_adam_run(const tftune_plan* plan, const tftune_adam_setting
                               tftune_floats parameters, tftune_const_floats gradients, tftune_floats m,
                               tftune_floats v);
 
+typedef struct tftune_adam_update {
+  tftune_adam_settings settings;
+  int64_t step;
+  const char* precision; /* "f32", "mixed_bf16", "mixed_f16" or "bf16". NULL is "f32". */
+  tftune_bytes parameters, gradients, m, v;
+  tftune_bytes max_v, copy; /* These may be empty. */
+} tftune_adam_update;
+
+typedef struct tftune_adam_step_options {
+  double gradient_scale; /* 0 is 1. */
+  bool zero_gradients;
+  double max_norm;
+  uint64_t seed;
+  bool follow_copy;
+} tftune_adam_step_options;
+
+/* The last three may be NULL. With max_norm, a norm that is not finite means that the step was skipped. */
+tftune_status tftune_adam_step(const tftune_context* context, const tftune_adam_update* updates, size_t count,
+                               const tftune_adam_step_options* step_options, const tftune_plan_options* options,
+                               double* gradient_norm);
+
 typedef struct tftune_adam_tensor {
   int64_t handle;
   tftune_floats parameters;
@@ -362,12 +383,20 @@ typedef struct tftune_gpu_adam_tensor {
   const tftune_buffer *parameters, *gradients, *m, *v;
 } tftune_gpu_adam_tensor;
 
+typedef struct tftune_gpu_adam_typed_tensor {
+  const tftune_buffer *parameters, *gradients, *m, *v;
+  const tftune_buffer *max_v, *copy; /* These may be NULL. */
+} tftune_gpu_adam_typed_tensor;
+
 tftune_status tftune_gpu_binary_create(const tftune_gpu* gpu, const tftune_binary* binary,
                                        const tftune_plan_options* options, tftune_plan** plan);
 tftune_status tftune_gpu_permute_create(const tftune_gpu* gpu, const tftune_permute* permute,
                                         const tftune_plan_options* options, tftune_plan** plan);
 tftune_status tftune_gpu_adam_create(const tftune_gpu* gpu, const tftune_gpu_adam_tensor* tensors, size_t count,
                                      const tftune_plan_options* options, tftune_plan** plan);
+tftune_status tftune_gpu_adam_create_typed(const tftune_gpu* gpu, const tftune_gpu_adam_typed_tensor* tensors,
+                                           size_t count, const char* precision, const tftune_plan_options* options,
+                                           tftune_plan** plan);
 
 tftune_status tftune_gpu_binary_record(const tftune_plan* plan, tftune_commands* commands, const tftune_buffer* a,
                                        const tftune_buffer* b, const tftune_buffer* out);
@@ -375,6 +404,10 @@ tftune_status tftune_gpu_permute_record(const tftune_plan* plan, tftune_commands
                                         const tftune_buffer* out);
 tftune_status tftune_gpu_adam_record(const tftune_plan* plan, tftune_commands* commands,
                                      const tftune_adam_settings* settings, int64_t step);
+/* The last two may be NULL. */
+tftune_status tftune_gpu_adam_record_with(const tftune_plan* plan, tftune_commands* commands,
+                                          const tftune_adam_settings* settings, int64_t step,
+                                          const tftune_adam_step_options* options, const tftune_buffer* gradient_norm);
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 

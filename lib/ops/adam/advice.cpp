@@ -16,7 +16,7 @@ constexpr double telling_factor = 1.5;
 double measured_rate(const Entry& entry) {
   const Evidence& evidence = entry.evidence;
   const int64_t n = dimension(evidence.slice.empty() ? entry.problem : Problem{.shape = evidence.slice}, "n");
-  return evidence.tuned_ns > 0 ? adam_traffic_bytes * n / evidence.tuned_ns : 0;
+  return evidence.tuned_ns > 0 ? adam_traffic_bytes(entry.problem) * n / evidence.tuned_ns : 0;
 }
 
 /// The fastest per element of the entries for this CPU with the thread budget of `own`.
@@ -25,8 +25,9 @@ const Entry& fastest_entry(const Profile& profile, const CpuInfo& cpu, const Ent
   for (const Section& section : profile.sections) {
     if (match(section.hardware, hardware_of(cpu)) == Match::none) continue;
     for (const Entry& entry : section.entries) {
-      if (entry.problem.op == own.problem.op && entry.problem.threads == own.problem.threads &&
-          measured_rate(entry) > measured_rate(*fastest)) {
+      if (entry.problem.op == own.problem.op && entry.problem.dtype == own.problem.dtype &&
+          adam_precision(entry.problem) == adam_precision(own.problem) &&
+          entry.problem.threads == own.problem.threads && measured_rate(entry) > measured_rate(*fastest)) {
         fastest = &entry;
       }
     }
@@ -36,7 +37,8 @@ const Entry& fastest_entry(const Profile& profile, const CpuInfo& cpu, const Ent
 
 std::string working_set_text(const CpuInfo& cpu, const Choice& choice) {
   const int level = adam_cache_level(cpu, choice.problem, choice.config);
-  return fmt::format("the working set of {} fits {}", format_bytes(adam_element_bytes * dimension(choice.problem, "n")),
+  return fmt::format("the working set of {} fits {}",
+                     format_bytes(adam_element_bytes(choice.problem) * dimension(choice.problem, "n")),
                      level == 0 ? "no cache" : fmt::format("L{}", level));
 }
 
@@ -46,7 +48,7 @@ int adam_cache_level(const CpuInfo& cpu, const Problem& problem, const Config& c
   const int64_t cores = std::min<int64_t>(int_knob(config, "threads"), cpu.physical_cores);
   for (const CacheInfo& cache : cpu.caches) {
     const int64_t reach = std::max(cache_bytes(cpu, cache.level), cores * core_cache_bytes(cpu, cache.level));
-    if (adam_element_bytes * dimension(problem, "n") <= reach) return cache.level;
+    if (adam_element_bytes(problem) * dimension(problem, "n") <= reach) return cache.level;
   }
   return 0;
 }
@@ -57,9 +59,11 @@ std::vector<std::string> adam_advice(const Context& context, const Choice& choic
   const Lookup found = look_up(loaded->profile, devices_of(context).machine(false), adam_op(), problem);
   const std::string fits = working_set_text(context.cpu(), choice);
   if (found.entry == nullptr || measured_rate(*found.entry) == 0) {
-    const bool owned = problem.attributes.at("state") == "owned";
+    std::string flags = problem.attributes.at("state") == "owned" ? " --attr state=owned" : "";
+    if (problem.dtype != "f32")
+      flags = fmt::format(" --dtype {} --attr master={}", problem.dtype, problem.attributes.at("master"));
     return {fmt::format("{}; `tftune tune --op adam --shape {}{}` would tune it", fits, format_shape(problem.shape),
-                        owned ? " --attr state=owned" : "")};
+                        flags)};
   }
   const Entry& entry = *found.entry;
   const double rate = measured_rate(entry);

@@ -5,12 +5,6 @@
 
 namespace tftune {
 
-/// A parameter, its gradient and two moments.
-constexpr int64_t adam_element_bytes = 16;
-
-/// Four arrays read and three written.
-constexpr double adam_traffic_bytes = 28;
-
 /// The innermost cache level that holds the working set in the part that the config's threads can use; 0 if none.
 int adam_cache_level(const CpuInfo& cpu, const Problem& problem, const Config& config);
 

@@ -17,27 +17,34 @@ class AdamOp final : public Op {
       : Op({.name = "adam",
             .summary = "One fused step of Adam or AdamW",
             .devices = {"cpu", "gpu"},
-            .dtypes = {"f32"},
+            .dtypes = {"f32", "bf16", "f16"},
             .dimensions = {{"n", "parameters, over all tensors"}, {"tensors", "tensors in the list", 1}},
             .attributes = {{"state",
                             "who holds m and v: the caller (AdamPlan, GpuAdamPlan) or the library (AdamOptimizer)",
-                            {"caller", "owned"}}},
+                            {"caller", "owned"}},
+                           {"master",
+                            "for 16-bit weights: f32 keeps them and the moments in fp32 too; none, the default for "
+                            "bf16, does not",
+                            {}}},
             .knobs = {{"block", "elements that a thread takes at a time; a multiple of 16"},
                       {"prefetch", "cache lines to prefetch ahead; 0 leaves it to the hardware"},
                       {"unroll", "cache lines an iteration: 1, 2 or 4"},
                       {"threads", "threads to use"},
                       {"layout", "owned state only: m and v separate, or interleaved a cache line at a time"},
                       {"workgroup", "GPU, in place of the above: threads in a workgroup"},
-                      {"items", "GPU: 16-byte accesses that a thread makes to each array"}}}) {}
+                      {"items", "GPU: accesses of four elements that a thread makes to each array"}}}) {}
 
   Config default_config(const Machine& machine, const Problem& problem) const override {
-    if (on_gpu(problem)) return {{"workgroup", vulkan::workgroup_up_to(gpu_of(machine, problem), 256)}, {"items", 1}};
+    if (on_gpu(problem))
+      return {{"workgroup", vulkan::workgroup_up_to(gpu_of(machine, problem), 256)},
+              {"items", problem.dtype == "f32" ? 1 : 2}};
     const int64_t n = dimension(problem, "n");
     // With cached data, the divide unit limits a step to about one cycle per element.
     const int threads = threads_for(machine.cpu, problem.threads, 0.4 * n);
     // Eight blocks per thread balance the load, and claiming a block costs as much as a few dozen elements.
     const int64_t block = std::clamp<int64_t>(std::bit_floor<uint64_t>(n / (8 * threads)), 2 * kibi, 64 * kibi);
-    const bool in_l2 = problem.cache == CacheState::hot && 16 * n <= threads * core_cache_bytes(machine.cpu, 2);
+    const bool in_l2 = problem.cache == CacheState::hot &&
+                       adam_element_bytes(problem) * n <= threads * core_cache_bytes(machine.cpu, 2);
     Config config{{"block", block}, {"prefetch", in_l2 ? 0 : 16}, {"unroll", 2}, {"threads", threads}};
     if (problem.attributes.at("state") == "owned") config["layout"] = "separate";
     return config;
@@ -54,7 +61,14 @@ class AdamOp final : public Op {
     if (tensors > dimension(problem, "n")) {
       reject("adam: {} tensors cannot share n={} elements", tensors, dimension(problem, "n"));
     }
-    if (tensors > 1) problem.attributes["state"] = "owned";  // Only the optimizer takes a list.
+    const bool fp32 = problem.dtype == "f32";
+    const auto master = problem.attributes.try_emplace("master", problem.dtype == "bf16" ? "none" : "f32").first;
+    if (master->second != "f32" && (master->second != "none" || problem.dtype != "bf16"))
+      reject("adam: master must be f32, or for bf16 none; got '{}' for {}", master->second, problem.dtype);
+    if (fp32) problem.attributes.erase(master);
+    // A list in fp32 is tuned as the optimizer runs it. The optimizer has no other type.
+    if (!fp32 && problem.attributes.at("state") == "owned") reject("adam: state=owned is for f32 only");
+    if (fp32 && tensors > 1) problem.attributes["state"] = "owned";
     if (on_gpu(problem)) problem.attributes["state"] = "caller";
   }
 

@@ -35,13 +35,6 @@ struct AdamSlot {
   size_t task = 0;        ///< Its place in the schedule, if it has moments.
 };
 
-struct AdamExtent {
-  uintptr_t begin;
-  uintptr_t end;
-  bool written;
-  bool operator==(const AdamExtent&) const = default;
-};
-
 namespace {
 
 /// Between two pairs of moments of one size, each given as its layout, its m and its v.
@@ -53,11 +46,6 @@ void copy_moments(const AdamStateLayout& from, const float* from_m, const float*
     std::copy_n(from_m + from.offset(first), count, to_m + to.offset(first));
     std::copy_n(from_v + from.offset(first), count, to_v + to.offset(first));
   }
-}
-
-AdamExtent extent_of(std::span<const float> array, bool written) {
-  const auto begin = reinterpret_cast<uintptr_t>(array.data());
-  return {begin, begin + array.size_bytes(), written};
 }
 
 }  // namespace
@@ -94,21 +82,13 @@ struct AdamOptimizer::Impl {
       require_adam_size("parameters", tensor.parameters.size(), listed.size);
       require_adam_size("gradients", tensor.gradients.size(), listed.size);
       stepping.emplace_back(&listed, &tensor);
-      extents.push_back(extent_of(tensor.parameters, true));
-      extents.push_back(extent_of(tensor.gradients, zero_gradients));
+      extents.emplace_back(std::as_bytes(tensor.parameters), true);
+      extents.emplace_back(std::as_bytes(tensor.gradients), zero_gradients);
     }
     if (extents == extents_known_apart) return;
     sorted_extents = extents;
-    std::ranges::sort(sorted_extents, {}, &AdamExtent::begin);
-    uintptr_t any_end = 0;
-    uintptr_t written_end = 0;
-    for (const auto& [begin, end, written] : sorted_extents) {
-      if (begin < (written ? any_end : written_end)) {
-        reject("adam: parameters, and gradients that are zeroed, must not overlap any other array of the step");
-      }
-      any_end = std::max(any_end, end);
-      if (written) written_end = end;
-    }
+    if (!are_apart(sorted_extents))
+      reject("adam: parameters, and gradients that are zeroed, must not overlap any other array of the step");
     extents_known_apart = extents;
   }
 
@@ -132,6 +112,7 @@ struct AdamOptimizer::Impl {
     for (size_t task = 0; task < covered.size(); ++task) {
       AdamSlot& each = *covered[task];
       each.task = task;
+      tasks[task].size = each.size;
       if (each.moments && each.moments->layout.interleaved == schedule.interleaved()) continue;
       AdamMoments fresh = new_moments(each.size);
       if (const auto& old = each.moments)
@@ -212,32 +193,33 @@ void AdamOptimizer::remove_tensor(AdamHandle tensor) {
   impl_->slots.erase(tensor);
 }
 
-void AdamOptimizer::step(std::span<const AdamTensor> tensors, const AdamStepOptions& options) {
+AdamResult AdamOptimizer::step(std::span<const AdamTensor> tensors, const AdamStepOptions& options) {
   Impl& optimizer = *impl_;
-  adam_coefficients({}, 1, options.gradient_scale);
+  check_adam_options(options);
   optimizer.check(tensors, options.zero_gradients);
   optimizer.prepare();
-  for (AdamTask& task : optimizer.tasks) task.gradients = nullptr;
+  for (AdamTask& task : optimizer.tasks) task.arrays = {};
   const AdamSlot* previous = nullptr;
   for (const auto& [slot, tensor] : optimizer.stepping) {
     // Consecutive tensors mostly share their coefficients, which take two calls of pow() to compute.
     const bool same = previous != nullptr && previous->group == slot->group && previous->steps == slot->steps;
-    optimizer.tasks[slot->task] = {.parameters = tensor->parameters.data(),
-                                   .gradients = tensor->gradients.data(),
-                                   .m = slot->moments->m(),
-                                   .v = slot->moments->v(),
-                                   .coefficients = same ? optimizer.tasks[previous->task].coefficients
-                                                        : adam_coefficients(optimizer.groups[slot->group],
-                                                                            slot->steps + 1, options.gradient_scale),
-                                   .zero_gradients = options.zero_gradients};
+    AdamTask& task = optimizer.tasks[slot->task];
+    task.arrays =
+        adam_floats(tensor->parameters.data(), tensor->gradients.data(), slot->moments->m(), slot->moments->v());
+    task.coefficients = same
+                            ? optimizer.tasks[previous->task].coefficients
+                            : adam_coefficients(optimizer.groups[slot->group], slot->steps + 1, options.gradient_scale);
     previous = slot;
   }
-  if (!optimizer.stepping.empty()) optimizer.schedule.run(optimizer.tasks);
+  const AdamResult result =
+      optimizer.stepping.empty() ? AdamResult{} : optimizer.schedule.run(optimizer.tasks, options);
+  if (result.skipped) return result;
   ++optimizer.steps_taken;
   for (const auto& [slot, tensor] : optimizer.stepping) {
     ++slot->steps;
     slot->last_used = optimizer.steps_taken;
   }
+  return result;
 }
 
 int64_t AdamOptimizer::steps(AdamHandle tensor) const { return impl_->slot(tensor).steps; }
@@ -286,7 +268,8 @@ AdamStatistics AdamOptimizer::statistics() const {
   AdamStatistics statistics{.tensors = std::ssize(impl_->slots),
                             .cache_level = adam_cache_level(impl_->context.cpu(), now.problem, now.config),
                             .advice = adam_advice(impl_->context, now)};
-  for (const int64_t size : impl_->working_sizes()) statistics.working_set_bytes += adam_element_bytes * size;
+  for (const int64_t size : impl_->working_sizes())
+    statistics.working_set_bytes += adam_element_bytes(now.problem) * size;
   for (const auto& [handle, slot] : impl_->slots) {
     statistics.tensors_with_state += slot.moments ? 1 : 0;
     statistics.state_bytes += slot.moments ? slot.moments->memory.bytes() : 0;

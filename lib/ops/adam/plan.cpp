@@ -1,5 +1,6 @@
-// AdamPlan and adam_list: they check the caller's arrays and hand them to an AdamSchedule.
+// AdamPlan and adam_step: they check the caller's arrays and hand them to an AdamSchedule.
 #include <algorithm>
+#include <numeric>
 
 #include "base/fail.hpp"
 #include "base/memory.hpp"
@@ -9,63 +10,100 @@
 namespace tftune {
 namespace {
 
-void require_apart(std::initializer_list<std::span<const float>> arrays) {
-  for (const auto* one = arrays.begin(); one != arrays.end(); ++one) {
-    for (const auto* other = arrays.begin(); other != one; ++other) {
-      if (overlap(std::as_bytes(*one), std::as_bytes(*other))) reject("adam: a tensor's arrays must not overlap");
-    }
-  }
+AdamArrays<std::span<std::byte>> arrays_of(const AdamTypedUpdate& one) {
+  return {one.parameters.bytes, one.gradients.bytes, one.m.bytes, one.v.bytes, one.max_v.bytes, one.copy.bytes};
 }
 
-AdamTask checked_task(const AdamUpdate& update, int64_t size) {
+AdamTypedUpdate typed(const AdamUpdate& update) {
   const auto& [settings, step, parameters, gradients, m, v] = update;
-  require_adam_size("parameters", parameters.size(), size);
-  require_adam_size("gradients", gradients.size(), size);
-  require_adam_size("m", m.size(), size);
-  require_adam_size("v", v.size(), size);
-  return {parameters.data(), gradients.data(), m.data(), v.data(), adam_coefficients(settings, step)};
+  const std::span unwritten(const_cast<float*>(gradients.data()), gradients.size());
+  return {settings, step, AdamPrecision::f32, parameters, unwritten, m, v};
 }
+
+AdamTask checked_task(const AdamTypedUpdate& update, double gradient_scale) {
+  AdamTask task{.coefficients = adam_coefficients(update.settings, update.step, gradient_scale),
+                .precision = update.precision,
+                .step = update.step};
+  const auto arrays = arrays_of(update);
+  AdamArrays<int64_t> bytes{};
+  AdamArrays<uint64_t> addresses{};
+  for (size_t array = 0; array < adam_array::count; ++array) {
+    if (arrays[array].empty()) continue;
+    task.arrays[array] = arrays[array].data();
+    bytes[array] = std::ssize(arrays[array]);
+    addresses[array] = reinterpret_cast<uintptr_t>(arrays[array].data());
+    for (size_t other = 0; other < array; ++other) {
+      if (overlap(arrays[array], arrays[other])) reject("adam: a tensor's arrays must not overlap");
+    }
+  }
+  task.size = adam_elements(update.precision, bytes, addresses);
+  return task;
+}
+
+/// A schedule that is cheap to copy out of the plan cache.
+struct SharedAdamSchedule {
+  std::shared_ptr<const AdamSchedule> schedule;
+  const Choice& choice() const { return schedule->choice(); }
+};
 
 }  // namespace
 
-struct AdamPlan::Impl : AdamSchedule {
-  using AdamSchedule::AdamSchedule;
+struct AdamPlan::Impl {
+  AdamSchedule schedule;
+  int64_t size;
 };
 
 AdamPlan::AdamPlan(const Context& context, int64_t size, const PlanOptions& options)
-    : impl_(std::make_shared<Impl>(context, std::span(&size, 1), false, options)) {}
+    : impl_(std::make_shared<Impl>(Impl{{context, std::span(&size, 1), false, options}, size})) {}
 
 AdamPlan AdamPlan::cached(const Context& context, int64_t size, const PlanOptions& options) {
   return cached_plan(
       context, PlanKey("adam", size, options), [&] { return AdamPlan(context, size, options); },
-      [](const AdamPlan&) { return sizeof(Impl) + 3 * sizeof size; });
+      [](const AdamPlan&) { return sizeof(Impl); });
 }
 
 void AdamPlan::run(const AdamSettings& settings, int64_t step, std::span<float> parameters,
                    std::span<const float> gradients, std::span<float> m, std::span<float> v) const {
-  const AdamTask task = checked_task({settings, step, parameters, gradients, m, v}, impl_->sizes().front());
-  require_apart({parameters, gradients, m, v});
-  impl_->run({&task, 1});
+  require_adam_size("parameters", parameters.size(), impl_->size);
+  AdamTask task = checked_task(typed({settings, step, parameters, gradients, m, v}), 1);
+  impl_->schedule.run({&task, 1});
 }
 
-const Choice& AdamPlan::choice() const { return impl_->choice(); }
+const Choice& AdamPlan::choice() const { return impl_->schedule.choice(); }
 
-void adam_list(const Context& context, std::span<const AdamUpdate> updates, const PlanOptions& options) {
+AdamResult adam_step(const Context& context, std::span<const AdamTypedUpdate> updates,
+                     const AdamStepOptions& step_options, const PlanOptions& options) {
+  check_adam_options(step_options);
   std::vector<int64_t> sizes;
   std::vector<AdamTask> tasks;
-  std::vector<std::span<const std::byte>> written;
-  for (const AdamUpdate& update : updates) {
-    tasks.push_back(checked_task(update, sizes.emplace_back(std::ssize(update.parameters))));
-    for (const auto array : {update.parameters, update.m, update.v}) {
-      if (!array.empty()) written.push_back(std::as_bytes(array));
+  std::vector<AdamExtent> extents;
+  std::array<int64_t, 4> elements{};  // By precision.
+  for (const AdamTypedUpdate& update : updates) {
+    const int64_t size = tasks.emplace_back(checked_task(update, step_options.gradient_scale)).size;
+    if (size == 0) continue;
+    elements[static_cast<size_t>(update.precision)] += sizes.emplace_back(size);
+    const auto arrays = arrays_of(update);
+    for (size_t array = 0; array < adam_array::count; ++array) {
+      const bool written = array != adam_array::gradients || step_options.zero_gradients;
+      if (!arrays[array].empty()) extents.emplace_back(arrays[array], written);
     }
   }
-  // Threads step the tensors side by side, so none may be written twice.
-  std::ranges::sort(written, {}, [](const auto& array) { return array.data(); });
-  if (std::ranges::adjacent_find(written, overlap) != written.end()) {
-    reject("adam: two parameters or moments share memory; list each parameter once");
-  }
-  AdamSchedule(context, sizes, false, options).run(tasks);
+  if (!are_apart(extents)) reject("adam: two of the arrays share memory; list each parameter once");
+  // A list of several precisions gets the config of the one with the most elements.
+  const auto precision = static_cast<AdamPrecision>(std::ranges::max_element(elements) - elements.begin());
+  const int64_t total = std::accumulate(elements.begin(), elements.end(), int64_t{0});
+  const auto make = [&] {
+    return SharedAdamSchedule{std::make_shared<AdamSchedule>(context, sizes, false, options, precision)};
+  };
+  return cached_plan(context, PlanKey("adam_step", total, sizes.size(), precision, options), make,
+                     [](const SharedAdamSchedule&) { return sizeof(AdamSchedule); })
+      .schedule->run(tasks, step_options);
+}
+
+void adam_list(const Context& context, std::span<const AdamUpdate> updates, const PlanOptions& options) {
+  std::vector<AdamTypedUpdate> list(updates.size());
+  std::ranges::transform(updates, list.begin(), typed);
+  adam_step(context, list, {}, options);
 }
 
 }  // namespace tftune

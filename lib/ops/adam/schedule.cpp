@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <optional>
 
 #include "base/fail.hpp"
@@ -31,6 +32,28 @@ class KeepDenormals {
   std::fenv_t saved_{};
 };
 
+/// The norm is summed in parts of this many elements, whatever the config, so that its bits are always the same.
+constexpr int64_t norm_part = 16 * kibi;
+
+/// Calls body(task, first, count) for what lies between two places of the list.
+template <class Body>
+void for_each_run(std::span<const AdamTask> tasks, int64_t begin, int64_t end, const Body& body) {
+  for (auto task = std::ranges::upper_bound(tasks, begin, {}, &AdamTask::start) - 1;
+       task != tasks.end() && task->start < end; ++task) {
+    const int64_t first = std::max<int64_t>(begin - task->start, 0);
+    const int64_t count = std::min(end - task->start, task->size) - first;
+    if (task->arrays[adam_array::gradients] != nullptr && count > 0) body(*task, first, count);
+  }
+}
+
+/// One step of SplitMix64.
+uint64_t split_mix(uint64_t value) {
+  value += 0x9E3779B97F4A7C15;
+  value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9;
+  value = (value ^ (value >> 27)) * 0x94D049BB133111EB;
+  return value ^ (value >> 31);
+}
+
 }  // namespace
 
 AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, double gradient_scale) {
@@ -44,9 +67,6 @@ AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, d
   require("epsilon", settings.epsilon, false);
   require("weight_decay", settings.weight_decay, false);
   if (step < 1) reject("adam: steps count from 1; got {}", step);
-  if (!(std::abs(gradient_scale) <= std::numeric_limits<float>::max())) {
-    reject("adam: gradient_scale must be finite as a float; got {}", gradient_scale);
-  }
   // A GPU would take a denormal epsilon for zero, and AVX-512's reciprocal of it overflows.
   const double epsilon = settings.epsilon > 0 ? std::max(settings.epsilon, least_normal_float) : 0;
   const bool decoupled = settings.decoupled_decay;
@@ -72,9 +92,19 @@ void require_adam_size(const char* array, size_t size, int64_t expected) {
   if (static_cast<int64_t>(size) != expected) reject("adam: {} must have {} elements; got {}", array, expected, size);
 }
 
+void check_adam_options(const AdamStepOptions& options) {
+  if (!(std::abs(options.gradient_scale) <= std::numeric_limits<float>::max()))
+    reject("adam: gradient_scale must be finite as a float; got {}", options.gradient_scale);
+  if (!(options.max_norm >= 0)) reject("adam: max_norm must be positive, or 0 for none; got {}", options.max_norm);
+}
+
+uint32_t adam_step_noise(uint64_t seed, int64_t step) {
+  return static_cast<uint32_t>(split_mix(split_mix(seed) + step));
+}
+uint32_t adam_tensor_noise(size_t tensor) { return static_cast<uint32_t>(split_mix(tensor)); }
+
 AdamSchedule::AdamSchedule(const Context& context, std::span<const int64_t> sizes, bool owned,
-                           const PlanOptions& options)
-    : sizes_(sizes.begin(), sizes.end()) {
+                           const PlanOptions& options, AdamPrecision precision) {
   int64_t total = 0;
   int64_t tensors = 0;
   for (const int64_t size : sizes) {
@@ -83,54 +113,90 @@ AdamSchedule::AdamSchedule(const Context& context, std::span<const int64_t> size
     }
     total += size;
     tensors += size > 0 ? 1 : 0;
-    starts_.push_back(starts_.back() + round_up(size, adam_line));
   }
-  choice_ = profile_of(context).choose(
-      adam_op(),
-      {.shape = {{"n", {std::max<int64_t>(total, 1)}}, {"tensors", {std::max<int64_t>(tensors, 1)}}},
-       .attributes = {{"state", owned ? "owned" : "caller"}}},
-      options);
+  Problem problem = adam_problem(total, tensors, precision);
+  problem.attributes["state"] = owned ? "owned" : "caller";
+  choice_ = profile_of(context).choose(adam_op(), problem, options);
   calls_ = CallCounter(choice_.problem);
   const Config& config = choice_.config;
   block_ = int_knob(config, "block");
   prefetch_lines_ = int_knob(config, "prefetch");
   threads_ = static_cast<int>(int_knob(config, "threads"));
   interleaved_ = owned && text_knob(config, "layout") == "interleaved";
-  kernel_ = with_isa(kernel_isa(context),
-                     [&]<Isa isa>() { return adam_kernel<isa>(int_knob(config, "unroll"), interleaved_); });
-}
-
-void AdamSchedule::run_range(std::span<const AdamTask> tasks, int64_t begin, int64_t end) const {
-  for (size_t tensor = std::ranges::upper_bound(starts_, begin) - starts_.begin() - 1;
-       tensor < tasks.size() && starts_[tensor] < end; ++tensor) {
-    const AdamTask& task = tasks[tensor];
-    const int64_t first = std::max<int64_t>(begin - starts_[tensor], 0);
-    const int64_t count = std::min(end - starts_[tensor], sizes_[tensor]) - first;
-    if (task.gradients == nullptr || count <= 0) continue;
-    const int64_t offset = AdamStateLayout{.interleaved = interleaved_}.offset(first);
-    std::optional<KeepDenormals> keep;
-    if (needs_denormals(task.coefficients)) keep.emplace();
-    kernel_(
-        task.coefficients,
-        {task.parameters + first, task.gradients + first, task.m + offset, task.v + offset, count, task.zero_gradients},
-        prefetch_lines_);
+  for (size_t each = 0; each < kernels_.size(); ++each) {
+    kernels_[each] = with_isa(kernel_isa(context), [&]<Isa isa>() {
+      return adam_kernels<isa>(static_cast<AdamPrecision>(each), int_knob(config, "unroll"), interleaved_);
+    });
   }
 }
 
-void AdamSchedule::run(std::span<const AdamTask> tasks) const {
-  calls_.count();
-  const int64_t blocks = divide_up(starts_.back(), block_);
+/// Calls body(begin, end) for whole blocks. One thread gets them all at once.
+template <class Body>
+void AdamSchedule::for_each_block(int64_t total, int64_t block, const Body& body) const {
+  const int64_t blocks = divide_up(total, block);
   const int threads = static_cast<int>(std::clamp<int64_t>(blocks, 1, threads_));
   if (threads == 1) {
     const FlushDenormals flush;
-    return run_range(tasks, 0, starts_.back());
+    return body(0, total);
   }
   const WorkQueue queue(threads, blocks);
   parallel(threads, [&](int thread, int /*team*/) {
     const FlushDenormals flush;
     WorkQueue::Taker taker(queue, thread);
-    for (int64_t block = 0; (block = taker.next()) >= 0;) run_range(tasks, block * block_, (block + 1) * block_);
+    for (int64_t taken = 0; (taken = taker.next()) >= 0;) body(taken * block, (taken + 1) * block);
   });
+}
+
+double AdamSchedule::gradient_norm(std::span<const AdamTask> tasks, int64_t total) const {
+  const int64_t parts = divide_up(total, norm_part);
+  const std::span sums(reinterpret_cast<double*>(thread_scratch(8 * parts)), parts);
+  for_each_block(total, norm_part * divide_up(block_, norm_part), [&](int64_t begin, int64_t end) {
+    for (; begin < std::min(end, total); begin += norm_part) {
+      double sum = 0;
+      for_each_run(tasks, begin, begin + norm_part, [&](const AdamTask& task, int64_t first, int64_t count) {
+        const int64_t width = adam_widths(task.precision)[adam_array::gradients];
+        sum += kernels(task).sum_of_squares(task.arrays[adam_array::gradients] + first * width, count);
+      });
+      sums[begin / norm_part] = sum;
+    }
+  });
+  return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
+}
+
+AdamResult AdamSchedule::run(std::span<AdamTask> tasks, const AdamStepOptions& options) const {
+  calls_.count();
+  int64_t total = 0;
+  for (AdamTask& task : tasks) task.start = std::exchange(total, total + round_up(task.size, adam_line));
+  AdamResult result;
+  if (total == 0) return result;
+  if (options.max_norm > 0) {
+    result.gradient_norm = std::abs(options.gradient_scale) * gradient_norm(tasks, total);
+    result.skipped = !std::isfinite(result.gradient_norm);
+    // As in torch.nn.utils.clip_grad_norm_.
+    const auto clip = static_cast<float>(std::min(1.0, options.max_norm / (result.gradient_norm + 1e-6)));
+    for (AdamTask& task : tasks) task.coefficients.g_scale *= clip;
+  }
+  if (result.skipped && !options.zero_gradients) return result;
+  for_each_block(total, block_, [&](int64_t begin, int64_t end) {
+    for_each_run(tasks, begin, end, [&](const AdamTask& task, int64_t first, int64_t count) {
+      const AdamArrays<int64_t> widths = adam_widths(task.precision);
+      AdamRun run{task.arrays, count, static_cast<uint32_t>(first / 2), options.zero_gradients, options.follow_copy};
+      for (size_t array = 0; array < adam_array::count; ++array) {
+        const bool spread = interleaved_ && (array == adam_array::m || array == adam_array::v);
+        if (run.arrays[array] != nullptr) run.arrays[array] += widths[array] * (spread ? 2 : 1) * first;
+      }
+      if (result.skipped) {
+        std::memset(run.arrays[adam_array::gradients], 0, count * widths[adam_array::gradients]);
+        return;
+      }
+      if (task.precision == AdamPrecision::bf16)
+        run.noise += adam_step_noise(options.seed, task.step) + adam_tensor_noise(&task - tasks.data());
+      std::optional<KeepDenormals> keep;
+      if (needs_denormals(task.coefficients)) keep.emplace();
+      kernels(task).update(task.coefficients, run, prefetch_lines_);
+    });
+  });
+  return result;
 }
 
 }  // namespace tftune

@@ -11,7 +11,7 @@
 
 namespace tftune {
 
-/// Throws for settings that PyTorch refuses too, for a step below 1 and for a scale that is no finite float.
+/// Throws for settings that PyTorch refuses too, and for a step below 1.
 AdamCoefficients adam_coefficients(const AdamSettings& settings, int64_t step, double gradient_scale = 1);
 
 /// Whether epsilon is too small to hide a second moment that was flushed to zero, which would make the step too long.
@@ -20,38 +20,51 @@ bool needs_denormals(const AdamCoefficients& coefficients);
 /// Throws, naming the array, unless it has the expected size.
 void require_adam_size(const char* array, size_t size, int64_t expected);
 
+/// Throws for options that make no sense.
+void check_adam_options(const AdamStepOptions& options);
+
+/// Added to AdamRun's noise for a step, and for a tensor's place in its list.
+uint32_t adam_step_noise(uint64_t seed, int64_t step);
+uint32_t adam_tensor_noise(size_t tensor);
+
 /// Where one tensor is during one step. Null gradients skip it.
 struct AdamTask {
-  float* parameters = nullptr;
-  const float* gradients = nullptr;
-  float* m = nullptr;
-  float* v = nullptr;
+  AdamArrays<std::byte*> arrays{};
+  int64_t size = 0;
   AdamCoefficients coefficients{};
-  bool zero_gradients = false;  ///< If set, the gradients are written despite being const.
+  AdamPrecision precision = AdamPrecision::f32;
+  int64_t step = 1;
+  int64_t start = 0;  ///< The schedule sets this: where the tensor starts when all lie end to end in whole lines.
 };
+
+inline AdamArrays<std::byte*> adam_floats(float* parameters, const float* gradients, float* m, float* v) {
+  const auto bytes = [](const float* array) { return reinterpret_cast<std::byte*>(const_cast<float*>(array)); };
+  return {bytes(parameters), bytes(gradients), bytes(m), bytes(v)};
+}
 
 /// Immutable. It holds no state, so the tuner runs every config on the same arrays.
 class AdamSchedule {
  public:
-  /// `owned` says that each tensor's moments follow AdamStateLayout, interleaved if interleaved() is true.
-  AdamSchedule(const Context& context, std::span<const int64_t> sizes, bool owned, const PlanOptions& options);
+  /// `owned` says that each tensor's moments follow AdamStateLayout, interleaved if interleaved() is true. The sizes
+  /// and the precision only choose the config.
+  AdamSchedule(const Context& context, std::span<const int64_t> sizes, bool owned, const PlanOptions& options,
+               AdamPrecision precision = AdamPrecision::f32);
 
-  /// Takes a task for each tensor.
-  void run(std::span<const AdamTask> tasks) const;
+  /// The tasks' coefficients already hold the options' gradient_scale.
+  AdamResult run(std::span<AdamTask> tasks, const AdamStepOptions& options = {}) const;
 
   bool interleaved() const { return interleaved_; }
-  const std::vector<int64_t>& sizes() const { return sizes_; }
   const Choice& choice() const { return choice_; }
 
  private:
-  void run_range(std::span<const AdamTask> tasks, int64_t begin, int64_t end) const;
+  template <class Body>
+  void for_each_block(int64_t total, int64_t block, const Body& body) const;
+  double gradient_norm(std::span<const AdamTask> tasks, int64_t total) const;
+  const AdamKernels& kernels(const AdamTask& task) const { return kernels_[static_cast<size_t>(task.precision)]; }
 
   Choice choice_;
   CallCounter calls_;
-  std::vector<int64_t> sizes_;
-  /// Where each tensor starts, and the last one ends, when all lie end to end in whole lines.
-  std::vector<int64_t> starts_{0};
-  AdamKernel kernel_;
+  std::array<AdamKernels, 4> kernels_;  ///< By precision.
   int64_t block_;
   int64_t prefetch_lines_;
   int threads_;

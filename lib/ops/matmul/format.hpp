@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/memory.hpp"
 #include "base/short_floats.hpp"
 #include "ops/matmul/encoding.hpp"
 #include "tftune/matmul.hpp"
@@ -26,13 +27,6 @@ struct Format : WeightFormat {
   /// The quantiser, if there is one. It returns false if the format cannot hold these weights.
   bool (*write)(const float* weights, uint8_t* block);
 };
-
-template <class Value>
-Value read_bytes(const void* from) {
-  Value value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
 
 /// `bits` bits of each of eight bytes, from bit `shift` up.
 [[gnu::always_inline]] inline uint64_t bits_of_bytes(const uint8_t* bytes, int shift, int bits) {

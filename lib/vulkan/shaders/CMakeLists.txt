@@ -41,7 +41,11 @@ endmacro()
 
 # A module for each type, since a device accepts only modules whose types it has. All else is a specialization constant.
 foreach(type f32 f64 i32 i64 u32 u64 u8 u16)
-  tftune_add_shaders(_${type} -DTYPE_${type} linear tiled vectorized conflict_free adaptive)
+  set(names linear tiled vectorized conflict_free adaptive)
+  if(type STREQUAL u16)
+    list(APPEND names adam)
+  endif()
+  tftune_add_shaders(_${type} -DTYPE_${type} ${names})
 endforeach()
 tftune_add_shaders("" "" adam trial_copy trial_fill trial_find trial_sample)
 configure_file(embedded.cpp.in embedded.cpp @ONLY)

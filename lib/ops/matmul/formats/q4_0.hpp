@@ -10,16 +10,24 @@ inline void read_q4_0(const uint8_t* block, BlockFields& fields) {
   take_nibbles<16>(block + 2, fields.codes);
 }
 
-/// The extreme weight gets the value -8, which has no positive counterpart.
-inline bool write_q4_0(const float* weights, uint8_t* block) {
-  const float scale = extreme_weight(weights, 32) / -8;
+/// Writes a block's scale, and gives its 32 codes. The extreme weight gets the value -zero, which has no positive
+/// counterpart.
+template <int zero>
+bool write_symmetric(const float* weights, uint8_t* block, uint8_t* codes) {
+  const float scale = extreme_weight(weights, 32) / -zero;
   if (!write_half(scale, block)) return false;
   const float inverse = inverse_of(scale);
   // The product is exact as a double, so the codes do not depend on whether the compiler fuses it with the sum.
-  const auto code = [&](int at) {
-    return std::min(static_cast<int>(static_cast<float>(double{weights[at]} * inverse + 8.5)), 15);
-  };
-  for (int at = 0; at < 16; ++at) block[2 + at] = code(at) | code(at + 16) << 4;
+  for (int at = 0; at < 32; ++at)
+    codes[at] =
+        std::min(static_cast<int>(static_cast<float>(double{weights[at]} * inverse + (zero + 0.5))), 2 * zero - 1);
+  return true;
+}
+
+inline bool write_q4_0(const float* weights, uint8_t* block) {
+  uint8_t codes[32];
+  if (!write_symmetric<8>(weights, block, codes)) return false;
+  for (int at = 0; at < 16; ++at) block[2 + at] = codes[at] | codes[at + 16] << 4;
   return true;
 }
 

@@ -5,47 +5,18 @@
 #include "ops/matmul/format.hpp"
 
 // clang-format off
-#include "machine/simd.hpp"
+#include "machine/simd_words.hpp"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
 
-using Words = hn::ScalableTag<uint16_t>;
-using Ints = hn::ScalableTag<int32_t>;
-using Unsigned = hn::ScalableTag<uint32_t>;
-using IntVector = hn::Vec<Ints>;
-
 #if HWY_TARGET == HWY_AVX3
 #define TFTUNE_X86(name) _mm512_##name
 #elif HWY_TARGET == HWY_AVX2
 #define TFTUNE_X86(name) _mm256_##name
 #endif
-
-HWY_INLINE IntVector load_words(const std::byte* from) {
-#if HWY_TARGET == HWY_SCALAR
-  return hn::Set(Ints(), read_bytes<int32_t>(from));
-#else
-  return hn::BitCast(Ints(), hn::LoadU(Bytes(), reinterpret_cast<const uint8_t*>(from)));
-#endif
-}
-
-/// An integer of this type for each lane.
-template <class Narrow>
-HWY_INLINE IntVector load_widened(const std::byte* from) {
-  return hn::PromoteTo(Ints(), hn::LoadU(hn::Rebind<Narrow, Ints>(), reinterpret_cast<const Narrow*>(from)));
-}
-
-HWY_INLINE FloatVector load_halves(const std::byte* from) {
-#if HWY_TARGET == HWY_SCALAR
-  return hn::Set(Floats(), half_to_float(read_bytes<uint16_t>(from)));
-#else
-  const auto bytes =
-      hn::LoadU(hn::Repartition<uint8_t, hn::Rebind<uint16_t, Floats> >(), reinterpret_cast<const uint8_t*>(from));
-  return hn::PromoteTo(Floats(), hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bytes));
-#endif
-}
 
 /// Replaces each byte, which is below 16, by that entry of the table.
 HWY_INLINE IntVector look_up_bytes(const uint8_t* table, IntVector indices) {
