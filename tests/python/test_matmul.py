@@ -33,7 +33,7 @@ def test_random_bytes_decode_as_in_the_gguf_package(name):
         assert_array_equal(tftune.dequantize(blocks, name, 300, 512), gguf.dequantize(blocks, kind))
 
 
-@pytest.mark.parametrize("name", ["bf16", "f16", "q8_0", "q4_0"])
+@pytest.mark.parametrize("name", ["bf16", "f16", "q8_0", "q5_0", "q4_0"])
 def test_quantisers_give_the_gguf_packages_bytes(name):
     w = normal(64, 256)
     assert tftune.quantize(w, name).tobytes() == gguf.quantize(w, gguf.GGMLQuantizationType[name.upper()]).tobytes()
@@ -92,7 +92,7 @@ def test_bad_arguments_are_refused_by_name(ctx):
         (ValueError, "need routes", lambda: ctx.matmul(x, mixture)),
         (ValueError, "from -1 to 1", lambda: ctx.matmul(x, mixture, routes=np.array([2]))),
         (ValueError, "from -1 to 1", lambda: ctx.matmul(x, mixture, routes=np.array([2**32]))),
-        (ValueError, "no quantiser", lambda: tftune.quantize(x, "q5_0")),
+        (ValueError, "no quantiser", lambda: tftune.quantize(x, "mxfp4")),
     ):
         with pytest.raises(error, match=message):
             call()

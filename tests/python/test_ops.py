@@ -85,8 +85,33 @@ def test_adam(ctx, device):
     assert_allclose(p, reference.detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize("beta2", [0.999, 0.0])
+@pytest.mark.parametrize(
+    ("state", "short"), [("float32", "bfloat16"), ("float32", "float16"), ("bfloat16", "bfloat16")]
+)
+def test_adam_on_a_list_in_16_bits(ctx, device, state, short):
+    state, short = getattr(torch, state), getattr(torch, short)
+    p = [torch.from_numpy(floats(*shape)).to(state) for shape in ((5, 31), (7,))]
+    g = [torch.from_numpy(floats(*one.shape)).to(short) for one in p]
+    m, v, max_v = ([torch.zeros_like(one) for one in p] for _ in range(3))
+    copy = [torch.empty_like(one) for one in g] if state != short else None
+    reference = [torch.nn.Parameter(one.float().clone()) for one in p]
+    for parameter, gradient in zip(reference, g, strict=True):
+        parameter.grad = gradient.float() / 2
+    norm = torch.nn.utils.clip_grad_norm_(reference, 0.5)
+    torch.optim.Adam(reference, lr=0.1, eps=0.01, amsgrad=True).step()
+    options = {"max_v": max_v, "copy": copy, "gradient_scale": 0.5, "max_norm": 0.5, "device": device}
+    assert ctx.adam(p, g, m, v, step=1, lr=0.1, eps=0.01, **options) == pytest.approx(norm.item())
+    torch.testing.assert_close([one.float() for one in p], reference, atol=1e-6, rtol=2**-7 if state == short else 0)
+    torch.testing.assert_close(max_v, v)
+    assert copy is None or all(torch.equal(one, source.to(short)) for one, source in zip(copy, p, strict=True))
+    with pytest.raises(TypeError, match="m must have the type"):
+        ctx.adam(p[0], g[0], m[0].half(), v[0], step=1)
+    with pytest.raises(ValueError, match="one length"):
+        ctx.adam(p, g[:1], m, v, step=1)
+
+
 @pytest.mark.parametrize("eps", [1e-15, 1e-17, 1e-30, 0.0])
+@pytest.mark.parametrize("beta2", [0.999, 0.0])
 def test_adam_with_a_tiny_eps(ctx, device, eps, beta2):
     sizes = np.logspace(-20, 0, 2000, dtype=np.float32)
     reference = torch.nn.Parameter(torch.zeros(2000))

@@ -39,7 +39,7 @@ def train(all_of_them, optimizer, steps, schedule=None):
             schedule.step()
 
 
-@pytest.mark.parametrize("options", [{}, {"maximize": True, "eps": 0.1}])
+@pytest.mark.parametrize("options", [{}, {"maximize": True, "eps": 0.1}, {"amsgrad": True}])
 @pytest.mark.parametrize("pair", PAIRS)
 def test_groups_schedules_and_missing_gradients(pair, options):
     runs = [make(kind, **options) for kind in pair]
@@ -68,7 +68,7 @@ def test_state_goes_to_pytorch_and_back(ours, theirs, tmp_path):
     assert_close(all_of_them, expected)
 
 
-@pytest.mark.parametrize("option", ["amsgrad", "capturable", "differentiable"])
+@pytest.mark.parametrize("option", ["capturable", "differentiable"])
 def test_what_is_lacking_is_refused_wherever_it_is_set(option):
     refusal = pytest.raises(ValueError, match=f"lacks {option}")
     with refusal:
@@ -124,3 +124,119 @@ def test_a_gradient_scaler_unscales():
     scaler.scale(weight.sum()).backward()
     scaler.step(optimizer)
     assert_close(optimizer.state[weight]["exp_avg"], torch.full([3], 0.1))
+
+
+def short_and_long(dtype, **options):
+    """Our optimizer on 16-bit parameters, and PyTorch's on fp32 copies of them."""
+    short = [
+        torch.nn.Parameter(torch.empty_strided(p.shape, p.stride(), dtype=dtype).copy_(p.detach()))
+        for p in parameters()
+    ]
+    long = [torch.nn.Parameter(parameter.detach().float()) for parameter in short]
+    reference = torch.optim.AdamW(long, 0.01, amsgrad=options.get("amsgrad", False))
+    return short, tftune.torch.AdamW(short, 0.01, **options), long, reference
+
+
+def give_gradients(step, short, long=()):
+    torch.manual_seed(step)
+    for parameter in short:
+        parameter.grad = torch.randn(parameter.shape).to(parameter.dtype)
+    for parameter, source in zip(long, short, strict=False):
+        parameter.grad = source.grad.to(parameter.dtype, copy=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"amsgrad": True, "max_grad_norm": 2.0}])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mixed_precision_follows_fp32(dtype, options):
+    short, optimizer, long, reference = short_and_long(dtype, **options)
+    for step in range(6):
+        give_gradients(step, short, long)
+        norm = torch.nn.utils.clip_grad_norm_(long, 2.0).item() if options else None
+        reference.step()
+        optimizer.step()
+        assert optimizer.grad_norm == (norm and pytest.approx(norm, rel=1e-5))
+    masters = [optimizer.state[parameter]["master_weight"] for parameter in short]
+    assert_close(masters, long)
+    assert_close(short, [master.to(dtype) for master in masters], atol=0, rtol=0)
+
+
+def test_a_weight_that_is_changed_between_steps_is_not_overwritten_by_its_master():
+    weight = torch.nn.Parameter(torch.ones(40, dtype=torch.bfloat16))
+    weight.grad, optimizer = torch.ones_like(weight), tftune.torch.Adam([weight], lr=1e-4)
+    optimizer.step()
+    weight.data[3] = -2
+    optimizer.step()
+    assert weight[2:4].tolist() == [1, -2]
+    assert optimizer.state[weight]["master_weight"][2:4].tolist() == pytest.approx([1 - 2e-4, -2 - 1e-4], abs=1e-6)
+
+
+@pytest.mark.parametrize("master_weights", [True, False])
+def test_a_16_bit_run_resumes_with_the_same_bits(master_weights):
+    options = {"master_weights": master_weights, "amsgrad": True, "seed": 5}
+    short, optimizer, *_ = short_and_long(torch.bfloat16, **options)
+    give_gradients(0, short)
+    optimizer.step()
+    copied, twins = copy.deepcopy(optimizer), copy.deepcopy(short)
+    loaded = tftune.torch.AdamW(twins, **options)
+    loaded.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    for one in (optimizer, copied, loaded):
+        give_gradients(1, one.param_groups[0]["params"])
+        one.step()
+        assert_close(one.param_groups[0]["params"], short, atol=0, rtol=0)
+        assert_close(one.state_dict()["state"], optimizer.state_dict()["state"], atol=0, rtol=0)
+    assert optimizer.state[short[0]]["exp_avg"].dtype == (torch.float32 if master_weights else torch.bfloat16)
+
+
+@pytest.mark.parametrize("master_weights", [True, False])
+def test_16_bit_state_goes_to_pytorch_and_back(master_weights):
+    short, optimizer, long, reference = short_and_long(torch.bfloat16, master_weights=master_weights)
+    for step, kind in enumerate([None, torch.optim.AdamW, tftune.torch.AdamW]):
+        if kind:
+            state, optimizer = optimizer.state_dict(), kind(short)
+            optimizer.load_state_dict(state)
+        give_gradients(step, short, long)
+        reference.step()
+        optimizer.step()
+    assert_close([one.float() for one in short], long, atol=1e-3, rtol=2**-6)
+    assert_close(optimizer.state[short[0]]["exp_avg"], reference.state[long[0]]["exp_avg"], atol=5e-3, rtol=2**-6)
+    assert optimizer.state[short[0]]["step"] == 3
+
+
+def test_all_in_bf16_keeps_small_updates_on_any_number_of_threads():
+    def trained(kind, threads, **options):
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        weight = torch.nn.Parameter(torch.ones(100_000, dtype=torch.bfloat16))
+        weight.grad, optimizer = torch.ones_like(weight), kind([weight], lr=1e-4, **options)
+        for _ in range(30):
+            optimizer.step()
+        torch.set_num_threads(before)
+        return weight.detach().float()
+
+    assert trained(torch.optim.Adam, 1).mean() == 1
+    ours = trained(tftune.torch.Adam, 1, master_weights=False)
+    assert ours.mean().item() == pytest.approx(1 - 30e-4, abs=5e-5)
+    assert torch.equal(ours, trained(tftune.torch.Adam, 2, master_weights=False))
+    assert not torch.equal(ours, trained(tftune.torch.Adam, 1, master_weights=False, seed=1))
+
+
+def test_a_step_with_a_gradient_that_is_not_finite_is_skipped_aloud():
+    weight = torch.nn.Parameter(torch.ones(3))
+    weight.grad, optimizer = torch.tensor([1, torch.nan, 1]), tftune.torch.Adam([weight], max_grad_norm=torch.inf)
+    with pytest.warns(RuntimeWarning, match="skipped a step"):
+        optimizer.step()
+    assert (weight.tolist(), optimizer.state[weight]["step"]) == ([1, 1, 1], 0)
+
+
+def test_a_gradient_scaler_works_with_fp16_weights():
+    weight = torch.nn.Parameter(torch.ones(3, dtype=torch.float16))
+    optimizer, scaler = tftune.torch.Adam([weight]), torch.amp.GradScaler("cpu")
+    for _ in range(2):  # The first scale, 65536, overflows.
+        optimizer.zero_grad()
+        scaler.scale(weight.float().sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert optimizer.state[weight]["step"] == 1
+    assert_close(optimizer.state[weight]["exp_avg"], torch.full([3], 0.1))
+    with pytest.raises(TypeError, match="master_weights=True for float16"):
+        tftune.torch.Adam([weight], master_weights=False).step()

@@ -10,15 +10,26 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <span>
+
 namespace tftune::python {
 
 namespace nb = nanobind;
 
+void bind_adam(nb::module_& module);
 void bind_context(nb::module_& module);
+void bind_dense_products(nb::module_& module);
 void bind_products(nb::module_& module);
 void bind_tensor_ops(nb::module_& module);
-void bind_torch(nb::module_& module);
 void bind_tuning(nb::module_& module);
+
+/// For arrays that the package has checked, and names by their addresses: an export through DLPack would cost
+/// microseconds for each, and would count as a write to a PyTorch weight. An address of 0 gives no elements.
+template <class Element = std::byte>
+std::span<Element> span_at(uintptr_t address, int64_t count) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python gives addresses as numbers
+  return {reinterpret_cast<Element*>(address), address != 0 ? static_cast<size_t>(count) : 0};
+}
 
 /// Other Python threads run meanwhile, so `body` must not touch a Python object.
 template <class Body>

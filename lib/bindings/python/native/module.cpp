@@ -33,7 +33,8 @@ NB_MODULE(_native, module) {
   bind_context(module);
   bind_products(module);
   bind_tensor_ops(module);
-  bind_torch(module);
+  bind_dense_products(module);
+  bind_adam(module);
   bind_tuning(module);
 }
 

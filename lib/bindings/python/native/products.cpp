@@ -1,8 +1,7 @@
-// Matrix products and Adam: the ops on arrays of floats.
+// Matrix products on arrays with any strides.
 #include <nanobind/stl/tuple.h>
 
 #include "operand.hpp"
-#include "tftune/adam.hpp"
 #include "tftune/gemm.hpp"
 #include "tftune/gemm_q1.hpp"
 #include "tftune/matmul.hpp"
@@ -90,25 +89,6 @@ void convert_weights(const std::string& format, nb::handle weights_array, nb::ha
   to_blocks ? quantize(format, weights.floats(), blocks.bytes()) : dequantize(format, blocks.bytes(), weights.floats());
 }
 
-void run_adam(const Context& context, const AdamSettings& settings, int64_t step, nb::handle parameters,
-              nb::handle gradients, nb::handle first_moment, nb::handle second_moment, const std::string& device,
-              const Config& config) {
-  const Operand p(parameters), g(gradients), m(first_moment), v(second_moment);
-  const nb::gil_scoped_release release;
-  if (device == "cpu") {
-    const auto plan = AdamPlan::cached(context, std::ssize(p.floats()), {.config = config});
-    return plan.run(settings, step, p.floats(), g.floats(), m.floats(), v.floats());
-  }
-  const Gpu gpu(context, device);
-  const GpuAdamTensor tensor{p.uploaded(gpu), g.uploaded(gpu), m.uploaded(gpu), v.uploaded(gpu)};
-  GpuCommands commands(gpu);
-  GpuAdamPlan(gpu, {&tensor, 1}, {.config = config}).record(commands, settings, step);
-  commands.run();
-  tensor.parameters.download(p.bytes());
-  tensor.m.download(m.bytes());
-  tensor.v.download(v.bytes());
-}
-
 template <class Packed>
 void bind_packed(nb::module_& module, const char* name, const char* doc) {
   nb::class_<Packed>(module, name, doc)
@@ -130,7 +110,6 @@ void bind_products(nb::module_& module) {
                      return experts > 1 ? nb::make_tuple(experts, n, k) : nb::make_tuple(n, k);
                    })
       .def_prop_ro("nbytes", &Weights::bytes);
-  nb::class_<AdamSettings>(module, "AdamSettings").def(nb::init<double, double, double, double, double, bool, bool>());
   module.def("pack", pack_floats);
   module.def("gemm", run_gemm);
   module.def("pack_q1", pack_blocks);
@@ -145,7 +124,6 @@ void bind_products(nb::module_& module) {
   module.def("weights_bytes",
              [](const std::string& format, int64_t weights) { return weights_bytes(format, weights); });
   module.def("convert_weights", convert_weights);
-  module.def("adam", run_adam);
 }
 
 }  // namespace tftune::python

@@ -23,8 +23,9 @@ View: TypeAlias = NDArray[Any]
 Types: TypeAlias = Sequence[np.dtype[Any]]
 
 FLOAT: Types = (np.dtype("float32"),)
-# NumPy has no bfloat16 of its own. view() takes one when it is given this very list, and returns its bits as int16.
+# NumPy has no bfloat16 of its own. view() takes one when it is given one of these two lists, and returns its bits as int16.
 FLOAT_OR_BF16: Types = [*FLOAT]
+ANY_FLOAT: Types = [*FLOAT, np.dtype("float16")]
 INDICES: Types = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64")))
 NUMBERS: Types = (*FLOAT, np.dtype("float64"), *INDICES)
 
@@ -51,7 +52,8 @@ def type_name(array: object) -> str:
 
 def view(what: str, array: object, types: Types | None) -> View:
     """`what` names the op and the argument for messages. Without `types` any will do."""
-    bf16 = types is FLOAT_OR_BF16 and type_name(array) == "bfloat16"
+    takes_bf16 = types is FLOAT_OR_BF16 or types is ANY_FLOAT
+    bf16 = takes_bf16 and type_name(array) == "bfloat16"
     try:
         if isinstance(array, MaskedArray):
             raise TypeError(f"{what} is a masked array; pass its filled() values")
@@ -66,7 +68,7 @@ def view(what: str, array: object, types: Types | None) -> View:
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"{what}, of type {getattr(array, 'dtype', 'unknown')}, cannot be read: {error}") from error
     if types is not None and seen.dtype not in types and not bf16:
-        names = [*map(str, types), *(["bfloat16"] if types is FLOAT_OR_BF16 else [])]
+        names = [*map(str, types), *(["bfloat16"] if takes_bf16 else [])]
         raise TypeError(f"{what} must have the type {' or '.join(names)}; got {seen.dtype}")
     if not seen.flags.aligned:
         raise ValueError(f"{what} is not aligned to its {seen.itemsize}-byte elements; pass a copy")

@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from . import _native, _products
+from . import _adam, _dense, _native, _products
+from ._adam import Arrays
 from ._arrays import (
-    FLOAT,
     INDICES,
     NUMBERS,
     Array,
@@ -22,7 +22,6 @@ from ._arrays import (
     result,
     thread_budget,
     view,
-    writable,
 )
 from ._formats import Blocks, block_bytes, format_name
 from ._knobs import (
@@ -194,6 +193,10 @@ class Context:
         config: Knobs = None,
     ) -> ArrayT:
         """alpha * x[..., K] @ w[N, K].T + beta * out + bias[N] in fp32; or a batch, x[B, M, K] with w[B, N, K]."""
+        if alpha == 1 and beta == 0 and config is None and type(w) is not Weights:
+            dense: ArrayT | None = _dense.product(self._native, x, w, bias, out)
+            if dense is not None:
+                return dense
         return result(_products.gemm(self._native, x, w, bias, alpha, beta, out, stored_config(config)), x, out)
 
     def weights(self, data: Blocks, format: str, n: int, k: int, *, experts: int = 1) -> Weights:
@@ -220,6 +223,10 @@ class Context:
         For a mixture, routes[..., U] names the U experts of each token, or -1 for a row of zeros. x is then [..., K],
         or [..., U, K] with a row for each route. The bias is [experts, N], and the result is [..., U, N].
         """
+        if routes is None and config is None and type(w) is Weights:
+            dense: ArrayT | None = _dense.product(self._native, x, w, bias, out)
+            if dense is not None:
+                return dense
         return result(_products.matmul(self._native, x, w, bias, routes, out, stored_config(config)), x, out)
 
     def pack_q1(self, blocks: Blocks, n: int, k: int) -> PackedQ1:
@@ -235,10 +242,10 @@ class Context:
 
     def adam(
         self,
-        parameters: Array,
-        gradients: Array,
-        m: Array,
-        v: Array,
+        parameters: Arrays,
+        gradients: Arrays,
+        m: Arrays,
+        v: Arrays,
         *,
         step: int,
         lr: float = 1e-3,
@@ -247,18 +254,33 @@ class Context:
         weight_decay: float = 0.0,
         decoupled_weight_decay: bool = False,
         maximize: bool = False,
+        max_v: Arrays | None = None,
+        copy: Arrays | None = None,
+        gradient_scale: float = 1.0,
+        max_norm: float | None = None,
+        seed: int = 0,
         device: str = "cpu",
         config: Knobs = None,
-    ) -> None:
-        """One step of torch.optim.Adam's rule, in place, on contiguous fp32 arrays. `step` counts from 1."""
-        g = require_dense("adam: gradients", view("adam: gradients", gradients, FLOAT))
-        p, first, second = (
-            require_dense(f"adam: {what}", writable(f"adam: {what}", array, FLOAT, g.shape))
-            for what, array in (("parameters", parameters), ("m", m), ("v", v))
-        )
+    ) -> float | None:
+        """One step of torch.optim.Adam's rule, in place, on contiguous arrays or lists of them. `step` counts from 1.
+
+        Parameters and moments are fp32. With bf16 or fp16 gradients, `copy` gets the new parameters in that type. Or
+        all arrays are bf16, and are rounded stochastically, by `seed`. With `max_v` the step is AMSGrad's.
+
+        With `max_norm` the scaled gradients are clipped to that norm, and their norm is returned. If it is not finite,
+        nothing has changed.
+        """
+        tensors = _adam.tensors(parameters=parameters, gradients=gradients, m=m, v=v, max_v=max_v, copy=copy)
+        if device != "cpu" and len({precision for precision, _ in tensors}) > 1:
+            raise TypeError("adam: on a GPU, all tensors of a list must have the same types")
         settings = _native.AdamSettings(lr, *betas, eps, weight_decay, decoupled_weight_decay, maximize)
-        count = integer("adam: step", step)
-        _native.adam(self._native, settings, count, p, g, first, second, device, stored_config(config))
+        count, limit = integer("adam: step", step), _adam.norm_limit("adam: max_norm", max_norm)
+        options = _native.AdamStepOptions(
+            gradient_scale, False, limit, integer("adam: seed", seed, 0, 2**64 - 1), False
+        )
+        entries = [(settings, count, precision, _adam.extents(views)) for precision, views in tensors]
+        norm = _native.adam(self._native, entries, options, device, stored_config(config), 0)
+        return None if max_norm is None else norm
 
     def binary(
         self,

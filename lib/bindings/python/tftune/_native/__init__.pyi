@@ -88,6 +88,9 @@ class AdamSettings:
         self, lr: float, beta1: float, beta2: float, eps: float, decay: float, decoupled: bool, maximize: bool, /
     ) -> None: ...
 
+class AdamStepOptions:
+    def __init__(self, scale: float, zero: bool, max_norm: float, seed: int, follow_copy: bool, /) -> None: ...
+
 class Evaluation:
     config: dict[str, int | str]
     cost: float
@@ -145,16 +148,13 @@ def weights_bytes(format: str, weights: int, /) -> int: ...
 def convert_weights(format: str, weights: _Array, blocks: _Array, quantize: bool, /) -> None: ...
 def adam(
     context: Context,
-    settings: AdamSettings,
-    step: int,
-    p: _Array,
-    g: _Array,
-    m: _Array,
-    v: _Array,
+    entries: Sequence[tuple[AdamSettings, int, str, Sequence[tuple[int, int]]]],
+    options: AdamStepOptions,
     device: str,
     config: _Config,
+    threads: int,
     /,
-) -> None: ...
+) -> float: ...
 def binary(
     context: Context, function: str, a: _Array, b: _Array, out: _Array | None, device: str, config: _Config, /
 ) -> _Array: ...
@@ -199,15 +199,19 @@ def dynamic_slice(
 def dynamic_update_slice(
     context: Context, operand: _Array, update: _Array, starts: _Array, out: _Array | None, config: _Config, /
 ) -> _Array: ...
-def pack_weight(
+def pack_dense(
     context: Context, weight: int, n: int, k: int, rows_are_outputs: bool, threads: int, /
 ) -> PackedMatrix: ...
-def linear(
+def pack_dense_blocks(
+    context: Context, blocks: int, format: str, n: int, k: int, experts: int, threads: int, /
+) -> Weights: ...
+def unpack_dense(w: Weights, to: int, /) -> None: ...
+def dense_gemm(
     context: Context,
-    x: int,
-    weight: int | PackedMatrix,
-    bias: int,
-    out: int,
+    x: int | _Array,
+    weight: int | _Array | PackedMatrix,
+    bias: int | _Array,
+    out: int | _Array,
     m: int,
     n: int,
     k: int,
@@ -215,8 +219,19 @@ def linear(
     threads: int,
     /,
 ) -> None: ...
-def step_tensors(
-    context: Context, entries: Sequence[tuple[AdamSettings, int, int, int, int, int, int]], threads: int, /
+def dense_matmul(
+    context: Context,
+    x: int | _Array,
+    w: Weights,
+    bias: int | _Array,
+    out: int | _Array,
+    m: int,
+    bf16: bool,
+    threads: int,
+    routes: int,
+    experts_used: int,
+    x_per_route: bool,
+    /,
 ) -> None: ...
 def tune(
     name: str,

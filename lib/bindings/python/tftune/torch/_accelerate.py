@@ -1,107 +1,108 @@
-"""Puts tftune's forward into a model's linear layers, reports on them, and takes it out again."""
+"""Puts tftune's forward into a model's linear layers and experts, and takes it out again."""
 
 import functools
 import warnings
-import weakref
 from collections import Counter
 from collections.abc import Collection
 from os import PathLike
+from typing import cast
 
+import numpy as np
 import torch
 
+from .. import _native
 from .._context import Context
+from .._dense import is_plain
+from .._formats import format_name, quantize
+from .._process import private_file_mappings
 from . import _watch
-from ._layer import LayerForward, Router, is_matrix, weight_order
-from ._routes import ROUTES, Route, Timing
+from ._experts import ExpertsForward, has_experts_interface
+from ._forward import Forward, TiedEmbedding, take_out
+from ._layer import LayerForward, weight_order
+from ._packing import OWN_FORMATS, FreedWeight, pack
+from ._report import Acceleration
+from ._routes import ROUTES, Route
+from ._weight import Router, Weight, is_dense
 
 
 def _has_other_forward(module: torch.nn.Module) -> bool:
     forward = vars(module).get("forward")
     copied = isinstance(forward, functools.partial) and forward.func is type(module).forward
-    return not (forward is None or copied or isinstance(forward, LayerForward))
+    return not (forward is None or copied or isinstance(forward, Forward))
 
 
-def _megabytes(count: int) -> str:
-    return f"{count / 1e6:.1f} MB"
-
-
-def _why_no_change(layers: Collection[str], skipped: dict[str, str], routes: tuple[Route, ...]) -> str:
-    """Empty if some layer may take a route of tftune's."""
-    if layers:
-        if len(routes) > 1 and torch.are_deterministic_algorithms_enabled():
-            return 'under torch.use_deterministic_algorithms(True) routes are not timed; name one, as routes=["packed"]'
+def _objection(weight: Weight, ndim: int) -> str:
+    tensor = weight.tensor
+    if tensor is not None and not (tensor.dtype in OWN_FORMATS and tensor.is_cpu):
+        return f"its weight is {tensor.dtype} on {tensor.device}, not float32, bfloat16 or float16 on the CPU"
+    if not is_dense(tensor, ndim):
+        return "its weight is not a plain, contiguous parameter"
+    form = weight.form(tensor)
+    if form.routes:
         return ""
-    reasons = [f"{count} left to PyTorch: {reason}" for reason, count in Counter(skipped.values()).items()]
-    return "; ".join(reasons) or "the model has no nn.Linear layer, and no Conv1D layer of Transformers"
+    return 'fp32 experts need weights=, such as "bf16"' if form.format == "f32" else 'it needs the route "packed"'
 
 
-class Acceleration:
-    """What `accelerate` changed. It stays current as the model runs, and str() gives it as a table.
+def _forward_for(module: torch.nn.Module, router: Router) -> Forward | str | None:
+    """Or why the module is left as it is; None if it is no linear layer and holds no experts."""
+    forward: Forward
+    if (order := weight_order(module)) is not None:
+        forward, ndim = LayerForward(module, order, router), 2
+    elif has_experts_interface(module):
+        forward, ndim = ExpertsForward(module, router), 3
+    elif isinstance(module, torch.nn.Linear):
+        return "its output is not computed by nn.Linear.forward"
+    elif "Expert" in type(module).__name__ and any(one.ndim > 1 for one in module.parameters(recurse=False)):
+        return "its experts are not computed through Transformers' experts interface"
+    else:
+        return None
+    if _has_other_forward(module):
+        return "its forward has been replaced"
+    return next(filter(None, (_objection(weight, ndim) for weight in forward.weights)), forward)
 
-    As a context manager it undoes the change on leaving.
-    """
 
-    def __init__(self, router: Router, layers: dict[str, LayerForward], skipped: dict[str, str], moved: int) -> None:
-        self._router = router
-        # The layers own their forwards, so a packed copy is freed when its layer is deleted, replaced or restored.
-        self._layers = weakref.WeakValueDictionary(layers)
-        self.skipped = skipped
-        """The reason for each linear layer that was left as it was, by name."""
-        self.moved_bytes = moved
-        """The bytes of weights that were copied from a memory-mapped checkpoint file into ordinary memory."""
+def _why_no_change(weights: list[Weight], skipped: dict[str, str]) -> str:
+    """Empty if some layer may take a route of tftune's."""
+    if not weights:
+        reasons = [f"{count} left to PyTorch: {reason}" for reason, count in Counter(skipped.values()).items()]
+        return "; ".join(reasons) or "the model has no nn.Linear layer, and no Conv1D layer or experts of Transformers"
+    if torch.are_deterministic_algorithms_enabled() and all(len(one.form(one.tensor).routes) > 1 for one in weights):
+        return 'under torch.use_deterministic_algorithms(True) routes are not timed; name one, as routes=["packed"]'
+    return ""
 
-    @property
-    def layers(self) -> list[str]:
-        return list(self._layers)
 
-    @property
-    def packed_bytes(self) -> int:
-        """The memory that the packed copies take now."""
-        return sum(layer.packed_bytes for layer in self._layers.values())
-
-    @property
-    def unpacked(self) -> dict[str, str]:
-        """The reason for each weight that has no packed copy now, by the layer's name."""
-        return {name: layer.unpacked_because for name, layer in self._layers.items() if layer.unpacked_because}
-
-    @property
-    def timings(self) -> list[Timing]:
-        """One for each shape that has run."""
-        return [
-            Timing(m, n, k, threads, race.winner, race.medians())
-            for (n, k, m, threads, *_), race in sorted(self._router.races.copy().items(), key=lambda item: item[0])
-        ]
-
-    def undo(self) -> None:
-        """Gives the layers their own forward back, and frees the packed copies."""
-        for layer in self._layers.values():
-            if vars(layer.module).get("forward") is layer:
-                del layer.module.forward
-        self._layers.clear()
-
-    def __enter__(self) -> "Acceleration":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.undo()
-
-    def __str__(self) -> str:
-        lines = [f"{len(self._layers)} linear layers accelerated; packed weights take {_megabytes(self.packed_bytes)}"]
-        if self.moved_bytes:
-            lines.append(f"{_megabytes(self.moved_bytes)} of weights moved from a mapped file into memory")
-        for what, reasons in (("not packed", self.unpacked), ("left to PyTorch", self.skipped)):
-            lines += [f"{count} {what}: {reason}" for reason, count in Counter(reasons.values()).items()]
-        if timings := self.timings:
-            lines.append("     m       n      k  threads    torch us   direct us   packed us  route")
-        for timing in timings:
-            times = (f"{timing.seconds[route] * 1e6:.0f}" if route in timing.seconds else "-" for route in ROUTES)
-            lines.append(
-                f"{timing.m:>6}{timing.n:>8}{timing.k:>7}{timing.threads:>9}"
-                f"{''.join(time.rjust(12) for time in times)}  {timing.route or 'not yet chosen'}"
-            )
-        return "\n".join(lines)
-
-    __repr__ = __str__
+def _install(model: torch.nn.Module, layers: dict[str, Forward], router: Router) -> int:
+    """Returns the bytes that were moved out of a mapped file. If a weight cannot be quantised, no layer has changed."""
+    uses = Counter(id(one) for module in model.modules() for one in module._parameters.values())
+    moved, freed, mappings = 0, [], private_file_mappings()
+    for name, layer in layers.items():
+        for weight in layer.weights:
+            form = weight.form(weight.tensor)
+            if "packed" not in form.routes:
+                continue
+            try:
+                if router.keep_weights or uses[id(weight.tensor)] > 1:
+                    moved += _watch.unmap(weight.tensor, mappings)
+                    weight.current(weight.tensor, form, at_once=True)
+                else:
+                    layer.frees = True
+                    packed = pack(router.context, weight.tensor, weight.rows_are_outputs, form.format)
+                    freed.append(
+                        (weight, FreedWeight(weight.tensor, cast(_native.Weights, packed), weight.rows_are_outputs))
+                    )
+            except ValueError as error:
+                raise ValueError(f"accelerate: {name}.{weight.name}: {error}") from None
+    for weight, stand_in in freed:
+        weight.module._parameters[weight.name] = stand_in
+    embeddings = [one for one in model.modules() if isinstance(one, torch.nn.Embedding) and one.max_norm is None]
+    for layer in layers.values():
+        tied = (one for one in embeddings if one._parameters.get("weight") is layer.weights[0].tensor)
+        layer.tied = [TiedEmbedding(one, []) for one in tied if not _has_other_forward(one)]
+        for forward in (layer, *layer.tied):
+            forward.module.forward = forward
+    if freed:  # A file stays in memory as long as any tensor is mapped from it.
+        moved += sum(_watch.unmap(one, mappings) for one in model.parameters() if is_plain(one))
+    return moved
 
 
 def accelerate(
@@ -110,13 +111,17 @@ def accelerate(
     *,
     context: Context | None = None,
     routes: Collection[Route] = ROUTES,
+    weights: str | None = None,
+    keep_weights: bool = True,
 ) -> Acceleration:
-    """Changes the model in place, so that its fp32 nn.Linear and Conv1D layers take the fastest of `routes`.
+    """Changes the model in place, so that its linear layers and experts take the fastest of `routes`.
 
-    The first calls of each shape try the routes in turn: "torch", "direct" (tftune on the weight in place) and
+    The first calls of each shape try the routes in turn: "torch", "direct" (tftune on an fp32 weight in place) and
     "packed" (on a copy, which doubles the weight's memory). With a single route nothing is timed. Calls that need
-    autograd, or that use another dtype or device, are not accelerated. A weight that changes is packed again.
-    If no layer can be accelerated, a UserWarning says why.
+    autograd, or that use another device, are not accelerated. A weight that changes is packed again.
+
+    `weights` quantises the packed copies to a format such as "q8_0" or "q4_k". `keep_weights=False` frees the original
+    of each packed weight. If no layer can be accelerated, a UserWarning says why.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"accelerate: model must be a torch.nn.Module; got {type(model).__name__}")
@@ -124,39 +129,31 @@ def accelerate(
         raise ValueError(f"accelerate: routes must be a list of some of {ROUTES}; got {routes!r}")
     if profile is not None and context is not None:
         raise ValueError("accelerate: give a profile or a context, which has its own")
-    router = Router((context or Context(profile))._native, tuple(route for route in ROUTES if route in routes))
+    if weights is not None:
+        weights = format_name("accelerate: weights", weights)
+        quantize(np.empty((1, 0), np.float32), weights)  # Raises for a format that it cannot write.
+        if "packed" not in routes:
+            raise ValueError('accelerate: weights= needs the route "packed"')
+    chosen = tuple(route for route in ROUTES if route in routes)
+    router = Router((context or Context(profile))._native, chosen, weights, keep_weights)
 
-    layers: dict[str, LayerForward] = {}
-    weights: dict[str, torch.Tensor] = {}
-    skipped: dict[str, str] = {}
-    for name, module in model.named_modules():
-        order, weight = weight_order(module), module._parameters.get("weight")
-        if order is None:
-            if isinstance(module, torch.nn.Linear):
-                skipped[name] = "its output is not computed by nn.Linear.forward"
-        elif _has_other_forward(module):
-            skipped[name] = "its forward has been replaced"
-        elif weight is not None and not (weight.dtype is torch.float32 and weight.is_cpu):
-            skipped[name] = f"its weight is {weight.dtype} on {weight.device}, not torch.float32 on the CPU"
-        elif weight is None or not is_matrix(weight):
-            skipped[name] = "its weight is not a contiguous fp32 parameter on the CPU"
-        else:
-            layers[name], weights[name] = LayerForward(module, order, router), weight
-    if reason := _why_no_change(layers, skipped, router.routes):
+    take_out([one for one in _forwards_in(model) if one.frees])
+    found = {name: _forward_for(module, router) for name, module in model.named_modules()}
+    layers = {name: one for name, one in found.items() if isinstance(one, Forward)}
+    skipped = {name: one for name, one in found.items() if isinstance(one, str)}
+    moved = _install(model, layers, router)
+    if reason := _why_no_change([weight for one in layers.values() for weight in one.weights], skipped):
         warnings.warn(f"accelerate has no effect: {reason}", stacklevel=2)
-
-    moved = 0
-    if "packed" in routes:
-        moved = _watch.unmap(weights.values())
-        for name, layer in layers.items():
-            layer.pack(weights[name], at_once=True)
-    for layer in layers.values():
-        layer.module.forward = layer
     return Acceleration(router, layers, skipped, moved)
+
+
+def _forwards_in(model: torch.nn.Module) -> list[Forward]:
+    return [forward for module in model.modules() if isinstance(forward := vars(module).get("forward"), Forward)]
 
 
 def restore(model: torch.nn.Module) -> None:
     """Undoes `accelerate` for every layer of the model."""
+    take_out(_forwards_in(model))
     for module in model.modules():
-        if weight_order(module) is not None and not _has_other_forward(module):
+        if not _has_other_forward(module):  # A copy of an accelerated model has a stand-in.
             vars(module).pop("forward", None)

@@ -1,44 +1,24 @@
-"""The forward method of one accelerated layer."""
+"""The forward method of one accelerated linear layer."""
 
-import functools
 import sys
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from .. import _native
+from .._dense import is_plain
 from . import _watch
-from ._routes import Race, Route, row_class
+from ._forward import Forward, is_observed, may_compile, needs_gradient
+from ._packing import FreedWeight
+from ._routes import Race, row_class
+from ._weight import Form, Router, Weight, is_dense
 
-# Packing takes as long as several calls, so a weight that has changed must first stay the same for this many.
-_CALLS_BEFORE_REPACKING = 4
-
-
-@dataclass
-class Router:
-    """What the layers of one model share."""
-
-    context: _native.Context
-    routes: tuple[Route, ...]
-    # By n, k, the class of m, the threads, the weight's order and the routes that are open.
-    races: dict[tuple[int, int, int, int, bool, tuple[Route, ...]], Race] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.without_packing: tuple[Route, ...] = tuple(route for route in self.routes if route != "packed") or (
-            "torch",
-        )
-
-
-@dataclass
-class _Copy:
-    """The packed copy of one view of a sealed storage. Until it is packed, `calls` counts the calls so far."""
-
-    of: tuple[object, ...]
-    calls: int = 0
-    packed: _native.PackedMatrix | None = None
+# Bound once: with caches cold after a product, each look-up counts.
+_is_compiling, _threads, _is_grad_enabled = torch.compiler.is_compiling, torch.get_num_threads, torch.is_grad_enabled
+_has_function_mode, _is_deterministic = torch._C._is_torch_function_mode_enabled, torch._C._get_deterministic_algorithms
 
 
 def weight_order(module: torch.nn.Module) -> bool | None:
@@ -51,133 +31,108 @@ def weight_order(module: torch.nn.Module) -> bool | None:
     return False if conv1d is not None and forward is conv1d.forward else None
 
 
-def is_plain(tensor: Any) -> bool:
-    """Whether it is fp32 values in host memory, and nothing more."""
-    return bool(
-        (type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter)
-        and tensor.dtype is torch.float32
-        and tensor.is_cpu
-        and tensor.layout is torch.strided
-        and not tensor.is_nested
-        and not tensor.is_neg()
-    )
+@dataclass(frozen=True, slots=True)
+class _Admitted:
+    """A kind of call that has passed all checks.
+
+    `is_like` is the guard that torch.compile uses for tensors. In one call it compares their classes, types, devices
+    and sizes, and their dispatch keys under this thread's autocast, tracers and transforms.
+    """
+
+    is_like: Callable[..., bool]
+    has_bias: bool
+    has_gradients: bool
+    form: Form
 
 
-def is_matrix(weight: Any) -> bool:
-    return is_plain(weight) and weight.ndim == 2 and weight.numel() > 0 and weight.is_contiguous()
-
-
-def _is_observed() -> bool:
-    """Whether a tracer, a transform or a mode needs to see PyTorch's own op."""
-    return bool(
-        torch.is_autocast_enabled("cpu")
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or forward_ad._current_level >= 0
-    )
-
-
-class LayerForward:
-    """Set as a layer's `forward` instance attribute, where it overrides the class's method."""
-
+class LayerForward(Forward):
     def __init__(self, module: torch.nn.Module, rows_are_outputs: bool, router: Router) -> None:
-        self.module = module
-        self.router = router
-        self._rows_are_outputs = rows_are_outputs
-        self._copy: _Copy | None = None
+        self.weight = Weight(module, "weight", "bias", rows_are_outputs, router)
+        super().__init__(module, [self.weight])
+        self._admitted: _Admitted | None = None
         self._left_to_torch: set[tuple[int, int]] = set()  # By the input's elements and the threads.
-        self.unpacked_because = ""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy or a pickle of the model is an ordinary one, and loads without tftune.
-        return functools.partial, (type(self.module).forward, self.module)
-
-    @property
-    def packed_bytes(self) -> int:
-        copy = self._copy
-        return copy.packed.nbytes if copy and copy.packed else 0
-
-    def pack(self, weight: torch.Tensor, at_once: bool = False) -> _native.PackedMatrix | None:
-        """The packed copy of what the weight holds now, if there is one yet."""
-        seal = _watch.seal(weight)
-        if isinstance(seal, _watch.Unwatchable):
-            self._copy, self.unpacked_because = None, seal.reason
-            return None
-        copy, view = self._copy, (seal, weight.storage_offset(), weight.shape)
-        if copy is None or copy.of != view:
-            self._copy = copy = _Copy(view)
-            self.unpacked_because = "it has just changed"
-        if copy.packed is None:
-            copy.calls += 1
-            if at_once or copy.calls > _CALLS_BEFORE_REPACKING:
-                n, k = weight.shape if self._rows_are_outputs else reversed(weight.shape)
-                start, threads = _watch.address(weight), torch.get_num_threads()
-                copy.packed = _native.pack_weight(self.router.context, start, n, k, self._rows_are_outputs, threads)
-                self.unpacked_because = ""
-        return copy.packed
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        module = self.module
-        if not torch.compiler.is_compiling() and len(args) == 1 and not kwargs and type(x := args[0]) is torch.Tensor:
-            # Skip _routed where PyTorch won: with caches cold after a product, its checks take tens of microseconds.
-            call = (x.numel(), torch.get_num_threads())
-            if call not in self._left_to_torch and (result := self._routed(x, *call)) is not None:
-                return result
-        return type(module).forward(module, *args, **kwargs)
+        parameters = self.module._parameters
+        if len(args) == 1 and not kwargs and "bias" in parameters:
+            x, weight, bias = args[0], parameters.get("weight"), parameters["bias"]
+            if _is_compiling():
+                if may_compile(x, weight, bias):
+                    return self.traced(self.weight, x, bias)
+            elif type(x) is torch.Tensor:
+                call = (x.numel(), _threads())
+                if call not in self._left_to_torch and (result := self._routed(x, weight, bias, call)) is not None:
+                    return result
+        return self.original(*args, **kwargs)
 
-    def _routed(self, x: torch.Tensor, elements: int, threads: int) -> Any:
+    def product(self, x: torch.Tensor, weight: Any, bias: Any, routes: Any, readers: int) -> torch.Tensor:
+        weight, call = self.weight.tensor if weight is None else weight, (x.numel(), _threads())
+        result = None if call in self._left_to_torch else self._routed(x, weight, bias, call, readers)
+        return self._by_torch(x, weight, bias) if result is None else result
+
+    def _by_torch(self, x: torch.Tensor, weight: Any, bias: Any) -> torch.Tensor:
+        matrix = weight.values() if type(weight) is FreedWeight else weight
+        return torch.nn.functional.linear(x, matrix if self.weight.rows_are_outputs else matrix.T, bias)
+
+    def _admit(self, x: torch.Tensor, weight: Any, bias: Any) -> _Admitted | None:
+        if not is_dense(weight, 2):
+            self.weight.forget()
+            return None
+        if needs_gradient(x, weight, bias) or is_observed():
+            return None
+        form = self.weight.form(weight)
+        if not (form.routes and is_plain(x) and x.dtype is form.dtype and x.shape[-1:] == (form.k,)):
+            return None
+        if bias is not None and not (is_dense(bias, 1) and bias.dtype is form.dtype and len(bias) == form.n):
+            return None
+        fixed = [weight] if bias is None else [weight, bias]
+        guard = torch._C._dynamo.guards.TensorGuards(
+            x,
+            *fixed,
+            dynamic_dims_sizes=[[*[None] * (x.ndim - 1), form.k], *([*one.shape] for one in fixed)],
+            dynamic_dims_strides=[[None] * x.ndim, *([*one.stride()] for one in fixed)],
+        )
+        self._admitted = admitted = _Admitted(
+            guard.check, bias is not None, any(one.requires_grad for one in (x, *fixed)), form
+        )
+        return admitted
+
+    def _routed(
+        self, x: torch.Tensor, weight: Any, bias: Any, call: tuple[int, int], readers: int = 0
+    ) -> torch.Tensor | None:
         """None leaves the call to PyTorch, which also raises the errors for bad input."""
         start = time.perf_counter()
-        parameters = self.module._parameters
-        weight: Any = parameters.get("weight")
-        bias = parameters.get("bias")
-        if not is_matrix(weight) or "bias" not in parameters:
-            self._copy = None
+        known = self._admitted
+        if (
+            known is None
+            or known.has_bias is (bias is None)
+            or not (known.is_like(x, weight) if bias is None else known.is_like(x, weight, bias))
+            or (known.has_gradients and _is_grad_enabled())
+            or _has_function_mode()
+            or forward_ad._current_level >= 0
+        ) and (known := self._admit(x, weight, bias)) is None:
             return None
-        if not is_plain(x) or _is_observed():
+        own, form, (elements, threads) = self.weight, known.form, call
+        if elements == 0:
             return None
-        n, k = weight.shape if self._rows_are_outputs else reversed(weight.shape)
-        if bias is not None and not (is_plain(bias) and bias.shape == (n,) and bias.is_contiguous()):
+        packed = own.current(weight, form, readers) if "packed" in form.routes else None
+        routes = form.without_packing if packed is None else form.routes
+        if len(routes) > 1 and _is_deterministic():
             return None
-        if torch.is_grad_enabled() and (
-            x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
-        ):
-            return None
-        m = elements // k
-        if m == 0 or x.shape[-1:] != (k,):
-            return None
-
-        router = self.router
-        packed = self.pack(weight) if "packed" in router.routes else None
-        routes = router.routes if packed else router.without_packing
-        if len(routes) > 1 and torch._C._get_deterministic_algorithms():
-            return None
-        key = (n, k, row_class(m), threads, self._rows_are_outputs, routes)
-        race = router.races.get(key) or router.races.setdefault(key, Race(routes))
+        m, races = elements // form.k, own.router.races
+        key = (form.n, form.k, row_class(m), threads, form.format, own.rows_are_outputs, routes)
+        race = races.get(key) or races.setdefault(key, Race(routes))
         route = race.winner or race.next()
 
         if route == "torch":
             # PyTorch has not won for good while a packed copy may yet join the race.
-            if race.winner and (routes == router.routes or self.unpacked_because == _watch.FOREIGN.reason):
-                self._left_to_torch.add((elements, threads))
+            if race.winner and (routes == form.routes or own.unpacked_because == _watch.FOREIGN.reason):
+                self._left_to_torch.add(call)
             start = time.perf_counter()  # Only the other routes need the checks, so only they are charged for them.
-            out = type(self.module).forward(self.module, x)
+            out = self._by_torch(x, weight, bias)
         else:
-            x = x.contiguous()
-            out = x.new_empty((*x.shape[:-1], n))
-            _native.linear(
-                router.context,
-                x.data_ptr(),
-                packed if packed and route == "packed" else _watch.address(weight),
-                0 if bias is None else bias.data_ptr(),
-                out.data_ptr(),
-                m,
-                n,
-                k,
-                self._rows_are_outputs,
-                threads,
+            out = own.multiply(
+                x, packed if packed and route == "packed" else _watch.address(weight), bias, form, threads
             )
         if race.winner is None:
             race.record(route, (time.perf_counter() - start) * row_class(m) / m)

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 
 import torch
 
-from .._process import private_file_mappings
-
 
 @dataclass(frozen=True, eq=False)
 class Seal:
@@ -40,18 +38,21 @@ def address(tensor: torch.Tensor) -> int:
     return int(_storage_address(tensor) + tensor.storage_offset() * tensor.element_size())
 
 
-def _has_other_users(weight: torch.Tensor) -> bool:
+def _has_other_users(weight: torch.Tensor, readers: int = 0) -> bool:
     # Two references to the storage are expected: the weight and the storage's Python object.
-    return bool(weight._use_count() > 1 or torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > 2)
+    return bool(weight._use_count() > 1 + readers or torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > 2)
 
 
-def seal(weight: torch.Tensor) -> Seal | Unwatchable:
-    """The same seal as last time if, and only if, nothing can have written to the weight's storage since."""
+def seal(weight: torch.Tensor, readers: int) -> Seal | Unwatchable:
+    """The same seal as last time if, and only if, nothing can have written to the weight's storage since.
+
+    `readers` counts the references to the tensor that the caller knows to be harmless.
+    """
     attributes = vars(weight.untyped_storage())
     current: Seal | Unwatchable | None = attributes.get(_STATE)
     if current is FOREIGN or (current and torch._C._is_cow_tensor(weight)):
         return current
-    if _has_other_users(weight):
+    if _has_other_users(weight, readers):
         return _IN_USE
     # The new seal comes before the mark, so that another thread never sees the mark beside the old one.
     attributes[_STATE] = fresh = Seal()
@@ -63,17 +64,14 @@ def seal(weight: torch.Tensor) -> Seal | Unwatchable:
     return fresh
 
 
-def unmap(weights: Iterable[torch.Tensor]) -> int:
-    """Copies weights that are memory-mapped from a checkpoint, and so cannot be marked, into PyTorch's own memory.
+def unmap(weight: torch.Tensor, mappings: Iterable[range]) -> int:
+    """Copies a weight that is memory-mapped from a checkpoint, and so cannot be marked, into PyTorch's own memory.
 
     Returns the bytes moved.
     """
-    mappings = private_file_mappings()
-    moved = 0
-    for weight in weights:
-        start = address(weight)
-        if not _has_other_users(weight) and any(start in mapping for mapping in mappings):
-            with torch.inference_mode(weight.is_inference()):
-                weight.data = weight.detach().clone()
-            moved += weight.nbytes
-    return moved
+    start = address(weight)
+    if _has_other_users(weight) or not any(start in mapping for mapping in mappings):
+        return 0
+    with torch.inference_mode(weight.is_inference()):
+        weight.data = weight.detach().clone()
+    return weight.nbytes

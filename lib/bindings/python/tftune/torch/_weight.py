@@ -1,0 +1,141 @@
+"""One weight of an accelerated module, and its packed copy, which follows the weight's changes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._dense import is_plain
+from . import _watch
+from ._packing import OWN_FORMATS, FreedWeight, Packed, fitting_format, pack, sizes
+from ._routes import Race, Route
+
+# Packing takes as long as several calls, so a weight that has changed must first stay the same for this many.
+_CALLS_BEFORE_REPACKING = 4
+
+
+@dataclass
+class Router:
+    """What the layers of one model share."""
+
+    context: _native.Context
+    routes: tuple[Route, ...]
+    format: str | None  # To quantise to.
+    keep_weights: bool
+    # By n, k, the class of m, the threads, the format, the weight's order and the routes that are open.
+    races: dict[tuple[int, int, int, int, str, bool, tuple[Route, ...]], Race] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """What follows from a weight's shape and type."""
+
+    n: int
+    k: int
+    elements: int
+    dtype: torch.dtype
+    format: str
+    routes: tuple[Route, ...]  # Empty if the caller's routes leave none for it.
+    without_packing: tuple[Route, ...]
+
+
+@dataclass(slots=True)
+class _Copy:
+    """The packed copy of one view of a sealed storage. Until it is packed, `calls` counts the calls so far."""
+
+    of: tuple[object, ...]
+    calls: int = 0
+    packed: Packed | None = None
+
+
+def is_dense(weight: Any, ndim: int) -> bool:
+    if not (type(weight) is FreedWeight or (is_plain(weight) and weight.dtype in OWN_FORMATS)):
+        return False
+    return bool(weight.ndim == ndim and weight.numel() > 0 and weight.is_contiguous())
+
+
+class Weight:
+    """A matrix, or for experts a stack of them."""
+
+    def __init__(self, module: torch.nn.Module, name: str, bias: str, rows_are_outputs: bool, router: Router) -> None:
+        self.module, self.name, self.bias = module, name, bias
+        self.rows_are_outputs = rows_are_outputs
+        self.router = router
+        self.unpacked_because = ""
+        self._copy: _Copy | None = None
+
+    @property
+    def tensor(self) -> Any:
+        return self.module._parameters.get(self.name)
+
+    @property
+    def packed(self) -> Packed | None:
+        tensor, copy = self.tensor, self._copy
+        return tensor.packed if type(tensor) is FreedWeight else copy.packed if copy else None
+
+    def form(self, tensor: torch.Tensor) -> Form:
+        router = self.router
+        n, k = sizes(tensor, self.rows_are_outputs)
+        format = fitting_format(router.format, tensor.dtype, k)
+        closed: tuple[Route, ...]
+        if format == "f32":
+            # gemm reads a matrix in place almost as fast, so one copy of it is the original.
+            closed = () if router.keep_weights else ("packed",)
+        elif format != OWN_FORMATS[tensor.dtype] or type(tensor) is FreedWeight or tensor.ndim > 2:
+            closed = ("torch", "direct")
+        else:
+            closed = ("direct",)
+        routes = tuple(route for route in router.routes if route not in closed)
+        if format == "f32":
+            routes = () if tensor.ndim > 2 else routes or ("direct",)
+        others: tuple[Route, ...] = tuple(route for route in routes if route != "packed") or ("torch",)
+        return Form(n, k, tensor.numel(), tensor.dtype, format, routes, others)
+
+    def current(self, tensor: torch.Tensor, form: Form, readers: int = 0, at_once: bool = False) -> Packed | None:
+        """The packed copy of what the tensor holds now, if there is one yet."""
+        if type(tensor) is FreedWeight:
+            return tensor.packed
+        seal = _watch.seal(tensor, readers)
+        if type(seal) is _watch.Unwatchable:
+            self._copy, self.unpacked_because = None, seal.reason
+            return None
+        copy, view = self._copy, (seal, tensor.storage_offset(), form)
+        if copy is None or copy.of != view:
+            self._copy = copy = _Copy(view)
+            self.unpacked_because = "it has just changed"
+        if copy.packed is None:
+            copy.calls += 1
+            if at_once or copy.calls > _CALLS_BEFORE_REPACKING:
+                copy.packed = pack(self.router.context, tensor, self.rows_are_outputs, form.format)
+                self.unpacked_because = ""
+        return copy.packed
+
+    def forget(self) -> None:
+        self._copy = None
+
+    def multiply(
+        self, x: torch.Tensor, w: Packed | int, bias: Any, form: Form, threads: int, routes: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """`w` is a packed copy, or the address of an fp32 weight. x has a row for each token, or for each route."""
+        if form.dtype is torch.float16 and x.dtype is torch.float16:
+            return self.multiply(x.float(), w, bias if bias is None else bias.float(), form, threads, routes).half()
+        x = x.contiguous()
+        shape = [*x.shape] if routes is None else [*routes.shape, 0]
+        shape[-1] = form.n
+        out = x.new_empty(*shape)
+        context, offsets = self.router.context, 0 if bias is None else bias.data_ptr()
+        if type(w) is not _native.Weights:
+            m = x.numel() // form.k
+            _native.dense_gemm(
+                context, x.data_ptr(), w, offsets, out.data_ptr(), m, form.n, form.k, self.rows_are_outputs, threads
+            )
+            return out
+        m, chosen, used = (
+            (x.numel() // form.k, 0, 0) if routes is None else (len(routes), routes.data_ptr(), routes.shape[1])
+        )
+        bf16 = form.dtype is torch.bfloat16
+        _native.dense_matmul(
+            context, x.data_ptr(), w, offsets, out.data_ptr(), m, bf16, threads, chosen, used, used > 0 and x.ndim > 2
+        )
+        return out
