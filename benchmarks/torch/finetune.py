@@ -1,10 +1,8 @@
-"""Fine-tunes two copies of a language model step by step, with tftune's AdamW and with PyTorch's fused one."""
+"""Fine-tunes copies of a language model on the same batches: in fp32, in mixed precision, and in bf16 in two ways."""
 
 import argparse
-import random
+import functools
 import statistics
-import time
-from dataclasses import dataclass, field
 from typing import Any
 
 import models
@@ -12,56 +10,42 @@ import torch
 
 import tftune.torch
 
-
-@dataclass
-class Run:
-    model: Any
-    optimizer: torch.optim.Optimizer
-    losses: list[float] = field(default_factory=list)
-    optimizer_seconds: list[float] = field(default_factory=list)
-    step_seconds: list[float] = field(default_factory=list)
-
-    def step(self, batch: torch.Tensor) -> None:
-        torch.manual_seed(len(self.losses))  # The same dropout for both runs.
-        start = time.perf_counter()
-        self.optimizer.zero_grad()
-        loss = self.model(batch, labels=batch).loss
-        loss.backward()
-        middle = time.perf_counter()
-        self.optimizer.step()
-        end = time.perf_counter()
-        self.losses.append(loss.item())
-        self.optimizer_seconds.append(end - middle)
-        self.step_seconds.append(end - start)
+RUNS: dict[str, tuple[torch.dtype, Any]] = {
+    "PyTorch, fp32": (torch.float32, functools.partial(torch.optim.AdamW, fused=True)),
+    "tftune, mixed": (torch.bfloat16, tftune.torch.AdamW),
+    "tftune, all bf16": (torch.bfloat16, functools.partial(tftune.torch.AdamW, master_weights=False)),
+    "PyTorch, bf16": (torch.bfloat16, functools.partial(torch.optim.AdamW, fused=True)),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="distilbert/distilgpt2")
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--length", type=int, default=64, help="tokens in each sequence")
+    parser.add_argument("--lr", type=float, default=2e-5)
     options = parser.parse_args()
-    first, second = (models.load(options.model).train() for _ in range(2))
-    theirs = Run(first, torch.optim.AdamW(first.parameters(), lr=5e-5, fused=True))
-    ours = Run(second, tftune.torch.AdamW(second.parameters(), lr=5e-5))
-    for batch in models.tokens(options.model, options.steps, options.batch, options.length):
-        for run in random.sample([theirs, ours], 2):
-            run.step(batch)
-
-    print(models.heading(options.model), end="\n\n")
-    print("| | PyTorch, fused | tftune | Speed-up |\n|---|---|---|---|")
-    for name, a, b in (
-        ("Optimizer, ms", theirs.optimizer_seconds, ours.optimizer_seconds),
-        ("Whole step, ms", theirs.step_seconds, ours.step_seconds),
-    ):
-        medians = " | ".join(f"{statistics.median(times) * 1e3:.1f}" for times in (a, b))
-        print(f"| {name} | {medians} | {models.speed_up(a, b)} |")
-    for name, index in (("First loss", 0), ("Last loss", -1)):
-        print(f"| {name} | {theirs.losses[index]:.6f} | {ours.losses[index]:.6f} | |")
-    difference = max(abs(a - b) for a, b in zip(theirs.losses, ours.losses, strict=True))
-    print(f"\nThe losses differ by at most {difference:.0e}.")
-    torch.testing.assert_close(ours.losses, theirs.losses, atol=1e-3, rtol=0)
+    text = models.tokens(options.model, (options.steps + 16) * options.batch, options.length)
+    order = torch.randperm(len(text), generator=torch.Generator().manual_seed(0))
+    held_out, batches = text[order].view(-1, options.batch, options.length).split([16, options.steps])
+    part = max(options.steps // 4, 1)
+    firsts = range(0, options.steps, part)
+    columns = (f"Steps {first + 1}-{min(first + part, options.steps)}" for first in firsts)
+    models.heading(f"Mean loss of {options.model}", "Run", *columns, "Held-out text at the end")
+    for name, (dtype, kind) in RUNS.items():
+        # The model stays in eval mode: dropout would add noise that differs between the types.
+        model, losses = models.load(options.model, dtype), []
+        optimizer = kind(model.parameters(), lr=options.lr)
+        for batch in batches:
+            optimizer.zero_grad()
+            loss = model(batch, labels=batch).loss
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        with torch.no_grad():
+            final = statistics.mean(model(batch, labels=batch).loss.item() for batch in held_out)
+        models.row(name, *(f"{statistics.mean(losses[first : first + part]):.3f}" for first in firsts), f"{final:.3f}")
 
 
 if __name__ == "__main__":

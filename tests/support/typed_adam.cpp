@@ -92,11 +92,14 @@ int64_t wrong_elements(const TypedTensor& before, const TypedTensor& after, cons
     ReferenceAdam expected{before.get(place::parameters, at), before.get(place::m, at), before.get(place::v, at), 6,
                            amsgrad ? before.get(place::max_v, at) : 0};
     expected.step(settings, scale * before.get(place::gradients, at), amsgrad);
+    const double step = std::abs(expected.p - before.get(place::parameters, at)) + 0.05;  // With its decay.
     for (const auto& [array, value] : {std::pair(place::parameters, expected.p),
                                        {place::m, expected.m},
                                        {place::v, expected.v},
                                        {place::max_v, expected.max_v}}) {
-      const double allowed = 1e-6 + (in_bf16 ? std::ldexp(1.0, std::ilogb(value) - 7) : 0);
+      const double allowed =
+          1e-6 +
+          (in_bf16 ? std::ldexp(1.0, std::ilogb(value) - 7) + (array == place::parameters ? 0x1p-12 * step : 0) : 0);
       wrong += after.has(array) && !(std::abs(after.get(array, at) - value) < allowed) ? 1 : 0;
     }
     const auto parameter = static_cast<float>(after.get(place::parameters, at));

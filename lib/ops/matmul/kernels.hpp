@@ -75,7 +75,7 @@ constexpr int64_t tallest_tile(Family family, Isa isa, int64_t panels) {
   if (family == Family::signs)
     return std::min(most_tile_rows / panels, (vector_registers(isa) - panels - 4) / panels / 2);
   const bool floats = family != Family::integers;
-  if (isa == Isa::avx512) return panels == 1 ? 0 : floats ? 8 : 4;
+  if (isa == Isa::avx512) return panels == 1 ? 1 : floats ? 8 : 4;
   if (panels == 2) return isa == Isa::avx2 ? 1 : 0;
   return floats && isa == Isa::avx2 ? 6 : 4;
 }

@@ -54,28 +54,30 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   const double read_ns = (problem.cache == CacheState::cold ? 0.008 : 0.002) * encoding.bits;
   const double multiply_ns = (floats ? 0.2 : 0.1) * m / float_lanes(isa);
   // One row waits for memory, and reads more streams with a wide tile. Zen 4 is up to a third slower if those are
-  // prefetched. Formats with sub-scales do a little better there with the narrow tile, prefetched.
+  // prefetched. Formats with sub-scales do better there with one long stream, prefetched.
   const bool zen4 = isa == Isa::avx512 && cpu.microarchitecture.starts_with("AuthenticAMD-25-");
-  const bool wide = m == 1 && !(zen4 && encoding.sub_scales);
+  const int64_t widening = zen4 && encoding.sub_scales ? -1 : 1;
   const int64_t wide_prefetch = zen4 ? 0 : 2048;
   const auto tile = std::ranges::max(matmul_microkernels(cpu, format, false), {}, [&](const MatmulMicrokernel& one) {
     // Intel's instruction for pairs of bf16 has half the rate of its FMAs.
     const bool slow = floats && one.tier == Tier::dot && cpu.microarchitecture.starts_with("GenuineIntel");
-    return std::tuple(!slow, one.tier, wide ? one.nr : one.mr);
+    return std::tuple(!slow, one.tier, m == 1 ? widening * one.nr : one.mr);
   });
 
   // A block of activations is read again for each strip of weights, so it gets half of L2.
-  const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (floats ? 32 : 10) * 8;
+  const bool pairs = floats && tile.tier == Tier::dot;
+  const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (pairs ? 16 : floats ? 32 : 10) * 8;
   const bool unpacks = m >= 4 * tile.mr && encoding.bits != 8;
-  const int64_t kc = unpacks ? (floats ? 512 : 2048) : 16384;
+  const int64_t kc = unpacks ? (floats && !pairs ? 512 : 2048) : 16384;
+  const int64_t threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns));
   return {{"microkernel", tile.name},
           {"method", unpacks ? "unpack" : "direct"},
           {"mc", std::clamp<int64_t>(round_down(x_budget / std::min(k, kc), tile.mr), tile.mr, 256)},
           {"nc", m > 64 ? 256 : 64},
           {"kc", kc},
           {"prefetch", tile.nr > 32 ? wide_prefetch : 4096},
-          {"threads", threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns))},
-          {"split", "mn"}};
+          {"threads", threads},
+          {"split", pairs && m >= 192 * threads ? "m" : "mn"}};
 }
 
 /// The knobs that change if AMX is the better choice. It decodes more slowly than the other tiles, and then takes as

@@ -25,15 +25,25 @@ struct AdamVectors {
   FloatVector p, g, m, v, max_v;
 };
 
-HWY_INLINE void update_vectors(const AdamCoefficients& c, bool amsgrad, AdamVectors& one) {
+/// m / (sqrt(v) * v_scale + epsilon). For moments in bf16, which have 8 bits, AVX-512's estimates are exact enough.
+template <bool in_bf16>
+HWY_INLINE FloatVector direction_of(const AdamCoefficients& c, FloatVector m, FloatVector v) {
+  constexpr bool estimates = in_bf16 && this_isa == Isa::avx512;
+  const auto root = estimates ? hn::ApproximateReciprocal(hn::ApproximateReciprocalSqrt(v)) : hn::Sqrt(v);
+  const auto divisor = hn::MulAdd(root, hn::Set(Floats(), c.v_scale), hn::Set(Floats(), c.epsilon));
+  return estimates ? hn::Mul(m, hn::ApproximateReciprocal(divisor)) : quotient(m, divisor);
+}
+
+template <bool in_bf16>
+HWY_INLINE void update_vectors(const AdamCoefficients& c, bool l2_decay, bool amsgrad, AdamVectors& one) {
   const Floats d;
   auto gradient = hn::Mul(one.g, hn::Set(d, c.g_scale));
   // Without L2 decay the term is left out, not multiplied by zero: an infinite parameter must not reach the moments.
-  if (c.l2 != 0) gradient = hn::MulAdd(hn::Set(d, c.l2), one.p, gradient);
+  if (l2_decay) gradient = hn::MulAdd(hn::Set(d, c.l2), one.p, gradient);
   one.m = hn::MulAdd(hn::Sub(gradient, one.m), hn::Set(d, c.gain1), one.m);
   one.v = hn::MulAdd(hn::Mul(gradient, hn::Set(d, c.gain2)), gradient, hn::Mul(one.v, hn::Set(d, c.beta2)));
   one.max_v = amsgrad ? hn::IfThenElse(hn::Lt(one.v, one.max_v), one.max_v, one.v) : one.v;
-  const auto direction = quotient(one.m, hn::MulAdd(hn::Sqrt(one.max_v), hn::Set(d, c.v_scale), hn::Set(d, c.epsilon)));
+  const auto direction = direction_of<in_bf16>(c, one.m, one.max_v);
   one.p = hn::NegMulAdd(hn::Set(d, c.step_size), direction, hn::Mul(one.p, hn::Set(d, c.shrink)));
 }
 
@@ -46,11 +56,14 @@ HWY_INLINE UnsignedVector rounding_noise(UnsignedVector counter) {
 }
 
 /// `spread` is the distance between a moment's lines, in lines: 1 when separate and 2 when interleaved.
-template <AdamPrecision precision, int64_t spread>
+/// With `extras` it tests for L2 decay and AMSGrad at every line, and without it has neither.
+template <AdamPrecision precision, int64_t spread, bool extras = false>
 class AdamLines {
  public:
   template <int64_t unroll>
   static void update(const AdamCoefficients& coefficients, const AdamRun& given, int64_t prefetch_lines) {
+    if (!extras && (coefficients.l2 != 0 || given.arrays[max_v] != nullptr))
+      return AdamLines<precision, spread, true>::template update<1>(coefficients, given, prefetch_lines);
     // Copies cannot alias the arrays, so they stay in registers.
     const AdamCoefficients c = coefficients;
     const AdamRun run = given;
@@ -101,7 +114,7 @@ class AdamLines {
     return run.arrays[array] + offset(array, at);
   }
   static HWY_INLINE bool has(const AdamRun& run, size_t array) {
-    return array < max_v || (widths[array] > 0 && run.arrays[array] != nullptr);
+    return array < max_v || ((array == copy ? widths[copy] > 0 : extras) && run.arrays[array] != nullptr);
   }
 
   static HWY_INLINE FloatVector load_gradients(const std::byte* from) {
@@ -142,7 +155,7 @@ class AdamLines {
       const FloatVector seen = load_gradients(place(copy));
       one.p = hn::IfThenElse(hn::Eq(seen, load_gradients(rounded)), one.p, seen);
     }
-    update_vectors(c, amsgrad, one);
+    update_vectors<false>(c, extras && c.l2 != 0, amsgrad, one);
     store_unaligned(one.m, d, place(m));
     store_unaligned(one.v, d, place(v));
     store_unaligned(one.p, d, place(parameters));
@@ -161,8 +174,8 @@ class AdamLines {
     const IntVector maxima = amsgrad ? load(max_v) : vs;
     AdamVectors first{first_bf16(ps), first_bf16(gs), first_bf16(ms), first_bf16(vs), first_bf16(maxima)};
     AdamVectors second{second_bf16(ps), second_bf16(gs), second_bf16(ms), second_bf16(vs), second_bf16(maxima)};
-    update_vectors(c, amsgrad, first);
-    update_vectors(c, amsgrad, second);
+    update_vectors<true>(c, extras && c.l2 != 0, amsgrad, first);
+    update_vectors<true>(c, extras && c.l2 != 0, amsgrad, second);
     const auto noise = rounding_noise(hn::Add(hn::Iota(d, 0), hn::Set(d, run.noise + static_cast<uint32_t>(at / 2))));
     const auto first_noise = hn::And(noise, hn::Set(d, 0xFFFF)), second_noise = hn::ShiftRight<16>(noise);
     const auto store = [&](size_t array, FloatVector low, FloatVector high) HWY_ATTR {

@@ -21,8 +21,11 @@ std::optional<std::string> adam_fault(const AdamSettings& used, AdamPrecision pr
   p -= used.learning_rate * (mean / (1 - std::pow(used.beta1, trial_adam_step))) /
        (std::sqrt(square / (1 - std::pow(used.beta2, trial_adam_step))) + used.epsilon);
   for (const auto& [array, expected] : {std::pair(parameters, p), {m, mean}, {v, square}}) {
-    // Every value is below 2 and takes a handful of roundings. A bf16 is one of its two neighbours.
-    const double allowed = 8 * 0x1p-24 + (widths[array] == 2 ? std::ldexp(1.0, std::ilogb(expected) - 7) : 0);
+    // Every value is below 2 and takes a handful of roundings. A bf16 is one of the two neighbours of a
+    // result whose step is right to 12 bits.
+    const double allowed = 8 * 0x1p-24 + (widths[array] == 2 ? std::ldexp(1.0, std::ilogb(expected) - 7) +
+                                                                   0x1p-12 * std::abs(expected - value(before, array))
+                                                             : 0);
     if (!(std::abs(value(after, array) - expected) <= allowed))
       return fmt::format("{} has {}, not {}", names[array], value(after, array), expected);
   }

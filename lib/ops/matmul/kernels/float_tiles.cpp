@@ -16,7 +16,8 @@ constexpr int64_t float_group = 8;
 
 constexpr int64_t float_group_bytes(const Encoding& encoding) { return 2 * float_group * encoding.bits; }
 
-/// With fp16 weights the only error is that of the additions, and short sums keep it small.
+/// With fp16 weights the only error is that of the additions, and short sums keep it small. Pairs need no such
+/// care, since their activations are rounded.
 constexpr int64_t summed_in_registers = 32;
 
 void copy_groups(const float* x, int64_t groups, std::byte* to, int64_t stride) {
@@ -24,11 +25,13 @@ void copy_groups(const float* x, int64_t groups, std::byte* to, int64_t stride) 
     std::memcpy(to + group * stride, x + group * float_group, 4 * float_group);
 }
 
+/// Only AVX-512 has pairs, and its vector holds two groups.
 void round_groups(const float* x, int64_t groups, std::byte* to, int64_t stride) {
-  for (int64_t group = 0; group < groups; ++group, x += float_group) {
-    auto* const rounded = reinterpret_cast<uint16_t*>(to + group * stride);
-#pragma omp simd
-    for (int64_t at = 0; at < float_group; ++at) rounded[at] = float_to_bf16(x[at]);
+  for (; groups > 0; groups -= 2, x += 2 * float_group, to += 2 * stride) {
+    std::byte rounded[4 * float_group]{};
+    store_bf16(hn::MaskedLoad(hn::FirstN(Floats(), std::min<int64_t>(groups, 2) * float_group), Floats(), x), rounded);
+    std::memcpy(to, rounded, 2 * float_group);
+    if (groups > 1) std::memcpy(to + stride, rounded + 2 * float_group, 2 * float_group);
   }
 }
 
@@ -65,39 +68,40 @@ void float_tile(const MatmulTile& tile) {
   const MatmulTile::Prefetch fetch = tile.prefetch;
   const int64_t groups = tile.groups * (encoding.group / float_group);
   for (int64_t first = 0; first < nr; first += nv * lanes) {
-    FloatVector sums[mr][nv];
-    TFTUNE_UNROLL
-    for (int64_t i = 0; i < mr * nv; ++i) sums[i / nv][i % nv] = hn::Zero(d);
     const std::byte* x = tile.x;
-    for (int64_t group = 0; group < groups; ++group, x += 4 * mr * steps) {
-      const uintptr_t ahead = fetch.at(group * float_group);
+    for (int64_t group = 0; group < groups;) {
+      FloatVector sums[mr][nv];
       TFTUNE_UNROLL
-      for (int64_t at = 0; at < steps; ++at) {
-        FloatVector w[nv];
+      for (int64_t i = 0; i < mr * nv; ++i) sums[i / nv][i % nv] = hn::Zero(d);
+      const int64_t end = pairs ? groups : std::min(group + summed_in_registers / float_group, groups);
+      for (; group < end; ++group, x += 4 * mr * steps) {
+        const uintptr_t ahead = fetch.at(group * float_group);
         TFTUNE_UNROLL
-        for (int64_t v = 0; v < nv; ++v) {
-          const int64_t panel = v * lanes / line_rows;
-          const int64_t row = first + v * lanes % line_rows;
-          const std::byte* weights =
-              tile.w + group * float_group_bytes(encoding) + (panel == 0 ? 0 : tile.panel_at[panel]);
-          if (at % steps_for_a_line == 0 && v * lanes % line_rows == 0)
-            prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * fetch.panel_stride + at / steps_for_a_line * 64);
-          w[v] = float_weights<(pairs ? unpacked(encoding) : encoding)>(weights, at, row);
-          TFTUNE_PIN_VECTOR(w[v].raw);
-        }
-        TFTUNE_UNROLL
-        for (int64_t i = 0; i < mr; ++i) {
-          const FloatVector value = hn::Set(d, read_bytes<float>(x + 4 * (i * steps + at)));
+        for (int64_t at = 0; at < steps; ++at) {
+          FloatVector w[nv];
           TFTUNE_UNROLL
-          for (int64_t v = 0; v < nv; ++v) sums[i][v] = multiply_add<pairs>(w[v], value, sums[i][v]);
+          for (int64_t v = 0; v < nv; ++v) {
+            const int64_t panel = v * lanes / line_rows;
+            const int64_t row = first + v * lanes % line_rows;
+            const std::byte* weights =
+                tile.w + group * float_group_bytes(encoding) + (panel == 0 ? 0 : tile.panel_at[panel]);
+            if (at % steps_for_a_line == 0 && v * lanes % line_rows == 0)
+              prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * fetch.panel_stride + at / steps_for_a_line * 64);
+            w[v] = float_weights<(pairs ? unpacked(encoding) : encoding)>(weights, at, row);
+            TFTUNE_PIN_VECTOR(w[v].raw);
+          }
+          TFTUNE_UNROLL
+          for (int64_t i = 0; i < mr; ++i) {
+            const FloatVector value = hn::Set(d, read_bytes<float>(x + 4 * (i * steps + at)));
+            TFTUNE_UNROLL
+            for (int64_t v = 0; v < nv; ++v) sums[i][v] = multiply_add<pairs>(w[v], value, sums[i][v]);
+          }
         }
       }
-      if ((group + 1) % (summed_in_registers / float_group) != 0 && group + 1 < groups) continue;
       TFTUNE_UNROLL
       for (int64_t i = 0; i < mr * nv; ++i) {
         float* const place = tile.sums + i / nv * nr + first + i % nv * lanes;
         hn::Store(hn::Add(hn::Load(d, place), sums[i / nv][i % nv]), d, place);
-        sums[i / nv][i % nv] = hn::Zero(d);
       }
     }
   }
