@@ -27,7 +27,7 @@ def plain_step(kind: Any, dtype: torch.dtype, **options: object) -> Any:
 
 
 def step_on_masters(kind: Any, **options: object) -> Callable[[], None]:
-    """What offloaded training does around an fp32 optimizer: it widens the gradients, steps, and narrows the weights."""
+    """As offloaded training does, it widens the gradients, steps in fp32, and narrows the weights."""
     weights, masters = parameters(torch.bfloat16), parameters(torch.float32)
     optimizer = kind(masters, weight_decay=0.01, **options)
 

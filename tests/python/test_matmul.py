@@ -96,3 +96,25 @@ def test_bad_arguments_are_refused_by_name(ctx):
     ):
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_short_way_gives_the_long_ways_results_and_errors(ctx):
+    torch.manual_seed(0)
+    x, w, bias = torch.randn(2, 3, 32), torch.randn(5, 32), torch.randn(5)
+    weights, long_way = ctx.weights(w.bfloat16(), "bf16", 5, 32), {"config": {}}
+    for call, operands in [
+        (ctx.gemm, (x, w, bias)),
+        (ctx.gemm, (x.numpy(), ctx.pack(w), bias.numpy())),
+        (ctx.gemm, (x[0, 0], w.numpy())),
+        (ctx.gemm, (x._neg_view(), w)),
+        (ctx.matmul, (x.bfloat16(), weights, bias.bfloat16())),
+        (ctx.matmul, (x.bfloat16(), weights, bias)),
+        (ctx.matmul, (x.numpy(), weights)),
+    ]:
+        expected = call(*operands, **long_way)
+        torch.testing.assert_close(call(*operands), expected, atol=0, rtol=0)
+        torch.testing.assert_close(call(*operands, out=0 * expected), expected, atol=0, rtol=0)
+    for other in (x[0].to_sparse(), x[0].to_sparse_csr(), x[0].to_mkldnn(), torch.nested.nested_tensor(list(x))):
+        with pytest.raises(TypeError, match="cannot be read"):
+            ctx.gemm(other, w)

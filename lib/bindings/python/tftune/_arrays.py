@@ -23,7 +23,7 @@ View: TypeAlias = NDArray[Any]
 Types: TypeAlias = Sequence[np.dtype[Any]]
 
 FLOAT: Types = (np.dtype("float32"),)
-# NumPy has no bfloat16 of its own. view() takes one when it is given one of these two lists, and returns its bits as int16.
+# NumPy has no bfloat16 of its own. Given one of these very lists, view() takes it, and returns its bits as int16.
 FLOAT_OR_BF16: Types = [*FLOAT]
 ANY_FLOAT: Types = [*FLOAT, np.dtype("float16")]
 INDICES: Types = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64")))

@@ -193,7 +193,7 @@ class Context:
         config: Knobs = None,
     ) -> ArrayT:
         """alpha * x[..., K] @ w[N, K].T + beta * out + bias[N] in fp32; or a batch, x[B, M, K] with w[B, N, K]."""
-        if alpha == 1 and beta == 0 and config is None and type(w) is not Weights:
+        if alpha == 1 and beta == 0 and config is None and not isinstance(w, Weights):
             dense: ArrayT | None = _dense.product(self._native, x, w, bias, out)
             if dense is not None:
                 return dense

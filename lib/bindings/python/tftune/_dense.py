@@ -5,68 +5,68 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
+from ._native import Context, PackedMatrix, Weights, dense_gemm, dense_matmul
 
 _FLOAT32 = np.dtype("float32")
 
 
-def is_plain(tensor: Any) -> bool:
-    """Whether it is a PyTorch tensor of values in host memory, and nothing more."""
-    torch = sys.modules.get("torch")
-    return bool(
-        torch is not None
-        and (type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter)
+def _array(array: Any, dtype: Any, _: Any, /) -> Any:
+    return array if type(array) is np.ndarray and array.dtype is dtype and array.flags.carray else None
+
+
+def _address(tensor: Any, dtype: Any, torch: Any, /) -> Any:
+    """A tensor that has no memory of its own, such as a sparse one or one under vmap, raises RuntimeError."""
+    if (
+        (type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter)
+        and tensor.dtype is dtype
         and tensor.is_cpu
-        and tensor.layout is torch.strided
-        and not tensor.is_nested
+        and tensor.is_contiguous()
         and not tensor.is_neg()
-    )
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+    ):
+        address: int = tensor.data_ptr()
+        return address if address and not address & 3 else None
+    return None
 
 
-def _memory(array: Any, dtype: Any) -> Any:
-    """What the extension takes for an array of that type, or None."""
-    if type(array) is np.ndarray:
-        return array if array.dtype is dtype and array.flags.carray else None
-    if not (is_plain(array) and array.dtype is dtype and array.is_contiguous()):
-        return None
-    if array.requires_grad and sys.modules["torch"].is_grad_enabled():
-        return None
-    address = array.data_ptr()
-    return address if address and address % dtype.itemsize == 0 else None
-
-
-def product(context: _native.Context, x: Any, w: Any, bias: Any, out: Any) -> Any:
+def product(context: Context, x: Any, w: Any, bias: Any, out: Any) -> Any:
     """The result, or None. `w` is Weights for matmul, and else for gemm."""
-    dtype = getattr(x, "dtype", None)
-    source = _memory(x, dtype)
-    if source is None:
+    kind, torch = type(w), None
+    if type(x) is np.ndarray:
+        memory, dtype, bf16 = _array, _FLOAT32, False
+    elif (torch := sys.modules.get("torch")) is not None and type(x) is torch.Tensor:
+        bf16 = kind is Weights and x.dtype is torch.bfloat16
+        memory, dtype = _address, torch.bfloat16 if bf16 else torch.float32
+    else:
         return None
-    is_tensor, is_matmul = source is not x, type(w) is _native.Weights
-    torch: Any = sys.modules["torch"] if is_tensor else None
-    bf16 = is_tensor and is_matmul and dtype is torch.bfloat16
-    if not (bf16 or dtype is (torch.float32 if is_tensor else _FLOAT32)):
+    try:
+        source = memory(x, dtype, torch)
+        weights = w if kind is Weights or kind is PackedMatrix else memory(w, dtype, torch)
+        offsets = 0 if bias is None else memory(bias, dtype, torch)
+        target = 0 if out is None else memory(out, dtype, torch)
+        if source is None or weights is None or offsets is None or target is None:
+            return None
+        (n, k), shape = w.shape, [*x.shape]
+    except (RuntimeError, ValueError):
         return None
-    weights = w if is_matmul or type(w) is _native.PackedMatrix else _memory(w, dtype)
-    if weights is None or len(sizes := w.shape) != 2:
-        return None
-    n, k = sizes
-    shape = [*x.shape]
-    if not shape or shape[-1] != k or k == 0:
+    if not shape or shape[-1] != k or k == 0 or (bias is not None and bias.shape != (n,)):
         return None
     shape[-1] = n
-    offsets = 0 if bias is None else _memory(bias, dtype)
-    if offsets is None or (bias is not None and bias.shape != (n,)):
+    if out is not None and [*out.shape] != shape:
         return None
-    if out is None:
-        out = x.new_empty(*shape) if is_tensor else np.empty(shape, _FLOAT32)
-        target = out.data_ptr() if is_tensor else out
-    elif (target := _memory(out, dtype)) is None or [*out.shape] != shape:
-        return None
-    elif is_tensor:
-        torch.autograd.graph.increment_version(out)
-    m = (x.numel() if is_tensor else x.size) // k
-    if is_matmul:
-        _native.dense_matmul(context, source, w, offsets, target, m, bf16, 0, 0, 0, False)
+    if torch is None:
+        m = x.size // k
+        if out is None:
+            out = target = np.empty(shape, dtype)
     else:
-        _native.dense_gemm(context, source, weights, offsets, target, m, n, k, True, 0)
+        m = x.numel() // k
+        if out is None:
+            out = x.new_empty(*shape)
+            target = out.data_ptr()
+        else:
+            torch.autograd.graph.increment_version(out)
+    if kind is Weights:
+        dense_matmul(context, source, w, offsets, target, m, bf16, 0, 0, 0, False)
+    else:
+        dense_gemm(context, source, weights, offsets, target, m, n, k, True, 0)
     return out

@@ -12,7 +12,6 @@ import torch
 
 from .. import _native
 from .._context import Context
-from .._dense import is_plain
 from .._formats import format_name, quantize
 from .._process import private_file_mappings
 from . import _watch
@@ -22,7 +21,7 @@ from ._layer import LayerForward, weight_order
 from ._packing import OWN_FORMATS, FreedWeight, pack
 from ._report import Acceleration
 from ._routes import ROUTES, Route
-from ._weight import Router, Weight, is_dense
+from ._weight import Router, Weight, is_dense, is_plain
 
 
 def _has_other_forward(module: torch.nn.Module) -> bool:

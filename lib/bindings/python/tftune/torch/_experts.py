@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 
-from .._dense import is_plain
 from ._forward import Forward, is_observed, may_compile, needs_gradient
 from ._packing import FreedWeight, sizes
-from ._weight import Router, Weight, is_dense
+from ._weight import Router, Weight, is_dense, is_plain
 
 
 def has_experts_interface(module: torch.nn.Module) -> bool:
@@ -70,10 +69,10 @@ class ExpertsForward(Forward):
         weight = own.tensor if weight is None else weight
         n, k = sizes(weight, own.rows_are_outputs)
         fits = x.shape == (*routes.shape[: x.ndim - 1], k) and (bias is None or bias.shape == (weight.shape[0], n))
-        if fits and is_dense(weight, 3) and weight.dtype is x.dtype and (form := own.form(weight)).routes:
-            if (packed := own.current(weight, form, readers)) is not None:
-                offsets = None if bias is None else bias.to(x.dtype).contiguous()
-                return own.multiply(x, packed, offsets, form, torch.get_num_threads(), routes.contiguous())
+        form = own.form(weight) if fits and is_dense(weight, 3) and weight.dtype is x.dtype else None
+        if form and form.routes and (packed := own.current(weight, form, readers)):
+            offsets = None if bias is None else bias.to(x.dtype).contiguous()
+            return own.multiply(x, packed, offsets, form, torch.get_num_threads(), routes.contiguous())
         stack = weight.values() if type(weight) is FreedWeight else weight
         out = x.new_zeros(*routes.shape, n)
         for expert in routes[routes >= 0].unique().tolist():

@@ -112,7 +112,7 @@ def take_out(forwards: list[Forward]) -> None:
         weight.tensor.require_exact()
     for weight in freed:
         weight.module._parameters[weight.name] = weight.tensor.original()
-    for one in [*forwards, *(tied for one in forwards for tied in one.tied)]:
+    for one in [*forwards, *(tied for layer in forwards for tied in layer.tied)]:
         if vars(one.module).get("forward") is one:
             del one.module.forward
 
@@ -127,7 +127,7 @@ def _fake_product(x: torch.Tensor, _: Any, __: Any, routes: Any, ___: torch.Tens
     return x.new_empty(*(x.shape[:-1] if routes is None else routes.shape), n)
 
 
-_library: Any = torch.library.Library("tftune", "DEF")  # type: ignore[no-untyped-call]
+_library: Any = torch.library.Library("tftune", "DEF")
 _library.define("product(Tensor x, Tensor? weight, Tensor? bias, Tensor? routes, Tensor handle, SymInt n) -> Tensor")
 _library.impl("product", _product, "CPU")
 torch.library.register_fake("tftune::product", _fake_product, lib=_library)

@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from .._dense import is_plain
 from . import _watch
 from ._forward import Forward, is_observed, may_compile, needs_gradient
 from ._packing import FreedWeight
 from ._routes import Race, row_class
-from ._weight import Form, Router, Weight, is_dense
+from ._weight import Form, Router, Weight, is_dense, is_plain
 
 # Bound once: with caches cold after a product, each look-up counts.
 _is_compiling, _threads, _is_grad_enabled = torch.compiler.is_compiling, torch.get_num_threads, torch.is_grad_enabled

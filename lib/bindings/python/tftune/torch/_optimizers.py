@@ -15,7 +15,7 @@ from .. import _native
 from .._adam import PRECISIONS, norm_limit
 from .._arrays import integer
 from .._context import Context
-from .._dense import is_plain
+from ._weight import is_plain
 
 _LACKING = ("capturable", "differentiable")
 _MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
@@ -93,7 +93,7 @@ class Adam(torch.optim.Adam):
         self.seed, self._context = integer("seed", seed, 0, 2**64 - 1), context
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {
+        return dict(super().__getstate__()) | {
             name: getattr(self, name) for name in ("master_weights", "max_grad_norm", "seed")
         }
 

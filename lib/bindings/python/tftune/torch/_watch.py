@@ -74,4 +74,4 @@ def unmap(weight: torch.Tensor, mappings: Iterable[range]) -> int:
         return 0
     with torch.inference_mode(weight.is_inference()):
         weight.data = weight.detach().clone()
-    return weight.nbytes
+    return int(weight.nbytes)

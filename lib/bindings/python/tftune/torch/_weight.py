@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._dense import is_plain
 from . import _watch
 from ._packing import OWN_FORMATS, FreedWeight, Packed, fitting_format, pack, sizes
 from ._routes import Race, Route
@@ -47,6 +46,17 @@ class _Copy:
     of: tuple[object, ...]
     calls: int = 0
     packed: Packed | None = None
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is values in host memory, and nothing more."""
+    return bool(
+        (type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter)
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and not tensor.is_neg()
+    )
 
 
 def is_dense(weight: Any, ndim: int) -> bool:
@@ -125,7 +135,7 @@ class Weight:
         shape[-1] = form.n
         out = x.new_empty(*shape)
         context, offsets = self.router.context, 0 if bias is None else bias.data_ptr()
-        if type(w) is not _native.Weights:
+        if not isinstance(w, _native.Weights):
             m = x.numel() // form.k
             _native.dense_gemm(
                 context, x.data_ptr(), w, offsets, out.data_ptr(), m, form.n, form.k, self.rows_are_outputs, threads
