@@ -93,6 +93,15 @@ def test_experts_with_uneven_routes_and_changed_weights(context, family):
     assert list(report.formats) == ["gate_up_proj", "down_proj"]
 
 
+def test_a_16_bit_layer_that_cannot_be_packed_warns(context):
+    layer = nn.Linear(32, 32).bfloat16()
+    with pytest.warns(UserWarning, match='needs the route "packed"'):
+        accelerate(layer, context=context, routes=["torch", "direct"])
+    _state = layer.state_dict()
+    with pytest.warns(UserWarning, match="no weight can be packed now: a view, a state_dict"):
+        accelerate(layer, context=context, weights="q8_0")
+
+
 def test_fp32_experts_are_reported(context):
     report = accelerate(small_model("olmoe", torch.float32), context=context)
     assert "2 left to PyTorch: fp32 experts need weights=" in str(report)

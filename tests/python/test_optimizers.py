@@ -118,6 +118,13 @@ def test_closures_hooks_copies_and_autograd():
     assert twin_weight[0].item() == pytest.approx(0, abs=1e-5)
 
 
+def test_a_parameter_may_be_its_own_gradient():
+    weight = torch.nn.Parameter(torch.ones(40))
+    weight.grad = weight.detach()
+    tftune.torch.Adam([weight], lr=0.5).step()
+    assert_close(weight, torch.full([40], 0.5))
+
+
 def test_a_gradient_scaler_unscales():
     weight = torch.nn.Parameter(torch.ones(3))
     optimizer, scaler = tftune.torch.Adam([weight], fused=True), torch.amp.GradScaler("cpu")

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "base/fail.hpp"
-#include "base/memory.hpp"
 #include "ops/adam/schedule.hpp"
 #include "runtime/cached_plan.hpp"
 
@@ -32,9 +31,6 @@ AdamTask checked_task(const AdamTypedUpdate& update, double gradient_scale) {
     task.arrays[array] = arrays[array].data();
     bytes[array] = std::ssize(arrays[array]);
     addresses[array] = reinterpret_cast<uintptr_t>(arrays[array].data());
-    for (size_t other = 0; other < array; ++other) {
-      if (overlap(arrays[array], arrays[other])) reject("adam: a tensor's arrays must not overlap");
-    }
   }
   task.size = adam_elements(update.precision, bytes, addresses);
   return task;
@@ -66,6 +62,9 @@ void AdamPlan::run(const AdamSettings& settings, int64_t step, std::span<float> 
                    std::span<const float> gradients, std::span<float> m, std::span<float> v) const {
   require_adam_size("parameters", parameters.size(), impl_->size);
   AdamTask task = checked_task(typed({settings, step, parameters, gradients, m, v}), 1);
+  std::array extents{AdamExtent(std::as_bytes(parameters), true), AdamExtent(std::as_bytes(gradients), false),
+                     AdamExtent(std::as_bytes(m), true), AdamExtent(std::as_bytes(v), true)};
+  if (task.size > 0 && !are_apart(extents)) reject("adam: a tensor's arrays must not overlap");
   impl_->schedule.run({&task, 1});
 }
 
@@ -85,10 +84,13 @@ AdamResult adam_step(const Context& context, std::span<const AdamTypedUpdate> up
     const auto arrays = arrays_of(update);
     for (size_t array = 0; array < adam_array::count; ++array) {
       const bool written = array != adam_array::gradients || step_options.zero_gradients;
+      // An element's gradient is read before its parameter is written, so the two may be one array.
+      if (!written && update.precision == AdamPrecision::f32 && arrays[array].data() == update.parameters.bytes.data())
+        continue;
       if (!arrays[array].empty()) extents.emplace_back(arrays[array], written);
     }
   }
-  if (!are_apart(extents)) reject("adam: two of the arrays share memory; list each parameter once");
+  if (!are_apart(extents)) reject("adam: two arrays share memory, and must not overlap; list each parameter once");
   // A list of several precisions gets the config of the one with the most elements.
   const auto precision = static_cast<AdamPrecision>(std::ranges::max_element(elements) - elements.begin());
   const int64_t total = std::accumulate(elements.begin(), elements.end(), int64_t{0});

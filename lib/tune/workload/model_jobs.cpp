@@ -89,11 +89,14 @@ std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
   if (!model.quantised && (selection.purpose != "inference" || std::ranges::count(selection.ops, "adam") > 0)) {
     int64_t total = 0;
     for (const int64_t size : model.tensors) total = std::min(total + size, max_elements + 1);
+    Problem problem{.shape = {{"n", {total}}, {"tensors", {std::ssize(model.tensors)}}}, .cache = CacheState::cold};
+    // 16-bit weights train in mixed precision, unless the caller chooses otherwise.
+    if (!model.linears.empty() && !model.linears.front().format.empty()) {
+      problem.dtype = model.linears.front().format;
+      problem.attributes["master"] = "f32";
+    }
     jobs.push_back(
-        {.tunable = &require_tunable("adam"),
-         .problem = {.shape = {{"n", {total}}, {"tensors", {std::ssize(model.tensors)}}}, .cache = CacheState::cold},
-         .parts = model.tensors,
-         .group = "optimizer step"});
+        {.tunable = &require_tunable("adam"), .problem = problem, .parts = model.tensors, .group = "optimizer step"});
   }
   return jobs;
 }

@@ -37,7 +37,7 @@ def _objection(weight: Weight, ndim: int) -> str:
     if not is_dense(tensor, ndim):
         return "its weight is not a plain, contiguous parameter"
     form = weight.form(tensor)
-    if form.routes:
+    if form.routes and (form.routes != ("torch",) or form.routes == weight.router.routes):
         return ""
     return 'fp32 experts need weights=, such as "bf16"' if form.format == "f32" else 'it needs the route "packed"'
 
@@ -65,6 +65,8 @@ def _why_no_change(weights: list[Weight], skipped: dict[str, str]) -> str:
     if not weights:
         reasons = [f"{count} left to PyTorch: {reason}" for reason, count in Counter(skipped.values()).items()]
         return "; ".join(reasons) or "the model has no nn.Linear layer, and no Conv1D layer or experts of Transformers"
+    if all(one.unpacked_because and one.form(one.tensor).without_packing == ("torch",) for one in weights):
+        return f"no weight can be packed now: {weights[0].unpacked_because}"
     if torch.are_deterministic_algorithms_enabled() and all(len(one.form(one.tensor).routes) > 1 for one in weights):
         return 'under torch.use_deterministic_algorithms(True) routes are not timed; name one, as routes=["packed"]'
     return ""
@@ -136,7 +138,7 @@ def accelerate(
     chosen = tuple(route for route in ROUTES if route in routes)
     router = Router((context or Context(profile))._native, chosen, weights, keep_weights)
 
-    take_out([one for one in _forwards_in(model) if one.frees])
+    restore(model)
     found = {name: _forward_for(module, router) for name, module in model.named_modules()}
     layers = {name: one for name, one in found.items() if isinstance(one, Forward)}
     skipped = {name: one for name, one in found.items() if isinstance(one, str)}
@@ -146,13 +148,9 @@ def accelerate(
     return Acceleration(router, layers, skipped, moved)
 
 
-def _forwards_in(model: torch.nn.Module) -> list[Forward]:
-    return [forward for module in model.modules() if isinstance(forward := vars(module).get("forward"), Forward)]
-
-
 def restore(model: torch.nn.Module) -> None:
     """Undoes `accelerate` for every layer of the model."""
-    take_out(_forwards_in(model))
+    take_out([one for module in model.modules() if isinstance(one := vars(module).get("forward"), Forward)])
     for module in model.modules():
         if not _has_other_forward(module):  # A copy of an accelerated model has a stand-in.
             vars(module).pop("forward", None)
