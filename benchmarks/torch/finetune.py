@@ -7,6 +7,7 @@ from typing import Any
 
 import models
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import tftune.torch
 
@@ -16,6 +17,15 @@ RUNS: dict[str, tuple[torch.dtype, Any]] = {
     "tftune, all bf16": (torch.bfloat16, functools.partial(tftune.torch.AdamW, master_weights=False)),
     "PyTorch, bf16": (torch.bfloat16, functools.partial(torch.optim.AdamW, fused=True)),
 }
+
+
+class WidenedProducts(TorchDispatchMode):
+    """Multiplies bf16 matrices as bf16 hardware does, with sums in fp32. PyTorch takes hours on a CPU that has none."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.bmm):
+            return func(*(one.float() for one in args), **kwargs).to(args[0].dtype)
+        return func(*args, **kwargs)
 
 
 def main() -> None:
@@ -39,8 +49,9 @@ def main() -> None:
         optimizer = kind(model.parameters(), lr=options.lr)
         for batch in batches:
             optimizer.zero_grad()
-            loss = model(batch, labels=batch).loss
-            loss.backward()
+            with WidenedProducts():  # type: ignore[no-untyped-call]
+                loss = model(batch, labels=batch).loss
+                loss.backward()
             optimizer.step()
             losses.append(loss.item())
         with torch.no_grad():
