@@ -1,4 +1,4 @@
-"""Fine-tunes copies of a language model on the same batches: in fp32, in mixed precision, and in bf16 in two ways."""
+"""Fine-tunes copies of a language model on the same batches: in fp32, in mixed precision and all in bf16."""
 
 import argparse
 import functools
@@ -14,6 +14,7 @@ import tftune.torch
 RUNS: dict[str, tuple[torch.dtype, Any]] = {
     "PyTorch, fp32": (torch.float32, functools.partial(torch.optim.AdamW, fused=True)),
     "tftune, mixed": (torch.bfloat16, tftune.torch.AdamW),
+    "PyTorch, mixed": (torch.bfloat16, functools.partial(models.OnMasters, kind=torch.optim.AdamW, fused=True)),
     "tftune, all bf16": (torch.bfloat16, functools.partial(tftune.torch.AdamW, master_weights=False)),
     "PyTorch, bf16": (torch.bfloat16, functools.partial(torch.optim.AdamW, fused=True)),
 }
@@ -48,7 +49,7 @@ def main() -> None:
         model, losses = models.load(options.model, dtype), []
         optimizer = kind(model.parameters(), lr=options.lr)
         for batch in batches:
-            optimizer.zero_grad()
+            model.zero_grad()
             with WidenedProducts():  # type: ignore[no-untyped-call]
                 loss = model(batch, labels=batch).loss
                 loss.backward()

@@ -1,9 +1,9 @@
-"""What the PyTorch benchmarks share: real models, real text, interleaved rounds and their summary."""
+"""What the PyTorch benchmarks share: real models, real text, a peer's mixed precision, interleaved rounds."""
 
 import random
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -42,6 +42,23 @@ def tokens(name: str, *shape: int) -> torch.Tensor:
     count = torch.Size(shape).numel()
     text = " ".join(words()[:count])
     return torch.tensor(transformers.AutoTokenizer.from_pretrained(name)(text).input_ids[:count]).view(shape)
+
+
+class OnMasters:
+    """As offloaded training does, a step widens the gradients, steps in fp32, and narrows the weights."""
+
+    def __init__(self, weights: Iterable[Any], kind: Any, **options: object) -> None:
+        self.weights = list(weights)
+        self.masters: list[Any] = [torch.nn.Parameter(one.detach().float()) for one in self.weights]
+        for one in self.masters:
+            one.grad = torch.zeros_like(one)
+        self.optimizer = kind(self.masters, weight_decay=0.01, **options)
+
+    def step(self) -> None:
+        with torch.no_grad():
+            torch._foreach_copy_([one.grad for one in self.masters], [one.grad for one in self.weights])
+            self.optimizer.step()
+            torch._foreach_copy_(self.weights, self.masters)
 
 
 def interleaved(sides: Mapping[str, Callable[[], object]], rounds: int) -> Times:
