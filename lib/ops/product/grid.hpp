@@ -104,9 +104,8 @@ class Blocking {
   bool keeps_a_;
 };
 
-/// Packing runs once, and waking sleeping threads is slow, so it uses one thread per mebibyte.
-inline int packing_threads(const Context& context, int64_t bytes) {
-  return static_cast<int>(std::clamp<int64_t>(bytes / mebi, 1, context.threads()));
-}
+/// One thread or all. A model's tensors are packed one after another, and libgomp ends the threads that a smaller team
+/// leaves out.
+inline int packing_threads(const Context& context, int64_t bytes) { return bytes < 256 * kibi ? 1 : context.threads(); }
 
 }  // namespace tftune
