@@ -20,7 +20,7 @@ RUNS: dict[str, tuple[torch.dtype, Any]] = {
 }
 
 
-class WidenedProducts(TorchDispatchMode):
+class WidenedProducts(TorchDispatchMode):  # type: ignore[misc]
     """Multiplies bf16 matrices as bf16 hardware does, with sums in fp32. PyTorch takes hours on a CPU that has none."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -50,7 +50,7 @@ def main() -> None:
         optimizer = kind(model.parameters(), lr=options.lr)
         for batch in batches:
             model.zero_grad()
-            with WidenedProducts():  # type: ignore[no-untyped-call]
+            with WidenedProducts():
                 loss = model(batch, labels=batch).loss
                 loss.backward()
             optimizer.step()
