@@ -182,8 +182,8 @@ AdamResult AdamSchedule::run(std::span<AdamTask> tasks, const AdamStepOptions& o
       const AdamArrays<int64_t> widths = adam_widths(task.precision);
       AdamRun run{task.arrays, count, static_cast<uint32_t>(first / 2), options.zero_gradients, options.follow_copy};
       for (size_t array = 0; array < adam_array::count; ++array) {
-        const bool spread = interleaved_ && (array == adam_array::m || array == adam_array::v);
-        if (run.arrays[array] != nullptr) run.arrays[array] += widths[array] * (spread ? 2 : 1) * first;
+        const AdamStateLayout layout{.interleaved = interleaved_ && (array == adam_array::m || array == adam_array::v)};
+        if (run.arrays[array] != nullptr) run.arrays[array] += widths[array] * layout.offset(first);
       }
       if (result.skipped) {
         std::memset(run.arrays[adam_array::gradients], 0, count * widths[adam_array::gradients]);

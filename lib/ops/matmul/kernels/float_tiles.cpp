@@ -49,11 +49,10 @@ HWY_INLINE FloatVector multiply_add(FloatVector w, FloatVector x, FloatVector su
 /// Weight `at` of a group, for a vector of the panel's rows from `row` on.
 template <Encoding encoding>
 HWY_INLINE FloatVector float_weights(const std::byte* group, int64_t at, int64_t row) {
-  if constexpr (encoding.unpacked) return hn::BitCast(Floats(), load_words(group + 64 * at + 4 * row));
+  if constexpr (encoding.unpacked) return load_floats(group + 64 * at + 4 * row);
   if constexpr (encoding.family == Family::f16) return load_halves(group + 32 * at + 2 * row);
-  const auto pairs = hn::BitCast(Unsigned(), load_words(group + at / 2 * 64 + 4 * row));
-  return hn::BitCast(Floats(),
-                     at % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Unsigned(), 0xFFFF0000)));
+  const IntVector pairs = load_words(group + at / 2 * 64 + 4 * row);
+  return at % 2 == 0 ? first_bf16(pairs) : second_bf16(pairs);
 }
 
 /// With `pairs`, each float of x and of w stands for two bf16.
