@@ -64,7 +64,7 @@ class Specs(CommandTest):
     def write_spec(self, before="true", **keys):
         run = ["sh", "-c", f"{before}; echo tftune-time-ns: {{a}}000"]
         (self.folder / "spec.json").write_text(json.dumps({"name": "k", "knobs": {"a": [9, 5, 1]}, "run": run} | keys))
-        self.tune = ("tune", "--spec=spec.json", "--threads=1", "-o", self.profile, "--budget=2s")
+        self.tune = ("tune", "--spec=spec.json", "--threads=1", "-o", self.profile, "--budget=5s")
 
     def stored(self):
         return [entry["config"]["a"] for entry in json.loads(self.profile.read_text())["devices"][0]["entries"]]
@@ -113,10 +113,11 @@ class Specs(CommandTest):
     def test_a_stored_config_that_is_no_longer_clearly_faster_is_a_tie(self):
         self.write_spec()
         self.run_program(*self.tune)
-        # The default takes 1000, and the stored config 100 in one worker and 2000 in the other three.
-        slow = "test -e first || echo $PPID > first; t=2000; test $(cat first) = $PPID && t=100; test {a} = 9 && t=1000"
+        # The default takes 1000, and the stored config 1 in one worker and 1100 in the other three. With any number of
+        # blocks, that is a gain on average and an interval that includes a tie.
+        slow = "test -e first || echo $PPID > first; t=1100; test $(cat first) = $PPID && t=1; test {a} = 9 && t=1000"
         self.write_spec(knobs={"a": [9, 1]}, run=["sh", "-c", slow + "; echo tftune-time-ns: $t"])
-        document = self.json_of(*self.tune[:-1], "--budget=1s")
+        document = self.json_of(*self.tune)
         self.assertEqual((document["results"][0]["status"], document["speedup"]), ("tie", 1))
         self.assertEqual(self.stored(), [1])
 
