@@ -16,14 +16,14 @@ target_compile_definitions(tftune-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERT
                            DOCTEST_COUNTER=__COUNTER__ TFTUNE_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING_EMULATOR}>
                            TFTUNE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
-# Tests run side by side, and so disturb each other's timing.
-set(under_load TFTUNE_UNDER_LOAD=1)
+# Tests run side by side, and so disturb each other's timing. They stay out of the user's cache.
+set(environment TFTUNE_UNDER_LOAD=1 XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
 set(nothing_ran "test cases: +0 ")
 foreach(source IN LISTS suite_sources)
   string(REGEX REPLACE ".*/|_test.cpp$" "" suite ${source})
   add_test(NAME ${suite} COMMAND tftune-tests --test-suite=${suite} "--test-case-exclude=needs *:*")
   set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION ${nothing_ran} TIMEOUT 900
-                       ENVIRONMENT ${under_load})
+                       ENVIRONMENT "${environment}")
 
   # Cases named "needs SOMETHING: ..." are tests of their own, which are reported as skipped where they cannot run.
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
@@ -50,6 +50,14 @@ target_compile_options(tftune-thread-tests PRIVATE -O0)
 add_test(NAME threads COMMAND tftune-thread-tests)
 set_tests_properties(threads PROPERTIES TIMEOUT 600)
 
+# Tests that put this folder in LD_LIBRARY_PATH see two NVIDIA GPUs, whose clock is made up.
+foreach(name cuda nvidia-ml)
+  add_library(fake-${name} MODULE support/fake_cuda.c)
+  set_target_properties(fake-${name} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.1 C_VISIBILITY_PRESET default
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake-cuda)
+  add_dependencies(tftune-tests fake-${name})
+endforeach()
+
 # The command line is tested from outside, by the system's Python, which has the jsonschema package. A module in which
 # any test is skipped is reported as skipped.
 find_program(TFTUNE_PYTHON python3 HINTS /usr/bin REQUIRED)
@@ -57,7 +65,7 @@ function(tftune_add_python_test name source)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET source STEM module)
   add_test(NAME ${name} COMMAND ${TFTUNE_PYTHON} -B -m unittest ${module} WORKING_DIRECTORY ${folder})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "TFTUNE_BUILD=${PROJECT_BINARY_DIR};${under_load}" TIMEOUT 600
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "TFTUNE_BUILD=${PROJECT_BINARY_DIR};${environment}" TIMEOUT 600
                        SKIP_REGULAR_EXPRESSION "\nOK \\(skipped")
 endfunction()
 
@@ -87,6 +95,6 @@ foreach(source IN LISTS released)
   endif()
   target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT ${under_load})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT "${environment}")
   add_dependencies(tftune-released ${name})
 endforeach()

@@ -53,10 +53,12 @@ std::string one_of(const std::string& text, std::string_view option, std::initia
 
 std::string parse_device(const std::string& text) {
   std::string device = lower_case(trim(text));
-  if (text.empty() || device == "cpu" || device == "gpu") return device;
-  const int64_t index = device.starts_with("gpu:") ? whole_number(device.substr(4), "--device").value_or(-1) : -1;
-  if (index < 0) reject("--device must be cpu, gpu or gpu:N; got '{}'", text);
-  return fmt::format("gpu:{}", index);
+  if (text.empty() || device == "cpu" || device == "gpu" || device == "cuda") return device;
+  const std::string kind = device_kind(device);
+  const bool numbered = kind == "gpu" || kind == "cuda";
+  const int64_t index = numbered ? whole_number(device.substr(kind.size() + 1), "--device").value_or(-1) : -1;
+  if (index < 0) reject("--device must be cpu, gpu or gpu:N, or for a spec cuda:N; got '{}'", text);
+  return fmt::format("{}:{}", kind, index);
 }
 
 }  // namespace
@@ -117,7 +119,7 @@ void Selectors::add_to(CLI::App& parser) {
   add("--shape", shapes_, "SHAPE", "n=1Mi, m=8,n=4096,k=4096 or dims=32x64x56x56; default: the op's standard sizes");
   add("--dtype", dtype_, "TYPE", "The data type; default: the op's first");
   add("--attr", attributes_, "K=V", "An attribute, such as b=transposed");
-  add("--device", device_, "DEVICE", "cpu, gpu (the best hardware GPU) or gpu:N");
+  add("--device", device_, "DEVICE", "cpu, gpu (the best hardware GPU) or gpu:N; for a spec also cuda:N");
   add("--threads", threads_, "N,...", "Thread budgets; default: all that this process may use");
   add("--cache", cache_, "hot|cold", "Whether weights and state are still cached at the next call");
   add("--model", model_, "PATH", "A model's folder, config.json, .safetensors or .gguf file");

@@ -66,6 +66,7 @@ Exit detect(const DetectArguments& arguments) {
   } catch (const Error& error) {
     no_gpu = error.what();
   }
+  if (arguments.topology.empty()) machine.cuda_gpus = Devices(machine.cpu).machine_for({.device = "cuda"}).cuda_gpus;
   const auto limits =
       arguments.measure ? measure_limits(Context({.use_profile = false})) : std::vector<MeasuredLimit>{};
   if (arguments.json) {
@@ -79,6 +80,10 @@ Exit detect(const DetectArguments& arguments) {
   print(describe(machine.cpu));
   for (const GpuInfo& gpu : machine.gpus) print(describe(gpu));
   if (machine.gpus.empty()) print(fmt::format("GPU       none: {}\n", no_gpu));
+  for (const GpuInfo& gpu : machine.cuda_gpus) {
+    print(fmt::format("{:<10}{}, for kernels of your own; {}, {} of memory\n", cuda_device_name(gpu), gpu.name,
+                      gpu.driver, format_bytes(gpu.memory_bytes)));
+  }
   print("\nDefaults\n" + describe_thresholds(machine, {}, machine.cpu.usable_threads));
   if (arguments.measure) print(limits_text(limits));
   return Exit::success;

@@ -65,11 +65,21 @@ std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
   return outputs;
 }
 
+/// A shell command that reads this profile, and tunes nothing that the profile lacks.
+std::vector<std::string> with_profile(const std::string& command, const std::filesystem::path& profile) {
+  read_profile(profile);  // The command would run on without a profile that it cannot read.
+  return {
+      "env",  "TFTUNE_PROFILE=" + std::filesystem::absolute(profile).string(), "TFTUNE_AUTOTUNE=off", "/bin/sh", "-c",
+      command};
+}
+
 std::unique_ptr<Pairing> make_pairing(const GateArguments& arguments, GateSetting setting, GateReport& report) {
   const auto name_sides = [&](const char* mode, const std::string& baseline, const std::string& candidate) {
     std::tie(report.mode, report.baseline) = std::tie(mode, baseline);
     report.candidate = candidate.empty() ? fmt::format("tftune {}", version()) : candidate;
   };
+  if (!arguments.command.empty() && arguments.baseline_command.empty() && arguments.baseline_profile.empty())
+    reject("--cmd requires --baseline-cmd or --baseline-profile");
   if (!arguments.baseline_exe.empty()) {
     if (!setting.selection.spec.empty())
       reject("--baseline-exe compares builds of tftune; gate a spec with --baseline or --baseline-profile");
@@ -79,7 +89,9 @@ std::unique_ptr<Pairing> make_pairing(const GateArguments& arguments, GateSettin
   }
   if (!arguments.baseline_profile.empty()) {
     name_sides("profile", arguments.baseline_profile, arguments.profile);
-    return pair_profiles(setting, arguments.baseline_profile, arguments.profile);
+    if (arguments.command.empty()) return pair_profiles(setting, arguments.baseline_profile, arguments.profile);
+    return pair_commands(with_profile(arguments.command, arguments.baseline_profile),
+                         with_profile(arguments.command, arguments.profile), setting.deadline, setting.workers);
   }
   if (!arguments.baseline_results.empty()) {
     name_sides("results", arguments.baseline_results, "");
@@ -115,7 +127,8 @@ Exit gate(const GateArguments& arguments) {
   status.clear();
   report.seconds = steady_seconds() - start;
   const bool gpus = std::ranges::any_of(report.result.findings, [&](const Finding& finding) {
-    return report.mode != "cmd" && finding.name.find(" gpu:") != std::string::npos;
+    return report.mode != "cmd" &&
+           (finding.name.find(" gpu:") != std::string::npos || finding.name.find(" cuda:") != std::string::npos);
   });
   report.machine = devices_of(context).machine(gpus);
 
@@ -161,9 +174,9 @@ void add_gate(CLI::App& app, Commands& commands) {
   CLI::Option* profile =
       add("Candidate", "--profile", arguments->profile, "NEW", "Default: the one that the library would find");
   old_profile->needs(profile);
-  old_command->excludes(profile)->needs(
-      add("Candidate", "--cmd", arguments->command, "CMD", "Timed whole, unless it prints `tftune-time-ns: [NAME] N`")
-          ->needs(old_command));
+  CLI::Option* command =
+      add("Candidate", "--cmd", arguments->command, "CMD", "Timed whole, unless it prints `tftune-time-ns: [NAME] N`");
+  old_command->excludes(profile)->needs(command);
 
   add("Verdict", "--threshold", arguments->threshold, "5%", "The slowdown that matters");
   add("Verdict", "--budget", arguments->budget, "60s", "The most time to take");
@@ -178,7 +191,7 @@ void add_gate(CLI::App& app, Commands& commands) {
   parser->add_flag("--json", arguments->json, "Print JSON")->group("Output");
   arguments->selectors.add_to(*parser);
   for (CLI::Option* option : parser->get_options()) {
-    if (option->get_group() == "Selectors") old_command->excludes(option);
+    if (option->get_group() == "Selectors") command->excludes(option);
   }
   commands.push_back({parser, [arguments] { return gate(*arguments); }});
 }

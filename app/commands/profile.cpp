@@ -39,7 +39,7 @@ std::vector<std::string> files_or_default(const ProfileArguments& arguments) {
 Devices devices_to_judge(const ProfileArguments& arguments) {
   if (arguments.machines.empty()) return {};
   const Machine machine = read_machine(arguments.machines.front());
-  return Devices(machine.cpu, &machine.gpus);
+  return Devices(machine.cpu, &machine.gpus, &machine.cuda_gpus);
 }
 
 /// The GPU drivers start only if the profile has entries for a GPU.

@@ -7,6 +7,7 @@
 #include "render/llama.hpp"
 #include "render/outcomes.hpp"
 #include "render/terminal.hpp"
+#include "tune/cache/folders.hpp"
 #include "tune/workload/representatives.hpp"
 #include "tune/workload/shard.hpp"
 
@@ -20,6 +21,8 @@ struct TuneArguments {
   std::string llama_bench;
   std::string output;
   std::string shard;
+  std::string jobs;
+  bool fresh = false;
   bool under_load = false;
   bool all = false;
   bool dry_run = false;
@@ -43,6 +46,22 @@ Shard parse_shard(const std::string& text) {
   const Shard shard{parse_count(parts[0], "--shard: I"), parse_count(parts[1], "--shard: N")};
   if (shard.number > shard.count) reject("--shard: I must be from 1 to N; got '{}'", text);
   return shard;
+}
+
+size_t parse_jobs(const std::string& text, const Selection& selection) {
+  if (selection.spec.empty()) reject("--jobs is for the builds of a spec; name one with --spec");
+  const int64_t jobs = parse_count(text, "--jobs");
+  if (jobs > most_jobs) reject("--jobs is past the limit of {}", most_jobs);
+  return jobs;
+}
+
+void add_spec_notes(const TuneOptions& options, Workload& workload) {
+  if (workload.jobs.empty() || !workload.jobs.front().tunable->history_key()) return;
+  if (options.jobs > 1 && !workload.jobs.front().tunable->sampling_rules().builds_ahead)
+    workload.notes.emplace_back("--jobs does nothing, since the spec has no build that writes to {dir}");
+  if (cache_folder("history").empty())
+    workload.notes.emplace_back(
+        "nothing is kept for the next run, since neither XDG_CACHE_HOME nor ~/.cache can be written");
 }
 
 void keep_shard(const Machine& machine, Shard shard, Workload& workload) {
@@ -105,7 +124,10 @@ Exit tune_command(const TuneArguments& arguments) {
   const bool sharded = !arguments.shard.empty();
   const Shard shard = sharded ? parse_shard(arguments.shard) : Shard();
   // Nodes differ in how much memory is free, and all shards must list the same problems, so skip the memory check.
-  const Selection selection = arguments.selectors.parse();
+  Selection selection = arguments.selectors.parse();
+  selection.kept_builds = arguments.fresh ? KeptBuilds::new_ones : KeptBuilds::all;
+  options.fresh = arguments.fresh;
+  if (!arguments.jobs.empty()) options.jobs = parse_jobs(arguments.jobs, selection);
   Workload workload =
       select_workload(devices, with_llama ? llama_selection(selection, sharded) : selection, Suite::tune, !sharded);
   if (with_llama && workload.gguf.empty())
@@ -114,6 +136,7 @@ Exit tune_command(const TuneArguments& arguments) {
     workload.notes.emplace_back("the rest of the budget is for llama.cpp's settings");
   const Machine& machine = devices.machine(std::ranges::any_of(workload.jobs, on_gpu, &Job::problem));
   if (sharded) keep_shard(machine, shard, workload);
+  add_spec_notes(options, workload);
   for (const std::string& note : workload.notes) warn(note);
   if (arguments.dry_run) {
     arguments.json ? print_json(plan_json(machine, workload, options.budget_seconds))
@@ -184,6 +207,8 @@ void add_tune(CLI::App& app, Commands& commands) {
             "Default: ~/.config/tftune/profile.json, which the library finds by itself");
   add_value(*parser, "--shard", arguments->shard, "I/N",
             "Spend the budget on part I, from 1, of N parts of equal cost");
+  add_value(*parser, "-j,--jobs", arguments->jobs, "N", "Run that many of a spec's builds at once; default: 1");
+  parser->add_flag("--fresh", arguments->fresh, "Discard a spec's builds and evaluations from earlier runs");
   add_under_load(*parser, arguments->under_load);
   parser->add_flag("--all", arguments->all, "List every problem, not only those that changed or need attention");
   parser->add_flag("--dry-run", arguments->dry_run, "List the problems and stop");

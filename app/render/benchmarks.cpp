@@ -2,6 +2,7 @@
 
 #include "problem/json.hpp"
 #include "problem/text.hpp"
+#include "problem/user_op.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
 #include "render/machine.hpp"
@@ -84,9 +85,10 @@ std::string gpu_legend(const Devices& devices, const std::vector<Problem>& probl
   for (const Problem& problem : problems) {
     if (!on_gpu(problem)) continue;
     const GpuInfo& gpu = gpu_of(devices.machine(true), problem);
-    lines.insert(fmt::format(
-        "{} is {}{}\n", problem.device, gpu.name,
-        gpu.software ? ", a software device: its times say nothing of a GPU's" : ", timed by its own timestamps"));
+    const char* const remark = gpu.software             ? ", a software device: its times say nothing of a GPU's"
+                               : is_user_op(problem.op) ? ""
+                                                        : ", timed by its own timestamps";
+    lines.insert(fmt::format("{} is {}{}\n", problem.device, gpu.name, remark));
   }
   return fmt::format("{}", fmt::join(lines, ""));
 }

@@ -102,6 +102,9 @@ Machine machine_from(const Json& json) {
   for (const Json& gpu : array_at(json, "gpus")) {
     machine.gpus.push_back(in_context("gpus", [&] { return fields_from<GpuInfo>(gpu); }));
   }
+  for (const Json& gpu : json.contains("cuda_gpus") ? array_at(json, "cuda_gpus") : Json::array()) {
+    machine.cuda_gpus.push_back(in_context("cuda_gpus", [&] { return fields_from<GpuInfo>(gpu); }));
+  }
   return machine;
 }
 
@@ -119,6 +122,7 @@ Json machine_json(const Machine& machine) {
   for (const CacheInfo& cache : machine.cpu.caches) cpu["caches"].push_back(fields_json(cache));
   Json json{{"cpu", cpu}, {"gpus", Json::array()}};
   for (const GpuInfo& gpu : machine.gpus) json["gpus"].push_back(fields_json(gpu));
+  for (const GpuInfo& gpu : machine.cuda_gpus) json["cuda_gpus"].push_back(fields_json(gpu));
   return json;
 }
 

@@ -84,11 +84,44 @@ std::string folded_line(const std::map<Status, int64_t>& folded) {
   return parts.empty() ? "" : fmt::format("Other problems: {}. --all lists them.\n", fmt::join(parts, ", "));
 }
 
+Spent total_spent(const TuneResult& result) {
+  Spent total;
+  for (const Outcome& outcome : result.outcomes) {
+    total.building_seconds += outcome.spent.building_seconds;
+    total.measuring_seconds += outcome.spent.measuring_seconds;
+    total.remembered += outcome.spent.remembered;
+  }
+  return total;
+}
+
+/// For a spec: where the budget went, and what came from earlier runs.
+std::string spec_lines(const TuneResult& result) {
+  const Spent spent = total_spent(result);
+  std::string text;
+  if (spent.building_seconds > 0) {
+    text += fmt::format("Building took {:.1f} s of the budget, and measuring {:.1f} s.\n", spent.building_seconds,
+                        spent.measuring_seconds);
+  }
+  if (spent.remembered > 0) {
+    text += fmt::format(
+        "Went on from {} of earlier runs. After a change that the spec's `sources` do not cover, use --fresh.\n",
+        counted(static_cast<int64_t>(spent.remembered), "evaluation"));
+  }
+  return text;
+}
+
+/// Whether builds took most of a spec's time, and left some of its configs untried.
+bool held_up_by_builds(const Outcome& outcome) {
+  return !outcome.exhaustive && outcome.spent.building_seconds > outcome.spent.measuring_seconds;
+}
+
 std::string next_step(const Workload& workload, const TuneResult& result, const std::filesystem::path& profile) {
   if (result.interrupted) return "the same command resumes";
   if (count_of(result, Status::failed) > 0) return "mend what failed, named above, and tune again";
   if (count_of(result, Status::disturbed) > 0)
     return "tune again when the machine is quiet, or with --under-load if this load is the deployment's own";
+  if (std::ranges::any_of(result.outcomes, held_up_by_builds))
+    return "the same command goes on with the configs that are left, and more --jobs build them sooner";
   if (count_of(result, Status::unreached) > 0) return "tune again with a larger --budget";
   const bool is_found =
       profile == (environment_profile_path().empty() ? user_profile_path() : environment_profile_path());
@@ -113,6 +146,7 @@ std::string closing_lines(const Workload& workload, const TuneResult& result, co
   if (const auto resumed = std::ranges::count_if(outcomes, &Outcome::resumed); resumed > 0) {
     text += fmt::format("Resumed: {} of {} problems were finished by an earlier run.\n", resumed, outcomes.size());
   }
+  text += spec_lines(result);
   if (result.interrupted) {
     text += "Interrupted.\n";
   } else if (const auto left = count_of(result, Status::unreached); left > 0) {
@@ -222,6 +256,8 @@ Json outcomes_json(const Machine& machine, const Workload& workload, const TuneR
             {"results", Json::array()},
             {"profile", profile.string()},
             {"seconds", result.seconds},
+            {"building_seconds", total_spent(result).building_seconds},
+            {"measuring_seconds", total_spent(result).measuring_seconds},
             {"interrupted", result.interrupted},
             {"notes", workload.notes},
             {"warning", tune_warning(result)},
@@ -233,6 +269,7 @@ Json outcomes_json(const Machine& machine, const Workload& workload, const TuneR
                 {"status", status_names.at(static_cast<size_t>(outcome.status))},
                 {"resumed", outcome.resumed},
                 {"tried", outcome.history.size()},
+                {"remembered", outcome.spent.remembered},
                 {"failures", failures_json(outcome.history.failures())}});
     if (outcome.has_entry()) {
       row["config"] = config_json(outcome.entry.config);

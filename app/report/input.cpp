@@ -150,10 +150,10 @@ class InputReader {
 
   size_t place_of(const Machine& machine, const Problem& problem) {
     const size_t place = place_of(hardware_of(machine, problem));
-    if (on_gpu(problem)) {
-      input_.devices[place].gpu = gpu_of(machine, problem);
-    } else {
+    if (!on_gpu(problem)) {
       input_.devices[place].cpu = machine.cpu;
+    } else if (!is_cuda(problem.device)) {  // The page shows Vulkan's limits, which CUDA does not tell.
+      input_.devices[place].gpu = gpu_of(machine, problem);
     }
     return place;
   }

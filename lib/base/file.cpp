@@ -22,6 +22,10 @@ void fail_on_file(std::string_view action, const std::filesystem::path& file) {
        std::generic_category().message(cause));
 }
 
+Descriptor open_folder(const std::filesystem::path& folder) {
+  return Descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
 std::string read_file(const std::filesystem::path& file, int64_t limit_bytes) {
   const Descriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};

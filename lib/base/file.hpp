@@ -29,6 +29,9 @@ class Descriptor {
 /// Throws for the current errno. A wrong path is the caller's fault; a full or broken disk is the machine's.
 [[noreturn]] void fail_on_file(std::string_view action, const std::filesystem::path& file);
 
+/// For locking. It is invalid, with errno set, if the path is missing or a symbolic link.
+Descriptor open_folder(const std::filesystem::path& folder);
+
 /// Refuses a file of more than `limit_bytes`.
 std::string read_file(const std::filesystem::path& file, int64_t limit_bytes);
 

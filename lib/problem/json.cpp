@@ -61,8 +61,8 @@ Problem problem_from(const Json& json) {
                   .shape = shape_from(object_at(json, "shape")),
                   .threads = static_cast<int>(integer_at(json, "threads", 1, INT32_MAX))};
   if (json.contains("device")) problem.device = name_at(json, "device");
-  if (problem.device != "cpu" && !problem.device.starts_with("gpu"))
-    reject("'device' must be cpu or gpu:N; got '{}'", problem.device);
+  if (problem.device != "cpu" && !problem.device.starts_with("gpu") && !is_cuda(problem.device))
+    reject("'device' must be cpu, gpu:N or cuda:N; got '{}'", problem.device);
   const Json& attributes = object_at(json, "attributes");
   for (const auto& attribute : attributes.items()) {
     problem.attributes[attribute.key()] = spelled_as_listed(attribute.key(), text_at(attributes, attribute.key()));

@@ -112,11 +112,13 @@ std::string spelled_as_listed(const std::string& attribute, std::string_view val
 }
 
 const GpuInfo& gpu_of(const Machine& machine, const Problem& problem) {
-  for (const GpuInfo& gpu : machine.gpus) {
-    if (problem.device == device_name(gpu)) return gpu;
+  const bool cuda = is_cuda(problem.device);
+  const std::vector<GpuInfo>& gpus = cuda ? machine.cuda_gpus : machine.gpus;
+  for (const GpuInfo& gpu : gpus) {
+    if (problem.device == (cuda ? cuda_device_name(gpu) : device_name(gpu))) return gpu;
   }
-  fail(ErrorKind::unavailable, "no device '{}': this machine has {} Vulkan device(s), named gpu:0 and up",
-       problem.device, machine.gpus.size());
+  fail(ErrorKind::unavailable, "no device '{}': this machine has {} {} device(s), named {}:0 and up", problem.device,
+       gpus.size(), cuda ? "CUDA" : "Vulkan", cuda ? "cuda" : "gpu");
 }
 
 int64_t checked_elements(std::span<const int64_t> extents, std::string_view what) {

@@ -40,7 +40,7 @@ struct OpSpec {
   /// Raised when a change to the kernels makes earlier measurements doubtful; older entries are then stale.
   int revision = 1;
   std::string summary;
-  std::vector<std::string> devices;  ///< Of "cpu" and "gpu"; the first is the default.
+  std::vector<std::string> devices;  ///< Of "cpu", "gpu" and "cuda"; the first is the default.
   std::vector<std::string> dtypes;   ///< The first is the default.
   std::vector<DimensionSpec> dimensions;
   std::vector<AttributeSpec> attributes;
@@ -117,10 +117,14 @@ inline bool on_gpu(const Problem& problem) { return problem.device != "cpu"; }
 
 inline std::string device_name(const GpuInfo& gpu) { return "gpu:" + std::to_string(gpu.index); }
 
-/// "cpu" or "gpu", for a device such as "gpu:0".
+inline std::string cuda_device_name(const GpuInfo& gpu) { return "cuda:" + std::to_string(gpu.index); }
+
+/// "cpu", "gpu" or "cuda", for a device such as "gpu:0".
 inline std::string device_kind(const std::string& device) { return device.substr(0, device.find(':')); }
 
-/// The device that "gpu:N" names. Throws if the machine has none of that index.
+inline bool is_cuda(const std::string& device) { return device_kind(device) == "cuda"; }
+
+/// The device that "gpu:N" or "cuda:N" names. Throws if the machine has none of that index.
 const GpuInfo& gpu_of(const Machine& machine, const Problem& problem);
 
 /// The product of the extents. Throws, naming `what`, past max_elements.

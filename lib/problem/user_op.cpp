@@ -34,13 +34,16 @@ OpSpec user_op_spec(const UserKernel& kernel, const Shape& shape) {
   for (const auto& [dimension, extents] : shape) {
     dimensions.push_back({.name = lower_case(dimension), .meaning = "", .max_rank = 64});
   }
+  std::vector<AttributeSpec> attributes;
+  for (const auto& attribute : kernel.attributes)
+    attributes.push_back({.name = attribute.first, .meaning = "", .values = {}});
   return {.name = std::string(user_op_prefix) + name,
           .revision = kernel.revision,
           .summary = "",
-          .devices = {"cpu", "gpu"},
+          .devices = {"cpu", "gpu", "cuda"},
           .dtypes = {"any"},
           .dimensions = dimensions,
-          .attributes = {},
+          .attributes = attributes,
           .knobs = {}};
 }
 
@@ -49,15 +52,19 @@ OpSpec user_op_spec(const UserKernel& kernel, const Shape& shape) {
 UserOp::UserOp(const UserKernel& kernel, const Shape& shape) : Op(user_op_spec(kernel, shape)), kernel_(kernel) {}
 
 Problem UserOp::problem(const Shape& shape, const std::string& device, int threads) const {
-  if (device != "cpu" && device != "gpu" && !device.starts_with("gpu:"))
-    reject("{}: the device must be cpu, gpu or gpu:N; got '{}'", spec().name, device);
+  if (device != "cpu" && device != "gpu" && !device.starts_with("gpu:") && !is_cuda(device))
+    reject("{}: the device must be cpu, gpu, gpu:N or cuda:N; got '{}'", spec().name, device);
   for (const auto& [name, extents] : shape) {
     // Profiles and --shape fold names to lower case, and the constraint must get the names that the caller gave.
     if (name != lower_case(name))
       reject("{}: the names of dimensions are in lower case; write '{}' for '{}'", spec().name, lower_case(name), name);
     if (name.empty()) reject("{}: a dimension of the shape has no name", spec().name);
   }
-  return {.op = spec().name, .device = device, .dtype = spec().dtypes.front(), .shape = shape, .threads = threads};
+  Problem problem{
+      .op = spec().name, .device = device, .dtype = spec().dtypes.front(), .shape = shape, .threads = threads};
+  // A profile's reader spells values this way, and a problem must equal itself once it has been stored.
+  for (const auto& [name, value] : kernel_.attributes) problem.attributes[name] = spelled_as_listed(name, value);
+  return problem;
 }
 
 Config UserOp::default_config(const Machine& /*machine*/, const Problem& problem) const {

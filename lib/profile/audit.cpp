@@ -38,7 +38,9 @@ EntryAudit audit_entry(const Entry& entry, const Machine* machine, const std::st
 
 Match match_any(const Hardware& stored, const Machine& machine) {
   Match best = match(stored, hardware_of(machine.cpu));
-  for (const GpuInfo& gpu : machine.gpus) best = std::max(best, match(stored, hardware_of(gpu)));
+  for (const auto* gpus : {&machine.gpus, &machine.cuda_gpus}) {
+    for (const GpuInfo& gpu : *gpus) best = std::max(best, match(stored, hardware_of(gpu)));
+  }
   return best;
 }
 
@@ -71,7 +73,8 @@ SectionAudit audit(const Section& section, const Machine& machine) {
       machine.gpus, [&](const GpuInfo& one) { return match(hardware, hardware_of(one)) != Match::none; });
   const bool gpu_present = gpu != machine.gpus.end();
   std::optional<Machine>& judge = result.judge;
-  if (result.match != Match::none) {
+  // A card that only CUDA shows has no known limits for the built-in kernels.
+  if (hardware.kind == "gpu" ? gpu_present : result.match != Match::none) {
     judge = machine;
   } else if (hardware.kind == "cpu" && is_isa(hardware.isa)) {
     judge = machine_of(hardware);

@@ -35,11 +35,16 @@ std::filesystem::path installed_folder() {
 
 }  // namespace
 
-std::filesystem::path user_profile_path() {
+std::filesystem::path user_folder(const char* variable, const char* usual) {
   // The XDG specification has a relative path ignored.
-  if (const auto config = path_in("XDG_CONFIG_HOME"); config.is_absolute()) return config / "tftune/profile.json";
+  if (const auto named = path_in(variable); named.is_absolute()) return named / "tftune";
   const auto home = path_in("HOME");
-  return home.empty() ? home : home / ".config/tftune/profile.json";
+  return home.empty() ? home : home / usual / "tftune";
+}
+
+std::filesystem::path user_profile_path() {
+  const std::filesystem::path folder = user_folder("XDG_CONFIG_HOME", ".config");
+  return folder.empty() ? folder : folder / "profile.json";
 }
 
 std::filesystem::path environment_profile_path() { return path_in("TFTUNE_PROFILE"); }

@@ -89,6 +89,10 @@ using SectionFilter = std::function<bool(const Hardware&)>;
 Profile parse_profile(std::string_view text, const SectionFilter& keep = {});
 Profile read_profile(const std::filesystem::path& file, const SectionFilter& keep = {});
 
+/// tftune's folder in the one that an XDG variable names, which is `usual` in the home folder by default. Empty if the
+/// environment names no home.
+std::filesystem::path user_folder(const char* variable, const char* usual);
+
 /// $XDG_CONFIG_HOME/tftune/profile.json; empty if the environment names no home.
 std::filesystem::path user_profile_path();
 

@@ -22,7 +22,8 @@ CpuInfo runnable(CpuInfo cpu) {
 
 Devices devices_for(const std::optional<Machine>& given) {
   if (!given) return {};
-  return Devices(runnable(given->cpu), given->gpus.empty() ? nullptr : &given->gpus);
+  const auto unless_empty = [](const std::vector<GpuInfo>& gpus) { return gpus.empty() ? nullptr : &gpus; };
+  return Devices(runnable(given->cpu), unless_empty(given->gpus), unless_empty(given->cuda_gpus));
 }
 
 }  // namespace
@@ -54,7 +55,7 @@ Context::Context(const ContextOptions& options) : state_(std::make_shared<State>
 
 const CpuInfo& Context::cpu() const { return state_->devices.cpu(); }
 
-const std::vector<GpuInfo>& Context::gpus() const { return state_->devices.machine(true).gpus; }
+const std::vector<GpuInfo>& Context::gpus() const { return state_->devices.machine_for({.device = "gpu"}).gpus; }
 
 int Context::threads() const { return state_->devices.threads; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "machine/cuda.hpp"
 #include "machine/limits.hpp"
 #include "vulkan/device.hpp"
 
@@ -23,29 +24,53 @@ Devices::Devices() : Devices(detect_cpu_between_forks()) {
   most_threads = std::min(cpu().logical_cpus, tftune::most_threads(read_cgroup_limits()));
 }
 
-Devices::Devices(const CpuInfo& cpu, const std::vector<GpuInfo>* gpus)
+Devices::Devices(const CpuInfo& cpu, const std::vector<GpuInfo>* gpus, const std::vector<GpuInfo>* cuda_gpus)
     : isa(kernel_isa(cpu)), threads(cpu.usable_threads), most_threads(threads), cpu_machine_{.cpu = cpu} {
-  if (gpus != nullptr) full_machine_ = {cpu, *gpus};
+  if (gpus != nullptr) vulkan_.machine = {.cpu = cpu, .gpus = *gpus};
+  if (cuda_gpus != nullptr) cuda_.machine = {.cpu = cpu, .cuda_gpus = *cuda_gpus};
+}
+
+const Machine& Devices::detected(Detected& slot, void (*detect)(const Devices&, Machine&)) const {
+  std::call_once(slot.once, [&] {
+    if (slot.machine) return;
+    try {
+      detect(*this, slot.machine.emplace(cpu_machine_));
+    } catch (const Error& error) {
+      slot.no_gpu_cause = error.what();
+    }
+  });
+  return *slot.machine;
 }
 
 const Machine& Devices::machine(bool with_gpus) const {
   if (!with_gpus) return cpu_machine_;
-  std::call_once(gpus_detected_, [&] {
-    if (full_machine_) return;
-    full_machine_ = cpu_machine_;
-    try {
-      full_machine_->gpus = detect_gpus();
-    } catch (const Error& error) {
-      no_gpu_cause_ = error.what();
-    }
+  return detected(both_, [](const Devices& devices, Machine& machine) {
+    machine.gpus = devices.machine_for({.device = "gpu"}).gpus;
+    machine.cuda_gpus = devices.machine_for({.device = "cuda"}).cuda_gpus;
   });
-  return *full_machine_;
+}
+
+const Machine& Devices::machine_for(const Problem& problem) const {
+  if (!on_gpu(problem)) return cpu_machine_;
+  if (is_cuda(problem.device))
+    return detected(cuda_, [](const Devices&, Machine& machine) { machine.cuda_gpus = cuda::detect_gpus(); });
+  return detected(vulkan_, [](const Devices&, Machine& machine) { machine.gpus = detect_gpus(); });
+}
+
+std::string Devices::resolve(const std::string& device) const {
+  if (!is_cuda(device)) return device == "cpu" ? device : device_name(find_gpu(device));
+  const Problem on_device{.device = device == "cuda" ? "cuda:0" : device};
+  const Machine& machine = machine_for(on_device);
+  if (!cuda_.no_gpu_cause.empty()) fail(ErrorKind::unavailable, "no device '{}': {}", device, cuda_.no_gpu_cause);
+  return cuda_device_name(gpu_of(machine, on_device));
 }
 
 const GpuInfo& Devices::find_gpu(const std::string& device) const {
-  const Machine& machine = this->machine(true);
+  if (is_cuda(device)) reject("tftune's own kernels run on Vulkan devices; name gpu or gpu:N in place of {}", device);
+  const Machine& machine = machine_for({.device = "gpu"});
   if (machine.gpus.empty()) {
-    fail(ErrorKind::unavailable, "no GPU: {}", no_gpu_cause_.empty() ? "Vulkan reports no device" : no_gpu_cause_);
+    const std::string& cause = vulkan_.no_gpu_cause;
+    fail(ErrorKind::unavailable, "no GPU: {}", cause.empty() ? "Vulkan reports no device" : cause);
   }
   const auto rank = [](const GpuInfo& gpu) {
     return std::tuple(!gpu.software, gpu.unusable.empty(), gpu.type == "discrete", gpu.memory_bytes);

@@ -20,22 +20,23 @@ class Devices {
   /// This machine's.
   Devices();
 
-  /// The CPU is taken as it is, so it may be another machine's. If `gpus` is null, they are this machine's.
-  explicit Devices(const CpuInfo& cpu, const std::vector<GpuInfo>* gpus = nullptr);
+  /// The CPU is taken as it is, so it may be another machine's. A list of GPUs that is null is this machine's.
+  explicit Devices(const CpuInfo& cpu, const std::vector<GpuInfo>* gpus = nullptr,
+                   const std::vector<GpuInfo>* cuda_gpus = nullptr);
 
   const CpuInfo& cpu() const { return cpu_machine_.cpu; }
 
   /// Has the GPUs only if they are wanted, since detecting them can take half a second.
   const Machine& machine(bool with_gpus) const;
-  const Machine& machine_for(const Problem& problem) const { return machine(on_gpu(problem)); }
+
+  /// Starts only the driver that the problem's device needs.
+  const Machine& machine_for(const Problem& problem) const;
 
   /// "gpu" is the best hardware GPU and "gpu:N" any usable device. Throws, with the cause, if there is none.
   const GpuInfo& find_gpu(const std::string& device) const;
 
-  /// "gpu" becomes "gpu:N". Throws as find_gpu does.
-  std::string resolve(const std::string& device) const {
-    return device == "cpu" ? device : device_name(find_gpu(device));
-  }
+  /// "gpu" becomes "gpu:N", and "cuda" becomes "cuda:0". Throws, with the cause, if there is no such device.
+  std::string resolve(const std::string& device) const;
 
   /// Each GPU is opened once, and stays open.
   std::shared_ptr<vulkan::Device> open(const std::string& device);
@@ -51,10 +52,17 @@ class Devices {
   int most_threads;  ///< What a caller may ask for. It is more than `threads` where OMP_NUM_THREADS has lowered that.
 
  private:
+  /// The machine with some of its GPUs, which are detected at the first use unless they were given.
+  struct Detected {
+    std::optional<Machine> machine;
+    std::string no_gpu_cause;
+    std::once_flag once;
+  };
+
+  const Machine& detected(Detected& slot, void (*detect)(const Devices&, Machine&)) const;
+
   Machine cpu_machine_;
-  mutable std::optional<Machine> full_machine_;
-  mutable std::string no_gpu_cause_;
-  mutable std::once_flag gpus_detected_;
+  mutable Detected vulkan_, cuda_, both_;
 
   std::map<int, std::shared_ptr<vulkan::Device>> open_;
   ForkSafeMutex open_mutex_;

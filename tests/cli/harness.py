@@ -25,6 +25,7 @@ class CommandTest(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.profile = self.folder / "profile.json"
         self.environment = {**os.environ, "XDG_CONFIG_HOME": str(self.folder / "config")}
+        self.environment["XDG_CACHE_HOME"] = str(self.folder / "cache")
         self.environment.pop("TFTUNE_PROFILE", None)
         # Whatever GPUs the machine has, the tests see lavapipe alone.
         self.environment["VK_ICD_FILENAMES"] = ":".join(map(str, Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")))

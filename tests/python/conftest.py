@@ -2,16 +2,22 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import tftune
 
+# Triton reads this as it is imported. With an NVIDIA GPU, its tests run on that.
+if not Path("/dev/nvidiactl").exists():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 @pytest.fixture(autouse=True, scope="session")
 def no_profile_of_the_user(tmp_path_factory):
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
-    for name in ("TFTUNE_PROFILE", "TFTUNE_RECORD"):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    for name in ("TFTUNE_PROFILE", "TFTUNE_RECORD", "TFTUNE_AUTOTUNE"):
         os.environ.pop(name, None)
 
 
@@ -35,6 +41,15 @@ def ctx():
 def device(request, ctx):
     """The CPU, and the first Vulkan device, which scripts/test-python makes sure of."""
     return "cpu" if request.param == "cpu" else next(iter(ctx.gpus()))
+
+
+@pytest.fixture
+def fake_cuda():
+    """The environment in which a process sees the GPUs of tests/support/fake_cuda.c."""
+    folder = Path(tftune.__file__).parents[2] / "fake-cuda"
+    if not folder.exists():
+        pytest.skip("the package is not in a build folder with the tests' fake CUDA driver")
+    return {"LD_LIBRARY_PATH": str(folder)}
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tftune
-from tftune._tuning import _seconds
+from tftune._tuning import seconds_in
 
 SPACE = {"tile": [8, 16, 32, 64], "unroll": range(1, 5)}
 
@@ -166,7 +166,7 @@ def test_bad_requests(arguments, error, message):
 
 @pytest.mark.parametrize(("budget", "seconds"), [("5s", 5), ("500ms", 0.5), (" 1.5 MIN", 90), ("2", 2), (3, 3)])
 def test_a_budget_may_have_a_unit(budget, seconds):
-    assert _seconds(budget) == seconds
+    assert seconds_in(budget) == seconds
     assert tftune.tune("k", SPACE, measure=cost, budget=budget).history
 
 

@@ -7,8 +7,8 @@
 
 namespace tftune::test {
 
-constexpr std::array all_precisions{AdamPrecision::f32, AdamPrecision::mixed_bf16, AdamPrecision::mixed_f16,
-                                    AdamPrecision::bf16};
+inline constexpr std::array all_precisions{AdamPrecision::f32, AdamPrecision::mixed_bf16, AdamPrecision::mixed_f16,
+                                           AdamPrecision::bf16};
 
 /// Steps tensors that have one precision, step and set of settings, under the config with that number, from 0 to 2.
 using AdamStepper = std::function<AdamResult(std::span<const AdamTypedUpdate>, const AdamStepOptions&, int config)>;

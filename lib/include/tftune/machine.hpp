@@ -66,6 +66,7 @@ struct GpuInfo {
 struct Machine {
   CpuInfo cpu{};
   std::vector<GpuInfo> gpus{};
+  std::vector<GpuInfo> cuda_gpus{};  ///< The devices "cuda:N", which run only users' own kernels.
 };
 
 /// This machine's CPU, as this process may use it now.

@@ -18,7 +18,7 @@ enum class CacheState { hot, cold };
 
 struct Problem {
   std::string op{};
-  std::string device = "cpu";  ///< "cpu" or "gpu:N".
+  std::string device = "cpu";  ///< "cpu" or "gpu:N"; for a user's own kernel also "cuda:N".
   std::string dtype = "f32";
   Shape shape{};
   std::map<std::string, std::string> attributes{};

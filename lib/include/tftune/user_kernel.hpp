@@ -23,11 +23,14 @@ struct UserKernel {
 
   /// Raise it when the kernel changes: entries of another revision are then stale. With 0, no entry is stale.
   int revision = 0;
+
+  /// What sets a problem apart besides its sizes, such as data types. An entry serves only the same attributes.
+  std::map<std::string, std::string> attributes{};
 };
 
 /// The shape's own entry in the context's profile, else the nearest legal one, else the default, as for a built-in op.
-/// The names of dimensions are in lower case. `device` is "cpu", "gpu" or "gpu:N". Safe to call from many threads if
-/// the constraint is; keep the result rather than asking before every call.
+/// The names of dimensions are in lower case. `device` is "cpu", "gpu", "gpu:N" or "cuda:N". Safe to call from many
+/// threads if the constraint is; keep the result rather than asking before every call.
 Choice look_up(const Context& context, const UserKernel& kernel, const Shape& shape = {},
                const std::string& device = "cpu");
 

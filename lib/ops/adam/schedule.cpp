@@ -9,6 +9,7 @@
 
 #include "base/fail.hpp"
 #include "base/float_mode.hpp"
+#include "base/memory.hpp"
 #include "base/threads.hpp"
 #include "runtime/context.hpp"
 

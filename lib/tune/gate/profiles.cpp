@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "problem/user_op.hpp"
 #include "profile/difference.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
@@ -84,15 +85,19 @@ class ProfilePairing final : public WorkerPairing {
     std::optional<std::string> device;
     if (match(hardware, hardware_of(devices_.cpu())) != Match::none) device = "cpu";
     if (hardware.kind == "gpu") {
-      for (const GpuInfo& gpu : devices_.machine(true).gpus) {
-        if (!device && match(hardware, hardware_of(gpu)) != Match::none) device = device_name(gpu);
-      }
+      const auto take = [&](const std::vector<GpuInfo>& gpus, const auto& name_of) {
+        for (const GpuInfo& gpu : gpus) {
+          if (!device && match(hardware, hardware_of(gpu)) != Match::none) device = name_of(gpu);
+        }
+      };
+      take(devices_.machine(true).gpus, device_name);
+      if (is_user_op(problem.op)) take(devices_.machine(true).cuda_gpus, cuda_device_name);
     }
     if (!device) return "this machine has no such hardware";
     if (selected_) return "";
     problem.device = *device;
     const Op* op = find_op(problem.op);
-    if (op == nullptr) return "not a built-in op; if a spec describes it, name that with --spec";
+    if (op == nullptr) return "not a built-in op; name its spec with --spec, or a program that runs it with --cmd";
     if (problem.threads > devices_.most_threads)
       return fmt::format("this process may use only {} threads", devices_.most_threads);
     try {

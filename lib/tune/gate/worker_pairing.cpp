@@ -20,7 +20,7 @@ bool narrows_to(const Selection& selection, const Problem& problem, const std::s
     return list.empty() || std::ranges::count(list, value) > 0;
   };
   return allows(selection.ops, problem.op) && (kind == "gpu" || allows(selection.threads, problem.threads)) &&
-         (selection.device.empty() || selection.device.starts_with(kind)) &&
+         (selection.device.empty() || (selection.device == "cpu") == (kind == "cpu")) &&
          (selection.dtype.empty() || selection.dtype == problem.dtype) &&
          selection.cache.value_or(problem.cache) == problem.cache &&
          std::ranges::includes(problem.attributes, selection.attributes);

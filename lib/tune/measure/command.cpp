@@ -95,14 +95,14 @@ class OutputScanner {
   size_t times_ = 0;
 };
 
-pid_t spawn_command(const std::vector<std::string>& command, const std::filesystem::path& folder,
+pid_t spawn_command(const std::vector<std::string>& command, const CommandOptions& options,
                     const std::array<Pipe, 2>& outputs) {
   Spawner spawner;
   posix_spawn_file_actions_addopen(&spawner.actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_adddup2(&spawner.actions, outputs[0].writing.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&spawner.actions, outputs[1].writing.get(), STDERR_FILENO);
-  if (!folder.empty()) posix_spawn_file_actions_addchdir_np(&spawner.actions, folder.c_str());
-  return spawner.start(command);
+  if (!options.folder.empty()) posix_spawn_file_actions_addchdir_np(&spawner.actions, options.folder.c_str());
+  return spawner.start(command, options.environment);
 }
 
 }  // namespace
@@ -115,7 +115,7 @@ CommandResult run_command(const std::vector<std::string>& arguments, const Comma
   Pipe ended;
   const ProgramWatch watch;
   const double start = steady_seconds();
-  const pid_t pid = spawn_command(arguments, options.folder, outputs);
+  const pid_t pid = spawn_command(arguments, options, outputs);
   // The program is left unreaped, so that its process group's number stays its own until the group is killed.
   std::jthread waiter([&] {
     siginfo_t info{};

@@ -10,11 +10,15 @@
 
 namespace tftune {
 
+/// Variables that a program gets besides this process's, or in their place.
+using Environment = std::map<std::string, std::string>;
+
 struct CommandOptions {
   std::filesystem::path folder{};  ///< The working directory; empty for the caller's.
   double timeout_seconds = 600;
   const std::atomic<bool>* interrupted = nullptr;  ///< Once set, the program is killed and Stopped is thrown.
   bool keep_output = false;
+  Environment environment{};
 };
 
 struct CommandResult {

@@ -72,11 +72,10 @@ class Containment {
 
 }  // namespace
 
-CommandResult run_contained(const std::vector<std::string>& arguments, const std::filesystem::path& folder,
-                            double timeout_seconds) {
+CommandResult run_contained(const std::vector<std::string>& arguments, CommandOptions options) {
   const Containment containment;
-  CommandResult result =
-      run_command(arguments, {.folder = folder, .timeout_seconds = timeout_seconds, .interrupted = &told_to_end});
+  options.interrupted = &told_to_end;
+  CommandResult result = run_command(arguments, options);
   // A helper process that ends just after its parent, as Python's do, takes nothing of note from the time.
   result.left_processes = children_outlast(steady_seconds() + std::min(0.1e-9 * result.wall_ns, 1.0));
   return result;

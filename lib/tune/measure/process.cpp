@@ -38,9 +38,17 @@ bool send_line(int socket, const std::string& line) {
   return true;
 }
 
-pid_t Spawner::start(const std::vector<std::string>& command) const {
-  std::vector<char*> arguments(command.size() + 1);
-  for (size_t index = 0; index < command.size(); ++index) arguments[index] = const_cast<char*>(command[index].c_str());
+pid_t Spawner::start(const std::vector<std::string>& command, const Environment& environment) const {
+  const auto pointers_to = [](const std::vector<std::string>& texts) {
+    std::vector<char*> pointers(texts.size() + 1);
+    for (size_t index = 0; index < texts.size(); ++index) pointers[index] = const_cast<char*>(texts[index].c_str());
+    return pointers;
+  };
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : environment) variables.push_back(fmt::format("{}={}", name, value));
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!environment.contains({*variable, std::strcspn(*variable, "=")})) variables.emplace_back(*variable);
+  }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t ignored_here;  // A worker ignores this signal, and its programs must not inherit that.
@@ -49,7 +57,8 @@ pid_t Spawner::start(const std::vector<std::string>& command) const {
   posix_spawnattr_setsigdefault(&attributes, &ignored_here);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
   pid_t pid = -1;
-  const int cause = posix_spawnp(&pid, command.at(0).c_str(), &actions, &attributes, arguments.data(), environ);
+  const int cause = posix_spawnp(&pid, command.at(0).c_str(), &actions, &attributes, pointers_to(command).data(),
+                                 pointers_to(variables).data());
   posix_spawnattr_destroy(&attributes);
   if (cause != 0) {
     fail(cause == ENOMEM || cause == EAGAIN ? ErrorKind::system : ErrorKind::invalid_input, "cannot start {}: {}",

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/file.hpp"
+#include "tune/measure/command.hpp"
 #include "tune/measure/sampler.hpp"
 
 namespace tftune {
@@ -36,8 +37,8 @@ struct Spawner {
   Spawner(const Spawner&) = delete;
   Spawner& operator=(const Spawner&) = delete;
 
-  /// A bare program name is looked up in PATH. Throws if it cannot be started.
-  pid_t start(const std::vector<std::string>& command) const;
+  /// A bare program name is looked up in this process's PATH. Throws if it cannot be started.
+  pid_t start(const std::vector<std::string>& command, const Environment& environment = {}) const;
 
   posix_spawn_file_actions_t actions{};
 };

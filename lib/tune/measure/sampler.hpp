@@ -16,6 +16,19 @@ inline double steady_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+/// Adds the seconds of its own life to a total.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double& total) : total_(total) {}
+  ~Stopwatch() { total_ += steady_seconds() - start_; }
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+
+ private:
+  double& total_;
+  double start_ = steady_seconds();
+};
+
 /// Long enough that the clock and a stray interrupt do not show, short enough that drift hits all sides alike.
 constexpr double usual_sample_seconds = 1e-3;
 
@@ -54,6 +67,9 @@ class Sampler {
   /// Seconds on a steady clock.
   virtual double now() = 0;
 
+  /// How far that clock moves in so many seconds without a sample.
+  virtual double on_clock(double seconds) const { return seconds; }
+
   /// The conditions since the last call. Nothing where the host's load does not bear on the samples, as on a GPU.
   virtual std::optional<Conditions> take_conditions() { return std::nullopt; }
 
@@ -76,8 +92,9 @@ class TrialSampler final : public Sampler {
   void check(const Config& config) override;
   void refresh() override {}
   double now() override { return counts_samples_ ? samples_ : steady_seconds(); }
+  double on_clock(double seconds) const override { return counts_samples_ ? 0 : seconds; }
   std::optional<Conditions> take_conditions() override {
-    return counts_samples_ ? std::nullopt : std::optional(meter_.take());
+    return counts_samples_ || trial_->timed_by_device() ? std::nullopt : std::optional(meter_.take());
   }
 
   Trial& trial() const { return *trial_; }

@@ -47,6 +47,12 @@ class Trial {
   /// wrong; nothing if all is right. Large outputs are sampled, edges included, and searched whole for poison.
   virtual std::optional<std::string> check(const Config& config) = 0;
 
+  /// For a kernel that has to be compiled for each config. Throws CandidateFailure.
+  virtual void build(const Config& /*config*/) {}
+
+  /// Whether the times come from a GPU's clock, on which the host's load has no bearing.
+  virtual bool timed_by_device() const { return false; }
+
   /// Ways to move this problem's bytes without computing, each timed as if for one call. The fastest is the
   /// bandwidth limit at this working set.
   virtual std::vector<Timer> bandwidth_probes() { return {}; }

@@ -53,7 +53,7 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
   }
   const bool is_default = choice.config == result.defaults;
   std::mt19937_64 random{std::random_device()()};
-  // A user's own program has no probes and no known work; the FMA kernel then serves for calibration alone.
+  // A user's own program may have no probes and no known work; the FMA kernel then serves for calibration alone.
   const bool has_bandwidth = workers.bandwidth_probes() > 0;
   const int probe = has_bandwidth ? fastest_probe(workers, random) : 0;
 
@@ -82,7 +82,7 @@ Benchmark benchmark(WorkerPool& workers, const Machine& machine, const Job& job,
   result.default_median_ns = median(samples.times(defaults));
   result.ratio_to_default = samples.ratio(chosen, defaults);
   result.bandwidth_limit_ns = median(samples.times(bandwidth));
-  const double gigaflops = 1e-9 * result.work.flops / result.work.peak_over_fma;
+  const double gigaflops = on_gpu(timed) ? 0 : 1e-9 * result.work.flops / result.work.peak_over_fma;
   result.compute_limit_ns = gigaflops * median(samples.times(compute));
   const bool by_compute = result.compute_limit_ns >= result.bandwidth_limit_ns;
   const Side limit = by_compute ? compute : bandwidth;

@@ -54,9 +54,7 @@ void Journal::replay(std::string_view text) {
       if (event.contains("result")) record.result = entry_from(object_at(event, "result"));
       if (event.contains("replaces")) record.replaces = text_at(event, "replaces");
       if (event.contains("tried")) {
-        const auto fault = static_cast<Fault>(integer_at(event, "fault", 0, static_cast<int>(Fault::wrong_result)));
-        record.search.history.note(
-            {config_from(object_at(event, "tried")), number_at(event, "cost"), fault, text_at(event, "reason")});
+        record.search.history.note(evaluation_from(event));
         record.search.best = config_from(object_at(event, "best"));
       }
     } catch (const Error&) {
@@ -74,16 +72,14 @@ void Journal::append(size_t job, Json event) {
   if (output_.valid()) write_all(output_, dump(event) + "\n");
 }
 
-void Journal::starting(size_t job, const Config& config) { append(job, {{"start", config_json(config)}}); }
-
-void Journal::survived(size_t job) { append(job, Json::object()); }
+void Journal::running(size_t job, const Config* config) {
+  append(job, config != nullptr ? Json{{"start", config_json(*config)}} : Json::object());
+}
 
 void Journal::tried(size_t job, const Evaluation& evaluation, const Config& best) {
-  append(job, {{"tried", config_json(evaluation.config)},
-               {"cost", evaluation.cost},
-               {"fault", static_cast<int>(evaluation.fault)},
-               {"reason", evaluation.reason},
-               {"best", config_json(best)}});
+  Json event = evaluation_json(evaluation);
+  event["best"] = config_json(best);
+  append(job, std::move(event));
 }
 
 void Journal::finished(size_t job, const Entry& entry, const std::string& replaces) {

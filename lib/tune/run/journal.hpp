@@ -30,9 +30,8 @@ class Journal {
   /// What earlier runs left. A config that was running for the first time when a run died counts as failed.
   Record recall(size_t job) const;
 
-  /// Brackets the first run of a config.
-  void starting(size_t job, const Config& config);
-  void survived(size_t job);
+  /// As SearchControl::on_running.
+  void running(size_t job, const Config* config);
 
   void tried(size_t job, const Evaluation& evaluation, const Config& best);
   void finished(size_t job, const Entry& entry, const std::string& replaces);

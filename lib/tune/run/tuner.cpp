@@ -1,7 +1,6 @@
 #include "tune/run/tuner.hpp"
 
 #include <deque>
-#include <set>
 
 #include "base/fail.hpp"
 #include "machine/limits.hpp"
@@ -23,38 +22,6 @@ constexpr double planned_share = 0.97;
 /// A worker request that is still unanswered this fraction of the budget past its end is cut off.
 constexpr double overrun_share = 0.06;
 
-/// Tells the journal which config is running for the first time, in case that takes the whole machine down.
-class JournalledSampler final : public Sampler {
- public:
-  JournalledSampler(Sampler& inner, Journal& journal, size_t job, const Config& defaults)
-      : inner_(inner), journal_(journal), job_(job), seen_{defaults} {
-    under_load = inner.under_load;
-  }
-
-  double sample(const Config& config, double seconds) override {
-    if (!seen_.insert(config).second) return inner_.sample(config, seconds);
-    journal_.starting(job_, config);
-    try {
-      const double time = inner_.sample(config, seconds);
-      journal_.survived(job_);
-      return time;
-    } catch (const Stopped&) {
-      journal_.survived(job_);
-      throw;
-    }
-  }
-  void check(const Config& config) override { inner_.check(config); }
-  void refresh() override { inner_.refresh(); }
-  double now() override { return inner_.now(); }
-  std::optional<Conditions> take_conditions() override { return inner_.take_conditions(); }
-
- private:
-  Sampler& inner_;
-  Journal& journal_;
-  size_t job_;
-  std::set<Config> seen_;
-};
-
 Journal open_journal(const std::filesystem::path& profile, const Machine& machine, const std::vector<Job>& jobs) {
   std::string identity;
   std::string kernels = version();
@@ -72,7 +39,7 @@ class Tuner {
         jobs_(jobs),
         options_(options),
         end_(options.started + planned_share * options.budget_seconds),
-        profile_(options.profile, machine),
+        profile_(options.profile, machine, options.fresh),
         journal_(open_journal(options.profile, machine, jobs)),
         workers_(options.workers) {
     for (const Job& job : jobs) result_.outcomes.push_back({.job = job});
@@ -215,10 +182,34 @@ class Tuner {
       outcome.bad_input = error.kind() == ErrorKind::invalid_input && is_user_op(outcome.job.problem.op);
     }
     outcome.history = state.history;
+    outcome.spent = state.spent;
+    outcome.exhaustive = state.exhausted;
     if (disturbed) return false;
     searches_.erase(index);
     ++finished_;
     return true;
+  }
+
+  /// Null for a kernel that needs none. With several jobs, each builds in a worker of its own.
+  std::unique_ptr<Builder> builder_for(const Job& job, const Problem& timed) {
+    if (!job.tunable->sampling_rules().builds_ahead) return nullptr;
+    const auto pools = std::make_shared<std::vector<std::unique_ptr<WorkerPool>>>(options_.jobs);
+    const auto build = [this, pools, &job, timed](const Config& config, size_t slot,
+                                                  const std::atomic<bool>& unwanted) {
+      if (options_.jobs == 1) return workers_.build(config);
+      std::unique_ptr<WorkerPool>& pool = (*pools)[slot];
+      if (!pool) {
+        WorkerOptions options = options_.workers;
+        options.interrupted = &unwanted;
+        pool = std::make_unique<WorkerPool>(options);
+        pool->open(job, timed, 0);
+      }
+      pool->build(config);
+    };
+    return std::make_unique<Builder>(BuildOptions{.build = build,
+                                                  .jobs = options_.jobs,
+                                                  .stop_at = end_ + overrun_share * options_.budget_seconds,
+                                                  .interrupted = options_.workers.interrupted});
   }
 
   /// Nothing if the slot ended before any challenger had been timed.
@@ -237,13 +228,18 @@ class Tuner {
                       {.deadline = start + slot_seconds,
                        .refresh_seconds = steady_seconds() - start,
                        .quota_period_seconds = on_gpu(job.problem) ? 0 : quota_period_seconds_});
-    JournalledSampler sampler(workers_, journal_, index, job.tunable->op().default_config(machine_, job.problem));
-    const auto on_evaluation = [&](const Evaluation& evaluation, const SearchState& now) {
+    const auto builder = builder_for(job, timed);
+    const Config defaults = job.tunable->op().default_config(machine_, job.problem);
+    SearchControl control{.builder = builder.get()};
+    control.on_evaluation = [&](const Evaluation& evaluation, const SearchState& now) {
       journal_.tried(index, evaluation, now.best);
       report();
     };
-    auto entry =
-        profile_.tune(*job.tunable, job.problem, sampler, budget, {.on_evaluation = on_evaluation}, random_, state);
+    // A config may take the whole machine down. The default is never blamed for that.
+    control.on_running = [&](const Config* config) {
+      if (config == nullptr || *config != defaults) journal_.running(index, config);
+    };
+    auto entry = profile_.tune(*job.tunable, job.problem, workers_, budget, control, random_, state);
     if (entry && timed.shape != job.problem.shape) entry->evidence.slice = timed.shape;
     return entry;
   }

@@ -29,6 +29,8 @@ struct Outcome {
   /// The default's time for the whole problem: measured, scaled up from a slice, or for a job without a result
   /// estimated.
   double whole_default_ns = 0;
+  Spent spent{};
+  bool exhaustive = false;  ///< Every legal config has been tried.
 
   bool has_entry() const { return status <= Status::tie; }
 
@@ -57,6 +59,8 @@ struct TuneOptions {
   double started = steady_seconds();
   /// Tunes only some of the jobs, which Representatives chooses.
   bool representatives = false;
+  size_t jobs = 1;     ///< How many of a spec's builds run side by side.
+  bool fresh = false;  ///< Discards the evaluations of earlier runs.
 };
 
 struct TuneResult {

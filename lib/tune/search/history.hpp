@@ -15,10 +15,9 @@ class History {
   }
 
   bool contains(const Config& config) const { return places_.contains(config); }
-  bool failed(const Config& config) const {
-    return contains(config) && evaluations_[places_.at(config)].fault != Fault::none;
-  }
-  double cost(const Config& config) const { return evaluations_[places_.at(config)].cost; }
+  const Evaluation& at(const Config& config) const { return evaluations_[places_.at(config)]; }
+  bool failed(const Config& config) const { return contains(config) && at(config).fault != Fault::none; }
+  double cost(const Config& config) const { return at(config).cost; }
   size_t size() const { return evaluations_.size(); }
   const std::vector<Evaluation>& all() const { return evaluations_; }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/shuffled_points.hpp"
+#include "tftune/tune.hpp"
 #include "tune/search/surrogate.hpp"
 #include "tune/search/tunable.hpp"
 
@@ -12,6 +13,7 @@ struct SearchSpace {
   std::vector<Knob> knobs;
   std::vector<Config> seeds;  ///< Complete configs, tried first.
   std::function<bool(const Config&)> legal;
+  std::vector<std::vector<Evaluation>> neighbours{};
 };
 
 /// A knob's value as a number, if it is one. Fractions are held as text, and still have an order.

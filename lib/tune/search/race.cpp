@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "tune/measure/statistics.hpp"
-#include "tune/search/search.hpp"
+#include "tune/search/candidates.hpp"
 
 namespace tftune {
 namespace {
@@ -49,7 +49,8 @@ class Races : Search {
  private:
   bool fill_field() {
     while (field_.size() < std::min(race_size, configs_left())) {
-      const auto config = proposer_.next();
+      const size_t wanted = configs_left() - field_.size();
+      const auto config = field_.empty() ? candidates_.next(wanted) : candidates_.next_if_built(wanted);
       if (!config) break;
       field_.push_back({*config});
     }
@@ -123,7 +124,8 @@ class Races : Search {
     for (const Evaluation& result : results) record(proposer_, result);
   }
 
-  ConfigProposer proposer_{space, state.history.all(), random};
+  Candidates candidates_{*this};
+  ConfigProposer& proposer_ = candidates_.proposer;
   std::vector<Challenger> field_;
   double last_best_cost_ = 0;
 };

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "tune/measure/statistics.hpp"
-#include "tune/search/search.hpp"
+#include "tune/search/candidates.hpp"
 
 namespace tftune {
 namespace {
@@ -19,9 +19,12 @@ class Screening : Search {
   explicit Screening(const Search& search) : Search(search) {}
 
   void run() {
+    const size_t known = state.history.size();
     if (!state.history.contains(state.best)) evaluate(state.best);
     explore(finals_share);
-    if (room() >= 1 && state.history.size() > 1) {
+    // An earlier run has had its finals.
+    const bool all_remembered = state.spent.remembered > 0 && state.history.size() == known;
+    if (room() >= 1 && state.history.size() > 1 && !all_remembered) {
       if (const auto again = try_sample(state.best)) state.repeatable = *again == state.history.cost(state.best);
       state.repeatable.value_or(false) ? explore(0) : run_finals();
     }
@@ -29,11 +32,16 @@ class Screening : Search {
   }
 
  private:
+  /// What a sample of a built config takes, on the sampler's clock; 0 before the first.
+  double pace() const {
+    const double building = sampler.on_clock(state.spent.building_seconds - building_before_);
+    return samples_ > 0 ? std::max(sampler.now() - start_ - building, 0.0) / samples_ : 0;
+  }
+
   /// How many more samples there is time for.
   double room() const {
     const double left = control.deadline(state.best) - sampler.now();
-    const double used = sampler.now() - start_;
-    return std::floor(samples_ > 0 && used > 0 ? left * samples_ / used : std::ceil(left));
+    return pace() > 0 ? std::floor(std::min(left / pace(), 1e15) + 1e-9) : std::ceil(left);
   }
 
   void note_failure(const CandidateFailure& failure) {
@@ -74,8 +82,11 @@ class Screening : Search {
   void explore(double kept_share) {
     for (double left = room(); left >= 1 && configs_left() > 0; left = room()) {
       const double kept = std::min(kept_share * (samples_ + left), finals_samples(most_finalists) + 1);
-      if (left <= kept && !proposer_.at_most_left(static_cast<size_t>(left))) return;
-      const auto config = proposer_.next();
+      if (left <= kept && !candidates_.at_most_left(static_cast<size_t>(left))) return;
+      // Before the first sample, the room is a guess that must not hold back a batch of builds.
+      const double usable = left > kept ? std::ceil(left - kept) : left;
+      const size_t wanted = pace() > 0 || sampler.on_clock(1) == 0 ? static_cast<size_t>(usable) : SIZE_MAX;
+      const auto config = candidates_.next(std::min(wanted, configs_left()), (left - usable) * pace());
       if (!config) return;
       evaluate(*config);
     }
@@ -116,8 +127,10 @@ class Screening : Search {
     }
   }
 
-  ConfigProposer proposer_{space, state.history.all(), random};
+  Candidates candidates_{*this};
+  ConfigProposer& proposer_ = candidates_.proposer;
   double start_ = sampler.now();
+  double building_before_ = state.spent.building_seconds;
   double samples_ = 0;
 };
 

@@ -41,12 +41,17 @@ void Search::record(ConfigProposer& proposer, const Evaluation& evaluation) cons
 }
 
 void find_working_default(const Search& search) {
-  const std::vector<Evaluation>& tried = search.state.history.all();
-  const auto works = std::ranges::find(tried, Fault::none, &Evaluation::fault);
-  if (works != tried.end()) {
-    search.space.defaults = works->config;
-    return;
-  }
+  const History& history = search.state.history;
+  const std::vector<Evaluation>& tried = history.all();
+  const auto settled = [&] {
+    Config& defaults = search.space.defaults;
+    if (history.contains(defaults) && !history.failed(defaults)) return true;
+    if (!history.contains(defaults) && search.space.legal(defaults)) return false;
+    const auto works = std::ranges::find(tried, Fault::none, &Evaluation::fault);
+    if (works != tried.end()) defaults = works->config;
+    return works != tried.end();
+  };
+  if (settled()) return;
   ConfigProposer proposer(search.space, tried, search.random);
   for (size_t failures = 0, attempts = 0;
        failures < most_failures_at_first && (attempts == 0 || (search.time_left() && search.configs_left() > 0));
@@ -56,11 +61,13 @@ void find_working_default(const Search& search) {
     try {
       const double cost = search.sampler.sample(*config, usual_sample_seconds);
       search.sampler.check(*config);
-      search.state.best = search.space.defaults = *config;
+      search.space.defaults = *config;
+      if (search.state.best.empty()) search.state.best = *config;
       return search.record(proposer, {*config, cost});
     } catch (const CandidateFailure& failure) {
       failures += failure.fault == Fault::illegal ? 0 : 1;
       search.record(proposer, failure.evaluation());
+      if (settled()) return;
     }
   }
   if (tried.empty()) reject("found no config that keeps the constraint");

@@ -2,7 +2,7 @@
 // decides on fresh samples whether it is stored.
 #pragma once
 
-#include "tune/measure/sampler.hpp"
+#include "tune/measure/builder.hpp"
 #include "tune/search/history.hpp"
 #include "tune/search/proposer.hpp"
 
@@ -14,6 +14,14 @@ SearchSpace search_space(const Tunable& tunable, const Machine& machine, const P
 /// The legal configs that differ from `centre` in one knob.
 std::vector<Config> neighbours(const SearchSpace& space, const Config& centre);
 
+/// Where the time of one run went.
+struct Spent {
+  double building_seconds = 0;  ///< Waiting for builds. Those that run beside the samples cost nothing.
+  double measuring_seconds = 0;
+  size_t samples = 0;     ///< Checks included.
+  size_t remembered = 0;  ///< Evaluations that came from earlier runs, for nothing.
+};
+
 /// Everything needed to resume a search.
 struct SearchState {
   Config best;  ///< It has passed its check.
@@ -22,6 +30,7 @@ struct SearchState {
   bool exhausted = false;            ///< Every legal config has been tried.
   std::optional<bool> repeatable{};  ///< Whether a config had the very same cost twice, if that was tried.
   std::optional<Conditions> disturbance{};  ///< The last for which samples were thrown away.
+  Spent spent{};
 };
 
 struct SearchControl {
@@ -29,7 +38,10 @@ struct SearchControl {
   std::function<double(const Config& best)> deadline{};
   /// Called with each config's result once it is known, and again if the config fails later.
   std::function<void(const Evaluation& evaluation, const SearchState& state)> on_evaluation{};
-  size_t most_configs = SIZE_MAX;
+  size_t most_configs = SIZE_MAX;  ///< Not counting the remembered ones.
+  /// Called with a config before it first runs, and with null when that has killed nothing.
+  std::function<void(const Config* config)> on_running{};
+  Builder* builder = nullptr;  ///< For a kernel whose configs are built ahead of their samples.
 };
 
 /// The inputs and state that race() and screen() share.
@@ -41,7 +53,9 @@ struct Search {
   SearchState& state;
 
   bool time_left() const { return sampler.now() < control.deadline(state.best); }
-  size_t configs_left() const { return control.most_configs - std::min(control.most_configs, state.history.size()); }
+  size_t configs_left() const {
+    return control.most_configs - std::min(control.most_configs, state.history.size() - state.spent.remembered);
+  }
 
   /// Adds the evaluation to the history, and passes it to the proposer and to on_evaluation.
   void record(ConfigProposer& proposer, const Evaluation& evaluation) const;

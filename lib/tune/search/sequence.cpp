@@ -1,17 +1,18 @@
 #include "tune/search/sequence.hpp"
 
 #include "profile/store.hpp"
+#include "tune/search/candidates.hpp"
+#include "tune/search/resume.hpp"
+#include "tune/search/tracked_sampler.hpp"
 
 namespace tftune {
 namespace {
 
-/// Makes the config that the profile has for the problem, or for its nearest neighbour, the first seed. Returns it if
-/// it is the problem's own, is not the default, and still passes its check.
-std::optional<Config> warm_start(const Search& search, const Choice& choice) {
-  if (choice.source == Source::built_in || choice.config == search.space.defaults) return std::nullopt;
-  search.space.seeds.insert(search.space.seeds.begin(), choice.config);
-  if (choice.source != Source::exact) return std::nullopt;
+/// The config that the profile has for the problem itself, if it is not the default and still passes its check.
+std::optional<Config> working_stored_config(const Search& search, const Choice& choice) {
+  if (choice.source != Source::exact || choice.config == search.space.defaults) return std::nullopt;
   History& history = search.state.history;
+  if (history.failed(choice.config) && history.at(choice.config).reason == fatal_twice) return std::nullopt;
   for (int failures = 1;; ++failures) {
     try {
       search.sampler.check(choice.config);
@@ -39,8 +40,8 @@ Finalists finalists_of(const Search& search) {
 
 }  // namespace
 
-TunedProfile::TunedProfile(std::filesystem::path file, const Machine& machine)
-    : file_(std::move(file)), machine_(machine) {
+TunedProfile::TunedProfile(std::filesystem::path file, const Machine& machine, bool fresh)
+    : file_(std::move(file)), machine_(machine), fresh_(fresh) {
   if (file_.empty()) return;
   earlier_ = read_to_update(
       file_, [cpu = hardware_of(machine.cpu)](const Hardware& stored) { return may_serve(stored, cpu); });
@@ -51,10 +52,41 @@ std::optional<Entry> TunedProfile::tune(const Tunable& tunable, const Problem& p
                                         SearchState& state) const {
   SearchSpace space = search_space(tunable, machine_, problem);
   control.deadline = [&](const Config& /*best*/) { return budget.end(); };
-  const Search search{sampler, space, control, random, state};
-  if (const Choice near = look_up_added(tunable, problem).choice; near.source == Source::nearest)
-    warm_start(search, near);
-  state.stored = warm_start(search, look_up(earlier_, machine_, tunable.op(), problem).choice);
+  TrackedSampler tracked(sampler, control, state);
+  const Search search{tracked, space, control, random, state};
+  const Choice stored = look_up(earlier_, machine_, tunable.op(), problem).choice;
+  for (const Choice& known : {look_up_added(tunable, problem).choice, stored}) {
+    if (known.source != Source::built_in && known.config != space.defaults)
+      space.seeds.insert(space.seeds.begin(), known.config);
+  }
+  std::optional<HistoryKey> key = tunable.history_key();
+  if (!key) return search_and_confirm(tunable, problem, search, budget, stored);
+
+  key->version += " " + driver_of(machine_, problem);
+  HistoryFile file(*key, problem, hardware_of(machine_, problem));
+  const History earlier = fresh_ ? History() : file.recall();
+  if (!fresh_) start_from_neighbours(space, file);
+  file.rewrite(earlier);
+  if (tunable.sampling_rules().in_process) control.on_running = [&](const Config* config) { file.running(config); };
+  resume(search, earlier);
+  const History resumed = state.history;
+  file.rewrite(resumed);
+  control.on_evaluation = [&file, report = control.on_evaluation](const Evaluation& one, const SearchState& now) {
+    file.add(one);
+    if (report) report(one, now);
+  };
+  std::optional<Entry> entry = search_and_confirm(tunable, problem, search, budget, stored);
+  // The finals and the confirmation revise some evaluations. What was measured on a disturbed machine is not kept.
+  file.rewrite(entry && sampler.doubts(entry->evidence.conditions) ? resumed : state.history);
+  return entry;
+}
+
+std::optional<Entry> TunedProfile::search_and_confirm(const Tunable& tunable, const Problem& problem,
+                                                      const Search& search, Budget& budget,
+                                                      const Choice& stored) const {
+  const auto& [sampler, space, control, random, state] = search;
+  start_first_builds(search);
+  state.stored = working_stored_config(search, stored);
   const Config declared_default = space.defaults;
   const double sample_seconds = tunable.try_default(search);
   if (state.best.empty() || !space.legal(state.best) || state.history.failed(state.best)) {

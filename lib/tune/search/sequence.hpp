@@ -28,8 +28,8 @@ class Budget {
 class TunedProfile {
  public:
   /// Throws if the file could not be read or written. With an empty path nothing is stored. The machine must outlive
-  /// this object.
-  TunedProfile(std::filesystem::path file, const Machine& machine);
+  /// this object. With `fresh`, the evaluations of earlier runs are discarded.
+  TunedProfile(std::filesystem::path file, const Machine& machine, bool fresh = false);
 
   /// Tunes a canonical problem, going on from the search's state. Throws if the default fails. The result may be one
   /// that the sampler doubts.
@@ -48,8 +48,12 @@ class TunedProfile {
   void store() const;
 
  private:
+  std::optional<Entry> search_and_confirm(const Tunable& tunable, const Problem& problem, const Search& search,
+                                          Budget& budget, const Choice& stored) const;
+
   std::filesystem::path file_;
   const Machine& machine_;
+  bool fresh_;
   Profile earlier_, added_;
 };
 

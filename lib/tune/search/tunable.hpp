@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.hpp"
+#include "tune/cache/history_file.hpp"
 #include "tune/search/confirm.hpp"
 
 namespace tftune {
@@ -23,6 +24,8 @@ struct SamplingRules {
   int rounds = least_rounds;          ///< The fewest rounds in a block of the confirmation.
   double fewest_samples_to_race = 0;  ///< If the budget holds fewer samples, the search screens instead of racing.
   bool own_timeouts = false;          ///< The trial ends what hangs, so a sample may take any time.
+  bool builds_ahead = false;          ///< Each config has a build, which outlasts those of other configs.
+  bool in_process = false;            ///< No worker stands between a config's crash and the tuner.
 };
 
 class Tunable {
@@ -66,6 +69,9 @@ class Tunable {
   virtual Json recipe() const { return {}; }
 
   virtual SamplingRules sampling_rules() const { return {}; }
+
+  /// For a kernel whose evaluations are kept from run to run.
+  virtual std::optional<HistoryKey> history_key() const { return std::nullopt; }
 
   /// Whether a config of the space can run the problem, whose default config is `defaults`.
   virtual bool allows(const Machine& machine, const Problem& problem, const Config& defaults,

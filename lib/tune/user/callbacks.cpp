@@ -2,8 +2,10 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "base/file.hpp"
 #include "runtime/context.hpp"
 #include "tune/search/sequence.hpp"
+#include "tune/user/callback_trial.hpp"
 #include "tune/user/user_tunable.hpp"
 
 namespace tftune {
@@ -23,64 +25,29 @@ constexpr double longest_confirm = 2;
 /// How long a search with no time limit goes on while the machine is too disturbed to finish a race.
 constexpr double longest_stall_seconds = 20;
 
-class CallbackTrial final : public Trial {
- public:
-  explicit CallbackTrial(const TuneRequest& request) : request_(request) {}
-
-  Timer prepare(const Config& config) override {
-    return wall_timer([this, config] { request_.run(config); });
-  }
-
-  /// The threads are the caller's, so they are left as they are.
-  Sampling sampling(const Config& config, int /*threads*/) override {
-    return [this, config, batches = in_batches(prepare(config))](double seconds) {
-      const double cost =
-          guarded(config, [&] { return request_.run ? watched(batches, seconds) : request_.measure(config); });
-      if (!std::isfinite(cost)) throw CandidateFailure(config, fmt::format("its cost is {}", cost));
-      return cost;
-    };
-  }
-
-  std::optional<std::string> check(const Config& config) override {
-    if (request_.check && guarded(config, [&] { return request_.check(config); }) == 0) return "";
-    return std::nullopt;
-  }
-
- private:
-  static double watched(const Sampling& batches, double seconds) {
-    const ProgramWatch watch;
-    const double before = waited_seconds();
-    const double ns = batches(seconds);
-    watch.finish(waited_seconds() - before);
-    return ns;
-  }
-
-  static double guarded(const Config& config, const std::function<double()>& callback) {
-    try {
-      return callback();
-    } catch (const Cancelled&) {
-      throw;
-    } catch (const std::exception& error) {
-      throw CandidateFailure(config, error.what());
-    }
-  }
-
-  const TuneRequest& request_;
-};
-
 class CallbackTunable final : public UserTunable {
  public:
   CallbackTunable(const UserKernel& kernel, const TuneRequest& request)
       : UserTunable(kernel, request.shape, request.check != nullptr), request_(request) {}
 
-  std::unique_ptr<Trial> open(const Context& /*context*/, const Problem& /*problem*/,
+  std::unique_ptr<Trial> open(const Context& /*context*/, const Problem& problem,
                               std::span<const int64_t> /*parts*/) const override {
-    return std::make_unique<CallbackTrial>(request_);
+    return std::make_unique<CallbackTrial>(request_, problem);
+  }
+
+  SamplingRules sampling_rules() const override { return {.in_process = true}; }
+
+  /// A name says little of what callbacks do, so only runs that write to the same profile share a history.
+  std::optional<HistoryKey> history_key() const override {
+    if (request_.output.empty()) return std::nullopt;
+    return HistoryKey{real_target(request_.output).lexically_normal(),
+                      fmt::format("{} {}", request_.run ? "run" : "measure", spec().revision)};
   }
 
   double try_default(const Search& search) const override {
     find_working_default(search);
-    if (request_.run) search.state.best = search.state.stored.value_or(search.space.defaults);
+    if (request_.run && search.state.best == search.space.defaults)
+      search.state.best = search.state.stored.value_or(search.space.defaults);
     return 0;  // Neither of the budgets below uses the sample time.
   }
 
@@ -142,7 +109,8 @@ class CallBudget final : public Budget {
 
   bool explore(const Search& search, double /*sample_seconds*/) override {
     const auto most = static_cast<size_t>(std::min(most_evaluations(request_), 1e4));
-    const bool all_fit = ConfigProposer(search.space, {}, search.random).at_most_left(most);
+    const bool all_fit =
+        ConfigProposer(search.space, {}, search.random).at_most_left(most + search.state.spent.remembered);
     search.control.deadline = [this, all_fit, &state = search.state](const Config& /*best*/) {
       const bool confirms = stores_ && !state.repeatable.value_or(false);
       return end() - (confirms && !all_fit && end() >= 2 * least_confirm_calls ? least_confirm_calls : 0);
@@ -152,19 +120,20 @@ class CallBudget final : public Budget {
   }
 
   std::optional<ConfirmTimes> confirmation(const Search& search) override {
-    if (!needs_confirming(search.state, search.space.defaults)) return std::nullopt;
+    if (!needs_confirming(search)) return std::nullopt;
     return ConfirmTimes{
         .deadline = std::min(end(), sampler_.now() + most_confirm_calls), .refresh_seconds = 1, .rounds = 1};
   }
 
  private:
   /// Costs without noise need no confirming. A result that is not stored is confirmed only if the budget has room.
-  bool needs_confirming(SearchState& state, const Config& defaults) {
-    if (state.best == defaults && !state.stored) return false;
+  bool needs_confirming(const Search& search) {
+    SearchState& state = search.state;
+    if (state.best == search.space.defaults && !state.stored) return false;
     if (state.stored && !state.history.contains(*state.stored)) return true;
     if (!state.repeatable && stores_) {
       try {
-        state.repeatable = sampler_.sample(state.best, usual_sample_seconds) == state.history.cost(state.best);
+        state.repeatable = search.sampler.sample(state.best, usual_sample_seconds) == state.history.cost(state.best);
       } catch (const CandidateFailure&) {
         return true;
       }
@@ -184,6 +153,12 @@ void check_request(const UserKernel& kernel, const TuneRequest& request) {
   if (request.max_evaluations < 0) reject("max_evaluations must not be negative; got {}", request.max_evaluations);
   if (!(request.budget_seconds >= 0) || std::isinf(request.budget_seconds))
     reject("the budget must be a finite time, and not negative; got {}", request.budget_seconds);
+  if (request.jobs < 1 || request.jobs > most_jobs)
+    reject("jobs must be from 1 to {}; got {}", most_jobs, request.jobs);
+  if (request.jobs > 1 && !request.build)
+    reject("jobs says how many calls of build run at once, and there is no build");
+  if ((request.cache == CacheState::cold || request.stream != nullptr) && !(request.run && is_cuda(request.device)))
+    reject("a cold cache and a stream are for a `run` that is timed on a device cuda:N");
 }
 
 }  // namespace
@@ -192,9 +167,10 @@ TuneReport tune(const UserKernel& kernel, const TuneRequest& request) {
   const CallbackTunable tunable(kernel, request);
   const Context context({.use_profile = false, .threads = request.threads});
   in_context(tunable.spec().name, [&] { check_request(kernel, request); });
-  const Problem problem =
-      profile_of(context).choose(tunable, tunable.problem(request.shape, request.device), {}).problem;
-  TunedProfile profile(request.output, devices_of(context).machine_for(problem));
+  const Problem problem = profile_of(context)
+                              .choose(tunable, tunable.problem(request.shape, request.device), {.cache = request.cache})
+                              .problem;
+  TunedProfile profile(request.output, devices_of(context).machine_for(problem), request.fresh);
 
   const bool timed = request.run != nullptr;
   TrialSampler sampler(tunable.open(context, problem, {}), problem.threads, !timed);
@@ -202,6 +178,12 @@ TuneReport tune(const UserKernel& kernel, const TuneRequest& request) {
   TimeBudget seconds(request);
   CallBudget calls(request, sampler);
   SearchControl control{.most_configs = timed ? static_cast<size_t>(most_evaluations(request)) : SIZE_MAX};
+  auto& trial = static_cast<CallbackTrial&>(sampler.trial());
+  Builder builder(
+      {.build = [&](const Config& config, size_t /*slot*/, const auto& /*unwanted*/) { trial.build(config); },
+       .jobs = static_cast<size_t>(std::min<double>(request.jobs, most_evaluations(request))),
+       .beside_samples = trial.timed_by_device()});
+  if (request.build) control.builder = &builder;
   if (request.on_evaluation) {
     control.on_evaluation = [&](const Evaluation& one, const SearchState& /*state*/) { request.on_evaluation(one); };
   }
@@ -222,7 +204,12 @@ TuneReport tune(const UserKernel& kernel, const TuneRequest& request) {
             timed,
             state.history.all(),
             conditions && conditions->disturbed() ? to_string(*conditions) : "",
-            sampler.doubts(conditions)};
+            sampler.doubts(conditions),
+            static_cast<int64_t>(state.spent.remembered),
+            trial.calls(),
+            state.spent.building_seconds,
+            state.spent.measuring_seconds,
+            trial.warning()};
   } catch (const CandidateFailure& failure) {
     reject("{}: {} worked at first, and then failed: {}", problem.op, to_string(failure.config), failure.what());
   }

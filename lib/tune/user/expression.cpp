@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <span>
 
 #include "base/fail.hpp"
 #include "tune/search/lattice.hpp"
@@ -39,6 +40,9 @@ TermValue combine(std::string_view sign, const TermValue& left, const TermValue&
     return truth((sign[0] == '<' ? one < other : one > other) || (sign.size() == 2 && one == other));
   if (sign == "+" || sign == "-") return sign == "+" ? one + other : one - other;
   if (sign == "*") return one * other;
+  if (sign == "**") return one == 0 && other < 0 ? NAN : std::pow(one, other);
+  if (sign == "min" || sign == "max")
+    return std::isnan(other) || (sign == "min" ? other < one : other > one) ? other : one;
   const double quotient = other == 0 ? NAN : one / other;
   return sign == "/" ? quotient : sign == "//" ? std::floor(quotient) : one - other * std::floor(quotient);
 }
@@ -94,7 +98,44 @@ class ExpressionParser {
   Term either() { return series({"or", "||"}, &ExpressionParser::both); }
   Term both() { return series({"and", "&&"}, &ExpressionParser::negation); }
   Term sum() { return series({"+", "-"}, &ExpressionParser::product); }
-  Term product() { return series({"*", "//", "/", "%"}, &ExpressionParser::atom); }
+  Term product() { return series({"*", "//", "/", "%"}, &ExpressionParser::power); }
+
+  /// "-2 ** 2" is -4, and "2 ** 3 ** 2" is 512.
+  Term power() {
+    if (!take({"-"}).empty()) return joined("-", constant_term(0.0), power());
+    Term base = atom();
+    return take({"**"}).empty() ? base : joined("**", std::move(base), power());
+  }
+
+  /// What stands between brackets, with commas.
+  std::vector<Term> list() {
+    const std::string_view opening = take({"(", "[", "{"});
+    if (opening.empty()) expected("a list, such as [1, 2],");
+    const std::string_view closing = opening == "(" ? ")" : opening == "[" ? "]" : "}";
+    std::vector<Term> terms;
+    while (take({closing}).empty()) {
+      terms.push_back(either());
+      if (take({","}).empty() && !rest_.starts_with(closing)) expected(fmt::format("',' or '{}'", closing));
+    }
+    return terms;
+  }
+
+  Term among(Term needle) {
+    return [needle = std::move(needle), terms = list()](const TermVariables& variables) {
+      const TermValue value = needle(variables);
+      return truth(std::ranges::any_of(terms, [&](const Term& term) { return term(variables) == value; }));
+    };
+  }
+
+  Term extreme(const std::string& function) {
+    if (function != "min" && function != "max") reject("there is no function '{}'; there are min and max", function);
+    std::vector<Term> terms = list();
+    if (terms.size() < 2) reject("{} takes two or more values", function);
+    Term term = std::move(terms.front());
+    for (Term& next : std::span(terms).subspan(1))
+      term = joined(function == "min" ? "min" : "max", std::move(term), std::move(next));
+    return term;
+  }
 
   Term negation() { return take({"not"}).empty() ? comparison() : negated(negation()); }
 
@@ -105,6 +146,11 @@ class ExpressionParser {
   /// "a < b < c" is "a < b and b < c".
   Term comparison() {
     Term first = sum();
+    if (!take({"in"}).empty()) return among(std::move(first));
+    if (!take({"not"}).empty()) {
+      if (take({"in"}).empty()) expected("'in'");
+      return negated(among(std::move(first)));
+    }
     std::vector<std::pair<std::string_view, Term>> links;
     for (std::string_view sign; !(sign = take({"==", "!=", "<=", ">=", "<", ">"})).empty();)
       links.emplace_back(sign, sum());
@@ -121,8 +167,7 @@ class ExpressionParser {
   }
 
   Term atom() {
-    if (!take({"-"}).empty()) return joined("-", constant_term(0.0), atom());
-    if (!take({"!"}).empty()) return negated(atom());
+    if (!take({"!"}).empty()) return negated(power());
     if (!take({"("}).empty()) {
       Term inner = either();
       if (take({")"}).empty()) expected("')'");
@@ -137,6 +182,7 @@ class ExpressionParser {
       const std::string name(advance(length));
       if (const std::string word = lower_case(name); word == "true" || word == "false")
         return constant_term(term_value(word));
+      if (rest_.starts_with('(')) return extreme(name);
       names_.insert(name);
       return [name](const TermVariables& variables) { return term_value(variables(name)); };
     }
@@ -167,5 +213,7 @@ Expression::Expression(std::string_view text) {
 }
 
 bool Expression::holds(const Variables& variables) const { return is_true(root_(variables)); }
+
+double Expression::number(const Variables& variables) const { return as_number(root_(variables)); }
 
 }  // namespace tftune

@@ -1,4 +1,4 @@
-// The constraints of a spec: arithmetic and comparisons over knobs and dimensions, with Python's rules.
+// The constraints and counts of a spec: arithmetic and comparisons over knobs and dimensions, with Python's rules.
 #pragma once
 
 #include <functional>
@@ -26,6 +26,9 @@ class Expression {
 
   /// Arithmetic on text, and division by zero, give a value that makes every comparison but != false.
   bool holds(const Variables& variables) const;
+
+  /// NaN in those cases, and for text.
+  double number(const Variables& variables) const;
 
  private:
   std::set<std::string> names_;

@@ -1,10 +1,14 @@
 #include "tune/user/program_trial.hpp"
 
+#include <sys/file.h>
+
 #include <fstream>
-#include <set>
 
 #include "base/fail.hpp"
+#include "machine/cpu.hpp"
+#include "tune/cache/folders.hpp"
 #include "tune/measure/contained.hpp"
+#include "tune/measure/limit.hpp"
 #include "tune/measure/sampler.hpp"
 #include "tune/measure/statistics.hpp"
 #include "tune/measure/team.hpp"
@@ -13,8 +17,9 @@
 namespace tftune {
 namespace {
 
-/// Past this many, the build that was used longest ago is removed.
-constexpr size_t most_kept_builds = 64;
+/// Trimming looks at every entry, so a worker does it after its first build, and then whenever it has added this
+/// fraction of the limit.
+constexpr int64_t trims_for_each_limit = 64;
 
 /// Without a timeout in the spec, a command may take this long until one of its kind has succeeded...
 constexpr double first_timeout_seconds = 600;
@@ -26,19 +31,24 @@ constexpr double other_floor_seconds = 120;
 
 class ProgramTrial final : public Trial {
  public:
-  ProgramTrial(const Json& recipe, Problem problem)
-      : spec_(text_at(recipe, "spec")),
+  ProgramTrial(const Context& context, const Json& recipe, Problem problem)
+      : context_(context),
+        spec_(text_at(recipe, "spec")),
         problem_(std::move(problem)),
         folder_(text_from_bytes(recipe.at("folder"))),
-        scratch_(text_from_bytes(recipe.at("scratch"))) {
+        builds_(text_from_bytes(recipe.at("builds"))),
+        prefix_(text_at(recipe, "prefix")),
+        // A build may be for the machine that it runs on, and machines may share a cache.
+        inputs_{recipe.at("inputs"), context.cpu().model, context.cpu().isa, problem_.device} {
     settle_team(1);  // The worker's own threads must not spin beside the program.
   }
 
   Timer prepare(const Config& config) override {
     return [this, config](int64_t calls) {
-      const std::string built = build(config);
+      const Built program = built(config);
       double ns = 0;
-      for (int64_t call = 0; call < calls; ++call) ns += time_of(config, execute(spec_.run, config, built, Fault::run));
+      for (int64_t call = 0; call < calls; ++call)
+        ns += time_of(config, execute(spec_.run, config, program.folder, Fault::run));
       return ns;
     };
   }
@@ -46,8 +56,24 @@ class ProgramTrial final : public Trial {
   /// The program runs first, so that the check may read what it wrote.
   std::optional<std::string> check(const Config& config) override {
     prepare(config)(1);
-    if (!spec_.check.empty()) execute(spec_.check, config, build(config), Fault::wrong_result);
+    if (!spec_.check.empty()) execute(spec_.check, config, built(config).folder, Fault::wrong_result);
     return std::nullopt;
+  }
+
+  void build(const Config& config) override { built(config); }
+
+  /// They read as many bytes as the spec says that a run moves. Past the caches, the time grows with the bytes.
+  std::vector<Timer> bandwidth_probes() override {
+    const double bytes = spec_.work(problem_.shape).bytes;
+    if (bytes == 0 || on_gpu(problem_)) return {};
+    const int64_t most = std::max(4 * total_cache_bytes(context_.cpu()), 128 * mebi);
+    const auto probed = static_cast<int64_t>(std::clamp<double>(bytes, 4 * kibi, static_cast<double>(most)));
+    const auto buffer = std::make_shared<Buffer>(probed);
+    zero(*buffer, problem_.threads);
+    std::vector<Timer> probes =
+        read_probes(context_, problem_.threads, probed, [=] { return buffer->as<std::byte>(); });
+    for (Timer& probe : probes) probe = [=](int64_t calls) { return probe(calls) * bytes / probed; };
+    return probes;
   }
 
   /// A sample is one run, since a run warms nothing up for the next.
@@ -59,8 +85,13 @@ class ProgramTrial final : public Trial {
   }
 
  private:
+  struct Built {
+    std::filesystem::path folder;  ///< What {dir} stands for.
+    Descriptor lock;               ///< Keeps other processes from removing it.
+  };
+
   /// `fault` is what a failure of this command means.
-  CommandResult execute(const CommandPattern& pattern, const Config& config, const std::string& built, Fault fault) {
+  CommandResult execute(const CommandPattern& pattern, const Config& config, const std::string& dir, Fault fault) {
     const std::string stage = fault == Fault::build ? "build" : fault == Fault::run ? "run" : "check";
     double& longest = longest_seconds_[fault];
     const double floor = fault == Fault::run ? run_floor_seconds : other_floor_seconds;
@@ -68,8 +99,10 @@ class ProgramTrial final : public Trial {
     const Waits before = total_waits();
     CommandResult result;
     try {
-      result = run_contained(spec_.expand(pattern, problem_, config, built), folder_,
-                             spec_.timeout_seconds.value_or(timeout));
+      result = run_contained(spec_.expand(pattern, problem_, config, dir),
+                             {.folder = folder_,
+                              .timeout_seconds = spec_.timeout_seconds.value_or(timeout),
+                              .environment = spec_.environment(problem_, config, dir)});
     } catch (const Error& error) {
       result.failure = error.what();
     }
@@ -104,48 +137,50 @@ class ProgramTrial final : public Trial {
     return names.empty() ? result.wall_ns : printed_ns;
   }
 
-  /// Returns the folder that {dir} stands for. Configs with the same build command share it. What is built is noted on
-  /// disk, where every worker sees it.
-  std::string build(const Config& config) {
-    const std::string name = fmt::format("{:016x}", stable_hash(dump(spec_.expand(spec_.build, problem_, config, ""))));
-    const std::filesystem::path folder = scratch_ / name;
-    const std::filesystem::path finished = scratch_ / (name + ".built");
-    if (!std::filesystem::exists(finished)) {
+  /// Configs with the same build command share their build. What is built is noted on disk, where every worker sees it.
+  Built built(const Config& config) {
+    const Json key{inputs_, spec_.expand(spec_.build, problem_, config, ""), spec_.environment(problem_, config, "")};
+    const std::filesystem::path entry = builds_ / (prefix_ + hashed_name(dump(key)));
+    const std::filesystem::path note = entry / "built";
+    Built result{entry / "dir", lock_entry(entry, LOCK_SH)};
+    if (std::filesystem::exists(note)) return result;
+    result.lock = Descriptor();
+    result.lock = lock_entry(entry, LOCK_EX);
+    if (!std::filesystem::exists(note)) {
       // A build that writes outside {dir} replaces the one before it.
-      keep_builds(spec_.builds_apart() ? most_kept_builds - 1 : 0);
-      std::filesystem::create_directory(folder);
-      if (!spec_.build.empty()) execute(spec_.build, config, folder, Fault::build);
+      if (!spec_.builds_apart()) trim_cache(builds_, 0);
+      std::filesystem::remove_all(result.folder);  // What a failed build left.
+      std::filesystem::create_directory(result.folder);
+      if (!spec_.build.empty()) execute(spec_.build, config, result.folder, Fault::build);
+      std::ofstream(note) << dump(key) << '\n';
+      note_growth(entry_bytes(entry));
     }
-    std::ofstream(finished) << name;
-    return folder;
+    return result;
   }
 
-  /// Removes all but the most recently used, and what failed builds left.
-  void keep_builds(size_t most) const {
-    std::multimap<std::filesystem::file_time_type, std::filesystem::path, std::greater<>> by_use;
-    for (const auto& entry : std::filesystem::directory_iterator(scratch_)) {
-      if (entry.path().extension() == ".built") by_use.emplace(entry.last_write_time(), entry.path());
-    }
-    std::set<std::filesystem::path> kept;
-    for (const auto& [time, note] : by_use) {
-      if (kept.size() < most) kept.insert(note.stem());
-    }
-    for (const auto& entry : std::filesystem::directory_iterator(scratch_)) {
-      if (!kept.contains(entry.path().stem())) std::filesystem::remove_all(entry.path());
-    }
+  void note_growth(int64_t bytes) {
+    untrimmed_bytes_ += bytes;
+    if (untrimmed_bytes_ < limit_bytes_ / trims_for_each_limit) return;
+    trim_cache(builds_, limit_bytes_);
+    untrimmed_bytes_ = 0;
   }
 
+  Context context_;
   ProgramSpec spec_;
   Problem problem_;
-  std::filesystem::path folder_, scratch_;
+  std::filesystem::path folder_, builds_;
+  std::string prefix_;
+  Json inputs_;
+  int64_t limit_bytes_ = cache_limit_bytes();
+  int64_t untrimmed_bytes_ = limit_bytes_;
   std::map<Fault, double> longest_seconds_;
   std::optional<std::vector<std::string>> time_names_;
 };
 
 }  // namespace
 
-std::unique_ptr<Trial> open_program_trial(const Json& recipe, const Problem& problem) {
-  return std::make_unique<ProgramTrial>(recipe, problem);
+std::unique_ptr<Trial> open_program_trial(const Context& context, const Json& recipe, const Problem& problem) {
+  return std::make_unique<ProgramTrial>(context, recipe, problem);
 }
 
 }  // namespace tftune

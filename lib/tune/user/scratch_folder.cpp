@@ -1,6 +1,5 @@
 #include "tune/user/scratch_folder.hpp"
 
-#include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,10 +10,6 @@ namespace tftune {
 namespace {
 
 constexpr std::string_view scratch_pattern = "tftune-spec-builds-XXXXXX";
-
-Descriptor open_folder(const std::filesystem::path& folder) {
-  return Descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-}
 
 void remove_abandoned_folders(const std::filesystem::path& parent) {
   std::error_code ignored;

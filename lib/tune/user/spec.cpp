@@ -2,16 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/fail.hpp"
+#include "base/shuffled_points.hpp"
 #include "problem/json.hpp"
 #include "problem/text.hpp"
 
 namespace tftune {
 namespace {
 
-constexpr std::array spec_keys{"name",  "knobs", "default", "constraints",       "shapes",          "sources",
-                               "build", "run",   "check",   "illegal_exit_code", "timeout_seconds", "description"};
+constexpr std::array spec_keys{
+    "name", "knobs", "default", "constraints",       "shapes",          "sources",    "build", "run", "check",
+    "env",  "flops", "bytes",   "illegal_exit_code", "timeout_seconds", "description"};
 
 /// Each is tested for every config that the search considers.
 constexpr size_t most_constraints = 100;
@@ -84,11 +87,37 @@ std::optional<Config::mapped_type> knob_or_dimension(const std::string& name, co
   return extents.size() == 1 ? Config::mapped_type(extents[0]) : fmt::format("{}", fmt::join(extents, "x"));
 }
 
+/// {"from": 16, "to": 64, "step": 16} is 16, 32, 48 and 64. With "times": 2 in place of the step, it is 16, 32 and 64.
+std::vector<Config::mapped_type> range_from(const Json& range) {
+  for (const auto& member : range.items()) index_among({"from", "to", "step", "times"}, member.key(), "a range's key");
+  const bool multiplies = range.contains("times");
+  if (multiplies && range.contains("step")) reject("a range has a 'step' or 'times', not both");
+  const int64_t from = integer_at(range, "from", multiplies ? 1 : -max_elements, max_elements);
+  const int64_t to = integer_at(range, "to", from, max_elements);
+  const int64_t factor = multiplies ? integer_at(range, "times", 2, kibi) : 1;
+  const int64_t step = multiplies ? 0 : range.contains("step") ? integer_at(range, "step", 1, max_elements) : 1;
+  std::vector<Config::mapped_type> values;
+  for (int64_t value = from; value <= to; value = value * factor + step) {
+    if (values.size() == most_knob_values) reject("the range is past the limit of {} values", most_knob_values);
+    values.emplace_back(value);
+  }
+  return values;
+}
+
+std::optional<Expression> expression_at(const Json& json, const std::string& key) {
+  if (!json.contains(key)) return std::nullopt;
+  return in_context(key, [&] { return Expression(to_string(knob_value_from(json[key]))); });
+}
+
 void read_knobs(const Json& json, UserKernel& kernel) {
   for (const auto& [name, values] : object_at(json, "knobs").items()) {
     if (name.empty() || name_length(name) != name.size() || name == "dir")
       reject("a knob's name is made of letters, digits and '_', and is not 'dir'; got '{}'", name);
     auto& known = kernel.knobs[name];
+    if (values.is_object()) {
+      known = in_context("knob " + name, [&range = values] { return range_from(with_plain_keys(range)); });
+      continue;
+    }
     for (const Json& value : array_at(json["knobs"], name))
       known.push_back(in_context("knob " + name, [&value] { return knob_value_from(value); }));
   }
@@ -110,6 +139,7 @@ ProgramSpec::ProgramSpec(const std::string& text) {
   kernel.name = trim(text_at(spec, "name"));
   read_knobs(spec, kernel);
   for (const auto& [name, values] : kernel.knobs) {
+    if (spelled["knobs"][name].is_object()) continue;
     const std::vector<std::string> texts = texts_at(spelled["knobs"], name);
     for (size_t index = 0; index < values.size(); ++index) spellings_[{name, values[index]}] = texts[index];
   }
@@ -120,6 +150,15 @@ ProgramSpec::ProgramSpec(const std::string& text) {
   run = command_at(spelled, "run");
   check = command_at(spelled, "check");
   if (run.empty()) reject("'run' is missing or empty");
+  const Json variables = spec.contains("env") ? object_at(spelled, "env") : Json::object();
+  for (const auto& variable : variables.items()) {
+    const std::string& name = variables_.emplace_back(variable.key());
+    if (name.empty() || name_length(name) != name.size())
+      reject("env: a variable's name is made of letters, digits and '_'; got '{}'", name);
+    variable_values_.push_back(to_string(in_context("env", [&] { return knob_value_from(variable.value()); })));
+  }
+  flops_ = expression_at(spec, "flops");
+  bytes_ = expression_at(spec, "bytes");
   if (spec.contains("illegal_exit_code"))
     illegal_exit_code = static_cast<int>(integer_at(spec, "illegal_exit_code", 1, 255));
   if (spec.contains("timeout_seconds")) timeout_seconds = number_at(spec, "timeout_seconds");
@@ -148,7 +187,7 @@ void ProgramSpec::check_names(const Shape& shape) const {
       if (!knob_or_dimension(name, knobs, shape)) reject("a constraint uses '{}', which is no knob or dimension", name);
     }
   }
-  for (const CommandPattern* command : {&build, &run, &check}) {
+  for (const CommandPattern* command : {&build, &run, &check, &variable_values_}) {
     for (const std::string& argument : *command) {
       fill_in(argument, [&](const std::string& name) {
         if (name != "dir" && name != "threads" && !knob_or_dimension(name, knobs, shape))
@@ -168,6 +207,28 @@ bool ProgramSpec::builds_apart() const {
     });
   }
   return apart;
+}
+
+Environment ProgramSpec::environment(const Problem& problem, const Config& config, const std::string& folder) const {
+  const std::vector<std::string> values = expand(variable_values_, problem, config, folder);
+  Environment environment;
+  for (size_t index = 0; index < values.size(); ++index) environment[variables_[index]] = values[index];
+  return environment;
+}
+
+Work ProgramSpec::work(const Shape& shape) const {
+  const auto count = [&](const std::optional<Expression>& expression, const char* key) {
+    if (!expression) return 0.0;
+    const double value = expression->number([&](const std::string& name) {
+      const auto extent = knob_or_dimension(name, {}, shape);
+      if (!extent)
+        reject("'{}' uses '{}', which is no dimension; the work must be the same for every config", key, name);
+      return *extent;
+    });
+    if (!(value >= 1) || std::isinf(value)) reject("'{}' must come to 1 or more; got {}", key, value);
+    return value;
+  };
+  return {.bytes = count(bytes_, "bytes"), .flops = count(flops_, "flops")};
 }
 
 std::vector<std::string> ProgramSpec::expand(const CommandPattern& pattern, const Problem& problem,
@@ -193,11 +254,6 @@ std::string literal_argument(std::string_view text) {
     if (is_placeholder) at += length + 1;
   }
   return argument;
-}
-
-uint64_t stable_hash(std::string_view bytes, uint64_t hash) {
-  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001B3U;
-  return hash;
 }
 
 }  // namespace tftune

@@ -4,6 +4,8 @@
 
 #include "base/json.hpp"
 #include "tftune/user_kernel.hpp"
+#include "tune/measure/command.hpp"
+#include "tune/measure/trial.hpp"
 #include "tune/user/expression.hpp"
 
 namespace tftune {
@@ -25,6 +27,12 @@ struct ProgramSpec {
   std::vector<std::string> expand(const CommandPattern& pattern, const Problem& problem, const Config& config,
                                   const std::string& folder) const;
 
+  /// The same for the variables of `env`.
+  Environment environment(const Problem& problem, const Config& config, const std::string& folder) const;
+
+  /// What `flops` and `bytes` come to for a shape; 0 for one that is not given. Throws unless they are positive.
+  Work work(const Shape& shape) const;
+
   UserKernel kernel;  ///< With the constraints; its revision is left at 0.
   std::vector<Shape> shapes;
   std::vector<std::string> sources;
@@ -34,14 +42,14 @@ struct ProgramSpec {
 
  private:
   std::vector<Expression> constraints_;
+  std::optional<Expression> flops_, bytes_;
+  std::vector<std::string> variables_;
+  CommandPattern variable_values_;
   /// A config holds the knob value 2.0 as 2. A command gets it as the spec spells it.
   std::map<Config::value_type, std::string> spellings_;
 };
 
 /// The argument of a CommandPattern that stands for this text, whatever braces it has.
 std::string literal_argument(std::string_view text);
-
-/// FNV-1a, which is the same in every build. `hash` is that of the bytes before.
-uint64_t stable_hash(std::string_view bytes, uint64_t hash = 0xCBF29CE484222325U);
 
 }  // namespace tftune

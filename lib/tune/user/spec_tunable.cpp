@@ -1,8 +1,11 @@
 #include "tune/user/spec_tunable.hpp"
 
+#include <sys/stat.h>
+
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "problem/text.hpp"
+#include "tune/cache/folders.hpp"
 #include "tune/user/program_trial.hpp"
 #include "tune/user/scratch_folder.hpp"
 #include "tune/user/spec.hpp"
@@ -14,36 +17,87 @@ namespace {
 constexpr int64_t max_spec_bytes = mebi;
 constexpr int64_t max_source_bytes = gibi;
 
-/// A sample is a whole run of the program. With fewer than 500 of them, racing would reach too few configs.
-constexpr SamplingRules program_sampling{.rounds = 1, .fewest_samples_to_race = 500, .own_timeouts = true};
+/// A sample is a whole run of the program. With fewer than this many of them, racing would reach too few configs.
+constexpr double fewest_runs_to_race = 500;
+
+/// The keys that say which configs and shapes to try, and change no config's cost.
+constexpr std::array scope_keys{"knobs", "default", "constraints", "shapes", "description", "flops", "bytes"};
+
+/// Tells a changed file from its size and time, as make does. Empty for anything but a file.
+std::string stamp_of(const std::filesystem::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
+  return fmt::format("{} {}.{};", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
 
 /// A spec file as it was when it was read, and the folder that its builds go to.
 class LoadedSpec {
  public:
-  LoadedSpec(std::string text, const std::filesystem::path& file)
-      : text_(std::move(text)), folder_(std::filesystem::absolute(file).parent_path()) {
-    // The hash ignores the JSON's formatting and the files' location.
-    uint64_t hash = stable_hash(dump(parse_json(text_)));
+  LoadedSpec(std::string text, const std::filesystem::path& file, KeptBuilds kept)
+      : text_(std::move(text)),
+        folder_(std::filesystem::canonical(std::filesystem::absolute(file).parent_path())),
+        kept_(kept) {
+    // The hashes ignore the JSON's formatting, and the revision ignores the files' location too.
+    Json json = parse_json(text_);
+    uint64_t revision = stable_hash(dump(json));
+    uint64_t sources = 0;
     for (const std::string& source : spec.sources) {
       const std::string bytes = read_file(folder_ / source, max_source_bytes);
-      hash = stable_hash(bytes, stable_hash(std::to_string(bytes.size()), hash));
+      for (uint64_t* hash : {&revision, &sources})
+        *hash = stable_hash(bytes, stable_hash(std::to_string(bytes.size()), *hash));
     }
-    spec.kernel.revision = static_cast<int>(hash % INT32_MAX) + 1;
+    spec.kernel.revision = static_cast<int>(revision % INT32_MAX) + 1;
+    build_inputs_ = std::to_string(sources) + program_stamp() + argument_stamps(spec.build);
+    for (const char* key : scope_keys) json.erase(key);
+    history_key = {folder_,
+                   hashed_name(dump(json) + build_inputs_ + argument_stamps(spec.run) + argument_stamps(spec.check))};
   }
 
   Json recipe() {
-    if (!scratch_) scratch_.emplace();
-    return {
-        {"spec", text_}, {"folder", bytes_json(folder_.native())}, {"scratch", bytes_json(scratch_->path().native())}};
+    const std::string prefix = hashed_name((folder_ / spec.kernel.name).native()) + "-";
+    if (builds_.empty()) {
+      if (kept_ != KeptBuilds::none && builds_ahead()) builds_ = cache_folder("builds");
+      if (builds_.empty()) builds_ = scratch_.emplace().path();
+      if (kept_ == KeptBuilds::new_ones) trim_cache(builds_, 0, prefix);
+    }
+    return {{"spec", text_},
+            {"folder", bytes_json(folder_.native())},
+            {"builds", bytes_json(builds_.native())},
+            {"prefix", prefix},
+            {"inputs", build_inputs_}};
   }
 
+  bool builds_ahead() const { return !spec.build.empty() && spec.builds_apart(); }
+
  private:
+  /// Of the compiler, or of the program if the spec does not build it.
+  std::string program_stamp() const {
+    const std::string& program = (spec.build.empty() ? spec.run : spec.build).front();
+    const char* const path = std::getenv("PATH");
+    for (const std::string& place :
+         split(program.find('/') == std::string::npos && path != nullptr ? path : ".", ':')) {
+      if (std::string stamp = stamp_of(folder_ / place / program); !stamp.empty()) return stamp;
+    }
+    return "";
+  }
+
+  /// A spec that lists no sources is taken to depend on the files that its commands name.
+  std::string argument_stamps(const CommandPattern& command) const {
+    std::string stamps;
+    for (const std::string& argument : spec.sources.empty() ? command : CommandPattern())
+      stamps += stamp_of(folder_ / argument);
+    return stamps;
+  }
+
   std::string text_;
-  std::filesystem::path folder_;
+  std::filesystem::path folder_, builds_;
+  KeptBuilds kept_;
+  std::string build_inputs_;
   std::optional<ScratchFolder> scratch_;
 
  public:
   ProgramSpec spec{text_};
+  HistoryKey history_key;
 };
 
 class SpecTunable final : public UserTunable {
@@ -52,11 +106,19 @@ class SpecTunable final : public UserTunable {
       : UserTunable(loaded->spec.kernel, shape, !loaded->spec.check.empty()), loaded_(std::move(loaded)) {}
 
   Json recipe() const override { return loaded_->recipe(); }
-  SamplingRules sampling_rules() const override { return program_sampling; }
+  std::optional<HistoryKey> history_key() const override { return loaded_->history_key; }
+  Work work(const Problem& problem) const override { return loaded_->spec.work(problem.shape); }
 
-  std::unique_ptr<Trial> open(const Context& /*context*/, const Problem& problem,
+  SamplingRules sampling_rules() const override {
+    return {.rounds = 1,
+            .fewest_samples_to_race = fewest_runs_to_race,
+            .own_timeouts = true,
+            .builds_ahead = loaded_->builds_ahead()};
+  }
+
+  std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
                               std::span<const int64_t> /*parts*/) const override {
-    return open_program_trial(recipe(), problem);
+    return open_program_trial(context, recipe(), problem);
   }
 
   /// Where each build replaces the one before, the time of a sample includes a build.
@@ -89,18 +151,20 @@ std::vector<Shape> shapes_to_tune(const ProgramSpec& spec, std::vector<Shape> ty
 }  // namespace
 
 std::vector<SpecProblem> read_spec(const std::filesystem::path& file, const std::vector<Shape>& typed,
-                                   const std::string& device) {
-  return parse_spec(read_file(file, max_spec_bytes), file, typed, device);
+                                   const std::string& device, KeptBuilds kept) {
+  return parse_spec(read_file(file, max_spec_bytes), file, typed, device, kept);
 }
 
 std::vector<SpecProblem> parse_spec(const std::string& text, const std::filesystem::path& file,
-                                    const std::vector<Shape>& typed, const std::string& device) {
+                                    const std::vector<Shape>& typed, const std::string& device, KeptBuilds kept) {
+  cache_limit_bytes();  // A worker would blame a bad limit on a config.
   return in_context(file.string(), [&] {
-    const auto loaded = std::make_shared<LoadedSpec>(text, file);
+    const auto loaded = std::make_shared<LoadedSpec>(text, file, kept);
     std::vector<SpecProblem> problems;
     for (const Shape& shape : shapes_to_tune(loaded->spec, typed)) {
       const auto tunable = std::make_shared<SpecTunable>(loaded, shape);
       loaded->spec.check_names(shape);
+      loaded->spec.work(shape);
       const Problem problem = tunable->canonical(tunable->problem(shape, device, 1));
       if (!tunable->keeps_constraint(tunable->default_config({}, problem), shape))
         reject("found no config that keeps the constraints for {}", short_name(problem));

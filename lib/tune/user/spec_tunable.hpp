@@ -5,6 +5,9 @@
 
 namespace tftune {
 
+/// Which builds a spec may take from the cache. With `none`, its builds go to a scratch folder.
+enum class KeptBuilds { none, all, new_ones };
+
 struct SpecProblem {
   std::shared_ptr<const Tunable> tunable;  ///< Its last owner deletes the scratch folder of the spec's builds.
   Problem problem;                         ///< On one thread.
@@ -13,10 +16,11 @@ struct SpecProblem {
 /// Reads the spec and its sources, and gives a problem for each shape. `typed` shapes replace the spec's own, and take
 /// the dimensions that they lack from the first of those.
 std::vector<SpecProblem> read_spec(const std::filesystem::path& file, const std::vector<Shape>& typed,
-                                   const std::string& device);
+                                   const std::string& device, KeptBuilds kept);
 
 /// The same for a spec that is at hand. `file` names it in messages, and gives its folder.
 std::vector<SpecProblem> parse_spec(const std::string& text, const std::filesystem::path& file,
-                                    const std::vector<Shape>& typed, const std::string& device);
+                                    const std::vector<Shape>& typed, const std::string& device,
+                                    KeptBuilds kept = KeptBuilds::none);
 
 }  // namespace tftune

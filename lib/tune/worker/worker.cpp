@@ -33,6 +33,10 @@ class Worker {
     if (request.contains("sample")) {
       return {{"ns", sampler_->sample(config_from(request["sample"]), number_at(request, "seconds"))}};
     }
+    if (request.contains("build")) {
+      sampler_->trial().build(config_from(request["build"]));
+      return Json::object();
+    }
     if (request.contains("probes")) return {{"probes", probes().size() - 1}};
     if (request.contains("probe")) {
       const Sampling& probe = probes().at(request["probe"].get<int>());
@@ -48,7 +52,7 @@ class Worker {
   static Json run(const Json& request) {
     std::vector<std::string> arguments;
     for (const Json& argument : request["run"]) arguments.push_back(text_from_bytes(argument));
-    const CommandResult result = run_contained(arguments, {}, number_at(request, "seconds"));
+    const CommandResult result = run_contained(arguments, {.timeout_seconds = number_at(request, "seconds")});
     return {{"exit_code", result.exit_code.value_or(-1)},
             {"timed_out", result.timed_out},
             {"ending", result.failure},

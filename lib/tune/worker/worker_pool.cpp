@@ -85,6 +85,8 @@ double WorkerPool::sample(const Config& config, double seconds) {
   return ask_about(config, {{"sample", config_json(config)}, {"seconds", seconds}})["ns"];
 }
 
+void WorkerPool::build(const Config& config) { ask_about(config, {{"build", config_json(config)}}); }
+
 void WorkerPool::check(const Config& config) {
   const Json reply = ask_about(config, {{"check", config_json(config)}});
   if (reply.contains("fault")) throw CandidateFailure::wrong_result(config, text_at(reply, "fault"));

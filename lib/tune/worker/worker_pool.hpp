@@ -45,6 +45,9 @@ class WorkerPool final : public Sampler {
   /// Later samples and probes start on this CPU.
   void start_on(int cpu) { placement_ = {{"cpu", cpu}}; }
 
+  /// As Trial::build.
+  void build(const Config& config);
+
   double sample(const Config& config, double seconds) override;
   void check(const Config& config) override;
   void refresh() override;

@@ -19,7 +19,7 @@ Json trial_request(const Job& job, const Problem& timed) {
 }
 
 std::unique_ptr<Trial> open_requested_trial(const Context& context, const Problem& problem, const Json& request) {
-  if (request.contains("spec")) return open_program_trial(request["spec"], problem);
+  if (request.contains("spec")) return open_program_trial(context, request["spec"], problem);
   return require_tunable(problem.op).open(context, problem, request.at("parts").get<std::vector<int64_t>>());
 }
 

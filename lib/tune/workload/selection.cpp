@@ -6,7 +6,6 @@
 #include "base/fail.hpp"
 #include "problem/text.hpp"
 #include "runtime/recording.hpp"
-#include "tune/user/spec_tunable.hpp"
 #include "tune/workload/model_jobs.hpp"
 
 namespace tftune {
@@ -35,6 +34,7 @@ class Selector {
     }
     if (from_files && !selection_.shapes.empty())
       reject("--shape cannot go with --model or --workload, which bring their own shapes");
+    if (is_cuda(selection_.device) && selection_.spec.empty()) devices_.find_gpu(selection_.device);  // It refuses.
     workload_.weighted = from_files;
     if (!selection_.model.empty()) add_model();
     if (!selection_.recording.empty()) add_recording();
@@ -212,7 +212,7 @@ class Selector {
       reject("--spec cannot go with --op, --dtype, --attr, --cache, --model or --workload");
     }
     const std::string device = devices_.resolve(selection_.device.empty() ? "cpu" : selection_.device);
-    for (auto [tunable, problem] : read_spec(selection_.spec, selection_.shapes, device)) {
+    for (auto [tunable, problem] : read_spec(selection_.spec, selection_.shapes, device, selection_.kept_builds)) {
       for (const int threads : budgets_) {
         problem.threads = threads;
         add({.tunable = tunable.get(),

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "runtime/devices.hpp"
+#include "tune/user/spec_tunable.hpp"
 #include "tune/workload/job.hpp"
 
 namespace tftune {
@@ -14,7 +15,7 @@ struct Selection {
   std::vector<Shape> shapes{};
   std::string dtype{};
   std::map<std::string, std::string> attributes{};
-  std::string device{};  ///< "cpu", "gpu" or "gpu:N".
+  std::string device{};  ///< "cpu", "gpu" or "gpu:N"; for a spec also "cuda" or "cuda:N".
   std::vector<int> threads{};
   std::optional<CacheState> cache{};
 
@@ -24,6 +25,7 @@ struct Selection {
 
   std::filesystem::path recording{};
   std::filesystem::path spec{};
+  KeptBuilds kept_builds = KeptBuilds::none;
 };
 
 /// Checks everything that can be checked without running a kernel. If the jobs are `to_run`, a shape that the user

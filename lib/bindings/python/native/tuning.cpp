@@ -1,5 +1,7 @@
 // Users' own kernels. The search runs without the GIL, and each callback takes it.
 
+#include <nanobind/stl/tuple.h>
+
 #include "bindings.hpp"
 #include "tftune/tune.hpp"
 
@@ -56,40 +58,45 @@ class Callbacks {
   std::exception_ptr raised_;
 };
 
-TuneReport tune_kernel(const std::string& name, const Knobs& knobs, const Config& defaults, const Callback& constraint,
-                       int revision, const Shape& shape, const Callback& measure, const Callback& run,
-                       const Callback& check, int64_t max_evaluations, double budget_seconds, uint64_t seed,
+/// A UserKernel as the package describes it: by its name, knobs, defaults, constraint, revision and attributes.
+using KernelFields = std::tuple<std::string, Knobs, Config, Callback, int, decltype(UserKernel::attributes)>;
+
+UserKernel kernel_of(const KernelFields& fields, Callbacks& callbacks) {
+  const auto& [name, knobs, defaults, constraint, revision, attributes] = fields;
+  return {name, knobs, defaults, callbacks.trusted<bool, Config, Shape>(constraint), revision, attributes};
+}
+
+TuneReport tune_kernel(const KernelFields& fields, const Shape& shape, const std::map<std::string, Callback>& given,
+                       int64_t max_evaluations, double budget_seconds, uint64_t seed,
                        const std::optional<std::filesystem::path>& output, const std::string& device, int threads,
-                       const Callback& on_evaluation, bool under_load) {
+                       bool under_load, int jobs, bool cold, uintptr_t stream, bool fresh) {
   Callbacks callbacks;
-  const UserKernel kernel{.name = name,
-                          .knobs = knobs,
-                          .defaults = defaults,
-                          .constraint = callbacks.trusted<bool, Config, Shape>(constraint),
-                          .revision = revision};
+  const UserKernel kernel = kernel_of(fields, callbacks);
   const TuneRequest request{.shape = shape,
-                            .measure = callbacks.for_candidate<double>(measure),
-                            .run = callbacks.for_candidate<void>(run),
-                            .check = callbacks.for_candidate<bool>(check),
+                            .measure = callbacks.for_candidate<double>(given.at("measure")),
+                            .run = callbacks.for_candidate<void>(given.at("run")),
+                            .check = callbacks.for_candidate<bool>(given.at("check")),
                             .max_evaluations = max_evaluations,
                             .budget_seconds = budget_seconds,
                             .seed = seed,
                             .output = output.value_or(""),
                             .device = device,
                             .threads = threads,
-                            .on_evaluation = callbacks.trusted<void, Evaluation>(on_evaluation),
-                            .under_load = under_load};
+                            .on_evaluation = callbacks.trusted<void, Evaluation>(given.at("on_evaluation")),
+                            .under_load = under_load,
+                            .build = callbacks.for_candidate<void>(given.at("build")),
+                            .setup = callbacks.for_candidate<void>(given.at("setup")),
+                            .jobs = jobs,
+                            .cache = cold ? CacheState::cold : CacheState::hot,
+                            .stream = span_at(stream, 0).data(),
+                            .fresh = fresh};
   return callbacks.run([&] { return tune(kernel, request); });
 }
 
-Choice look_up_kernel(const Context& context, const std::string& name, const Knobs& knobs, const Config& defaults,
-                      const Callback& constraint, int revision, const Shape& shape, const std::string& device) {
+Choice look_up_kernel(const Context& context, const KernelFields& fields, const Shape& shape,
+                      const std::string& device) {
   Callbacks callbacks;
-  const UserKernel kernel{.name = name,
-                          .knobs = knobs,
-                          .defaults = defaults,
-                          .constraint = callbacks.trusted<bool, Config, Shape>(constraint),
-                          .revision = revision};
+  const UserKernel kernel = kernel_of(fields, callbacks);
   return callbacks.run([&] { return look_up(context, kernel, shape, device); });
 }
 
@@ -109,6 +116,11 @@ void bind_tuning(nb::module_& module) {
       .def_ro("history", &TuneReport::history)
       .def_ro("disturbance", &TuneReport::disturbance)
       .def_ro("doubtful", &TuneReport::doubtful)
+      .def_ro("remembered", &TuneReport::remembered)
+      .def_ro("calls", &TuneReport::calls)
+      .def_ro("building_seconds", &TuneReport::building_seconds)
+      .def_ro("measuring_seconds", &TuneReport::measuring_seconds)
+      .def_ro("warning", &TuneReport::warning)
       .def("to_t4", to_t4);
   module.def("tune", tune_kernel);
   module.def("look_up", look_up_kernel);

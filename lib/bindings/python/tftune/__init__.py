@@ -41,10 +41,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import torch as torch
+    from . import triton as triton
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        # PyTorch is optional and takes seconds to import.
-        if name == "torch":
-            return importlib.import_module("tftune.torch")
+        # PyTorch and Triton are optional, and take seconds to import.
+        if name in ("torch", "triton"):
+            return importlib.import_module(f"tftune.{name}")
         raise AttributeError(f"module 'tftune' has no attribute {name!r}")

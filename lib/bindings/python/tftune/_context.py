@@ -31,9 +31,8 @@ from ._knobs import (
     Space,
     read_choice,
     stored_config,
-    stored_constraint,
+    stored_kernel,
     stored_shape,
-    stored_space,
 )
 from ._native import LayoutChoice, PackedMatrix, PackedQ1, Weights
 
@@ -159,23 +158,14 @@ class Context:
         constraint: Callable[[Config], object] | None = None,
         device: str = "cpu",
         revision: int = 0,
+        attributes: Mapping[str, object] | None = None,
     ) -> Choice:
         """The config that tftune.tune stored for this shape, else for the nearest, else the default.
 
         An entry must lie within `space` and meet `constraint`. With no entry, `space` or `default`, the config is {}.
         """
-        return read_choice(
-            _native.look_up(
-                self._native,
-                name,
-                stored_space(space or {}),
-                stored_config(default),
-                stored_constraint(constraint),
-                integer("lookup: revision", revision, 0, 2**31 - 1),
-                stored_shape(shape),
-                device,
-            )
-        )
+        kernel = stored_kernel(name, space or {}, default, constraint, revision, attributes)
+        return read_choice(_native.look_up(self._native, kernel, stored_shape(shape), device))
 
     def pack(self, w: Array) -> PackedMatrix:
         """A copy of w[N, K] that gemm reads faster."""

@@ -22,7 +22,7 @@ Stored: TypeAlias = Mapping[str, int | str]
 
 # Profiles hold the names of dimensions in lower case, and fold only ASCII.
 _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_INTO_THE_NAME = 'A shape holds sizes, as in {"m": 4}; put a type or a mode in the kernel\'s name, as in "blur.f16"'
+_INTO_THE_NAME = 'A shape holds sizes, as in {"m": 4}; put a type or a mode in the kernel\'s name, or in `attributes`'
 
 
 class Choice(dict[str, Any]):
@@ -98,8 +98,23 @@ def stored_shape(shape: Shape, advice: str = _INTO_THE_NAME) -> dict[str, list[i
     return stored
 
 
-def stored_constraint(constraint: Callable[[Config], object] | None) -> Callable[[Stored, object], bool] | None:
-    return None if constraint is None else lambda config, _: bool(constraint(read_config(config)))
+def stored_kernel(
+    name: str,
+    space: Space,
+    default: Mapping[str, Any] | None,
+    constraint: Callable[[Config], object] | None,
+    revision: int,
+    attributes: Mapping[str, object] | None,
+) -> "_native.Kernel":
+    _require_names("attributes", attributes or {})
+    return (
+        name,
+        stored_space(space),
+        stored_config(default),
+        None if constraint is None else lambda config, _: bool(constraint(read_config(config))),
+        integer("revision", revision, 0, 2**31 - 1),
+        {attribute: str(value) for attribute, value in (attributes or {}).items()},
+    )
 
 
 def read_config(config: Stored) -> Config:

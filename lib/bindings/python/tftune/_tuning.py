@@ -6,21 +6,11 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, SupportsFloat, TypeVar
+from typing import Any, Literal, SupportsFloat, TypeVar
 
 from . import _native
 from ._arrays import integer, thread_budget
-from ._knobs import (
-    Config,
-    Shape,
-    Space,
-    Stored,
-    read_config,
-    stored_config,
-    stored_constraint,
-    stored_shape,
-    stored_space,
-)
+from ._knobs import Config, Shape, Space, Stored, read_config, stored_kernel, stored_shape
 
 _T = TypeVar("_T")
 
@@ -53,6 +43,29 @@ class TuneResult:
         """What disturbed the timing of `run`, for people; empty if nothing did."""
         return self._report.disturbance
 
+    @property
+    def remembered(self) -> int:
+        """How many of the history's evaluations come from earlier searches."""
+        return self._report.remembered
+
+    @property
+    def building_seconds(self) -> float:
+        return self._report.building_seconds
+
+    @property
+    def measuring_seconds(self) -> float:
+        return self._report.measuring_seconds
+
+    def summary(self) -> str:
+        """What was found, and where the budget went, for people."""
+        failed = sum(tried.failure is not None for tried in self.history)
+        return (
+            f"{self.best} costs {self.cost:.4g}, and the default {self.default_cost:.4g}."
+            f" Of {len(self.history)} configs, {self.remembered} were known from earlier searches and {failed} failed."
+            f" Building took {self.building_seconds:.1f} s,"
+            f" and measuring {self.measuring_seconds:.1f} s in {self._report.calls} calls."
+        )
+
     def to_t4(self) -> str:
         """The history as JSON in T4, the open autotuning results format."""
         return self._report.to_t4()
@@ -73,7 +86,7 @@ def _verdict(value: Any) -> bool:
     return value is None or bool(value)
 
 
-def _seconds(budget: object) -> float:
+def seconds_in(budget: object) -> float:
     wrong = f'tune: budget must be a time above zero, in seconds or as in "500ms", "30s", "5m" or "1h"; got {budget!r}'
     if isinstance(budget, str):
         parts = re.fullmatch(r"(\d*\.?\d+) *([a-z]*)", budget.strip().lower())
@@ -85,6 +98,12 @@ def _seconds(budget: object) -> float:
     if not 0 < seconds < math.inf:
         raise ValueError(wrong)
     return seconds
+
+
+def _stream_handle(stream: object) -> int:
+    """Of PyTorch's stream or CuPy's, or the handle itself."""
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    return 0 if handle is None else integer("tune: stream", handle, 0, 2**64 - 1)
 
 
 def tune(
@@ -106,6 +125,13 @@ def tune(
     output: str | PathLike[str] | None = None,
     on_evaluation: Callable[[Evaluation], object] | None = None,
     under_load: bool = False,
+    attributes: Mapping[str, object] | None = None,
+    build: Callable[[Config], object] | None = None,
+    setup: Callable[[Config], object] | None = None,
+    jobs: int = 1,
+    cache: Literal["hot", "cold"] = "hot",
+    stream: object = None,
+    fresh: bool = False,
 ) -> TuneResult:
     """Searches `space`, a list of values for each knob, for the config of the least cost.
 
@@ -114,9 +140,16 @@ def tune(
     fails only that config. `constraint` says whether a config is legal, and is called often. A winner must beat
     `default`, whose missing knobs take their first values.
 
+    `run` is called thousands of times. If the kernel changes its inputs, give a `setup` that restores them before each
+    call. `build` compiles a config, and `jobs` threads call it side by side. Neither of the two is timed.
+
+    On a `device` "cuda:N", `run` launches the kernel on `stream` and returns, and the GPU times it. With a "cold"
+    `cache`, L2 is flushed before each call.
+
     The search ends after `max_evaluations` or `budget`, which is seconds or text such as "5m"; with neither, after 200
     evaluations. Ctrl-C ends it at once, and stores nothing. With `output`, that profile gets an entry for `shape`,
-    `device`, `threads` and `revision`, which Context.lookup finds.
+    `attributes`, `device`, `threads` and `revision`, which Context.lookup finds. A later search with the same output
+    goes on where this one stopped, unless it is `fresh`.
 
     If other work disturbed the timing of `run`, a UserWarning says so and nothing is stored. Set `under_load` if that
     load is the deployment's own.
@@ -126,8 +159,12 @@ def tune(
         "run": run,
         "constraint": constraint,
         "check": check,
+        "build": build,
+        "setup": setup,
         "on_evaluation": on_evaluation,
     }
+    if cache not in ("hot", "cold"):
+        raise ValueError(f'tune: cache must be "hot" or "cold"; got {cache!r}')
     for what, callback in callbacks.items():
         if callback is not None and not callable(callback):
             raise TypeError(f"tune: {what} must be callable; got {callback!r}")
@@ -151,23 +188,27 @@ def tune(
 
     try:
         report = _native.tune(
-            name,
-            stored_space(space),
-            stored_config(default),
-            stored_constraint(constraint),
-            integer("tune: revision", revision, 0, 2**31 - 1),
+            stored_kernel(name, space, default, constraint, revision, attributes),
             stored_shape(shape),
-            adapted(measure, _cost),
-            adapted(run, lambda _: None),
-            adapted(check, _verdict),
+            {
+                "measure": adapted(measure, _cost),
+                "run": adapted(run, lambda _: None),
+                "check": adapted(check, _verdict),
+                "build": adapted(build, lambda _: None),
+                "setup": adapted(setup, lambda _: None),
+                "on_evaluation": None if on_evaluation is None else lambda tried: on_evaluation(_evaluation(tried)),
+            },
             0 if max_evaluations is None else integer("tune: max_evaluations", max_evaluations, 1),
-            0 if budget is None else _seconds(budget),
+            0 if budget is None else seconds_in(budget),
             integer("tune: seed", seed, 0, 2**64 - 1),
             output,
             device,
             thread_budget(threads),
-            None if on_evaluation is None else lambda tried: on_evaluation(_evaluation(tried)),
             bool(under_load),
+            integer("tune: jobs", jobs, 1, 1024),
+            cache == "cold",
+            _stream_handle(stream),
+            bool(fresh),
         )
     except ValueError as error:
         # Where no config works, the first one's traceback most likely shows why.
@@ -180,5 +221,7 @@ def tune(
             f" ({report.disturbance}). Tune again when it is quiet, or with under_load=True",
             stacklevel=2,
         )
+    if report.warning:
+        warnings.warn(f"tune: {name}: {report.warning}", stacklevel=2)
     history = [_evaluation(tried) for tried in report.history]
     return TuneResult(read_config(report.best), report.cost, report.default_cost, report.exhaustive, history, report)

@@ -105,6 +105,11 @@ class TuneReport:
     history: list[Evaluation]
     disturbance: str
     doubtful: bool
+    remembered: int
+    calls: int
+    building_seconds: float
+    measuring_seconds: float
+    warning: str
     def to_t4(self) -> str: ...
 
 def version() -> str: ...
@@ -233,34 +238,24 @@ def dense_matmul(
     x_per_route: bool,
     /,
 ) -> None: ...
+
+Kernel: TypeAlias = tuple[str, _Knobs, _Config, _Constraint | None, int, Mapping[str, str]]
+
 def tune(
-    name: str,
-    knobs: _Knobs,
-    defaults: _Config,
-    constraint: _Constraint | None,
-    revision: int,
+    kernel: Kernel,
     shape: _Shape,
-    measure: Callable[[_Config], float] | None,
-    run: Callable[[_Config], object] | None,
-    check: Callable[[_Config], bool] | None,
+    callbacks: Mapping[str, Callable[[Any], object] | None],
     max_evaluations: int,
     budget_seconds: float,
     seed: int,
     output: _Path | None,
     device: str,
     threads: int,
-    on_evaluation: Callable[[Evaluation], object] | None,
     under_load: bool,
+    jobs: int,
+    cold: bool,
+    stream: int,
+    fresh: bool,
     /,
 ) -> TuneReport: ...
-def look_up(
-    context: Context,
-    name: str,
-    knobs: _Knobs,
-    defaults: _Config,
-    constraint: _Constraint | None,
-    revision: int,
-    shape: _Shape,
-    device: str,
-    /,
-) -> Choice: ...
+def look_up(context: Context, kernel: Kernel, shape: _Shape, device: str, /) -> Choice: ...

@@ -1,0 +1,116 @@
+"""Compiles configs in forked processes, into Triton's cache on disk, where the first launch then finds them.
+
+Threads would share the interpreter's lock, could not be cut off, and would take the program down with a crash of the
+compiler. A forked process has the kernel and its arguments as they are, even from a notebook, and must not use CUDA.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import queue
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn, Self
+
+from triton.errors import TritonError
+from triton.runtime import driver
+from triton.runtime.cache import triton_key
+
+from .._knobs import Config
+
+
+class _DriverWithoutDevice:
+    """Gives the answers that compiling needs, as the real driver gave them before the fork."""
+
+    def __init__(self) -> None:
+        self._device = driver.active.get_current_device()
+        self._target = driver.active.get_current_target()
+
+    def get_current_device(self) -> Any:
+        return self._device
+
+    def get_current_target(self) -> Any:
+        return self._target
+
+    def get_current_stream(self, _device: Any = None) -> int:
+        return 0
+
+
+class Compilers:
+    def __init__(self, compile_config: Callable[[Config], object], jobs: int, deadline: float | None) -> None:
+        """A build gives up at `deadline`, on the monotonic clock. Its config is then compiled if it is launched."""
+        self._compile = compile_config
+        self._deadline = deadline
+        self._driver = _DriverWithoutDevice()
+        self._processes: dict[Connection, int] = {}
+        self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        triton_key()  # It hashes all of Triton once in a process, which takes a second.
+        # Now, since a thread that is inside the compiler during a fork would leave its locks taken in the child.
+        for _ in range(jobs):
+            self._fork()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pipe in list(self._processes):
+            self._end(pipe)
+
+    def _fork(self) -> None:
+        with self._lock, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            ours, theirs = multiprocessing.Pipe()
+            if (pid := os.fork()) == 0:
+                self._serve(theirs, [ours, *self._processes])
+            theirs.close()
+            os.setpgid(pid, pid)  # Ctrl-C then reaches only the parent, which can kill ptxas with the group.
+            self._processes[ours] = pid
+        self._idle.put(ours)
+
+    def _serve(self, pipe: Connection, parents_ends: list[Connection]) -> NoReturn:
+        try:
+            for end in parents_ends:
+                end.close()  # Or this process would not see its parent die.
+            driver.set_active(self._driver)
+            while True:
+                config, failure = pipe.recv(), None
+                try:
+                    self._compile(config)
+                except TritonError as error:
+                    failure = f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"
+                except Exception:
+                    pass  # It may have needed the GPU. The parent compiles it at its launch, and sees any real error.
+                pipe.send(failure)
+        finally:
+            os._exit(0)
+
+    def _end(self, pipe: Connection) -> None:
+        with self._lock:
+            pid = self._processes.pop(pipe)
+        pipe.close()
+        with contextlib.suppress(ProcessLookupError, ChildProcessError):
+            os.killpg(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+    def build(self, config: Config) -> None:
+        """Safe on as many threads as there are jobs. Raises if the config does not compile."""
+        if self._deadline is not None and time.monotonic() >= self._deadline:
+            return
+        pipe = self._idle.get()
+        try:
+            pipe.send(config)
+            if not pipe.poll(None if self._deadline is None else max(self._deadline - time.monotonic(), 0)):
+                self._end(pipe)
+                return
+            failure = pipe.recv()
+        except (EOFError, OSError):
+            self._end(pipe)
+            self._fork()
+            raise RuntimeError("the compiler crashed") from None
+        self._idle.put(pipe)
+        if failure is not None:
+            raise RuntimeError(failure)

@@ -1,0 +1,87 @@
+#include "tune/search/candidates.hpp"
+
+namespace tftune {
+namespace {
+
+/// What a built config takes, on average: a sample or two, and now and then a check.
+constexpr double samples_for_each = 3;
+
+}  // namespace
+
+/// What is left after the configs in hand have had their samples, so that one slow build does not waste the others.
+double Candidates::time_to_build(double kept) const {
+  const Spent& spent = search_.state.spent;
+  const double sample_seconds = spent.measuring_seconds / std::max<double>(spent.samples, 1);
+  const double sampling = search_.sampler.on_clock(samples_for_each * held_.size() * sample_seconds);
+  return search_.control.deadline(search_.state.best) - search_.sampler.now() - kept - sampling;
+}
+
+/// The seeds whose builds were started along with the default's. One whose build was abandoned since is passed over.
+void Candidates::take_first_builds() {
+  Builder& builder = *search_.control.builder;
+  const auto waits = [&](const Config& seed) {
+    return !search_.state.history.contains(seed) && std::ranges::count(held_, seed) == 0 && builder.started(seed);
+  };
+  while (std::ranges::any_of(search_.space.seeds, waits)) {
+    const auto config = proposer.next();
+    if (!config) return;
+    if (builder.started(*config)) held_.push_back(*config);
+  }
+}
+
+void Candidates::start_builds(size_t wanted, double kept) {
+  Builder& builder = *search_.control.builder;
+  if (std::exchange(first_, false) && builder.options().jobs > 1) take_first_builds();
+  if (!held_.empty() && !builder.options().beside_samples) return;
+  while (held_.size() < std::min(builder.options().jobs, wanted) &&
+         time_to_build(kept) > search_.sampler.on_clock(builder.usual_seconds())) {
+    const auto config = proposer.next();
+    if (!config) return;
+    builder.start(held_.emplace_back(*config));
+  }
+}
+
+std::optional<Config> Candidates::take_built() {
+  Builder& builder = *search_.control.builder;
+  const auto built = std::ranges::find_if(held_, [&](const Config& config) { return builder.ready(config); });
+  if (built == held_.end()) return std::nullopt;
+  Config config = std::move(*built);
+  held_.erase(built);
+  return config;
+}
+
+std::optional<Config> Candidates::next_if_built(size_t wanted) {
+  if (search_.control.builder == nullptr) return proposer.next();
+  if (search_.control.builder->options().beside_samples) start_builds(wanted, 0);
+  return take_built();
+}
+
+std::optional<Config> Candidates::next(size_t wanted, double kept) {
+  Builder* const builder = search_.control.builder;
+  if (builder == nullptr) return proposer.next();
+  start_builds(wanted, kept);
+  const Stopwatch watch(search_.state.spent.building_seconds);
+  while (!held_.empty()) {
+    if (auto config = take_built()) return config;
+    if (time_to_build(kept) > 0) {
+      builder->wait();
+      continue;
+    }
+    if (builder->options().beside_samples) break;
+    builder->abandon();
+    std::erase_if(held_, [&](const Config& config) { return !builder->started(config); });
+  }
+  return std::nullopt;
+}
+
+void start_first_builds(const Search& search) {
+  Builder* const builder = search.control.builder;
+  if (builder == nullptr || builder->options().jobs == 1) return;
+  const SearchSpace space = search.space;
+  ConfigProposer proposer(space, search.state.history.all(), search.random);
+  for (size_t job = 0; job < builder->options().jobs; ++job) {
+    if (const auto config = proposer.next()) builder->start(search.space.seeds.emplace_back(*config));
+  }
+}
+
+}  // namespace tftune

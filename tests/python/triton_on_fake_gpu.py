@@ -1,0 +1,81 @@
+"""Tunes a kernel that Triton really compiles for an H100, and whose launches go to tests/support/fake_cuda.c."""
+
+import ctypes
+import json
+import os
+import signal
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+import tftune
+
+cuda = ctypes.CDLL("libcuda.so.1")
+parent = os.getpid()
+x = torch.zeros(8)
+compiled_here = []
+
+
+def launcher(source, metadata):
+    def launch(*arguments):
+        tensor, _, block = arguments[-3:]
+        tensor += 1
+        cuda.fake_launch(ctypes.c_void_p(arguments[3]), ctypes.c_double(1), ctypes.c_double(1000 + abs(block - 256)))
+
+    return launch
+
+
+def current_device():
+    assert os.getpid() == parent, "CUDA does not work in a forked process"
+    return 0
+
+
+def crash_the_compiler(meta):
+    if meta["BLOCK"] == 512 and os.getpid() != parent:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+driver.set_active(
+    SimpleNamespace(
+        get_current_device=current_device,
+        get_current_stream=lambda device: 7,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        launcher_cls=launcher,
+        utils=SimpleNamespace(
+            get_device_properties=lambda device: {"max_shared_mem": 1 << 16},
+            load_binary=lambda *_: (1, 1, 32, 0, 1024),
+            unload_module=lambda module: None,
+        ),
+    )
+)
+torch.cuda.is_current_stream_capturing = lambda: False
+triton.knobs.compilation.listener = lambda cache_hit, **_: compiled_here.append(not cache_hit)
+
+
+@triton.jit
+def increment(x, n, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK > 32)
+    index = tl.arange(0, BLOCK)
+    tl.store(x + index, tl.load(x + index, index < n) + 1, index < n)
+
+
+configs = [triton.Config({"BLOCK": 2**bits}, pre_hook=crash_the_compiler) for bits in range(5, 11)]
+kernel = tftune.triton.autotune(configs, ["n"], jobs=2)(increment)
+kernel[(1,)](x, 8)
+assert x.tolist() == [1] * 8
+report = {
+    "best": kernel.best_config.kwargs["BLOCK"],
+    "ns": round(kernel.result.cost),
+    "compiled_here": sum(compiled_here),
+}
+report["failures"] = {one.config["BLOCK"]: one.failure for one in kernel.result.history if one.failure}
+report["children"] = len(Path(f"/proc/self/task/{parent}/children").read_text().split())
+
+os.environ["TFTUNE_AUTOTUNE"] = "off"
+kernel[(1,)](x, 800)
+print(json.dumps(report | {"untuned": kernel.best_config.kwargs["BLOCK"]}))
