@@ -54,6 +54,10 @@ if(TFTUNE_BUILD_TOOLS)
 endif()
 
 tftune_add_layer(tune cold FOLDERS tune/* USES ops)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tune/harness/pytest_plugin.py)
+file(READ tune/harness/pytest_plugin.py pytest_plugin)
+file(CONFIGURE OUTPUT embedded/pytest_plugin.inc CONTENT "R\"python(@pytest_plugin@)python\"" @ONLY)
+target_include_directories(tftune_tune_layer PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 tftune_add_layer(tunables cold FOLDERS ops/tune ops/*/tune USES tune)
 
 tftune_add_library(tune)

@@ -115,11 +115,43 @@ TEST_SUITE("gate") {
   }
 
   TEST_CASE("a suspect that the budget leaves unconfirmed is inconclusive") {
-    SimulatedPairing pairing({1.5}, 0.005, 1);
+    SimulatedPairing pairing({1}, 0, 1);
+    pairing.on_block = [&](size_t /*subject*/, double& ratio) { ratio = pairing.passes % 2 == 0 ? 1.05 : 1.07; };
     const GateResult result = run_gate(pairing, {.deadline = 0.27});
     CHECK(result.verdict == Verdict::inconclusive);
     CHECK(result.comparable);
     CHECK(result.findings[0].note.starts_with("looked slower"));
+  }
+
+  TEST_CASE("a slowdown that is certainly past the threshold is a regression, however wide its interval") {
+    SimulatedPairing pairing({1}, 0, 1);
+    pairing.on_block = [&](size_t /*subject*/, double& ratio) { ratio = pairing.passes % 2 == 0 ? 1.7 : 2.3; };
+    const Finding finding = run_gate(pairing, {.deadline = 0.27}).findings[0];
+    CHECK(finding.verdict == Verdict::regression);
+    CHECK(finding.ratio.value_or(Ratio{}).high > 1.5 * finding.ratio.value_or(Ratio{}).low);
+  }
+
+  TEST_CASE("only a certain gain counts as one") {
+    SimulatedPairing pairing({0.9, 0.999, 1.01}, 0.0001, 1);
+    const GateResult result = run_gate(pairing, {.deadline = 10});
+    CHECK(result.verdict == Verdict::pass);
+    CHECK(std::ranges::count_if(result.findings, &Finding::improved) == 1);
+    CHECK(result.findings[0].improved());
+  }
+
+  TEST_CASE("the budget that an inconclusive gate asks for mostly decides it, and is not far too much") {
+    int decided = 0;
+    std::vector<double> asked;
+    for (int seed = 0; seed < 40; ++seed) {
+      SimulatedPairing first({1}, 0.12, seed);
+      const double more = run_gate(first, {.deadline = 1}).findings[0].more_seconds;
+      if (more == 0) continue;
+      SimulatedPairing second({1}, 0.12, seed + 100);
+      decided += run_gate(second, {.deadline = asked.emplace_back(1 + more)}).verdict == Verdict::pass ? 1 : 0;
+    }
+    CHECK(asked.size() > 20);
+    CHECK(3 * decided > 2 * std::ssize(asked));
+    CHECK(median(asked) < 15);
   }
 
   TEST_CASE("it stops when all is decided, and else at the deadline") {

@@ -1,5 +1,7 @@
 #include "render/gate.hpp"
 
+#include <cmath>
+
 #include "problem/text.hpp"
 #include "profile/format.hpp"
 #include "render/machine.hpp"
@@ -26,9 +28,41 @@ Json finding_json(const Finding& finding) {
     json[key] = finding.ratio || finding.verdict == Verdict::pass ? Json(value) : Json();
   }
   if (finding.ratio) json["conditions"] = conditions_json(finding.conditions);
-  json["baseline_ns"] = finding.ratio ? Json(times.baseline_ns) : Json();
-  json["median_ns"] = finding.ratio ? Json(times.candidate_ns) : Json();
+  const bool memory = finding.metric == Metric::memory;
+  for (const auto& [side, value] : {std::pair{"baseline", times.baseline_ns}, {"median", times.candidate_ns}}) {
+    json[fmt::format("{}_ns", side)] = finding.ratio && !memory ? Json(value) : Json();
+    json[fmt::format("{}_bytes", side)] = finding.ratio && memory ? Json(value) : Json();
+  }
+  json["metric"] = memory ? "memory" : "time";
+  json["improved"] = finding.improved();
+  if (finding.ratio && !memory) json["schedule"] = finding.together() ? "together" : "turns";
+  if (!finding.schedule_note.empty()) json["schedule_note"] = finding.schedule_note;
+  if (finding.more_seconds > 0 && std::isfinite(finding.more_seconds)) json["more_seconds"] = finding.more_seconds;
+  if (!finding.first_bad_commit.empty()) json["first_bad_commit"] = finding.first_bad_commit;
   return json;
+}
+
+/// How much more budget would decide the inconclusive benchmarks.
+std::string budget_advice(const GateReport& report) {
+  double more = 0;
+  for (const Finding& finding : report.result.findings) more += finding.more_seconds;
+  if (more == 0) return " A longer --budget would let it measure more.";
+  if (std::isinf(more)) return "";
+  // Rounded up to two digits, which is more than the estimate is good for.
+  const double total = std::ceil(report.seconds + more);
+  const double unit = std::pow(10, std::max(std::floor(std::log10(total)) - 1, 0.0));
+  return fmt::format(" A --budget of about {:.0f}s would decide it.", std::ceil(total / unit) * unit);
+}
+
+std::string schedule_sentence(const GateReport& report) {
+  std::array<int, 2> counts{};
+  for (const Finding& finding : report.result.findings)
+    counts[finding.together() ? 1 : 0] += finding.ratio && finding.metric == Metric::time ? 1 : 0;
+  if (report.harness.empty() || counts[0] + counts[1] == 0) return "";
+  if (counts[1] == 0) return " The two sides ran in turns.";
+  return fmt::format(
+      " The two sides ran together on one CPU{}.",
+      counts[0] == 0 ? "" : fmt::format(" for {}, and in turns for {}", counted(counts[1], "benchmark"), counts[0]));
 }
 
 }  // namespace
@@ -38,9 +72,19 @@ std::string format_change(double ratio) { return fmt::format("{:+.1f}%", 100 * (
 std::array<std::string, 4> measured_cells(const Finding& finding) {
   if (!finding.ratio) return {};
   const Round times = typical_times(finding);
-  return {format_duration(times.baseline_ns), format_duration(times.candidate_ns),
-          format_change(finding.ratio->estimate),
+  const auto format = finding.metric == Metric::memory ? format_bytes : format_duration;
+  return {format(times.baseline_ns), format(times.candidate_ns), format_change(finding.ratio->estimate),
           format_change(finding.ratio->low) + " to " + format_change(finding.ratio->high)};
+}
+
+std::string shown_verdict(const Finding& finding) {
+  return !finding.improved() ? to_string(finding.verdict) : finding.metric == Metric::memory ? "smaller" : "faster";
+}
+
+std::string shown_note(const Finding& finding) {
+  if (finding.schedule_note.empty()) return finding.note;
+  return fmt::format("{}{}{}{}", finding.together() ? "" : "in turns, since ", finding.schedule_note,
+                     finding.note.empty() ? "" : "; ", finding.note);
 }
 
 std::string gate_warning(const GateReport& report) {
@@ -57,24 +101,26 @@ std::string gate_warning(const GateReport& report) {
 std::string gate_summary(const GateReport& report) {
   const GateResult& result = report.result;
   if (result.findings.empty()) return "pass: no entry's config changed.";
-  std::map<Verdict, int> counts;
+  std::map<std::pair<Verdict, std::string>, int> counts;
   double coarsest = 0;
   for (const Finding& finding : result.findings) {
-    ++counts[finding.verdict];
+    ++counts[{finding.verdict, shown_verdict(finding)}];
     coarsest = std::max(coarsest, resolution(finding.ratio.value_or(Ratio{})));
   }
   std::vector<std::string> tally;
   tally.reserve(counts.size());
-  for (const auto& [verdict, count] : counts) tally.push_back(fmt::format("{} {}", count, to_string(verdict)));
+  for (const auto& [verdict, count] : counts) tally.push_back(fmt::format("{} {}", count, verdict.second));
   std::string text = fmt::format("{}: {}, at a threshold of {:g}%, in {:.1f} s.", to_string(result.verdict),
                                  fmt::join(tally, ", "), 100 * report.threshold, report.seconds);
-  if (!result.comparable) return text + " Nothing could be compared.";
+  const auto any = [&](Verdict verdict) { return counts.contains({verdict, to_string(verdict)}); };
+  if (!result.comparable)
+    return text + " Nothing could be compared." + (any(Verdict::inconclusive) ? budget_advice(report) : "");
+  text += schedule_sentence(report);
   if (report.mode == "results" && coarsest > 0) {
     text += fmt::format(" These saved results resolve a change of {:.1f}% or more in every benchmark.", 100 * coarsest);
-  } else if (result.verdict == Verdict::inconclusive) {
-    text += " A longer --budget narrows the intervals.";
   }
-  if (counts.contains(Verdict::missing)) text += " --allow-missing NAME accepts a rename.";
+  if (result.verdict == Verdict::inconclusive) text += budget_advice(report);
+  if (any(Verdict::missing)) text += " --allow-missing NAME accepts a rename.";
   if (const std::string warning = gate_warning(report); !warning.empty()) text += " " + warning;
   return text;
 }
@@ -83,8 +129,7 @@ std::string gate_text(const GateReport& report) {
   Table table({"benchmark", ">baseline", ">candidate", ">change", "95% interval", "verdict", ""});
   for (const Finding& finding : report.result.findings) {
     const auto cells = measured_cells(finding);
-    const std::string verdict = to_string(finding.verdict);
-    table.add({finding.name, cells[0], cells[1], cells[2], cells[3], verdict, finding.note});
+    table.add({finding.name, cells[0], cells[1], cells[2], cells[3], shown_verdict(finding), shown_note(finding)});
   }
   return (report.result.findings.empty() ? "" : table.text()) + gate_summary(report) + "\n";
 }
@@ -96,6 +141,7 @@ Json gate_json(const GateReport& report) {
           {"verdict", to_string(report.result.verdict)},
           {"comparable", report.result.comparable},
           {"mode", report.mode},
+          {"harness", report.harness.empty() ? Json() : Json(report.harness)},
           {"threshold", report.threshold},
           {"confidence", gate_confidence},
           {"seconds", report.seconds},

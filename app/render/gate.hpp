@@ -7,13 +7,14 @@
 namespace tftune::app {
 
 struct GateReport {
-  std::string mode;  ///< "exe", "profile", "results" or "cmd".
+  std::string mode;  ///< "exe", "profile", "results", "cmd" or "base".
   std::string baseline;
   std::string candidate;
   double threshold = 0;
   double seconds = 0;
   Machine machine{};
   GateResult result{};
+  std::string harness{};  ///< Empty unless the sides are commands.
 };
 
 /// "+12.3%" for a ratio of 1.123.
@@ -21,6 +22,12 @@ std::string format_change(double ratio);
 
 /// Baseline time, candidate time, change and its interval; all empty if the finding has no ratio.
 std::array<std::string, 4> measured_cells(const Finding& finding);
+
+/// As to_string, but "faster" or "smaller" for a certain gain.
+std::string shown_verdict(const Finding& finding);
+
+/// The note, with why the sides took turns.
+std::string shown_note(const Finding& finding);
 
 /// Says so if any verdict rests on a disturbed machine; else empty.
 std::string gate_warning(const GateReport& report);

@@ -50,14 +50,14 @@ std::string gate_markdown(const GateReport& report) {
   for (const Finding& finding : std::span(findings).first(rows)) {
     text += fmt::format("| {0} | {1} | {2}{3}{2} | {4} |\n", markdown_code(finding.name),
                         fmt::join(measured_cells(finding), " | "), fails(finding.verdict) ? "**" : "",
-                        to_string(finding.verdict), markdown_code(finding.note));
+                        shown_verdict(finding), markdown_code(shown_note(finding)));
   }
   return rows == findings.size() ? text : text + fmt::format("\nAnd {} more.\n", findings.size() - rows);
 }
 
 std::string described(const Finding& finding) {
   const auto cells = measured_cells(finding);
-  std::string text = to_string(finding.verdict);
+  std::string text = shown_verdict(finding);
   if (finding.ratio) text += fmt::format(": {} to {}, {} ({})", cells[0], cells[1], cells[2], cells[3]);
   return finding.note.empty() ? text : text + "; " + finding.note;
 }
@@ -93,20 +93,23 @@ std::string csv_cell(const Json& value) {
 }
 
 std::string gate_csv(const GateReport& report) {
-  const std::vector<std::string> columns{"name",        "verdict",   "ratio",  "ratio_low", "ratio_high",
-                                         "baseline_ns", "median_ns", "blocks", "note"};
+  const std::vector<std::string> columns{"name",       "verdict",        "ratio",       "ratio_low",
+                                         "ratio_high", "baseline_ns",    "median_ns",   "blocks",
+                                         "note",       "baseline_bytes", "median_bytes"};
   std::string text = fmt::format("{}\r\n", fmt::join(columns, ","));
   const Json json = gate_json(report);
   for (const Json& result : json["results"]) {
-    for (const std::string& column : columns) text += csv_cell(result[column]) + (column == "note" ? "\r\n" : ",");
+    for (const std::string& column : columns)
+      text += csv_cell(result[column]) + (column == columns.back() ? "\r\n" : ",");
   }
   return text;
 }
 
-/// One side, with a repetition for each block. Only wall time is measured, so it stands for both of the format's times.
+/// One side, with a repetition for each block. Only one time is measured, so it stands for both of the format's times.
 std::string google_benchmark(const GateReport& report, const std::string& program, double Round::*side) {
   Json runs = Json::array();
   for (const Finding& finding : report.result.findings) {
+    if (finding.metric != Metric::time) continue;
     for (size_t block = 0; block < finding.blocks.size(); ++block) {
       runs.push_back({{"name", finding.name},
                       {"run_name", finding.name},
@@ -130,7 +133,7 @@ std::string smaller_is_better(const GateReport& report) {
     const Round times = typical_times(finding);
     const double margin = times.baseline_ns * (finding.ratio->high - finding.ratio->low) / 2;
     entries.push_back({{"name", finding.name},
-                       {"unit", "ns"},
+                       {"unit", finding.metric == Metric::time ? "ns" : "bytes"},
                        {"value", times.candidate_ns},
                        {"range", fmt::format("+/- {:.1f}", margin)},
                        {"extra", described(finding)}});

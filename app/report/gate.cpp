@@ -15,7 +15,7 @@ enum class Concern { bad, unsure, good, neutral };
 Concern concern_of(const std::string& verdict) {
   if (verdict == "regression" || verdict == "wrong" || verdict == "missing") return Concern::bad;
   if (verdict == "inconclusive") return Concern::unsure;
-  return verdict == "pass" ? Concern::good : Concern::neutral;
+  return verdict == "pass" || verdict == "faster" || verdict == "smaller" ? Concern::good : Concern::neutral;
 }
 
 const char* verdict_style(const std::string& verdict) {
@@ -75,7 +75,7 @@ Html gate_part(const GateRun& gate, size_t most_rows) {
   Html body;
   for (const GateRow& row : rows) body += gate_row(row, scale, gate.threshold);
 
-  std::string method = "Change in time from the baseline to the candidate";
+  std::string method = "Change from the baseline to the candidate";
   if (gate.confidence > 0) method += fmt::format(", with intervals at {:.3g}% confidence", 100 * gate.confidence);
   if (gate.threshold > 0)
     method += fmt::format(". The dashed line is the threshold, {:.3g}% slower", 100 * gate.threshold);

@@ -215,6 +215,8 @@ class InputReader {
       gate.rows.push_back({text_at(item, "name"), lower_case(trim(optional_text_at(item, "verdict"))), ratio_at(item),
                            quantity_at(item, "baseline_ns"), quantity_at(item, "median_ns"),
                            optional_text_at(item, "note")});
+      if (has(item, "improved") && item["improved"] == true)
+        gate.rows.back().verdict = optional_text_at(item, "metric") == "memory" ? "smaller" : "faster";
     });
     input_.gates.push_back(std::move(gate));
   }

@@ -121,7 +121,8 @@ def test_in_production_it_looks_up_the_nearest_entry_and_says_when_there_is_none
     assert run_axpy(kernel, clock, 333) == 64
     with pytest.warns(tftune.ProfileWarning, match="untuned") as caught:
         assert run_axpy(kernel, clock, 20) == run_axpy(kernel, clock, 21) == 16
-    assert len(caught) == 1 and clock.timed == 0 and profile.read_text() == stored
+    assert [one.category for one in caught].count(tftune.ProfileWarning) == 1
+    assert clock.timed == 0 and profile.read_text() == stored
     monkeypatch.setenv("TFTUNE_AUTOTUNE", "never")
     with pytest.raises(ValueError, match="off, new or all"):
         run_axpy(kernel, clock, 22)

@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <fstream>
 #include <map>
+#include <thread>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
@@ -60,6 +62,31 @@ Descriptor lock_entry(const std::filesystem::path& entry, int kind) {
     futimens(lock.get(), nullptr);
     return lock;
   }
+}
+
+Descriptor complete_entry(const std::filesystem::path& entry, bool again, const std::function<void()>& fill) {
+  const std::filesystem::path mark = entry / "complete";
+  for (;; again = false) {
+    if (Descriptor shared = lock_entry(entry, LOCK_SH); !again && std::filesystem::exists(mark)) return shared;
+    // Another process may be filling it, and keep its shared lock for long afterwards, so look again now and then.
+    Descriptor lock = open_folder(entry);
+    if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    } else if (std::filesystem::exists(entry) && (again || !std::filesystem::exists(mark))) {
+      std::filesystem::remove(mark);
+      for (const auto& left : std::filesystem::directory_iterator(entry)) std::filesystem::remove_all(left);
+      fill();
+      if (!std::ofstream(mark)) fail_on_file("write", mark);
+      flock(lock.get(), LOCK_SH);
+      return lock;
+    }
+  }
+}
+
+std::string file_stamp(const std::filesystem::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
+  return fmt::format("{} {}.{};", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
 int64_t entry_bytes(const std::filesystem::path& entry) {

@@ -2,6 +2,8 @@
 // that it uses, so that several runs can share the cache while any of them trims it.
 #pragma once
 
+#include <functional>
+
 #include "base/file.hpp"
 
 namespace tftune {
@@ -20,6 +22,13 @@ int64_t cache_limit_bytes();
 
 /// Makes the entry if it is missing, marks it as used, and waits for a lock of this kind, as for flock().
 Descriptor lock_entry(const std::filesystem::path& entry, int kind);
+
+/// Locks an entry that is complete. If it is not, or with `again`, it is emptied first and `fill` makes its content. A
+/// `fill` that throws or is killed leaves it incomplete.
+Descriptor complete_entry(const std::filesystem::path& entry, bool again, const std::function<void()>& fill);
+
+/// Tells a changed file from its size and time, as make does. Empty for anything but a file.
+std::string file_stamp(const std::filesystem::path& path);
 
 /// The size with which an entry counts towards the limit.
 int64_t entry_bytes(const std::filesystem::path& entry);

@@ -21,17 +21,28 @@ class SequentialTest {
   /// `rivals` is the number of benchmarks tested. Any of them could raise a false alarm, so the low tail's probability
   /// is divided among them (Bonferroni). A pass needs all of them to pass, so the high tail needs no correction.
   SequentialTest(const Subject& subject, size_t rivals, double threshold)
-      : finding_{subject.name, subject.verdict.value_or(Verdict::inconclusive), subject.note},
+      : finding_{.name = subject.name,
+                 .verdict = subject.verdict.value_or(Verdict::inconclusive),
+                 .note = subject.note,
+                 .metric = subject.metric},
         limit_(1 + threshold),
-        screening_(gate_tail / static_cast<double>(std::max<size_t>(rivals, 1)), gate_tail) {}
+        low_tail_(gate_tail / static_cast<double>(std::max<size_t>(rivals, 1))) {}
 
   bool open() const { return finding_.verdict == Verdict::inconclusive; }
   bool urgent() const { return open() && confirming_ && confirming_->blocks() < urgent_blocks; }
 
   void add(const Round& block, double allowance) {
+    if (block.together != finding_.together()) {
+      finding_.blocks.clear();
+      finding_.ratio.reset();
+      all_ = Series(low_tail_, gate_tail);
+      confirming_.reset();
+    }
     finding_.blocks.push_back(block);
     allowance_ = allowance;
-    judge(series().add(std::log(block.candidate_ns / block.baseline_ns)));
+    const double log_ratio = std::log(block.candidate_ns / block.baseline_ns);
+    const std::optional<Ratio> screened = all_.add(log_ratio);
+    judge(confirming_ ? confirming_->add(log_ratio) : screened);
   }
 
   /// Times that repeat to the last bit are counts, which no load changes.
@@ -46,28 +57,50 @@ class SequentialTest {
     return mean(all);
   }
 
-  void settle(const Settled& settled) { finding_ = {finding_.name, settled.verdict, settled.what()}; }
+  void settle(const Settled& settled) {
+    finding_ = {.name = finding_.name, .verdict = settled.verdict, .note = settled.what(), .metric = finding_.metric};
+  }
 
-  Finding close() {
-    if (open()) judge(series().last_look());
-    const auto remark = [&](const std::string& text) { finding_.note += (finding_.note.empty() ? "" : "; ") + text; };
+  Finding close(double block_seconds) {
+    if (open()) judge((confirming_ ? *confirming_ : all_).last_look());
+    // There is no time for a second series. All the blocks together may still leave no doubt.
+    if (const auto ratio = widened(all_.last_look()); open() && ratio) {
+      finding_.ratio = ratio;
+      if (ratio->low > limit_) finding_.verdict = Verdict::regression;
+    }
     if (open()) {
-      remark(!finding_.ratio ? "the budget ended before it was measured twice"
-             : confirming_   ? "looked slower, and the budget ended before fresh samples confirmed it"
-                             : "the budget ended");
+      finding_.remark(!finding_.ratio ? "the budget ended before it was measured twice"
+                      : confirming_   ? "looked slower, and the budget ended before fresh samples confirmed it"
+                                      : "the budget ended");
+      finding_.more_seconds = block_seconds > 0 ? block_seconds * missing_blocks() : 0;
     }
     finding_.conditions = conditions();
-    if (finding_.conditions.disturbed()) remark("the machine was disturbed: " + to_string(finding_.conditions));
+    if (finding_.conditions.disturbed())
+      finding_.remark("the machine was disturbed: " + to_string(finding_.conditions));
     return std::move(finding_);
   }
 
  private:
-  Series& series() { return confirming_ ? *confirming_ : screening_; }
+  /// If the estimate holds. One that is near the threshold is taken to end up a quarter of the threshold from it.
+  double missing_blocks() const {
+    constexpr double fewest = 4;
+    if (!finding_.ratio) return fewest;
+    const double change = std::log(finding_.ratio->estimate);
+    const double threshold = std::log(limit_);
+    const bool slower = change > threshold;
+    const double reach = (slower ? change : std::max(threshold - change, threshold / 4)) - allowance_;
+    if (reach <= 0) return INFINITY;
+    return std::max((slower ? 2 : 1) * all_.blocks_for(reach) - static_cast<double>(all_.blocks()), fewest);
+  }
 
-  void judge(std::optional<Ratio> ratio) {
+  std::optional<Ratio> widened(std::optional<Ratio> ratio) const {
+    if (!ratio) return ratio;
+    return Ratio{ratio->estimate, ratio->low / std::exp(allowance_), ratio->high * std::exp(allowance_)};
+  }
+
+  void judge(const std::optional<Ratio>& look) {
+    const std::optional<Ratio> ratio = widened(look);
     if (!ratio) return;
-    ratio->low /= std::exp(allowance_);
-    ratio->high *= std::exp(allowance_);
     finding_.ratio = ratio;
     if (ratio->high < limit_) {
       finding_.verdict = Verdict::pass;
@@ -79,8 +112,9 @@ class SequentialTest {
 
   Finding finding_;
   double limit_;
+  double low_tail_;
   double allowance_ = 0;
-  Series screening_;
+  Series all_{low_tail_, gate_tail};  ///< The screening series, which goes on beside the confirming one.
   std::optional<Series> confirming_;
 };
 
@@ -106,7 +140,9 @@ class WatchedTest {
   }
 
   void settle(const Settled& settled) { quiet_.settle(settled); }
-  Finding close() { return (quiet_.open() ? all_ : quiet_).close(); }
+  Finding close() { return (quiet_.open() ? all_ : quiet_).close(block_seconds); }
+
+  double block_seconds = 0;  ///< What its latest block took.
 
  private:
   SequentialTest all_, quiet_;
@@ -121,13 +157,18 @@ void take_blocks(Pairing& pairing, const GateOptions& options, std::vector<Watch
   size_t decided = std::ranges::count(tests, Need::none, &WatchedTest::need);
   while (decided < tests.size()) {
     const Need wanted = std::ranges::max_element(tests, {}, &WatchedTest::need)->need();
-    pairing.start_pass();
+    pairing.due.clear();
     for (size_t index = 0; index < tests.size(); ++index) {
-      if (tests[index].need() != wanted) continue;
+      if (tests[index].need() == wanted) pairing.due.push_back(index);
+    }
+    pairing.start_pass();
+    for (const size_t index : pairing.due) {
       if (pairing.now() >= options.deadline) return;
       if (options.on_progress) options.on_progress(decided, tests.size(), pairing.subjects()[index].name);
       try {
+        const double start = pairing.now();
         const Round block = pairing.measure_block(index);
+        tests[index].block_seconds = pairing.now() - start;
         tests[index].add(block, pairing.allowance(index));
       } catch (const Settled& settled) {
         tests[index].settle(settled);
@@ -169,6 +210,7 @@ GateResult run_gate(Pairing& pairing, const GateOptions& options) {
   GateResult result;
   for (WatchedTest& test : tests) {
     Finding& finding = result.findings.emplace_back(test.close());
+    if (finding.ratio) finding.schedule_note = pairing.schedule_note(result.findings.size() - 1);
     if (finding.verdict == Verdict::missing && may_be_missing(finding.name, options))
       finding.verdict = Verdict::removed;
   }

@@ -24,6 +24,17 @@ struct Finding {
   std::optional<Ratio> ratio{};  ///< Candidate time over baseline time.
   std::vector<Round> blocks{};   ///< One representative pair of times per block.
   Conditions conditions{};       ///< The mean over those blocks.
+  Metric metric = Metric::time;
+  std::string schedule_note{};
+  /// If it is inconclusive: about how much more budget would decide it. Infinite if none would, and 0 if it is unknown.
+  double more_seconds = 0;
+  std::string first_bad_commit{};
+
+  void remark(const std::string& text) { note += (note.empty() ? "" : "; ") + text; }
+  bool together() const { return !blocks.empty() && blocks.back().together; }
+
+  /// Whether it passes with a gain that is certain, and of a percent or more.
+  bool improved() const { return verdict == Verdict::pass && ratio && ratio->high < 1 && ratio->estimate < 0.99; }
 };
 
 struct GateResult {

@@ -15,14 +15,17 @@ namespace tftune {
 
 enum class Verdict {
   pass,          ///< The whole confidence interval is below the threshold.
-  regression,    ///< Significantly slower, with an estimate above the threshold, in two independent series.
+  regression,    ///< Significantly slower, with an estimate above the threshold, twice; or certainly past it.
   inconclusive,  ///< The budget ended first.
   wrong,         ///< The candidate crashed, hung or gave a wrong result.
   missing,       ///< Only the baseline has it.
   removed,       ///< Missing, but allowed by --allow-missing.
   added,         ///< Only the candidate has it. Spelled "new".
   unmeasured,    ///< It cannot be compared on this machine.
+  skipped,       ///< The baseline's suite skips it.
 };
+
+enum class Metric { time, memory };
 
 std::string to_string(Verdict verdict);
 
@@ -31,6 +34,7 @@ struct Subject {
   std::string name;
   std::optional<Verdict> verdict{};  ///< Set if it is known without timing.
   std::string note{};
+  Metric metric = Metric::time;
 };
 
 /// Thrown to stop measuring one subject and give it this verdict.
@@ -39,11 +43,12 @@ struct Settled : std::runtime_error {
   Verdict verdict;
 };
 
-/// The two sides' times, taken one straight after the other.
+/// The two sides' times, taken one straight after the other. For Metric::memory they are bytes.
 struct Round {
   double baseline_ns = 0;
   double candidate_ns = 0;
   Conditions conditions{};
+  bool together = false;  ///< They are CPU times of sides that ran at once, and do not mix with others.
 };
 
 class Pairing {
@@ -64,7 +69,16 @@ class Pairing {
   /// How far, as a logarithm, the subject's ratio may be off for reasons that more blocks would not show.
   virtual double allowance(size_t /*subject*/) const { return 0; }
 
+  /// Why the subject was scheduled as it was, if that needs saying.
+  virtual std::string schedule_note(size_t /*subject*/) const { return ""; }
+
+  /// The name of the harness, for commands.
+  virtual std::string harness() const { return ""; }
+
   virtual double now() { return steady_seconds(); }
+
+  /// The subjects that get a block in this pass, for a pairing that measures several at once.
+  std::vector<size_t> due;
 
  protected:
   /// Calls round(candidate_first) for about `seconds`. Each side goes first as often as the other, so that neither

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "tune/gate/pairing.hpp"
+#include "tune/gate/schedule.hpp"
 #include "tune/worker/worker_pool.hpp"
 #include "tune/workload/selection.hpp"
 
@@ -30,9 +31,19 @@ std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const std::fi
 /// This build, and what `bench --json` saved. Each time counts relative to its calibration kernel.
 std::unique_ptr<Pairing> pair_results(const GateSetting& setting, const std::filesystem::path& results);
 
-/// Two programs as argument lists.
-std::unique_ptr<Pairing> pair_commands(const std::vector<std::string>& baseline,
-                                       const std::vector<std::string>& candidate, double deadline,
-                                       const WorkerOptions& workers);
+struct CommandSetting {
+  ShellCommand baseline, candidate;
+  WorkerOptions workers;
+  double deadline;
+  double threshold;
+  int64_t cache_bytes;                   ///< Of the outermost cache.
+  const HarnessKind* harness = nullptr;  ///< Null to recognise it from the candidate's command.
+  Schedule schedule = Schedule::automatic;
+  bool memory = false;           ///< Gates peak memory too.
+  std::set<std::string> only{};  ///< The subjects to gate; empty for all.
+};
+
+/// Two shell commands.
+std::unique_ptr<Pairing> pair_commands(const CommandSetting& setting);
 
 }  // namespace tftune

@@ -21,7 +21,7 @@ std::optional<Ratio> Series::last_look() const {
 }
 
 // Tukey and McLaughlin's interval for a trimmed mean. Other load that spoils one block in eight has little effect.
-Ratio Series::interval(double share) const {
+Series::Estimate Series::estimate() const {
   std::vector<double> logs = logs_;
   std::ranges::sort(logs);
   const auto count = std::ssize(logs);
@@ -34,9 +34,18 @@ Ratio Series::interval(double share) const {
   const double mean = std::accumulate(logs.begin(), logs.end(), 0.0) / count;
   double squares = 0;
   for (const double value : logs) squares += (value - mean) * (value - mean);
-  const double error = std::sqrt(squares / (kept * (kept - 1)));
-  return {std::exp(estimate), std::exp(estimate - student_t(share * low_tail_, kept - 1) * error),
-          std::exp(estimate + student_t(share * high_tail_, kept - 1) * error)};
+  return {estimate, std::sqrt(squares / (kept * (kept - 1))), kept - 1};
+}
+
+Ratio Series::interval(double share) const {
+  const auto [mean, error, degrees] = estimate();
+  return {std::exp(mean), std::exp(mean - student_t(share * low_tail_, degrees) * error),
+          std::exp(mean + student_t(share * high_tail_, degrees) * error)};
+}
+
+double Series::blocks_for(double reach) const {
+  // The intervals of later looks reach about three standard errors.
+  return 4 + static_cast<double>(blocks()) * std::pow(3 * estimate().error / reach, 2);
 }
 
 }  // namespace tftune

@@ -20,9 +20,20 @@ class Series {
   /// The look that ends the series, with all the error probability not yet spent. It needs two blocks.
   std::optional<Ratio> last_look() const;
 
+  /// About how many blocks in all would give an interval that reaches no further than this from its estimate, as a
+  /// logarithm. It needs two blocks.
+  double blocks_for(double reach) const;
+
   size_t blocks() const { return logs_.size(); }
 
  private:
+  struct Estimate {
+    double mean;
+    double error;
+    int64_t degrees;
+  };
+
+  Estimate estimate() const;
   Ratio interval(double share) const;
 
   double low_tail_;

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +13,7 @@
 #include <cmath>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "base/fail.hpp"
@@ -49,6 +52,7 @@ class OutputScanner {
     char block[65536];
     const ssize_t count = read(pipe.get(), block, sizeof block);
     const std::string_view text(block, std::max<ssize_t>(count, 0));
+    result_.written_bytes -= std::ssize(text);
     if (kept_ != nullptr && kept_->size() < most_kept_bytes) *kept_ += text;
     for (const char letter : text) {
       if (letter == '\n') end_line();
@@ -95,6 +99,27 @@ class OutputScanner {
   size_t times_ = 0;
 };
 
+/// Binds this thread, and so the programs that it starts, to one CPU for a while.
+class BoundThread {
+ public:
+  explicit BoundThread(int cpu) : bound_(cpu >= 0 && sched_getaffinity(0, sizeof before_, &before_) == 0) {
+    if (!bound_) return;
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(cpu, &one);
+    sched_setaffinity(0, sizeof one, &one);
+  }
+  ~BoundThread() {
+    if (bound_) sched_setaffinity(0, sizeof before_, &before_);
+  }
+  BoundThread(const BoundThread&) = delete;
+  BoundThread& operator=(const BoundThread&) = delete;
+
+ private:
+  cpu_set_t before_{};
+  bool bound_;
+};
+
 pid_t spawn_command(const std::vector<std::string>& command, const CommandOptions& options,
                     const std::array<Pipe, 2>& outputs) {
   Spawner spawner;
@@ -102,10 +127,44 @@ pid_t spawn_command(const std::vector<std::string>& command, const CommandOption
   posix_spawn_file_actions_adddup2(&spawner.actions, outputs[0].writing.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&spawner.actions, outputs[1].writing.get(), STDERR_FILENO);
   if (!options.folder.empty()) posix_spawn_file_actions_addchdir_np(&spawner.actions, options.folder.c_str());
-  return spawner.start(command, options.environment);
+  const BoundThread bound(options.cpu);
+  if (!options.exact_memory) return spawner.start(command, options.environment);
+  // Linux counts the memory of the process that starts a program towards that program's peak. A forked copy of this
+  // process has few of its pages. It ends at once, and this process adopts the program.
+  const Pipe answer;
+  pid_t pid = fork();
+  if (pid == 0) {
+    try {
+      pid = spawner.start(command, options.environment);
+    } catch (const Error&) {
+      _exit(1);
+    }
+    _exit(write(answer.writing.get(), &pid, sizeof pid) > 0 ? 0 : 1);
+  }
+  while (pid > 0 && waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  if (read(answer.reading.get(), &pid, sizeof pid) <= 0) fail(ErrorKind::system, "cannot start {}", command[0]);
+  return pid;
+}
+
+/// By this process and the children that it has reaped; 0 if the kernel does not count.
+int64_t bytes_written() {
+  std::string name;
+  int64_t bytes = 0;
+  std::ifstream("/proc/self/io") >> name >> bytes >> name >> bytes;
+  return bytes;
 }
 
 }  // namespace
+
+std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder) {
+  const char* const path = std::getenv("PATH");
+  for (const std::string& place : split(word.find('/') == std::string::npos && path != nullptr ? path : ".", ':')) {
+    std::error_code missing;
+    if (auto file = folder / place / word; std::filesystem::is_regular_file(file, missing)) return file;
+  }
+  return {};
+}
 
 CommandResult run_command(const std::vector<std::string>& arguments, const CommandOptions& options) {
   CommandResult result;
@@ -141,7 +200,13 @@ CommandResult run_command(const std::vector<std::string>& arguments, const Comma
   waiter.join();
   const double waited = waited_seconds(pid);
   int status = 0;
-  waitpid(pid, &status, 0);
+  rusage usage{};
+  result.written_bytes -= bytes_written();
+  wait4(pid, &status, 0, &usage);
+  result.written_bytes += bytes_written();
+  for (const timeval& time : {usage.ru_utime, usage.ru_stime}) result.cpu_ns += 1e9 * time.tv_sec + 1e3 * time.tv_usec;
+  result.peak_bytes = usage.ru_maxrss * kibi;
+  result.waits = usage.ru_nvcsw;
   watch.finish(waited);
   if (interrupted()) throw Stopped(true);
   for (const size_t output : {0, 1}) {

@@ -19,6 +19,9 @@ struct CommandOptions {
   const std::atomic<bool>* interrupted = nullptr;  ///< Once set, the program is killed and Stopped is thrown.
   bool keep_output = false;
   Environment environment{};
+  int cpu = -1;  ///< Unless negative, the program is bound to this CPU.
+  /// A program's peak memory otherwise counts as at least this process's. This process must be a subreaper.
+  bool exact_memory = false;
 };
 
 struct CommandResult {
@@ -32,7 +35,15 @@ struct CommandResult {
   std::map<std::string, std::string> bad_times{};
   bool left_processes = false;     ///< Set by run_contained: some of its processes ran on after it had ended.
   std::string output{}, errors{};  ///< With keep_output: the first mebibyte or so of each stream.
+  // These cover the program and the processes that it waited for.
+  double cpu_ns = 0;
+  int64_t peak_bytes = 0;     ///< The resident memory of the largest.
+  int64_t waits = 0;          ///< How often they gave up a CPU by themselves.
+  int64_t written_bytes = 0;  ///< To anything but the two outputs.
 };
+
+/// The file that would run for a command's first word in that folder; empty if there is none.
+std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder);
 
 /// No shell is involved; a bare program name is looked up in PATH. Standard input is empty, and both outputs are read
 /// and not shown. A timeout or an interrupt kills the program's process group.

@@ -1,9 +1,5 @@
 #include "tune/user/program_trial.hpp"
 
-#include <sys/file.h>
-
-#include <fstream>
-
 #include "base/fail.hpp"
 #include "machine/cpu.hpp"
 #include "tune/cache/folders.hpp"
@@ -141,21 +137,14 @@ class ProgramTrial final : public Trial {
   Built built(const Config& config) {
     const Json key{inputs_, spec_.expand(spec_.build, problem_, config, ""), spec_.environment(problem_, config, "")};
     const std::filesystem::path entry = builds_ / (prefix_ + hashed_name(dump(key)));
-    const std::filesystem::path note = entry / "built";
-    Built result{entry / "dir", lock_entry(entry, LOCK_SH)};
-    if (std::filesystem::exists(note)) return result;
-    result.lock = Descriptor();
-    result.lock = lock_entry(entry, LOCK_EX);
-    if (!std::filesystem::exists(note)) {
-      // A build that writes outside {dir} replaces the one before it.
-      if (!spec_.builds_apart()) trim_cache(builds_, 0);
-      std::filesystem::remove_all(result.folder);  // What a failed build left.
-      std::filesystem::create_directory(result.folder);
-      if (!spec_.build.empty()) execute(spec_.build, config, result.folder, Fault::build);
-      std::ofstream(note) << dump(key) << '\n';
-      note_growth(entry_bytes(entry));
-    }
-    return result;
+    const std::filesystem::path folder = entry / "dir";
+    return {folder, complete_entry(entry, false, [&] {
+              // A build that writes outside {dir} replaces the one before it.
+              if (!spec_.builds_apart()) trim_cache(builds_, 0);
+              std::filesystem::create_directory(folder);
+              if (!spec_.build.empty()) execute(spec_.build, config, folder, Fault::build);
+              note_growth(entry_bytes(entry));
+            })};
   }
 
   void note_growth(int64_t bytes) {

@@ -1,7 +1,5 @@
 #include "tune/user/spec_tunable.hpp"
 
-#include <sys/stat.h>
-
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "problem/text.hpp"
@@ -22,13 +20,6 @@ constexpr double fewest_runs_to_race = 500;
 
 /// The keys that say which configs and shapes to try, and change no config's cost.
 constexpr std::array scope_keys{"knobs", "default", "constraints", "shapes", "description", "flops", "bytes"};
-
-/// Tells a changed file from its size and time, as make does. Empty for anything but a file.
-std::string stamp_of(const std::filesystem::path& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
-  return fmt::format("{} {}.{};", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
-}
 
 /// A spec file as it was when it was read, and the folder that its builds go to.
 class LoadedSpec {
@@ -72,20 +63,14 @@ class LoadedSpec {
  private:
   /// Of the compiler, or of the program if the spec does not build it.
   std::string program_stamp() const {
-    const std::string& program = (spec.build.empty() ? spec.run : spec.build).front();
-    const char* const path = std::getenv("PATH");
-    for (const std::string& place :
-         split(program.find('/') == std::string::npos && path != nullptr ? path : ".", ':')) {
-      if (std::string stamp = stamp_of(folder_ / place / program); !stamp.empty()) return stamp;
-    }
-    return "";
+    return file_stamp(find_program((spec.build.empty() ? spec.run : spec.build).front(), folder_));
   }
 
   /// A spec that lists no sources is taken to depend on the files that its commands name.
   std::string argument_stamps(const CommandPattern& command) const {
     std::string stamps;
     for (const std::string& argument : spec.sources.empty() ? command : CommandPattern())
-      stamps += stamp_of(folder_ / argument);
+      stamps += file_stamp(folder_ / argument);
     return stamps;
   }
 

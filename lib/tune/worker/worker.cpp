@@ -52,14 +52,16 @@ class Worker {
   static Json run(const Json& request) {
     std::vector<std::string> arguments;
     for (const Json& argument : request["run"]) arguments.push_back(text_from_bytes(argument));
-    const CommandResult result = run_contained(arguments, {.timeout_seconds = number_at(request, "seconds")});
-    return {{"exit_code", result.exit_code.value_or(-1)},
-            {"timed_out", result.timed_out},
-            {"ending", result.failure},
-            {"wall_ns", result.wall_ns},
-            {"printed_ns", result.printed_ns},
-            {"bad_times", result.bad_times},
-            {"left_processes", result.left_processes}};
+    CommandOptions options{.folder = text_from_bytes(request["folder"]),
+                           .timeout_seconds = number_at(request, "seconds"),
+                           .keep_output = request["keep_output"],
+                           .cpu = request["cpu"],
+                           .exact_memory = request["exact_memory"]};
+    for (const auto& [name, value] : request["environment"].items()) options.environment[name] = text_from_bytes(value);
+    const CommandResult result = run_contained(arguments, options);
+    Json reply{{"exit_code", result.exit_code.value_or(-1)}};
+    visit_command_result(result, [&](const char* key, const auto& member) { reply["result"][key] = member; });
+    return reply;
   }
 
   Json close() {

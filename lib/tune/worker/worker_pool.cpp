@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "problem/json.hpp"
+#include "tune/worker/worker.hpp"
 
 namespace tftune {
 namespace {
@@ -55,15 +56,20 @@ Json WorkerPool::request(const Json& request, double patience_seconds) {
   fail(ErrorKind::system, "the worker hung for {:.3g} s", patience_seconds);
 }
 
-CommandResult WorkerPool::run(const std::vector<std::string>& arguments, double timeout_seconds) {
-  Json words = Json::array();
-  for (const std::string& argument : arguments) words.push_back(bytes_json(argument));
-  const Json reply = request({{"run", words}, {"seconds", timeout_seconds}}, timeout_seconds + open_patience_seconds);
-  CommandResult result{.timed_out = reply["timed_out"], .failure = reply["ending"], .wall_ns = reply["wall_ns"]};
+CommandResult WorkerPool::run(const std::vector<std::string>& arguments, const CommandOptions& options) {
+  Json about{{"run", Json::array()},
+             {"folder", bytes_json(options.folder.native())},
+             {"seconds", options.timeout_seconds},
+             {"keep_output", options.keep_output},
+             {"environment", Json::object()},
+             {"cpu", options.cpu},
+             {"exact_memory", options.exact_memory}};
+  for (const std::string& argument : arguments) about["run"].push_back(bytes_json(argument));
+  for (const auto& [name, value] : options.environment) about["environment"][name] = bytes_json(value);
+  const Json reply = request(about, options.timeout_seconds + open_patience_seconds);
+  CommandResult result;
   if (reply["exit_code"] >= 0) result.exit_code = reply["exit_code"].get<int>();
-  reply["printed_ns"].get_to(result.printed_ns);
-  reply["bad_times"].get_to(result.bad_times);
-  result.left_processes = reply["left_processes"];
+  visit_command_result(result, [&](const char* key, auto& member) { reply["result"][key].get_to(member); });
   return result;
 }
 

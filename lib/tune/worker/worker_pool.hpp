@@ -37,7 +37,7 @@ class WorkerPool final : public Sampler {
   Json request(const Json& request, double patience_seconds);
 
   /// As run_contained, so nothing of the command is left even if this process is killed.
-  CommandResult run(const std::vector<std::string>& arguments, double timeout_seconds);
+  CommandResult run(const std::vector<std::string>& arguments, const CommandOptions& options);
 
   /// Stops the current worker until the next request.
   void pause();

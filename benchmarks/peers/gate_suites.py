@@ -1,0 +1,73 @@
+"""Gates the suites of benchmarks/gate many times at a threshold of 2%, and prints a table of docs/gate.md."""
+
+import argparse
+import json
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gate_builds import neighbours
+from sides import Json
+
+SUITES = Path(__file__).resolve().parents[1] / "gate"
+
+
+def gate(tftune: Path, command: str, slowed: str, options: list[str]) -> Json:
+    # Both sides get a variable of one length, so that their stacks lie alike.
+    sides = [f"SLOWED={shlex.quote(name)} {command}" for name in ("-" * len(slowed), slowed)]
+    arguments = ["gate", "--baseline-cmd", sides[0], "--cmd", sides[1], "--threshold=2%", "--json", *options]
+    done = subprocess.run([tftune, *arguments], capture_output=True, check=False)
+    if done.returncode not in {0, 1, 3}:
+        sys.exit(done.stderr.decode())
+    report: Json = json.loads(done.stdout)
+    blamed = {result["name"] for result in report["results"] if result["verdict"] in {"regression", "wrong"}}
+    return report | {"verdict": "misplaced"} if slowed and blamed and slowed not in blamed else report
+
+
+def cells(reports: list[Json]) -> str:
+    verdicts = Counter(report["verdict"] for report in reports)
+    counts = " | ".join(str(verdicts[verdict]) for verdict in ("pass", "inconclusive", "regression", "misplaced"))
+    together = statistics.mean(one.get("schedule") == "together" for report in reports for one in report["results"])
+    return f"{counts} | {together:.0%} | {statistics.median(report['seconds'] for report in reports):.1f} s"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--harness", choices=["gbench", "pytest"], default="gbench")
+    parser.add_argument("--schedule", choices=["auto", "turns"], default="auto")
+    parser.add_argument("--budget", default="30s")
+    parser.add_argument("--unchanged", type=int, default=150, help="runs on each machine")
+    parser.add_argument("--slowed", type=int, default=50, help="runs on each machine")
+    parser.add_argument("--machines", nargs="+", choices=["idle", "busy"], default=["idle", "busy"])
+    parser.add_argument("--at-once", type=int, default=1, help="gates at a time, which disturb each other")
+    parser.add_argument("--log", type=Path, help="gets each gate's JSON, on a line")
+    arguments = parser.parse_args()
+    tftune = arguments.build.resolve() / "tftune"
+    options = [f"--schedule={arguments.schedule}", f"--budget={arguments.budget}"]
+    print("| Machine | Slowdown | Pass | Inconclusive | Regression | Blames only another | Together | Median time |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.at_once) as pool:
+        command = shlex.join([sys.executable, "-B", "-m", "pytest", str(SUITES / "python_suite.py")])
+        if arguments.harness == "gbench":
+            command = f"{folder}/suite"
+            subprocess.run(["c++", "-O2", SUITES / "suite.cpp", "-lbenchmark", "-o", command], check=True)
+        names = [result["name"] for result in gate(tftune, command, "", options)["results"]]
+        for machine in arguments.machines:
+            plans = {"none": [""] * arguments.unchanged, "3%": (names * arguments.slowed)[: arguments.slowed]}
+            with neighbours(1 if machine == "busy" else 0):
+                for change, plan in plans.items():
+                    reports = list(pool.map(lambda slowed: gate(tftune, command, slowed, options), plan))
+                    if reports:
+                        print(f"| {machine} | {change} | {cells(reports)} |", flush=True)
+                    with (arguments.log or Path(folder, "log")).open("a") as log:
+                        log.writelines(json.dumps(report) + "\n" for report in reports)
+
+
+if __name__ == "__main__":
+    main()

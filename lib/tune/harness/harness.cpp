@@ -1,0 +1,60 @@
+#include "tune/harness/harness.hpp"
+
+#include <array>
+#include <fstream>
+#include <set>
+
+namespace tftune {
+namespace {
+
+bool is_executable_with(const std::filesystem::path& file, std::initializer_list<std::string_view> marks) {
+  constexpr size_t overlap = 100;
+  std::ifstream input(file, std::ios::binary);
+  std::string block(mebi, '\0');
+  for (bool first = true; input; first = false, input.seekg(-std::streamoff{overlap}, std::ios::cur)) {
+    input.read(block.data(), std::ssize(block));
+    const std::string_view bytes(block.data(), input.gcount());
+    if (first && !bytes.starts_with("\177ELF")) return false;
+    if (std::ranges::any_of(marks, [&](std::string_view mark) { return bytes.find(mark) != bytes.npos; })) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::span<const HarnessKind* const> harness_kinds() {
+  static constexpr std::array kinds{&pytest_harness, &criterion_harness, &gbench_harness, &process_harness};
+  return kinds;
+}
+
+std::filesystem::path executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks) {
+  // These only start the program that follows them. Any other program would get the suite as a file to read.
+  static const std::set<std::string> launchers{"chrt",    "env",     "exec",    "nice",
+                                               "numactl", "setarch", "taskset", "timeout"};
+  bool launched = false;
+  for (const std::string& word : command.words) {
+    if (word.find('=') != std::string::npos) continue;
+    std::filesystem::path file = command.file_of(word);
+    if (is_executable_with(file, marks)) return file;
+    launched |= launchers.contains(std::filesystem::path(word).filename());
+    if (!launched) break;
+  }
+  return {};
+}
+
+std::string regex_literal(std::string_view text) {
+  std::string literal;
+  for (const char letter : text) {
+    if (std::string_view(R"(\.^$|?*+()[]{})").find(letter) != std::string_view::npos) literal += '\\';
+    literal += letter;
+  }
+  return literal;
+}
+
+Usage usage_of(const CommandResult& result, int64_t usual_waits) {
+  // A shell and its child overlap for a moment.
+  const bool parallel = result.cpu_ns > 1.02 * result.wall_ns + 2e5;
+  return {result.wall_ns, result.cpu_ns, parallel, result.waits - usual_waits, result.written_bytes};
+}
+
+}  // namespace tftune

@@ -1,0 +1,86 @@
+// How the gate drives a benchmark framework: it lists a program's benchmarks, and has it run some of them briefly.
+// A new framework is one file and one row of harness_kinds().
+#pragma once
+
+#include <span>
+
+#include "tune/harness/program.hpp"
+
+namespace tftune {
+
+/// What a benchmark took of the machine, which tells whether its CPU time says all that its wall time would.
+struct Usage {
+  double wall_ns = 0;  ///< Of the same calls as `cpu_ns`.
+  double cpu_ns = 0;
+  bool parallel = false;      ///< It took more CPU time than wall time.
+  int64_t waits = 0;          ///< How often it gave up its CPU by itself, beyond what starting takes.
+  int64_t written_bytes = 0;  ///< To files and sockets.
+};
+
+/// One benchmark in one run.
+struct Reading {
+  enum class State { timed, skipped, failed, unreadable };
+
+  State state = State::timed;
+  std::string note{};            ///< Why it has no time.
+  double ns = 0;                 ///< For one iteration, by the clock that was asked for.
+  std::optional<Usage> usage{};  ///< Nothing if the benchmark cannot be timed by its CPU time.
+  int64_t peak_bytes = 0;        ///< Of the whole process.
+};
+
+using Readings = std::map<std::string, Reading>;
+
+enum class Clock { wall, cpu };
+
+/// Thrown by Harness::list.
+struct ListingFailed : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+class Harness {
+ public:
+  explicit Harness(Program& program) : program_(program) {}
+  virtual ~Harness() = default;
+
+  /// It comes first, and once.
+  virtual std::vector<std::string> list() = 0;
+
+  /// A benchmark that the run did not reach has no reading. If the run then failed, `failure` says how.
+  virtual Readings run(std::span<const std::string> names, Clock clock, std::string& failure) = 0;
+
+  /// Whether one run should take all the benchmarks that are due, since starting the program is slow.
+  virtual bool shares_runs() const { return false; }
+
+  /// What the user should know of how the program is timed; empty if nothing.
+  std::string note{};
+
+ protected:
+  Program& program_;
+};
+
+struct HarnessKind {
+  std::string_view name;   ///< As for --harness.
+  std::string_view title;  ///< For people.
+  bool (*recognises)(const LastCommand& command);
+  std::string_view output_mark;  ///< A text that the framework prints in a normal run.
+  std::unique_ptr<Harness> (*make)(Program& program);
+};
+
+extern const HarnessKind gbench_harness, pytest_harness, criterion_harness, process_harness;
+
+/// The last is process_harness, which recognises every command.
+std::span<const HarnessKind* const> harness_kinds();
+
+/// The name of the one benchmark of a program that reports no times.
+inline const std::string whole_process = "whole process";
+
+/// The executable among the command's words that holds one of these texts; empty if none does.
+std::filesystem::path executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks);
+
+/// The text with a backslash before each character that is special in a regular expression.
+std::string regex_literal(std::string_view text);
+
+/// The usage of a whole run. `usual_waits` is what the program takes when it times nothing.
+Usage usage_of(const CommandResult& result, int64_t usual_waits);
+
+}  // namespace tftune

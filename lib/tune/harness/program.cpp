@@ -1,0 +1,88 @@
+#include "tune/harness/program.hpp"
+
+#include "base/fail.hpp"
+#include "tune/measure/contained.hpp"
+
+namespace tftune {
+
+LastCommand::LastCommand(const ShellCommand& command) : folder(command.folder) {
+  std::optional<std::string> word;
+  char quote = 0;
+  bool reachable = true;
+  const auto end_word = [&] {
+    if (word) words.push_back(*std::exchange(word, std::nullopt));
+  };
+  const std::string_view text = trim(command.text);
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '\\' && quote != '\'' && at + 1 < text.size()) {
+      if (text[++at] != '\n') word = word.value_or("") + text[at];
+    } else if (letter == quote || (quote == 0 && (letter == '\'' || letter == '"'))) {
+      quote = quote == 0 ? letter : '\0';
+      word = word.value_or("");
+    } else if (quote == 0 && (letter == ';' || letter == '\n' || text.substr(at).starts_with("&&"))) {
+      end_word();
+      if (words.size() == 2 && words[0] == "cd") folder /= words[1];
+      words.clear();
+      reachable = true;
+      at += letter == '&' ? 1 : 0;
+    } else if (quote == 0 && (letter == ' ' || letter == '\t')) {
+      end_word();
+    } else {
+      reachable &=
+          quote != 0 || (std::string_view("|&>").find(letter) == std::string_view::npos && (letter != '#' || word));
+      word = word.value_or("") + letter;
+    }
+  }
+  end_word();
+  if (!reachable) words.clear();
+}
+
+std::filesystem::path LastCommand::file_of(const std::string& word) const { return find_program(word, folder); }
+
+Program::Program(std::string side_name, ShellCommand shell_command, const WorkerOptions& workers, double deadline,
+                 bool memory)
+    : side(std::move(side_name)),
+      command(std::move(shell_command)),
+      workers_(workers),
+      deadline_(deadline),
+      memory_(memory) {}
+
+CommandResult Program::run(const std::vector<std::string>& arguments, const Environment& environment) {
+  return run_instead(command.text, arguments, environment);
+}
+
+CommandResult Program::run_instead(const std::string& text, const std::vector<std::string>& arguments,
+                                   const Environment& environment) {
+  std::vector<std::string> words{"/bin/sh", "-c", text};
+  if (!arguments.empty()) {
+    words.back() = fmt::format(R"({} "$@")", trim(text));
+    words.emplace_back("sh");
+    words.insert(words.end(), arguments.begin(), arguments.end());
+  }
+  const double left = deadline_ - steady_seconds();
+  CommandOptions options{.folder = command.folder,
+                         .timeout_seconds = std::min(left, patience_seconds),
+                         .keep_output = keeps_output,
+                         .environment = environment,
+                         .cpu = cpu,
+                         .exact_memory = memory_};
+  options.environment.insert(command.environment.begin(), command.environment.end());
+  CommandResult result = workers_.run(words, options);
+  if (result.timed_out && left <= patience_seconds) throw Stopped(false);
+  // The shell's codes for a program that it cannot find or run.
+  if (const int code = result.exit_code.value_or(0); code == 126 || code == 127)
+    reject("the {} cannot be run: {}", side, result.failure);
+  if (result.left_processes && result.failure.empty())
+    reject("the {} cannot be timed: {}", side, left_processes_message);
+  longest_seconds = std::max(longest_seconds, 1e-9 * result.wall_ns);
+  return result;
+}
+
+std::filesystem::path Program::scratch(const std::string& name) {
+  if (!scratch_) scratch_.emplace();
+  std::filesystem::remove_all(scratch_->path() / name);
+  return scratch_->path() / name;
+}
+
+}  // namespace tftune

@@ -1,0 +1,156 @@
+"""The gate on suites of the real frameworks. Times are made up, or differ by far more than any noise."""
+
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import BUILD, CommandTest
+
+HERE = Path(__file__).parent
+PYTEST = f"{shlex.quote(sys.executable)} -B -m pytest"
+
+PYTHON_SUITE = """
+import itertools, os, time, pytest
+changed = "CHANGED" in os.environ
+
+def fixed(seconds):
+    return pytest.mark.benchmark(timer=itertools.count(0, seconds).__next__)
+
+@pytest.mark.parametrize("text", ["a b", "a b c::[d]"])
+@fixed(0.01)
+def test_same(benchmark, text): benchmark(str)
+
+def test_crashes(benchmark): benchmark(lambda: changed and os._exit(9))
+
+@fixed(0.0185 if changed else 0.01)
+def test_slower(benchmark): benchmark(str)
+
+def test_fails(benchmark): assert benchmark(bool, changed) is False
+
+@pytest.mark.skip("no GPU")
+def test_skipped(benchmark): benchmark(str)
+
+@pytest.mark.skipif(changed, reason="too slow")
+def test_dropped(benchmark): benchmark(str)
+
+def test_is_no_benchmark(): assert False
+
+def test_busy(benchmark): benchmark(sum, range(40000 if changed else 10000))
+
+def test_sleeps(benchmark): benchmark(lambda: (sum(range(10000)), changed and time.sleep(0.003)))
+"""
+
+
+@functools.cache
+def google_suite():
+    (BUILD / "suites").mkdir(exist_ok=True)
+    subprocess.run(["c++", "-O1", HERE / "suite.cpp", "-lbenchmark", "-o", BUILD / "suites/suite"], check=True)
+    return BUILD / "suites/suite"
+
+
+class SuiteTest(CommandTest):
+    def gate(self, command, *more, code=1):
+        """The verdicts by name. The candidate is the same command with CHANGED set."""
+        sides = ("--baseline-cmd", command, "--cmd", f"export CHANGED=1; {command}")
+        self.report = self.json_of("gate", *sides, "--threshold=50%", "--budget=200s", *more, code=code)
+        self.results = {result["name"]: result for result in self.report["results"]}
+        return {name: result["verdict"] for name, result in self.results.items()}
+
+
+class GoogleBenchmark(SuiteTest):
+    def only(self, name, *more, code=1):
+        self.environment["PORT"] = str(os.getpid())
+        self.gate(f"{google_suite()} --benchmark_filter=^{name}", *more, code=code)
+        return self.report["results"][0]
+
+    def test_each_benchmark_gets_its_own_verdict_in_its_own_unit(self):
+        verdicts = self.gate(f"cd {google_suite().parent} && nice ./suite --benchmark_filter=^v/")
+        expected = {"same<int[2]> (a+b)": "pass", "slower": "regression", "faster": "pass", "young": "new"}
+        expected |= {"old": "missing", "fails": "wrong", "crashes": "wrong", "broken": "unmeasured"}
+        self.assertEqual({name.split("/")[1]: verdict for name, verdict in verdicts.items()}, expected)
+        same, slower, faster = self.report["results"][:3]
+        self.assertAlmostEqual(same["median_ns"], 2e6, places=2)
+        self.assertAlmostEqual(slower["ratio"], 1.85)
+        self.assertEqual((self.report["harness"], same["improved"], faster["improved"]), ("gbench", False, True))
+        self.assertIn("bad sum", self.results["v/fails"]["note"])
+
+    def test_a_busy_benchmark_runs_together_unless_told_otherwise(self):
+        for more, schedule in (((), "together"), (("--schedule=turns",), "turns")):
+            result = self.only("busy", *more)
+            self.assertEqual((result["verdict"], result["schedule"]), ("regression", schedule))
+
+    def test_an_added_sleep_blocking_and_a_working_set_that_has_grown_are_caught_in_turns(self):
+        for name, reason in (("sleeps", "waits"), ("blocks", "waits|several"), ("grows", "cache|change each other")):
+            result = self.only(name)
+            self.assertEqual((result["verdict"], result["schedule"]), ("regression", "turns"))
+            self.assertRegex(result["schedule_note"], reason)
+
+    def test_lost_parallelism_is_not_timed_on_one_cpu(self):
+        result = self.only("threads", "--threshold=1000%", code=0)
+        self.assertEqual(result["schedule"], "turns")
+        self.assertRegex(result["schedule_note"], "the baseline (uses several CPUs|waits)")
+
+    def test_sides_that_share_a_file_or_an_address_take_turns_and_pass(self):
+        for name, reason in (("file", "writes to a file"), ("port", "fail when they run at once")):
+            result = self.only(name, "--threshold=1000%", code=0)
+            self.assertEqual(result["schedule"], "turns")
+            self.assertIn(reason, result["schedule_note"])
+
+    def test_peak_memory_is_gated_for_each_benchmark(self):
+        self.gate(f"{google_suite()} '--benchmark_filter=^grows|^v/same'", "--metric=time,memory")
+        memory = [result for result in self.report["results"] if result["metric"] == "memory"]
+        self.assertEqual([result["verdict"] for result in memory], ["pass", "regression"])
+        self.assertAlmostEqual(memory[1]["median_bytes"] - memory[1]["baseline_bytes"], 2**28, delta=2**23)
+
+    def test_a_suite_behind_a_script_is_not_timed_whole_in_silence(self):
+        (self.folder / "run.sh").write_text(f'{google_suite()} --benchmark_filter=^v/slower "$@"')
+        self.assertEqual(self.gate("sh run.sh", "--threshold=1000%", code=0), {"whole process": "pass"})
+        self.assertIn("--harness gbench", self.results["whole process"]["note"])
+        self.assertEqual(list(self.gate("sh run.sh", "--harness=gbench").values()), ["regression"])
+        (self.folder / "run.sh").write_text(f"{google_suite()} --benchmark_filter=^v/slower")
+        sides = ("gate", "--baseline-cmd=sh run.sh", "--cmd=sh run.sh")
+        self.assert_refused((*sides, "--harness=gbench"), "must pass its arguments on")
+        empty = f"{google_suite()} --benchmark_filter=absent"
+        self.assert_refused(("gate", "--baseline-cmd", empty, "--cmd", empty), "lists no benchmark")
+
+
+class PytestBenchmark(SuiteTest):
+    def test_each_benchmark_gets_its_own_verdict_and_schedule(self):
+        (self.folder / "test_it.py").write_text(PYTHON_SUITE)
+        (self.folder / "pytest.ini").write_text("[pytest]\naddopts = --benchmark-disable -x\n")
+        verdicts = {name.partition("::test_")[2]: one for name, one in self.gate(f"PYTHONPATH=. {PYTEST}").items()}
+        expected = {"same[a b]": "pass", "same[a b c::[d]]": "pass", "slower": "regression", "crashes": "wrong"}
+        expected |= {"fails": "wrong", "skipped": "skipped", "dropped": "missing"}
+        self.assertEqual(verdicts, expected | {"busy": "regression", "sleeps": "regression"})
+        self.assertAlmostEqual(self.results["test_it.py::test_slower"]["ratio"], 1.85)
+        schedules = [self.results[f"test_it.py::test_{name}"]["schedule"] for name in ("busy", "sleeps", "slower")]
+        self.assertEqual(schedules, ["together", "turns", "turns"])
+        self.assertEqual({file.name for file in self.folder.iterdir()}, {"test_it.py", "pytest.ini"})
+
+    def test_plain_tests_are_timed_whole_and_a_suite_that_cannot_be_collected_fails(self):
+        (self.folder / "test_it.py").write_text("import os\nassert 'BROKEN' not in os.environ\ndef test(): pass\n")
+        sides = ("gate", "--baseline-cmd", PYTEST, "--threshold=1000%", "--budget=200s")
+        output, errors = self.run_program(*sides, "--cmd", PYTEST)
+        self.assertRegex(output + errors, "(?s)whole process.*no test uses pytest-benchmark")
+        self.assertRegex(self.run_program(*sides, "--cmd", f"BROKEN=1 {PYTEST}", code=1)[0], "the suite +wrong")
+
+
+class Criterion(SuiteTest):
+    def test_through_cargo_and_as_an_executable(self):
+        shutil.copytree(HERE / "criterion", crate := BUILD / "suites/criterion", dirs_exist_ok=True)
+        (crate / ".cargo").mkdir(exist_ok=True)
+        (crate / ".cargo/config.toml").write_text(
+            '[source.crates-io]\nreplace-with = "debian"\n[source.debian]\ndirectory = "/usr/share/cargo/registry"\n'
+        )
+        subprocess.run(["cargo", "bench", "--quiet", "--no-run", "--bench", "suite"], cwd=crate, check=True)
+        verdicts = self.gate(f"cd {crate} && cargo bench")
+        self.assertEqual(list(verdicts.values()), ["pass", "regression", "wrong", "new", "missing"])
+        self.assertAlmostEqual(self.results["sum (a+b)"]["median_ns"], 2e5)
+        self.assertFalse((crate / "target/criterion").exists())
+        executable = next(file for file in crate.glob("target/release/deps/suite-*") if not file.suffix)
+        self.gate(str(executable), "--budget=3s", "--allow-missing=panics", code=1)
+        self.assertEqual((self.report["harness"], self.results["young"]["verdict"]), ("criterion", "new"))
