@@ -1,4 +1,4 @@
-"""Four pytest-benchmark tests for measuring the gate. A call is 100 units of work, and 103 in the one that SLOWED names."""
+"""Four benchmarks for measuring the gate. A call is 100 units of work, and 103 in the one that SLOWED names."""
 
 import json
 import os

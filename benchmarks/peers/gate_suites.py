@@ -62,11 +62,13 @@ def main() -> None:
             plans = {"none": [""] * arguments.unchanged, "3%": (names * arguments.slowed)[: arguments.slowed]}
             with neighbours(1 if machine == "busy" else 0):
                 for change, plan in plans.items():
-                    reports = list(pool.map(lambda slowed: gate(tftune, command, slowed, options), plan))
+                    reports = []
+                    for report in pool.map(lambda slowed: gate(tftune, command, slowed, options), plan):
+                        reports.append(report)
+                        with (arguments.log or Path(folder, "log")).open("a") as log:
+                            log.write(json.dumps(report) + "\n")
                     if reports:
                         print(f"| {machine} | {change} | {cells(reports)} |", flush=True)
-                    with (arguments.log or Path(folder, "log")).open("a") as log:
-                        log.writelines(json.dumps(report) + "\n" for report in reports)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ class Action(GitTest):
     def package(self, file):
         root = self.outside / "package"
         for name, text in {
-            "DEBIAN/control": "Package: tftune\nVersion: 0.2.0\nArchitecture: all\nMaintainer: tests\nDescription: a test\n",
+            "DEBIAN/control": "Package: tftune\nVersion: 1\nArchitecture: all\nMaintainer: tests\nDescription: test\n",
             "usr/bin/tftune": f'#!/bin/sh\nexec "{BUILD}/tftune" "$@"\n',
         }.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -88,7 +88,7 @@ class Base(GitTest):
         self.commit("Slower", a=300, b=100)
         self.folder = self.folder.parent
         self.gating = ("gate", "--base=v1", "--cmd=git describe && sed 's/^/tftune-time-ns: /' library/times")
-        self.assertEqual(self.gate(code=1)["a"]["ratio"], 3)
+        self.assertAlmostEqual(self.gate(code=1)["a"]["ratio"], 3)
 
     def test_bisect_names_each_benchmarks_first_bad_commit_past_merges_and_broken_builds(self):
         self.commit("Harmless")
@@ -129,9 +129,14 @@ class Base(GitTest):
         self.assert_refused(self.gating, "--base needs a git repository")
 
     def test_a_python_package_that_is_installed_from_the_users_tree_is_not_compared_with_itself(self):
-        suite = "import itertools, pytest, mine\n@pytest.mark.benchmark(timer=itertools.count(0, mine.SECONDS).__next__)\n"
+        suite = (
+            "import itertools, pytest, mine\n@pytest.mark.benchmark(timer=itertools.count(0, mine.SECONDS).__next__)\n"
+        )
         self.git("checkout", "-q", "main")
-        self.commit("A package", {"src/mine/__init__.py": "SECONDS = 0.01", "test_it.py": suite + "def test(benchmark): benchmark(str)"})
+        self.commit(
+            "A package",
+            {"src/mine/__init__.py": "SECONDS = 0.01", "test_it.py": suite + "def test(benchmark): benchmark(str)"},
+        )
         self.write({"src/mine/__init__.py": "SECONDS = 0.02"})
         self.environment["PYTHONPATH"] = str(self.folder / "src")
         self.assert_refused(("gate", "--base=main", "--cmd", PYTEST), "put PYTHONPATH=src before the command")

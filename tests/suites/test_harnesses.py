@@ -56,7 +56,8 @@ class SuiteTest(CommandTest):
     def gate(self, command, *more, code=1):
         """The verdicts by name. The candidate is the same command with CHANGED set."""
         sides = ("--baseline-cmd", command, "--cmd", f"export CHANGED=1; {command}")
-        self.report = self.json_of("gate", *sides, "--threshold=50%", "--budget=200s", *more, code=code)
+        options = dict(option.split("=") for option in ("--threshold=50%", "--budget=200s", *more))
+        self.report = self.json_of("gate", *sides, *map("=".join, options.items()), code=code)
         self.results = {result["name"]: result for result in self.report["results"]}
         return {name: result["verdict"] for name, result in self.results.items()}
 
@@ -149,8 +150,8 @@ class Criterion(SuiteTest):
         subprocess.run(["cargo", "bench", "--quiet", "--no-run", "--bench", "suite"], cwd=crate, check=True)
         verdicts = self.gate(f"cd {crate} && cargo bench")
         self.assertEqual(list(verdicts.values()), ["pass", "regression", "wrong", "new", "missing"])
-        self.assertAlmostEqual(self.results["sum (a+b)"]["median_ns"], 2e5)
+        self.assertAlmostEqual(self.results["g/sum (a+b)"]["median_ns"], 2e5)
         self.assertFalse((crate / "target/criterion").exists())
         executable = next(file for file in crate.glob("target/release/deps/suite-*") if not file.suffix)
-        self.gate(str(executable), "--budget=3s", "--allow-missing=panics", code=1)
-        self.assertEqual((self.report["harness"], self.results["young"]["verdict"]), ("criterion", "new"))
+        self.gate(str(executable))
+        self.assertEqual((self.report["harness"], self.results["g/young"]["verdict"]), ("criterion", "new"))

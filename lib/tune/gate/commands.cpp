@@ -54,6 +54,7 @@ std::optional<Settled> why_untimed(const std::array<Readings, 2>& run, const std
   if (state(0) == State::skipped)
     return Settled(Verdict::skipped, (state(1) == State::skipped ? "" : "by the baseline: ") + note(0));
   if (state(1) == State::skipped) return Settled(Verdict::missing, "only the candidate skips it: " + note(1));
+  if (!state(0) && !state(1)) return Settled(Verdict::unmeasured, "neither side reported it when asked to run it");
   for (const size_t side : {1, 0}) {
     const std::string who = side == 1 ? "the candidate" : "the baseline";
     if (state(side) == State::unreadable)

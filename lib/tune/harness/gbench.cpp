@@ -25,15 +25,15 @@ class GoogleBenchmark final : public Harness {
   std::vector<std::string> list() override {
     CommandResult result;
     double start_seconds = INFINITY;
-    for (int attempt = 0; attempt < 3; ++attempt) {
+    for (int attempt = 0; attempt < 2; ++attempt) {
       result = program_.run({"--benchmark_list_tests=true", "--benchmark_format=console"});
       if (!result.failure.empty()) throw ListingFailed(result.failure);
       if (result.errors.find(gbench_mark) != std::string::npos)
         reject("the {} ran its benchmarks when asked to list them; it must pass its arguments on", program_.side);
       usual_waits_ = std::min(usual_waits_, result.waits);
       start_seconds = std::min(start_seconds, 1e-9 * result.wall_ns);
-      if (start_seconds > 0.1) break;
     }
+    usual_waits_ = std::max(usual_waits_, shell_waits(program_));
     seconds_ = std::max(shortest_gbench_seconds, start_seconds / 2);
     // What the program itself prints as it starts is no name.
     const std::vector<std::string> own = split(

@@ -42,13 +42,20 @@ std::filesystem::path executable_with(const LastCommand& command, std::initializ
   return {};
 }
 
+/// A closing square or curly bracket is no special character, and a POSIX expression may not escape it.
 std::string regex_literal(std::string_view text) {
   std::string literal;
   for (const char letter : text) {
-    if (std::string_view(R"(\.^$|?*+()[]{})").find(letter) != std::string_view::npos) literal += '\\';
+    if (std::string_view(R"(\.^$|?*+()[{)").find(letter) != std::string_view::npos) literal += '\\';
     literal += letter;
   }
   return literal;
+}
+
+/// A program that ends at once may spare the shell its wait, so this one sleeps, and the sleep is taken off again.
+int64_t shell_waits(Program& program) {
+  const auto waits = [&] { return program.run_instead("/bin/sleep 0.005").waits; };
+  return std::min(waits(), waits()) - 1;
 }
 
 Usage usage_of(const CommandResult& result, int64_t usual_waits) {

@@ -80,6 +80,9 @@ std::filesystem::path executable_with(const LastCommand& command, std::initializ
 /// The text with a backslash before each character that is special in a regular expression.
 std::string regex_literal(std::string_view text);
 
+/// How often a shell and the one program that it starts give up their CPU, if that program never waits.
+int64_t shell_waits(Program& program);
+
 /// The usage of a whole run. `usual_waits` is what the program takes when it times nothing.
 Usage usage_of(const CommandResult& result, int64_t usual_waits);
 

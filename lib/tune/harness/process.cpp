@@ -33,9 +33,7 @@ class ProcessHarness final : public Harness {
           "if the command passes added arguments on to the suite, use --harness {}",
           kind->title, kind->name);
     }
-    // Whether a process's last wait counts is a matter of chance.
-    for (int attempt = 0; attempt < 3; ++attempt)
-      usual_waits_ = std::min(usual_waits_, program_.run_instead("/bin/true").waits);
+    usual_waits_ = shell_waits(program_);
     return {whole_process};
   }
 
@@ -53,7 +51,7 @@ class ProcessHarness final : public Harness {
   bool shares_runs() const override { return true; }
 
  private:
-  int64_t usual_waits_ = INT32_MAX;
+  int64_t usual_waits_ = 0;
 };
 
 }  // namespace

@@ -35,10 +35,18 @@ def counters() -> list[float]:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_cmdline_main(config: Any) -> Iterator[None]:
-    """pytest-benchmark times nothing under pytest-xdist."""
+    """pytest-benchmark times nothing under pytest-xdist, and would make a folder in the user's tree."""
+    config.option.benchmark_storage = str(FOLDER / "storage")
     if hasattr(config.option, "numprocesses"):
         config.option.numprocesses, config.option.dist = 0, "no"
     yield
+
+
+def pytest_sessionstart() -> None:
+    """pytest-benchmark would spin for a second to find its timer's precision. A round takes 500 times this one."""
+    fixture: Any = sys.modules.get("pytest_benchmark.fixture")
+    if fixture is not None:
+        fixture.compute_timer_precision = lambda timer: 1e-6
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -93,7 +101,7 @@ def pytest_sessionfinish() -> None:
     tree = Path(REQUEST["tree"]).resolve()
     for name, module in list(sys.modules.items()) if REQUEST["tree"] else ():
         file = getattr(module, "__dict__", {}).get("__file__")
-        if "." in name or not file or tree in Path(file).resolve().parents or not Path(file).name == "__init__.py":
+        if "." in name or not file or tree in Path(file).resolve().parents or Path(file).name != "__init__.py":
             continue
         for folder in (".", "src"):
             if (tree / folder / name / "__init__.py").exists():

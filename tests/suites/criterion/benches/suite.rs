@@ -4,10 +4,15 @@ use std::time::Duration;
 
 fn suite(criterion: &mut Criterion) {
     let changed = std::env::var("CHANGED").is_ok();
+    let mut group = criterion.benchmark_group("g");
+    group.warm_up_time(Duration::from_millis(2)).measurement_time(Duration::from_millis(10));
     let mut add = |name: &str, micros: u64| {
-        criterion.bench_function(name, |bencher| {
+        group.bench_function(name, |bencher| {
             assert!(micros > 0, "bad sum");
-            bencher.iter_custom(|iterations| Duration::from_micros(micros * iterations))
+            bencher.iter_custom(|iterations| {
+                std::thread::sleep(Duration::from_micros(100 * iterations));
+                Duration::from_micros(micros * iterations)
+            })
         });
     };
     add("sum (a+b)", 200);
