@@ -12,7 +12,7 @@ namespace {
 
 // Prior weights of the features, each for a difference that spans the feature's whole range.
 constexpr float order_weight = 0.33F;
-constexpr float change_weight = 0.033F;
+constexpr float change_weight = 0.04F;
 constexpr float choice_weight = 0.12F;  ///< For a change in a knob with two values, or with no order.
 constexpr float alignment_weight = 0.05F;
 constexpr float volume_weight = 0.5F;
@@ -24,6 +24,9 @@ constexpr float misalignment_handicap = 0.3F;
 
 /// A knob of up to this many values has all the others as neighbours.
 constexpr size_t most_values_in_reach = 16;
+
+/// A knob without an order and with more values than this has no coordinates, since each would cost time.
+constexpr size_t most_indicated_values = 32;
 
 /// Scaled to span 0 to 1; empty if all are the same.
 std::vector<float> unit_range(std::vector<float> values) {
@@ -110,13 +113,14 @@ void Lattice::add_side(const std::string& name, std::vector<Config::mapped_type>
   for (size_t index = 0; index < values.size(); ++index) indices[index] = static_cast<float>(index);
   const bool ordered = values.size() > 2 && number_in(values[1]);
   add_feature(indices, ordered ? change_weight : choice_weight);
+  if (values.size() == 2) side.positions = indices;
   if (ordered) {
     side.octaves = octaves_of(values);
-    const std::vector<float> positions = positions_of(indices, side.octaves);
+    side.positions = positions_of(indices, side.octaves);
     const std::vector<float> misalignments = misalignments_of(values);
-    add_feature(positions, order_weight);
+    add_feature(side.positions, order_weight);
     add_feature(misalignments, alignment_weight);
-    side.handicaps = handicaps_of(positions, misalignments);
+    side.handicaps = handicaps_of(side.positions, misalignments);
   }
   sides_.push_back(std::move(side));
 }
@@ -131,6 +135,21 @@ GridPoint Lattice::point(const Config& config) const {
   GridPoint point;
   for (const Side& side : sides_)
     point.push_back(std::ranges::find(side.values, config.at(side.name)) - side.values.begin());
+  return point;
+}
+
+std::optional<GridPoint> Lattice::nearest_point(const Config& config) const {
+  GridPoint point;
+  for (const Side& side : sides_) {
+    auto found = std::ranges::find(side.values, config.at(side.name));
+    if (found == side.values.end()) {
+      const auto number = number_in(config.at(side.name));
+      if (!number || !number_in(side.values.back())) return std::nullopt;
+      found = std::ranges::min_element(
+          side.values, {}, [&](const auto& value) { return std::abs(number_in(value).value_or(HUGE_VAL) - *number); });
+    }
+    point.push_back(found - side.values.begin());
+  }
   return point;
 }
 
@@ -150,6 +169,20 @@ Features Lattice::features(const GridPoint& point) const {
   }
   // The product of the sizes is a feature too: it sets the resources that a tile or a workgroup needs.
   if (volume_octaves_ > 0) all.push_back(octaves / volume_octaves_);
+  return all;
+}
+
+Features Lattice::coordinates(const GridPoint& point) const {
+  Features all;
+  all.reserve(sides_.size());
+  for (size_t knob = 0; knob < sides_.size(); ++knob) {
+    const Side& side = sides_[knob];
+    if (!side.positions.empty()) {
+      all.push_back(2 * side.positions[point[knob]] - 1);
+    } else if (side.values.size() <= most_indicated_values) {
+      for (size_t index = 0; index < side.values.size(); ++index) all.push_back(index == point[knob] ? 1 : 0);
+    }
+  }
   return all;
 }
 

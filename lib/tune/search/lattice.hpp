@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/shuffled_points.hpp"
+#include "tftune/tune.hpp"
 #include "tune/search/surrogate.hpp"
 #include "tune/search/tunable.hpp"
 
@@ -12,6 +13,8 @@ struct SearchSpace {
   std::vector<Knob> knobs;
   std::vector<Config> seeds;  ///< Complete configs, tried first.
   std::function<bool(const Config&)> legal;
+  /// The histories of the same kernel at other shapes or on other devices, the nearest first.
+  std::vector<std::vector<Evaluation>> neighbours{};
 };
 
 /// A knob's value as a number, if it is one. Fractions are held as text, and still have an order.
@@ -25,11 +28,17 @@ class Lattice {
   std::vector<size_t> sizes() const;
   GridPoint point(const Config& config) const;
 
+  /// For a config of another space. A number that the grid lacks becomes the closest one; other values have no point.
+  std::optional<GridPoint> nearest_point(const Config& config) const;
+
   /// Valid until the next call of this or of legal().
   const Config& config(const GridPoint& point);
   bool legal(const GridPoint& point) { return space_.legal(config(point)); }
 
   Features features(const GridPoint& point) const;
+
+  /// The position of each knob that has an order, from -1 to 1. A knob without an order has a 0 or 1 for each value.
+  Features coordinates(const GridPoint& point) const;
 
   /// How much worse than the average a point's score is expected to be, before anything is measured.
   float handicap(const GridPoint& point) const;
@@ -49,6 +58,7 @@ class Lattice {
     std::string name;
     std::vector<Config::mapped_type> values;  ///< Numbers ascend.
     std::vector<Features> features{};         ///< For each value.
+    std::vector<float> positions{};           ///< For each value, if the knob has an order or two values.
     std::vector<float> octaves{};             ///< For each value, if the knob is a size.
     std::vector<float> handicaps{};           ///< For each value, if the knob has an order.
   };

@@ -16,13 +16,16 @@ constexpr size_t opening_configs = 6;
 constexpr size_t opening_choices = 20;
 constexpr float repeat_handicap = 0.3F;
 
-/// The model learns its weights anew whenever the observations have grown by this share.
+/// The model learns its weights anew whenever the observations have grown by this share. A neighbour's count a third.
 constexpr double rebuild_growth = 0.2;
 
 /// These bound the time for each config. Past them the model keeps the best observations and a sample of the rest.
 constexpr size_t most_learned_from = 128;
 constexpr size_t most_modelled = 224;
 constexpr size_t most_between_rebuilds = 64;
+
+/// From the nearest neighbour; the second gives half as many, and so on. Twice as many did no better.
+constexpr size_t most_borrowed = 48;
 
 /// Candidates come from the whole space, from around the best configs, and from around the best candidates.
 constexpr size_t random_candidates = 200;
@@ -37,13 +40,14 @@ constexpr int64_t usual_draws = 8000;
 /// Widens the predicted deviation, since run times have heavier tails than a normal distribution.
 constexpr float deviation_stretch = 1.3F;
 
-/// A fault counts as a cost of this rank among those that worked, not as the worst: the best configs often lie right
-/// beside those that exceed a hardware limit.
-constexpr float fault_rank = 0.75F;
+/// The stretch while another config is pending. One greedy config in a batch is enough, so the others explore more.
+constexpr float batch_stretch = 1.8F;
 
-/// From a rank between 0 and 1, to a score with a mean near 0 and a deviation near 1. It tells good configs apart
-/// more than bad ones.
-float score_of(float rank) { return 3.6F * (std::log(1 + 2 * rank) - 0.65F); }
+/// A fault says less about the configs around it than a cost does.
+constexpr float fault_noise_factor = 15;
+
+/// The power laws' share in a predicted score. The Gaussian process has the rest.
+constexpr float laws_share = 0.25F;
 
 float expected_improvement(Surrogate::Prediction prediction, float to_beat) {
   const float margin = (to_beat - prediction.mean) / prediction.deviation;
@@ -52,6 +56,14 @@ float expected_improvement(Surrogate::Prediction prediction, float to_beat) {
   const float chance = std::erfc(-margin / std::numbers::sqrt2_v<float>) / 2;
   const float density = std::exp(-margin * margin / 2) / std::sqrt(2 * std::numbers::pi_v<float>);
   return prediction.deviation * (margin * chance + density);
+}
+
+/// Leaves at most so many items of a list that starts with the best: the first ones, and as many drawn from the rest.
+template <typename Item>
+void thin_out(std::vector<Item>& items, size_t most, std::mt19937_64& random) {
+  if (items.size() <= most) return;
+  std::shuffle(items.begin() + (most + 1) / 2, items.end(), random);
+  items.resize(most);
 }
 
 std::vector<Config> known_configs(const SearchSpace& space, const std::vector<Evaluation>& history) {
@@ -68,10 +80,22 @@ ConfigProposer::ConfigProposer(const SearchSpace& space, const std::vector<Evalu
     : lattice_(space, known_configs(space, history)),
       random_(random),
       walk_(lattice_.sizes(), random()),
-      model_(lattice_.weights()) {
+      model_(lattice_.weights(), space.neighbours.size()),
+      laws_(lattice_.coordinates(lattice_.point(space.defaults)).size(), random) {
   for (const Config& seed : known_configs(space, {})) seeds_.insert(seeds_.begin(), lattice_.point(seed));
   if (space.legal(space.defaults)) seeds_.push_back(lattice_.point(space.defaults));
   for (const Evaluation& evaluation : history) tell(evaluation);
+  for (size_t index = 0; index < space.neighbours.size(); ++index) add_neighbour(space.neighbours[index], index + 1);
+}
+
+void ConfigProposer::add_neighbour(const std::vector<Evaluation>& history, size_t source) {
+  std::vector<Observation> all = borrow(history, source, lattice_);
+  if (all.empty() || std::isinf(all.front().cost)) return;
+  const auto opener = std::ranges::find_if(
+      all, [&](const Observation& seen) { return std::isfinite(seen.cost) && lattice_.legal(seen.point); });
+  if (opener != all.end()) seeds_.insert(seeds_.begin(), opener->point);
+  thin_out(all, most_borrowed / source, random_);
+  borrowed_.insert(borrowed_.end(), all.begin(), all.end());
 }
 
 size_t ConfigProposer::claim(const GridPoint& point) {
@@ -142,57 +166,57 @@ std::optional<GridPoint> ConfigProposer::opening_point() {
       });
 }
 
-/// For each observation that the model holds. Costs count by their rank, so that neither their scale nor an outlier
-/// matters.
-std::vector<float> ConfigProposer::scores() const {
-  std::vector<double> costs;
-  for (const size_t index : modelled_) {
-    if (std::isfinite(observations_[index].cost)) costs.push_back(observations_[index].cost);
-  }
-  std::ranges::sort(costs);
-  std::vector<float> scores;
-  for (const size_t index : modelled_) {
-    const double cost = observations_[index].cost;
-    if (!std::isfinite(cost)) {
-      scores.push_back(std::isnan(cost) ? NAN : score_of(fault_rank));
-      continue;
-    }
-    const auto [first, last] = std::equal_range(costs.begin(), costs.end(), cost);
-    scores.push_back(score_of(static_cast<float>(first - costs.begin() + (last - costs.begin())) / (2 * costs.size())));
-  }
-  return scores;
+Surrogate::Site ConfigProposer::site(const Observation& observation) const {
+  return {lattice_.features(observation.point), observation.source,
+          std::isinf(observation.cost) ? fault_noise_factor : 1};
 }
 
-/// The model learns only what the handicaps do not explain.
-std::vector<float> ConfigProposer::less_handicaps(std::vector<float> scores) const {
-  for (size_t place = 0; place < scores.size(); ++place)
-    scores[place] -= lattice_.handicap(observations_[modelled_[place]].point);
-  return scores;
+/// What the model holds, in its order.
+std::vector<Observation> ConfigProposer::evidence() const {
+  std::vector<Observation> all = borrowed_;
+  for (const size_t index : modelled_) all.push_back(observations_[index]);
+  return all;
+}
+
+/// The scores less the handicaps, since the Gaussian process learns only what those do not explain.
+std::vector<float> ConfigProposer::residuals(const std::vector<Observation>& evidence) const {
+  const ScoreScale scale(evidence);
+  std::vector<float> all(evidence.size());
+  std::ranges::transform(evidence, all.begin(),
+                         [&](const Observation& seen) { return scale.score(seen) - lattice_.handicap(seen.point); });
+  return all;
+}
+
+void ConfigProposer::fit_laws(const std::vector<Observation>& evidence, const ScoreScale& scale) {
+  std::vector<PowerLaws::Sample> samples;
+  for (const Observation& seen : evidence) {
+    if (!std::isfinite(seen.cost)) continue;
+    samples.push_back(
+        {lattice_.coordinates(seen.point), static_cast<float>(scale.log_ratio(seen)), model_.trust(seen.source)});
+  }
+  laws_.fit(samples);
 }
 
 void ConfigProposer::rebuild() {
-  const auto keep = [&](size_t most) {
-    if (modelled_.size() <= most) return;
-    std::shuffle(modelled_.begin() + most / 2, modelled_.end(), random_);
-    modelled_.resize(most);
-  };
   std::vector<size_t> pending;
   modelled_.clear();
   for (size_t index = 0; index < observations_.size(); ++index) {
     (std::isnan(observations_[index].cost) ? pending : modelled_).push_back(index);
   }
   std::ranges::stable_sort(modelled_, {}, [&](size_t index) { return observations_[index].cost; });
-  keep(most_modelled);
+  thin_out(modelled_, most_modelled, random_);
   const std::vector<size_t> kept = modelled_;
-  keep(most_learned_from);
-  std::vector<Features> places;
-  for (const size_t index : modelled_) places.push_back(lattice_.features(observations_[index].point));
-  model_.learn(places, less_handicaps(scores()));
+  thin_out(modelled_, most_learned_from, random_);
+  const std::vector<Observation> lessons = evidence();
+  std::vector<Surrogate::Site> places(lessons.size());
+  std::ranges::transform(lessons, places.begin(), [&](const Observation& seen) { return site(seen); });
+  model_.learn(places, residuals(lessons));
   modelled_ = kept;
   modelled_.insert(modelled_.end(), pending.begin(), pending.end());
-  for (const size_t index : modelled_) model_.observe(lattice_.features(observations_[index].point));
+  for (const Observation& seen : evidence()) model_.observe(site(seen));
   caught_up_ = observations_.size();
-  rebuild_at_ = caught_up_ + std::min(most_between_rebuilds, static_cast<size_t>(rebuild_growth * caught_up_) + 1);
+  const auto growth = static_cast<size_t>(rebuild_growth * static_cast<double>(caught_up_ + borrowed_.size() / 3));
+  rebuild_at_ = caught_up_ + std::min(most_between_rebuilds, growth + 1);
 
   std::ranges::stable_sort(candidates_, std::greater(), &Candidate::promise);
   std::vector<GridPoint> points(std::min(candidates_.size(), random_candidates / 2));
@@ -207,21 +231,27 @@ void ConfigProposer::rebuild() {
 
 void ConfigProposer::offer(const GridPoint& point) {
   if (claimed_.contains(point) || !offered_.insert(point).second || !lattice_.legal(point)) return;
-  candidates_.push_back({point, {lattice_.features(point)}, lattice_.handicap(point)});
+  candidates_.push_back({point, {lattice_.features(point)}, lattice_.coordinates(point), lattice_.handicap(point)});
 }
 
-/// Adds the neighbours of `centre` as candidates. False if they were added before.
+/// Adds `centre` and the points around it as candidates. False if they were added before.
 bool ConfigProposer::expand(const GridPoint& centre) {
   if (!expanded_.insert(centre).second) return false;
+  offer(centre);
   for (const GridPoint& point : lattice_.steps_from(centre)) offer(point);
   for (size_t jump = 0; jump < jumps_per_expansion; ++jump) offer(lattice_.jump_from(centre, random_));
   return true;
 }
 
-void ConfigProposer::rate(size_t first_candidate) {
+void ConfigProposer::rate(size_t first_candidate, const ScoreScale& scale) {
+  const bool in_batch = !observations_.empty() && std::isnan(observations_.back().cost);
+  const float stretch = in_batch ? batch_stretch : deviation_stretch;
+  const float to_beat = scale.score(0.0);
   for (Candidate& candidate : std::span(candidates_).subspan(first_candidate)) {
     const auto [mean, deviation] = model_.predict(candidate.site);
-    candidate.promise = expected_improvement({mean + candidate.handicap, deviation_stretch * deviation}, to_beat_);
+    const float lawful = scale.score(laws_.predict(candidate.coordinates));
+    candidate.promise =
+        expected_improvement({std::lerp(mean + candidate.handicap, lawful, laws_share), stretch * deviation}, to_beat);
   }
 }
 
@@ -229,31 +259,30 @@ std::optional<GridPoint> ConfigProposer::most_promising() {
   if (observations_.size() >= rebuild_at_) rebuild();
   for (; caught_up_ < observations_.size(); ++caught_up_) {
     modelled_.push_back(caught_up_);
-    model_.observe(lattice_.features(observations_[caught_up_].point));
+    model_.observe(site(observations_[caught_up_]));
   }
-  const std::vector<float> scored = scores();
-  model_.set_scores(less_handicaps(scored));
-  std::vector<size_t> leaders(scored.size());
-  std::iota(leaders.begin(), leaders.end(), 0);
-  std::erase_if(leaders, [&](size_t place) { return std::isnan(scored[place]); });
-  std::ranges::stable_sort(leaders, {}, [&](size_t place) { return scored[place]; });
-  leaders.resize(std::min(leaders.size(), expanded_leaders));
-  to_beat_ = scored[leaders.front()];
+  std::vector<Observation> leaders = evidence();
+  const ScoreScale scale(leaders);
+  model_.set_scores(residuals(leaders));
+  fit_laws(leaders, scale);
+  std::erase_if(leaders, [](const Observation& seen) { return !std::isfinite(seen.cost); });
+  std::ranges::stable_sort(leaders, {}, [&](const Observation& seen) { return scale.log_ratio(seen); });
+  leaders.resize(std::min(leaders.size(), borrowed_.empty() ? expanded_leaders : 3 * expanded_leaders));
 
   std::erase_if(candidates_, [&](const Candidate& candidate) { return claimed_.contains(candidate.point); });
   if (candidates_.size() > most_candidates) {
     std::ranges::stable_sort(candidates_, std::greater(), &Candidate::promise);
     candidates_.erase(candidates_.begin() + most_candidates / 2, candidates_.end());
   }
-  for (const size_t place : leaders) expand(observations_[modelled_[place]].point);
-  rate(0);
+  for (const Observation& leader : leaders) expand(leader.point);
+  rate(0, scale);
   if (candidates_.empty()) return std::nullopt;
 
   for (size_t climb = 0;; ++climb) {
     const size_t rated = candidates_.size();
     const GridPoint top = std::ranges::max_element(candidates_, {}, &Candidate::promise)->point;
     if (climb == most_climbs || !expand(top)) return top;
-    rate(rated);
+    rate(rated, scale);
   }
 }
 
@@ -266,7 +295,8 @@ std::optional<Config> ConfigProposer::next() {
   std::optional<GridPoint> point;
   if (!seeds_.empty()) {
     point = seeds_.back();
-  } else if (rebuild_at_ > 0 || (observations_.size() >= opening_configs && 2 * worked() >= opening_configs)) {
+  } else if (rebuild_at_ > 0 || !borrowed_.empty() ||
+             (observations_.size() >= opening_configs && 2 * worked() >= opening_configs)) {
     point = most_promising();
   } else {
     point = opening_point();
