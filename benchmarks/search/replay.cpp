@@ -1,8 +1,10 @@
 // Replays recorded search spaces through the public tune(), and says how close to each optimum it comes.
 // A space is a CSV file: a column for each knob, then time_ms, stddev_ms and status. A config with no row is illegal.
+// With --batch or --from it drives the proposer itself, which tune() offers no way to do.
 #include <algorithm>
 #include <cmath>
 #include <ctime>
+#include <functional>
 #include <random>
 #include <span>
 #include <unordered_map>
@@ -10,6 +12,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "tftune/tune.hpp"
+#include "tune/search/proposer.hpp"
 
 namespace tftune {
 namespace {
@@ -43,6 +46,16 @@ class RecordedSpace {
   /// Infinite for a config that fails.
   double time(const Config& config) const { return times_.at(key_of(config)); }
 
+  /// As in tune(), the first value of each knob is its default. This must outlive the result.
+  SearchSpace search_space() const {
+    SearchSpace space{.defaults = {}, .knobs = {}, .seeds = {}, .legal = std::bind_front(&RecordedSpace::legal, this)};
+    for (const auto& [name, values] : kernel.knobs) {
+      space.defaults[name] = values.front();
+      space.knobs.push_back({name, values});
+    }
+    return space;
+  }
+
   UserKernel kernel{.name = "replay"};
   double optimum = INFINITY;
 
@@ -63,7 +76,10 @@ struct Replay {
   std::vector<std::filesystem::path> files;
   std::vector<int64_t> budgets{50, 200};
   uint64_t seeds = 20;
-  double noise = 0;  ///< The standard deviation that is added to the logarithm of each time.
+  double noise = 0;   ///< The standard deviation that is added to the logarithm of each time.
+  int64_t batch = 0;  ///< How many configs are proposed before any is measured; 0 leaves that to tune().
+  std::vector<std::filesystem::path> sources;  ///< Neighbouring spaces, or folders that hold them by the same names.
+  int64_t history = 50;                        ///< The evaluations of the search of each neighbour.
   int64_t evaluations = 0;
   double seconds = 0;
 
@@ -74,6 +90,12 @@ struct Replay {
         seeds = std::stoull(value);
       } else if (argument.starts_with("--noise=")) {
         noise = std::stod(value);
+      } else if (argument.starts_with("--batch=")) {
+        batch = std::stoll(value);
+      } else if (argument.starts_with("--from=")) {
+        sources.emplace_back(value);
+      } else if (argument.starts_with("--history=")) {
+        history = std::stoll(value);
       } else if (argument.starts_with("--evaluations=")) {
         budgets.clear();
         for (const std::string& budget : split(value, ',')) budgets.push_back(std::stoll(budget));
@@ -81,25 +103,81 @@ struct Replay {
         files.emplace_back(argument);
       }
     }
-    if (files.empty()) reject("usage: tftune-replay [--evaluations=50,200] [--seeds=20] [--noise=0] SPACE.csv...");
+    if (files.empty()) {
+      reject(
+          "usage: tftune-replay [--evaluations=50,200] [--seeds=20] [--noise=0] [--batch=N] "
+          "[--from=NEIGHBOUR.csv|FOLDER]... [--history=50] SPACE.csv...");
+    }
   }
 
-  /// The mean over the seeds of the optimum over the true time of the config that tune() returned.
-  double score(RecordedSpace& space, int64_t budget) {
-    space.kernel.constraint = [&](const Config& config, const Shape& /*shape*/) { return space.legal(config); };
-    double sum = 0;
-    for (uint64_t seed = 0; seed < seeds; ++seed) {
-      std::mt19937_64 random(~seed);
-      const auto measure = [&](const Config& config) {
-        ++evaluations;
-        return space.time(config) * std::exp(noise * std::normal_distribution()(random));
-      };
-      const std::clock_t start = std::clock();
-      const TuneReport report = tune(space.kernel, {.measure = measure, .max_evaluations = budget, .seed = seed});
-      seconds += static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-      sum += space.optimum / space.time(report.best);
+  double noisy(double time, std::mt19937_64& random) const {
+    return time * std::exp(noise * std::normal_distribution()(random));
+  }
+
+  /// One sample of each proposed config.
+  std::vector<Evaluation> drive(const RecordedSpace& recorded, const SearchSpace& space, int64_t budget,
+                                uint64_t seed) const {
+    std::mt19937_64 random(seed);
+    ConfigProposer proposer(space, {}, random);
+    std::vector<Evaluation> results;
+    for (size_t told = 0; std::ssize(results) < budget;) {
+      const auto config = proposer.next();
+      if (!config) break;
+      const double time = noisy(recorded.time(*config), random);
+      results.push_back(std::isinf(time) ? Evaluation{*config, 0, Fault::run} : Evaluation{*config, time});
+      if (std::ssize(results) % std::max<int64_t>(batch, 1) != 0) continue;
+      for (; told < results.size(); ++told) proposer.tell(results[told]);
     }
+    return results;
+  }
+
+  /// The true time of the config with the lowest sample. The neighbours' searches do not count as CPU time.
+  double driven_time(const RecordedSpace& recorded, const std::vector<RecordedSpace>& neighbours, int64_t budget,
+                     uint64_t seed) {
+    SearchSpace space = recorded.search_space();
+    for (const RecordedSpace& other : neighbours)
+      space.neighbours.push_back(drive(other, other.search_space(), history, ~seed - space.neighbours.size()));
+    const std::clock_t start = std::clock();
+    std::vector<Evaluation> results = drive(recorded, space, budget, seed);
+    seconds += static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+    evaluations += std::ssize(results);
+    std::erase_if(results, [](const Evaluation& result) { return result.fault != Fault::none; });
+    return results.empty() ? INFINITY : recorded.time(std::ranges::min(results, {}, &Evaluation::cost).config);
+  }
+
+  /// The true time of the config that tune() returns.
+  double tuned_time(RecordedSpace& space, int64_t budget, uint64_t seed) {
+    space.kernel.constraint = [&](const Config& config, const Shape& /*shape*/) { return space.legal(config); };
+    std::mt19937_64 random(~seed);
+    const auto measure = [&](const Config& config) {
+      ++evaluations;
+      return noisy(space.time(config), random);
+    };
+    const std::clock_t start = std::clock();
+    const TuneReport report = tune(space.kernel, {.measure = measure, .max_evaluations = budget, .seed = seed});
+    seconds += static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+    return space.time(report.best);
+  }
+
+  /// The mean over the seeds of the optimum over the time of the config that was found.
+  double score(RecordedSpace& space, const std::vector<RecordedSpace>& neighbours, int64_t budget) {
+    const bool driven = batch > 0 || !neighbours.empty();
+    double sum = 0;
+    for (uint64_t seed = 0; seed < seeds; ++seed)
+      sum += space.optimum / (driven ? driven_time(space, neighbours, budget, seed) : tuned_time(space, budget, seed));
     return sum / static_cast<double>(seeds);
+  }
+
+  std::vector<RecordedSpace> neighbours_of(const std::filesystem::path& file, const RecordedSpace& space) const {
+    std::vector<RecordedSpace> neighbours;
+    for (const auto& source : sources) {
+      const auto& knobs =
+          neighbours.emplace_back(is_directory(source) ? source / file.filename() : source).kernel.knobs;
+      const auto name = [](const auto& knob) { return knob.first; };
+      if (!std::ranges::equal(knobs, space.kernel.knobs, {}, name, name))
+        reject("{} has other knobs than {}", source.string(), file.string());
+    }
+    return neighbours;
   }
 
   void run() {
@@ -107,9 +185,11 @@ struct Replay {
     std::vector<double> means(budgets.size());
     for (const auto& file : files) {
       RecordedSpace space(file);
+      const std::vector<RecordedSpace> neighbours = neighbours_of(file, space);
       std::vector<double> scores;
       for (size_t index = 0; index < budgets.size(); ++index) {
-        means[index] += scores.emplace_back(score(space, budgets[index])) / static_cast<double>(files.size());
+        means[index] +=
+            scores.emplace_back(score(space, neighbours, budgets[index])) / static_cast<double>(files.size());
       }
       fmt::print("{:<24}{:>8.3f}\n", file.stem().string(), fmt::join(scores, ""));
     }

@@ -1,4 +1,4 @@
-"""How well the search does on whole spaces. Few seeds, so the bounds are wide; docs/method.md has the full figures."""
+"""How well the search does on whole spaces. Few seeds, so the bounds are wide; docs/search.md has the full figures."""
 
 import os
 import subprocess
@@ -21,6 +21,15 @@ class SearchTest(CommandTest):
         subprocess.run([sys.executable, ROOT / "benchmarks/search/synthetic.py", self.folder, "--count=1"], check=True)
         spaces = sorted(self.folder.glob("*.csv"))
         self.assertGreater(self.mean_score(spaces, "--evaluations=100", "--seeds=2", "--noise=0.03"), 0.8)
+
+    def test_batches_and_neighbours(self):
+        script = ROOT / "benchmarks/search/synthetic.py"
+        subprocess.run([sys.executable, script, self.folder, "--count=1", "--neighbours"], check=True)
+        spaces = [self.folder / shape.name for shape in sorted(self.folder.glob("shape/*.csv"))]
+        self.assertGreater(self.mean_score(spaces, "--evaluations=48", "--seeds=2", "--batch=8"), 0.8)
+        alone = self.mean_score(spaces, "--evaluations=15", "--seeds=2", "--batch=1")
+        helped = self.mean_score(spaces, "--evaluations=15", "--seeds=2", f"--from={self.folder / 'shape'}")
+        self.assertGreater(helped, max(0.8, alone + 0.05))
 
     @unittest.skipUnless(RECORDED, "TFTUNE_TEST_DATA names no folder with search-spaces")
     def test_recorded_spaces(self):
