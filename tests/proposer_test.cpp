@@ -135,7 +135,8 @@ TEST_SUITE("proposer") {
       sample = {place, log_cost(place[0], place[1]), 1};
     }
     PowerLaws laws(2, random);
-    laws.fit(samples);
+    // A search fits them again for each config.
+    for (int fit = 0; fit < 20; ++fit) laws.fit(samples);
     CHECK(laws.predict({1, -1}) < 0.3);
     CHECK(laws.predict({1, 1}) > 0.8);
   }

@@ -46,8 +46,9 @@ constexpr float batch_stretch = 1.8F;
 /// A fault says less about the configs around it than a cost does.
 constexpr float fault_noise_factor = 15;
 
-/// The power laws' share in a predicted score. The Gaussian process has the rest.
-constexpr float laws_share = 0.25F;
+/// The power laws' share in a predicted score; the Gaussian process has the rest. It falls to nothing between 40 and
+/// 100 configs, since a long search must also look where the laws expect nothing good.
+float laws_share(size_t proposed) { return 0.25F * std::clamp((100 - static_cast<float>(proposed)) / 60, 0.0F, 1.0F); }
 
 float expected_improvement(Surrogate::Prediction prediction, float to_beat) {
   const float margin = (to_beat - prediction.mean) / prediction.deviation;
@@ -246,12 +247,13 @@ bool ConfigProposer::expand(const GridPoint& centre) {
 void ConfigProposer::rate(size_t first_candidate, const ScoreScale& scale) {
   const bool in_batch = !observations_.empty() && std::isnan(observations_.back().cost);
   const float stretch = in_batch ? batch_stretch : deviation_stretch;
+  const float share = laws_share(observations_.size());
   const float to_beat = scale.score(0.0);
   for (Candidate& candidate : std::span(candidates_).subspan(first_candidate)) {
     const auto [mean, deviation] = model_.predict(candidate.site);
-    const float lawful = scale.score(laws_.predict(candidate.coordinates));
+    const float lawful = share > 0 ? scale.score(laws_.predict(candidate.coordinates)) : 0;
     candidate.promise =
-        expected_improvement({std::lerp(mean + candidate.handicap, lawful, laws_share), stretch * deviation}, to_beat);
+        expected_improvement({std::lerp(mean + candidate.handicap, lawful, share), stretch * deviation}, to_beat);
   }
 }
 
@@ -264,7 +266,7 @@ std::optional<GridPoint> ConfigProposer::most_promising() {
   std::vector<Observation> leaders = evidence();
   const ScoreScale scale(leaders);
   model_.set_scores(residuals(leaders));
-  fit_laws(leaders, scale);
+  if (laws_share(observations_.size()) > 0) fit_laws(leaders, scale);
   std::erase_if(leaders, [](const Observation& seen) { return !std::isfinite(seen.cost); });
   std::ranges::stable_sort(leaders, {}, [&](const Observation& seen) { return scale.log_ratio(seen); });
   leaders.resize(std::min(leaders.size(), borrowed_.empty() ? expanded_leaders : 3 * expanded_leaders));
