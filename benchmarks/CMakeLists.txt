@@ -12,3 +12,10 @@ tftune_add_benchmark(slowed slowed.cpp)
 tftune_add_benchmark(plan-cache-benchmark plan_cache.cpp)
 tftune_add_benchmark(replay search/replay.cpp)
 tftune_add_benchmark(sweep search/sweep.cpp)
+
+# The gate's scripts compile these two suites as a user would. As targets, they are linted too.
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_library(gated-suites OBJECT EXCLUDE_FROM_ALL gate/suite.cpp ../tests/suites/suite.cpp)
+  target_link_libraries(gated-suites PRIVATE benchmark::benchmark)
+endif()

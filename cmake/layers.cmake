@@ -1,4 +1,4 @@
-# Makes each layer of docs/architecture.md a target. A layer's include path holds the public headers, and links to its
+# Makes each layer of docs/reference/architecture.md a target. A layer's include path holds the public headers, and links to its
 # own headers and to those of the layers that it uses. Including any other header fails the build.
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

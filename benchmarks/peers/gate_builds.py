@@ -1,4 +1,4 @@
-"""Measures the gate itself on real timings, beside a plain comparison of two runs, and prints docs/gate.md's table."""
+"""Measures the gate itself on real timings, beside a plain comparison of two runs, and prints docs/reference/gate.md's table."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Gates the suites of benchmarks/gate many times at a threshold of 2%, and prints a table of docs/gate.md."""
+"""Gates the suites of benchmarks/gate many times at a threshold of 2%, and prints a table of docs/reference/gate.md."""
 
 import argparse
 import json

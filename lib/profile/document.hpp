@@ -17,7 +17,8 @@ Json entry_key(const Json& entry, const std::string& kind);
 /// Puts a file's sections in their order, and returns its text: indented, or `compact` with a line for each entry.
 std::string profile_text(Json profile, bool compact = false);
 
-/// The union of any number of files. Adding is commutative, associative and idempotent; docs/fleets.md has the rule.
+/// The union of any number of files. Adding is commutative, associative and idempotent; docs/reference/profiles.md has
+/// the rule.
 class ProfileDocument {
  public:
   struct Device {                      // NOLINT(bugprone-exception-escape): a null Json cannot throw

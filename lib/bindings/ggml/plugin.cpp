@@ -1,4 +1,5 @@
-// Puts the plug-in at the front of ggml's extra buffer types, and answers ggml's calls. docs/llama-cpp.md describes it.
+// Puts the plug-in at the front of ggml's extra buffer types, and answers ggml's calls. docs/reference/llama-cpp.md
+// describes it.
 #include <fmt/format.h>
 
 #include <array>

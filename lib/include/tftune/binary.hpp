@@ -2,7 +2,7 @@
 //
 // Integers wrap. Their division rounds towards zero, x / 0 has all bits set, and the lowest value / -1 is itself.
 // To a negative power they give 0, except that 1 and -1 give 1 or -1. Floating-point pow has C's special cases, and
-// min and max return NaN if either operand is NaN. docs/gpu.md gives the accuracy.
+// min and max return NaN if either operand is NaN. docs/reference/gpu.md gives the accuracy.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// Decides for each benchmark whether the candidate is slower than the baseline. docs/gate.md gives the rules.
+// Decides for each benchmark whether the candidate is slower than the baseline. docs/reference/gate.md gives the rules.
 #pragma once
 
 #include "profile/profile.hpp"

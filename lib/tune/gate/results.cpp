@@ -17,7 +17,8 @@ namespace {
 
 constexpr int64_t max_results_bytes = 64 * mebi;
 
-/// The machine's state affects a kernel and its calibration kernel differently. docs/gate.md has the measurements.
+/// The machine's state affects a kernel and its calibration kernel differently. docs/reference/gate.md has the
+/// measurements.
 constexpr double least_allowance = 0.02;
 
 struct SavedResult {

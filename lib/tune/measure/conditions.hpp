@@ -1,4 +1,4 @@
-// Notices when the machine keeps a measurement from its CPUs. docs/method.md gives the rules.
+// Notices when the machine keeps a measurement from its CPUs. docs/reference/method.md gives the rules.
 #pragma once
 
 #include <sys/types.h>

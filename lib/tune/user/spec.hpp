@@ -1,5 +1,5 @@
 // A spec is a JSON file that describes a user's program as a kernel: its knobs, and the commands that build, run and
-// check it. docs/own-kernels.md specifies it.
+// check it. docs/reference/own-kernels.md specifies it.
 #pragma once
 
 #include "base/json.hpp"

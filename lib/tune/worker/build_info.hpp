@@ -6,7 +6,8 @@
 
 namespace tftune {
 
-/// The worker protocol that docs/gate.md specifies. A later release may add versions, but must still support this one.
+/// The worker protocol that docs/reference/gate.md specifies. A later release may add versions, but must still support
+/// this one.
 constexpr int worker_protocol = 1;
 
 /// Asks for the standard problems that match these selectors.

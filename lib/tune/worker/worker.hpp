@@ -1,7 +1,7 @@
 // The process in which kernels are timed, so that one that crashes, hangs or loses the GPU harms nothing else.
 //
-// It answers each line of JSON on its standard input with one line. docs/gate.md specifies the requests that pass
-// between builds, which later releases must keep. These are used only within one build:
+// It answers each line of JSON on its standard input with one line. docs/reference/gate.md specifies the requests that
+// pass between builds, which later releases must keep. These are used only within one build:
 //   {"build": CONFIG}                   ->  {}                   builds a spec's program ahead of its runs
 //   {"probes": true}                    ->  {"probes": COUNT}    how many bandwidth probes the open problem has
 //   {"probe": INDEX, "seconds": S}      ->  {"ns": TIME}         a bandwidth probe; index -1 is a GFLOP at the FMA peak
