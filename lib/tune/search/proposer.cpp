@@ -27,6 +27,12 @@ constexpr size_t most_between_rebuilds = 64;
 /// From the nearest neighbour; the second gives half as many, and so on. Twice as many did no better.
 constexpr size_t most_borrowed = 48;
 
+/// In the power laws a neighbour's observation weighs this much, so that a few of this search's can outvote them.
+constexpr float borrowed_weight = 0.1F;
+
+/// A neighbour is dropped once the model's trust in it falls below this.
+constexpr float least_trust = 0.35F;
+
 /// Candidates come from the whole space, from around the best configs, and from around the best candidates.
 constexpr size_t random_candidates = 200;
 constexpr size_t expanded_leaders = 5;
@@ -192,8 +198,8 @@ void ConfigProposer::fit_laws(const std::vector<Observation>& evidence, const Sc
   std::vector<PowerLaws::Sample> samples;
   for (const Observation& seen : evidence) {
     if (!std::isfinite(seen.cost)) continue;
-    samples.push_back(
-        {lattice_.coordinates(seen.point), static_cast<float>(scale.log_ratio(seen)), model_.trust(seen.source)});
+    samples.push_back({lattice_.coordinates(seen.point), static_cast<float>(scale.log_ratio(seen)),
+                       seen.source == 0 ? 1 : borrowed_weight * model_.trust(seen.source)});
   }
   laws_.fit(samples);
 }
@@ -212,6 +218,8 @@ void ConfigProposer::rebuild() {
   std::vector<Surrogate::Site> places(lessons.size());
   std::ranges::transform(lessons, places.begin(), [&](const Observation& seen) { return site(seen); });
   model_.learn(places, residuals(lessons));
+  if (!kept.empty() && std::isfinite(observations_[kept.front()].cost))
+    std::erase_if(borrowed_, [&](const Observation& seen) { return model_.trust(seen.source) < least_trust; });
   modelled_ = kept;
   modelled_.insert(modelled_.end(), pending.begin(), pending.end());
   for (const Observation& seen : evidence()) model_.observe(site(seen));

@@ -27,6 +27,9 @@ constexpr float least_noise = 1e-3F;
 /// The standard deviation of each parameter's logarithm about the expected one.
 constexpr float prior_spread = 1.0F;
 
+/// The same for a source's distance. It is wider, since a source may be anything from a copy to useless.
+constexpr float distance_spread = 2.0F;
+
 /// Each call of learn() goes on from the last, so few steps are enough.
 constexpr int learning_steps = 6;
 
@@ -174,7 +177,9 @@ void Surrogate::learn(const std::vector<Site>& places, std::span<const float> sc
     set_scores(scores);
     const std::vector<float> gradient = likelihood_gradient();
     for (size_t index = 0; index < parameters_.size(); ++index) {
-      const float slope = gradient[index] - (parameters_[index] - expected_[index]) / (prior_spread * prior_spread);
+      const bool distance = index > weights_.size() && index + 1 < parameters_.size();
+      const float spread = distance ? distance_spread : prior_spread;
+      const float slope = gradient[index] - (parameters_[index] - expected_[index]) / (spread * spread);
       if (step > 0) steps[index] *= slope * last_slopes[index] > 0 ? 1.2F : 0.5F;
       parameters_[index] += slope > 0 ? steps[index] : -steps[index];
       last_slopes[index] = slope;
