@@ -224,7 +224,8 @@ void ConfigProposer::rebuild() {
   modelled_.insert(modelled_.end(), pending.begin(), pending.end());
   for (const Observation& seen : evidence()) model_.observe(site(seen));
   caught_up_ = observations_.size();
-  const auto growth = static_cast<size_t>(rebuild_growth * static_cast<double>(caught_up_ + borrowed_.size() / 3));
+  const size_t counted = caught_up_ + borrowed_.size() / 3;
+  const auto growth = static_cast<size_t>(rebuild_growth * static_cast<double>(counted));
   rebuild_at_ = caught_up_ + std::min(most_between_rebuilds, growth + 1);
 
   std::ranges::stable_sort(candidates_, std::greater(), &Candidate::promise);
