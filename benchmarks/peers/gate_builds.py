@@ -1,4 +1,4 @@
-"""Measures the gate itself on real timings, beside a plain comparison of two runs, and prints docs/reference/gate.md's table."""
+"""Measures the gate between builds, beside a plain comparison of two runs, for docs/reference/gate.md."""
 
 import argparse
 import json

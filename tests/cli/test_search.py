@@ -1,4 +1,4 @@
-"""How well the search does on whole spaces. Few seeds, so the bounds are wide; docs/reference/method.md has the full figures."""
+"""How well the search does on whole spaces. Few seeds, so the bounds are wide; the manual has the full figures."""
 
 import os
 import subprocess
