@@ -59,13 +59,15 @@ const std::map<std::string, std::function<Unit()>> makers{
     {"hash",
      [] {
        return on_pieces(4000, 1 << 13, [](const uint32_t* first, const uint32_t* last) {
-         return std::accumulate(first, last, 1U, [](uint32_t hash, uint32_t word) { return (hash ^ word) * 16777619U; });
+         return std::accumulate(first, last, 1U,
+                                [](uint32_t hash, uint32_t word) { return (hash ^ word) * 16777619U; });
        });
      }},
     {"sines",
      [] {
        return on_pieces(300, 1 << 15, [](const uint32_t* first, const uint32_t* last) {
-         return std::accumulate(first, last, 0.0, [](double sum, uint32_t word) { return sum + std::sin(word * 1e-9); });
+         return std::accumulate(first, last, 0.0,
+                                [](double sum, uint32_t word) { return sum + std::sin(word * 1e-9); });
        });
      }},
     {"format",
