@@ -54,7 +54,7 @@ class Disturbed(CommandTest):
 
     def test_the_gate_says_so(self):
         sides = ("--baseline-cmd", self.work, "--cmd", self.work)
-        options = ("--threshold=1000%", "--budget=4s", "--on-inconclusive=warn")
+        options = ("--threshold=1000%", "--budget=4s", "--on-inconclusive=warn", "--schedule=turns")
         self.assert_the_report_warns(self.json_of("gate", *sides, *options, prefix=self.one_cpu))
 
 
