@@ -44,8 +44,8 @@ Ratio Series::interval(double share) const {
 }
 
 double Series::blocks_for(double reach) const {
-  // The intervals of later looks reach about three standard errors.
-  return 4 + static_cast<double>(blocks()) * std::pow(3 * estimate().error / reach, 2);
+  // The intervals of later looks reach about three standard errors, and the estimate may well be off by one more.
+  return 4 + static_cast<double>(blocks()) * std::pow(4 * estimate().error / reach, 2);
 }
 
 }  // namespace tftune
