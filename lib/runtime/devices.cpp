@@ -66,7 +66,9 @@ std::string Devices::resolve(const std::string& device) const {
 }
 
 const GpuInfo& Devices::find_gpu(const std::string& device) const {
-  if (is_cuda(device)) reject("tftune's own kernels run on Vulkan devices; name gpu or gpu:N in place of {}", device);
+  if (is_cuda(device))
+    fail(ErrorKind::unavailable,
+         "no device '{}' for tftune's own kernels, which run on Vulkan devices; name gpu or gpu:N", device);
   const Machine& machine = machine_for({.device = "gpu"});
   if (machine.gpus.empty()) {
     const std::string& cause = vulkan_.no_gpu_cause;

@@ -72,6 +72,7 @@ int fake_launch(void* stream, double ns, double cold_ns) {
 void fake_fault(void) { fault = illegal_address; }
 int fake_leaks(void) { return resources + contexts; }
 
+// NOLINTBEGIN(readability-identifier-naming): these are the driver's names
 int cuInit(unsigned flags) { return flags == 0 ? 0 : invalid_value; }
 int cuGetErrorString(int error, const char** text) {
   *text = error == illegal_address ? "an illegal memory access was encountered" : "another error";
@@ -174,3 +175,4 @@ int nvmlDeviceGetPciInfo_v3(const uint32_t* card, uint32_t* info) {
   info[7] = *card;
   return 0;
 }
+// NOLINTEND(readability-identifier-naming)

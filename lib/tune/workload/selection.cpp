@@ -34,7 +34,9 @@ class Selector {
     }
     if (from_files && !selection_.shapes.empty())
       reject("--shape cannot go with --model or --workload, which bring their own shapes");
-    if (is_cuda(selection_.device) && selection_.spec.empty()) devices_.find_gpu(selection_.device);  // It refuses.
+    if (is_cuda(selection_.device) && selection_.spec.empty())
+      reject("--device {} is for a spec; tftune's own kernels run on Vulkan devices, named gpu or gpu:N",
+             selection_.device);
     workload_.weighted = from_files;
     if (!selection_.model.empty()) add_model();
     if (!selection_.recording.empty()) add_recording();
