@@ -1,36 +1,15 @@
 #include <charconv>
 
 #include "base/fail.hpp"
-#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
+#include "commands/gates.hpp"
 #include "commands/output.hpp"
 #include "render/gate_formats.hpp"
 #include "render/terminal.hpp"
-#include "runtime/context.hpp"
-#include "tune/gate/pairings.hpp"
-#include "tune/git/bisect.hpp"
+#include "tune/harness/harness.hpp"
 
 namespace tftune::app {
 namespace {
-
-/// In the order of Schedule.
-const std::vector<std::string> schedules{"auto", "turns", "together"};
-
-struct GateArguments {
-  Selectors selectors;
-  std::string baseline_exe, exe, baseline_profile, profile, baseline_results, baseline_command, command;
-  std::string base, build;
-  std::string harness = "auto", schedule = "auto";
-  std::vector<std::string> metrics;
-  bool bisect = false;
-  bool fresh = false;
-  std::string threshold = "5%";
-  std::string budget = "60s";
-  std::string on_inconclusive = "fail";
-  std::vector<std::string> allow_missing, outputs;
-  bool under_load = false;
-  bool json = false;
-};
 
 struct GateOutput {
   const GateFormat* format;
@@ -74,150 +53,10 @@ std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
   return outputs;
 }
 
-/// The pairings that time tftune's own kernels or a spec.
-std::unique_ptr<Pairing> make_pairing(const GateArguments& arguments, GateSetting setting, GateReport& report) {
-  const auto name_sides = [&](const char* mode, const std::string& baseline, const std::string& candidate) {
-    std::tie(report.mode, report.baseline) = std::tie(mode, baseline);
-    report.candidate = candidate.empty() ? fmt::format("tftune {}", version()) : candidate;
-  };
-  if (!arguments.baseline_exe.empty()) {
-    if (!setting.selection.spec.empty())
-      reject("--baseline-exe compares builds of tftune; gate a spec with --baseline or --baseline-profile");
-    name_sides("exe", arguments.baseline_exe, arguments.exe);
-    if (!arguments.exe.empty()) setting.workers.command.front() = arguments.exe;
-    return pair_builds(setting, {arguments.baseline_exe, "worker"}, arguments.profile);
-  }
-  if (!arguments.baseline_profile.empty()) {
-    name_sides("profile", arguments.baseline_profile, arguments.profile);
-    return pair_profiles(setting, arguments.baseline_profile, arguments.profile);
-  }
-  if (arguments.baseline_results.empty())
-    reject("name a baseline with --base, --baseline-cmd, --baseline-exe, --baseline-profile or --baseline");
-  name_sides("results", arguments.baseline_results, "");
-  return pair_results(setting, arguments.baseline_results);
-}
-
-/// Runs gates, each with the whole budget, and shows how far they are.
-class Gates {
- public:
-  Gates(const GateArguments& arguments, GateReport& report) : arguments_(arguments), report_(report) {}
-
-  void of_kernels() {
-    const double deadline = start_budget();
-    const Context context = arguments_.baseline_profile.empty() ? context_with(arguments_.profile)
-                                                                : Context({.use_profile = false, .on_warning = warn});
-    report(*make_pairing(arguments_, {context, arguments_.selectors.parse(), workers_, deadline}, report_));
-    const bool gpus = std::ranges::any_of(report_.result.findings, [&](const Finding& finding) {
-      return finding.name.find(" gpu:") != std::string::npos || finding.name.find(" cuda:") != std::string::npos;
-    });
-    report_.machine = devices_of(context).machine(gpus);
-  }
-
-  void of_commands() {
-    report_.machine.cpu = detect_cpu();
-    if (!arguments_.base.empty()) return against_base();
-    if (!arguments_.baseline_profile.empty()) {
-      std::tie(report_.mode, report_.baseline, report_.candidate) =
-          std::tie("profile", arguments_.baseline_profile, arguments_.profile);
-      return report(*pair(with_profile(arguments_.baseline_profile), with_profile(arguments_.profile)));
-    }
-    if (arguments_.baseline_command.empty()) reject("--cmd requires --base, --baseline-cmd or --baseline-profile");
-    std::tie(report_.mode, report_.baseline, report_.candidate) =
-        std::tie("cmd", arguments_.baseline_command, arguments_.command);
-    report(*pair({arguments_.baseline_command}, {arguments_.command}));
-  }
-
- private:
-  /// The deadline. The rest of the budget is for ending the workers and writing the results.
-  double start_budget() {
-    started_ = steady_seconds();
-    return deadline_ = started_ + budget_ - std::min(0.03 * budget_, 1.0);
-  }
-
-  /// The command reads this profile, and tunes nothing that the profile lacks.
-  ShellCommand with_profile(const std::filesystem::path& profile) const {
-    read_profile(profile);  // The command would run on without a profile that it cannot read.
-    return {.text = arguments_.command,
-            .environment = {{"TFTUNE_PROFILE", std::filesystem::absolute(profile)}, {"TFTUNE_AUTOTUNE", "off"}}};
-  }
-
-  ShellCommand in(const Checkout& checkout) const {
-    return {.text = arguments_.command, .folder = checkout.folder, .tree = checkout.top};
-  }
-
-  std::unique_ptr<Pairing> pair(ShellCommand baseline, ShellCommand candidate, std::set<std::string> only = {}) {
-    const auto named = std::ranges::find(harness_kinds(), arguments_.harness, &HarnessKind::name);
-    return pair_commands({.baseline = std::move(baseline),
-                          .candidate = std::move(candidate),
-                          .workers = workers_,
-                          .deadline = start_budget(),
-                          .threshold = report_.threshold,
-                          .cache_bytes = report_.machine.cpu.caches.back().size_bytes,
-                          .harness = named != harness_kinds().end() ? *named : nullptr,
-                          .schedule = static_cast<Schedule>(index_among(schedules, arguments_.schedule, "--schedule")),
-                          .memory = std::ranges::count(arguments_.metrics, "memory") > 0,
-                          .only = std::move(only)});
-  }
-
-  void against_base() {
-    Repository repository({arguments_.build, arguments_.fresh, workers_,
-                           [&](const std::string& what) { status_.show("building " + what, ""); }});
-    const std::string base = repository.merge_base(arguments_.base);
-    std::tie(report_.mode, report_.baseline) = std::pair("base", repository.describe(base));
-    const bool changed = repository.has_changes();
-    report_.candidate = repository.describe(repository.head()) + (changed ? ", with uncommitted changes" : "");
-    if (base == repository.head() && !changed)
-      warn("HEAD is the base and has no changes, so both sides are the same code");
-    const Checkout after = repository.built_tree();
-    if (const std::string& top = after.top;
-        (arguments_.command + " " + arguments_.build).find(top) != std::string::npos)
-      warn(fmt::format(
-          "--cmd or --build names {}, so the base would use your tree too; give paths from the working directory",
-          top));
-    const Checkout before = repository.built(base);
-    report(*pair(in(before), in(after)));
-    if (!arguments_.bisect) return;
-    const auto gate_commit = [&](const std::string& commit, const std::set<std::string>& names) {
-      const Checkout checkout = repository.built(commit);
-      try {
-        return run(*pair(in(before), in(checkout), names), "bisecting: ");
-      } catch (const Error& error) {
-        throw BuildFailed(error.what());  // It lacks the program, for example.
-      }
-    };
-    bisect(repository, base, gate_commit, report_.result);
-    status_.clear();
-  }
-
-  GateResult run(Pairing& pairing, const std::string& stage) {
-    const auto show = [&](size_t decided, size_t all, const std::string& name) {
-      status_.show(fmt::format("{}{} of {} decided", stage, decided, all), name);
-    };
-    return run_gate(pairing, {report_.threshold, deadline_, arguments_.allow_missing, show, arguments_.under_load});
-  }
-
-  void report(Pairing& pairing) {
-    status_.clear();
-    for (const std::string& note : pairing.notes()) warn(note);
-    report_.result = run(pairing, "");
-    status_.clear();
-    report_.seconds = steady_seconds() - started_;
-    report_.harness = pairing.harness();
-  }
-
-  const GateArguments& arguments_;
-  GateReport& report_;
-  double budget_ = parse_seconds(arguments_.budget);
-  double started_ = 0, deadline_ = 0;
-  WorkerOptions workers_ = start_measuring(arguments_.under_load);
-  StatusLine status_;
-};
-
 Exit gate(const GateArguments& arguments) {
   GateReport report{.mode = {}, .baseline = {}, .candidate = {}, .threshold = parse_threshold(arguments.threshold)};
   const std::vector<GateOutput> outputs = parse_outputs(arguments);
-  Gates gates(arguments, report);
-  arguments.command.empty() ? gates.of_kernels() : gates.of_commands();
+  run_gates(arguments, report);
 
   print(arguments.json ? dump(gate_json(report), 2) + "\n" : gate_text(report));
   std::fflush(stdout);
@@ -286,7 +125,7 @@ void add_gate(CLI::App& app, Commands& commands) {
       ->needs(command);
   add(commands_group, "--schedule", arguments->schedule, "auto|turns|together",
       "Run the sides in turns, or together on one CPU")
-      ->transform(among(schedules))
+      ->transform(among(schedule_names))
       ->needs(command);
   add(commands_group, "--metric", arguments->metrics, "time,memory", "memory gates peak memory too")
       ->delimiter(',')

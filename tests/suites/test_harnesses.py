@@ -138,6 +138,9 @@ class PytestBenchmark(SuiteTest):
         output, errors = self.run_program(*sides, "--cmd", PYTEST)
         self.assertRegex(output + errors, "(?s)whole process.*no test uses pytest-benchmark")
         self.assertRegex(self.run_program(*sides, "--cmd", f"BROKEN=1 {PYTEST}", code=1)[0], "the suite +wrong")
+        (self.folder / "Makefile").write_text("pytest:\n\ttrue\n")
+        output, _ = self.run_program("gate", "--baseline-cmd=make pytest", "--cmd=make pytest", *sides[3:])
+        self.assertRegex(output, "whole process .* pass .* does not list pytest-benchmark's")
 
 
 class Criterion(SuiteTest):

@@ -28,9 +28,11 @@ struct CommandSide {
     Readings readings = harness->run(names, clock, failure);
     for (const std::string& name : names) {
       if (failure.empty() || readings.contains(name)) continue;
-      // One benchmark's crash must not be blamed on those that would have followed it.
-      filters&& names.size() > 1 ? readings.merge(run({name}, clock, filters))
-                                 : void(readings[name] = {State::failed, failure});
+      if (filters && names.size() > 1) {
+        readings.merge(run({name}, clock, filters));  // One benchmark's crash must not be blamed on those after it.
+      } else {
+        readings[name] = {State::failed, failure};
+      }
     }
     for (auto& [name, reading] : readings) {
       if (reading.state == State::timed && !(reading.ns > 0 && std::isfinite(reading.ns)))
@@ -150,24 +152,34 @@ class CommandPairing final : public Pairing {
     return lists;
   }
 
-  void add_subjects() {
-    std::array<Names, 2> lists = list();
-    if (is_suite() && lists[0].empty() && lists[1].empty()) {
-      if (setting_.harness != nullptr || kind_ != &pytest_harness)
-        reject("the {} suite lists no benchmark", kind_->title);
-      notes_.insert("no test uses pytest-benchmark's fixture, so the whole process is timed");
-      kind_ = &process_harness;
-      lists = list();
+  /// A command may only look like a suite, as `make pytest` does, or run tests that are no benchmarks.
+  std::array<Names, 2> list_or_fall_back() {
+    const bool guessed = is_suite() && setting_.harness == nullptr;
+    try {
+      std::array<Names, 2> lists = list();
+      if (!is_suite() || !lists[0].empty() || !lists[1].empty()) return lists;
+      if (!guessed || kind_ != &pytest_harness) reject("the {} suite lists no benchmark", kind_->title);
+      fallback_ = "no test uses pytest-benchmark's fixture, so the whole process is timed";
+    } catch (const Settled& settled) {
+      if (!guessed || settled.verdict != Verdict::unmeasured) throw;
+      fallback_ = fmt::format("the whole process is timed, since it does not list {}'s benchmarks: {}", kind_->title,
+                              settled.what());
     }
-    const std::string& note = sides_[1].harness->note;
-    if (!note.empty() && setting_.harness == nullptr) notes_.insert(note);
+    kind_ = &process_harness;
+    return list();
+  }
+
+  void add_subjects() {
+    const std::array<Names, 2> lists = list_or_fall_back();
+    const std::string note = setting_.harness != nullptr ? "" : fallback_.empty() ? sides_[1].harness->note : fallback_;
+    if (!note.empty()) notes_.insert(note);
     const std::set<std::string> before(lists[0].begin(), lists[0].end());
     std::set<std::string> after;
     for (const std::string& name : lists[1]) {
       if (!after.insert(name).second) {
         notes_.insert(fmt::format("several benchmarks are named {}, and only the first is gated", name));
       } else if (before.contains(name)) {
-        add({.name = name, .note = setting_.harness == nullptr ? note : ""}, name);
+        add({.name = name, .note = note}, name);
         if (setting_.memory && is_suite()) add_memory(name);
       } else {
         add({name, Verdict::added, "only the candidate has it"}, name);
@@ -279,7 +291,8 @@ class CommandPairing final : public Pairing {
   CommandSetting setting_;
   const HarnessKind* kind_ = setting_.harness != nullptr ? setting_.harness : recognised(setting_.candidate);
   std::array<CommandSide, 2> sides_;
-  Names names_;  ///< Of each subject's benchmark.
+  std::string fallback_;  ///< Why a command that looked like a suite is timed as a process.
+  Names names_;           ///< Of each subject's benchmark.
   std::map<std::string, Benchmark> benchmarks_;
 };
 
