@@ -1,8 +1,11 @@
 #include "tune/harness/harness.hpp"
 
 #include <array>
+#include <cmath>
 #include <fstream>
 #include <set>
+
+#include "tune/measure/statistics.hpp"
 
 namespace tftune {
 namespace {
@@ -54,8 +57,9 @@ std::string regex_literal(std::string_view text) {
 
 /// A program that ends at once may spare the shell its wait, so this one sleeps, and the sleep is taken off again.
 int64_t shell_waits(Program& program) {
-  const auto waits = [&] { return program.run_instead("/bin/sleep 0.005").waits; };
-  return std::min(waits(), waits()) - 1;
+  std::vector<double> waits(5);
+  for (double& count : waits) count = static_cast<double>(program.run_instead("/bin/sleep 0.005").waits);
+  return std::llround(median(waits)) - 1;
 }
 
 Usage usage_of(const CommandResult& result, int64_t usual_waits) {
