@@ -48,13 +48,13 @@ int64_t cache_limit_bytes() {
   return mebibytes * mebi;
 }
 
-Descriptor lock_entry(const std::filesystem::path& entry, int kind) {
+Descriptor lock_entry(const std::filesystem::path& entry) {
   // Another process may remove the entry before this one has locked it.
   for (;;) {
     if (mkdir(entry.c_str(), 0777) != 0 && errno != EEXIST) fail_on_file("make", entry);
     Descriptor lock = open_folder(entry);
     if (!lock.valid() && errno != ENOENT) fail_on_file("read", entry);
-    while (flock(lock.get(), kind) != 0 && errno == EINTR) {
+    while (flock(lock.get(), LOCK_SH) != 0 && errno == EINTR) {
     }
     struct stat held {};
     struct stat named {};
@@ -67,7 +67,7 @@ Descriptor lock_entry(const std::filesystem::path& entry, int kind) {
 Descriptor complete_entry(const std::filesystem::path& entry, bool again, const std::function<void()>& fill) {
   const std::filesystem::path mark = entry / "complete";
   for (;; again = false) {
-    if (Descriptor shared = lock_entry(entry, LOCK_SH); !again && std::filesystem::exists(mark)) return shared;
+    if (Descriptor shared = lock_entry(entry); !again && std::filesystem::exists(mark)) return shared;
     // Another process may be filling it, and keep its shared lock for long afterwards, so look again now and then.
     Descriptor lock = open_folder(entry);
     if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {

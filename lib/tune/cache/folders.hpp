@@ -20,8 +20,8 @@ std::filesystem::path cache_folder(std::string_view kind);
 /// What each kind may hold: TFTUNE_CACHE_MIB, or 2 GiB. Throws if that is no number.
 int64_t cache_limit_bytes();
 
-/// Makes the entry if it is missing, marks it as used, and waits for a lock of this kind, as for flock().
-Descriptor lock_entry(const std::filesystem::path& entry, int kind);
+/// Makes the entry if it is missing, marks it as used, and waits for a shared lock.
+Descriptor lock_entry(const std::filesystem::path& entry);
 
 /// Locks an entry that is complete. If it is not, or with `again`, it is emptied first and `fill` makes its content. A
 /// `fill` that throws or is killed leaves it incomplete.

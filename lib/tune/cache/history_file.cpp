@@ -94,7 +94,7 @@ HistoryFile::HistoryFile(const HistoryKey& key, const Problem& problem, const Ha
   const std::filesystem::path folder = histories / hashed_name(problem.op + '\n' + key.owner);
   const bool is_new = !std::filesystem::exists(folder);
   try {
-    folder_lock_ = lock_entry(folder, LOCK_SH);
+    folder_lock_ = lock_entry(folder);
   } catch (const Error&) {
     return;
   }

@@ -86,7 +86,7 @@ const HarnessKind criterion_harness{
     "criterion", "Criterion",
     [](const LastCommand& command) {
       return is_cargo_bench(command) ||
-             !executable_with(command, {"This executable is a Criterion.rs benchmark."}).empty();
+             starts_executable_with(command, {"This executable is a Criterion.rs benchmark."});
     },
     ": Warming up for ",
     [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<Criterion>(program); }};

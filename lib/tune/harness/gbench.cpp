@@ -101,9 +101,8 @@ const HarnessKind gbench_harness{
     "gbench", "Google Benchmark",
     // A static build has the flag's description, and a dynamic one the library's function.
     [](const LastCommand& command) {
-      return !executable_with(command, {"[--benchmark_list_tests={true|false}]",
-                                        "_ZN9benchmark22RunSpecifiedBenchmarks", "libbenchmark_main.so"})
-                  .empty();
+      return starts_executable_with(command, {"[--benchmark_list_tests={true|false}]",
+                                              "_ZN9benchmark22RunSpecifiedBenchmarks", "libbenchmark_main.so"});
     },
     gbench_mark,
     [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<GoogleBenchmark>(program); }};

@@ -30,19 +30,18 @@ std::span<const HarnessKind* const> harness_kinds() {
   return kinds;
 }
 
-std::filesystem::path executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks) {
+bool starts_executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks) {
   // These only start the program that follows them. Any other program would get the suite as a file to read.
   static const std::set<std::string> launchers{"chrt",    "env",     "exec",    "nice",
                                                "numactl", "setarch", "taskset", "timeout"};
   bool launched = false;
   for (const std::string& word : command.words) {
     if (word.find('=') != std::string::npos) continue;
-    std::filesystem::path file = command.file_of(word);
-    if (is_executable_with(file, marks)) return file;
+    if (is_executable_with(find_program(word, command.folder), marks)) return true;
     launched |= launchers.contains(std::filesystem::path(word).filename());
     if (!launched) break;
   }
-  return {};
+  return false;
 }
 
 /// A closing square or curly bracket is no special character, and a POSIX expression may not escape it.

@@ -74,8 +74,8 @@ std::span<const HarnessKind* const> harness_kinds();
 /// The name of the one benchmark of a program that reports no times.
 inline const std::string whole_process = "whole process";
 
-/// The executable among the command's words that holds one of these texts; empty if none does.
-std::filesystem::path executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks);
+/// Whether the command starts an executable that holds one of these texts.
+bool starts_executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks);
 
 /// The text with a backslash before each character that is special in a regular expression.
 std::string regex_literal(std::string_view text);

@@ -38,8 +38,6 @@ LastCommand::LastCommand(const ShellCommand& command) : folder(command.folder) {
   if (!reachable) words.clear();
 }
 
-std::filesystem::path LastCommand::file_of(const std::string& word) const { return find_program(word, folder); }
-
 Program::Program(std::string side_name, ShellCommand shell_command, const WorkerOptions& workers, double deadline,
                  bool memory)
     : side(std::move(side_name)),

@@ -18,9 +18,6 @@ struct ShellCommand {
 struct LastCommand {
   explicit LastCommand(const ShellCommand& command);
 
-  /// The file that a word names, in the folder or in PATH; empty if there is none.
-  std::filesystem::path file_of(const std::string& word) const;
-
   std::vector<std::string> words;
   std::filesystem::path folder;
 };

@@ -4,6 +4,7 @@
 
 #include "base/memory.hpp"
 #include "base/threads.hpp"
+#include "machine/cpu.hpp"
 #include "ops/probes/kernels.hpp"
 #include "runtime/context.hpp"
 
@@ -67,6 +68,8 @@ std::vector<Timer> read_probes(const Context& context, int threads, int64_t byte
   }
   return probes;
 }
+
+int64_t uncached_bytes(const CpuInfo& cpu) { return std::max(4 * total_cache_bytes(cpu), 128 * mebi); }
 
 std::vector<ByteCopy> library_copies(int threads, int64_t bytes) {
   std::vector<ByteCopy> copies;

@@ -15,6 +15,9 @@ Timer fma_probe(const Context& context, int threads, double flops);
 std::vector<Timer> read_probes(const Context& context, int threads, int64_t bytes,
                                const std::function<const std::byte*()>& next);
 
+/// A read of this many bytes comes from memory, not from a cache.
+int64_t uncached_bytes(const CpuInfo& cpu);
+
 using ByteCopy = std::function<void(std::span<const std::byte> from, std::span<std::byte> to)>;
 
 /// The C library's copy of `bytes` on all threads, and for a small array also on one, which needs no fork and join.

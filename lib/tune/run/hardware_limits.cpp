@@ -40,7 +40,7 @@ void measure_cpu_limits(const Context& context, int threads, std::vector<Measure
     limits.push_back({fmt::format("L{} read", level), "cpu", threads,
                       read_gigabytes_per_second(context, threads, cache_bytes(cpu, level) / 2), "GB/s"});
   }
-  const int64_t bytes = std::min(std::max(4 * total_cache_bytes(cpu), 128 * mebi), available_memory_bytes() / 2);
+  const int64_t bytes = std::min(uncached_bytes(cpu), available_memory_bytes() / 2);
   limits.push_back({"memory read", "cpu", threads, read_gigabytes_per_second(context, threads, bytes), "GB/s"});
 }
 

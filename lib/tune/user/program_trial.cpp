@@ -1,7 +1,6 @@
 #include "tune/user/program_trial.hpp"
 
 #include "base/fail.hpp"
-#include "machine/cpu.hpp"
 #include "tune/cache/folders.hpp"
 #include "tune/measure/contained.hpp"
 #include "tune/measure/limit.hpp"
@@ -62,8 +61,8 @@ class ProgramTrial final : public Trial {
   std::vector<Timer> bandwidth_probes() override {
     const double bytes = spec_.work(problem_.shape).bytes;
     if (bytes == 0 || on_gpu(problem_)) return {};
-    const int64_t most = std::max(4 * total_cache_bytes(context_.cpu()), 128 * mebi);
-    const auto probed = static_cast<int64_t>(std::clamp<double>(bytes, 4 * kibi, static_cast<double>(most)));
+    const auto most = static_cast<double>(uncached_bytes(context_.cpu()));
+    const auto probed = static_cast<int64_t>(std::clamp<double>(bytes, 4 * kibi, most));
     const auto buffer = std::make_shared<Buffer>(probed);
     zero(*buffer, problem_.threads);
     std::vector<Timer> probes =
