@@ -40,7 +40,8 @@ def by_kernel_tuner(blur: Any, strategy: str, seconds: float) -> tuple[Config, i
         strategy_options={"time_limit": seconds, "max_fevals": 10_000},
         quiet=True,
     )
-    best = min((one for one in results if isinstance(one.get("time"), float)), key=lambda one: one["time"])
+    timed = [one for one in results if isinstance(one.get("time"), float)]
+    best = min(timed, key=lambda one: one["time"], default=EXAMPLE["DEFAULT"])
     return {name: best[name] for name in space}, len(results)
 
 
@@ -69,7 +70,7 @@ def main() -> None:
     blur = EXAMPLE["Blur"](8192)
     found: dict[str, list[tuple[Config, int, float]]] = {"the default": [(EXAMPLE["DEFAULT"], 1, 0)]}
     for seed in range(arguments.repeats):
-        for way in (1, 8, "simulated_annealing", "genetic_algorithm"):
+        for way in (1, 8, "simulated_annealing", "genetic_algorithm", "bayes_opt"):
             with tempfile.TemporaryDirectory() as cache:
                 os.environ["CUPY_CACHE_DIR"] = cache
                 cp.clear_memo()

@@ -13,12 +13,12 @@ Meta = dict[str, Any]
 
 @triton.jit
 def matmul(
-    a: Any,
-    b: Any,
-    c: Any,
-    m: Any,
-    n: Any,
-    k: Any,
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
@@ -45,12 +45,12 @@ def matmul(
 
 @triton.jit
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
-    out: Any,
-    heads: Any,
-    length: Any,
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    heads: tl.tensor,
+    length: tl.tensor,
     WIDTH: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -81,7 +81,9 @@ def attention(
 
 
 @triton.jit
-def column_sums(x: Any, out: Any, m: Any, n: Any, BM: tl.constexpr, BN: tl.constexpr, SPLIT: tl.constexpr) -> None:
+def column_sums(
+    x: tl.tensor, out: tl.tensor, m: tl.tensor, n: tl.tensor, BM: tl.constexpr, BN: tl.constexpr, SPLIT: tl.constexpr
+) -> None:
     """A bias's gradient. SPLIT programs share each strip of columns."""
     columns = tl.program_id(0) * BN + tl.arange(0, BN)
     sums = tl.zeros((BM, BN), tl.float32)
@@ -190,7 +192,7 @@ CASES = {
         {"BM": _TILES, "BN": _TILES, "EARLY_SCALE": [0, 1], "num_warps": [2, 4, 8, 16], "num_stages": [1, 2, 3, 4]},
         _attention_fits,
         [(m, n, 0, warps, stages) for m in (128, 64) for n in (64, 128) for warps in (8, 4) for stages in (3, 2)],
-        [(32, 4096, 128), (32, 1024, 128), (8, 512, 128), (96, 512, 64), (16, 8192, 64)],
+        [(32, 4096, 128), (32, 1024, 128), (16, 256, 128), (96, 512, 64), (16, 8192, 64)],
         _attention,
     ),
     "column_sums": Case(

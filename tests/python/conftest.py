@@ -49,7 +49,7 @@ def fake_cuda():
     folder = Path(tftune.__file__).parents[2] / "fake-cuda"
     if not folder.exists():
         pytest.skip("the package is not in a build folder with the tests' fake CUDA driver")
-    return {"LD_LIBRARY_PATH": str(folder)}
+    return {"LD_LIBRARY_PATH": ":".join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))}
 
 
 @pytest.fixture

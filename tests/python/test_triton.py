@@ -235,6 +235,11 @@ def test_it_times_a_kernel_itself(tuned, clock):
     assert run_axpy(kernel, clock) in BLOCKS and kernel.result.cost > 0
 
 
+def test_a_budget_that_reaches_only_the_default_is_not_passed_off_as_tuning(tuned, clock):
+    with pytest.warns(UserWarning, match="only for the default"):
+        assert run_axpy(tuned(do_bench=None, budget=1e-6), clock) == 16
+
+
 def test_the_sources_hash_follows_code_and_callees_but_not_comments_or_position(tmp_path, clock, profile):
     source = """
 import tftune, triton, triton.language as tl
@@ -284,6 +289,7 @@ def test_real_compilers_in_other_processes_and_a_gpus_clock(python, fake_cuda, p
     printed = json.loads(python(Path(__file__).with_name("triton_on_fake_gpu.py"), **environment))
     assert (printed["best"], printed["ns"], printed["untuned"], printed["compiled_here"]) == (256, 1000, 64, 0)
     assert "CompileTimeAssertionFailure" in printed["failures"]["32"]
+    assert "PTXASError" in printed["failures"]["2048"] and "'not'" in printed["failures"]["2048"]
     assert "crashed" in printed["failures"]["512"] and printed["children"] == 0
     device = json.loads(profile.read_text())["devices"][0]
     assert (device["hardware"]["name"], device["entries"][0]["problem"]["cache"]) == ("NVIDIA H100 80GB HBM3", "cold")

@@ -61,10 +61,12 @@ triton.knobs.compilation.listener = lambda cache_hit, **_: compiled_here.append(
 def increment(x, n, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK > 32)
     index = tl.arange(0, BLOCK)
+    if BLOCK == 2048:
+        index = tl.inline_asm_elementwise("not ptx;", "=r,r", [index], tl.int32, True, 1)
     tl.store(x + index, tl.load(x + index, index < n) + 1, index < n)
 
 
-configs = [triton.Config({"BLOCK": 2**bits}, pre_hook=crash_the_compiler) for bits in range(5, 11)]
+configs = [triton.Config({"BLOCK": 2**bits}, pre_hook=crash_the_compiler) for bits in range(5, 12)]
 kernel = tftune.triton.autotune(configs, ["n"], jobs=2)(increment)
 kernel[(1,)](x, 8)
 assert x.tolist() == [1] * 8

@@ -10,8 +10,7 @@ constexpr double samples_for_each = 3;
 
 /// What is left after the configs in hand have had their samples, so that one slow build does not waste the others.
 double Candidates::time_to_build(double kept) const {
-  const Spent& spent = search_.state.spent;
-  const double sample_seconds = spent.measuring_seconds / std::max<double>(spent.samples, 1);
+  const double sample_seconds = search_.state.spent.sample_seconds();
   const double sampling = search_.sampler.on_clock(samples_for_each * held_.size() * sample_seconds);
   return search_.control.deadline(search_.state.best) - search_.sampler.now() - kept - sampling;
 }

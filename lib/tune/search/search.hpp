@@ -20,6 +20,8 @@ struct Spent {
   double measuring_seconds = 0;
   size_t samples = 0;     ///< Checks included.
   size_t remembered = 0;  ///< Evaluations that came from earlier runs, for nothing.
+
+  double sample_seconds() const { return measuring_seconds / std::max(static_cast<double>(samples), 1.0); }
 };
 
 /// Everything needed to resume a search.

@@ -10,9 +10,12 @@ namespace {
 /// What comes before each call may take far longer than the call, so a sample has no more calls than this.
 constexpr int64_t most_single_calls = 16;
 
-Timer one_by_one(std::function<double()> time_call) {
-  return [time_call = std::move(time_call)](int64_t calls) {
-    const int64_t made = std::min(calls, most_single_calls);
+/// A GPU's clock is steadier than the host's, and this many calls with their flushes take about a millisecond.
+constexpr int64_t most_single_cuda_calls = 5;
+
+Timer one_by_one(int64_t most_calls, std::function<double()> time_call) {
+  return [most_calls, time_call = std::move(time_call)](int64_t calls) {
+    const int64_t made = std::min(calls, most_calls);
     double ns = 0;
     for (int64_t call = 0; call < made; ++call) ns += time_call();
     return ns / made * calls;
@@ -43,7 +46,7 @@ Timer CallbackTrial::prepare(const Config& config) {
   if (request_.setup) setup = [this, config] { request_.setup(config); };
   if (!cuda_) {
     if (!setup) return wall_timer(run);
-    return one_by_one([setup, timer = wall_timer(run)] {
+    return one_by_one(most_single_calls, [setup, timer = wall_timer(run)] {
       setup();
       return timer(1);
     });
@@ -53,7 +56,8 @@ Timer CallbackTrial::prepare(const Config& config) {
   run();
   CudaTimer::synchronise();
   const Timer timer = [=, this](int64_t calls) { return cuda_->time(calls, run, setup); };
-  return setup || request_.cache == CacheState::cold ? one_by_one([timer] { return timer(1); }) : timer;
+  if (!setup && request_.cache != CacheState::cold) return timer;
+  return one_by_one(most_single_cuda_calls, [timer] { return timer(1); });
 }
 
 Sampling CallbackTrial::sampling(const Config& config, int /*threads*/) {

@@ -22,6 +22,9 @@ constexpr double confirm_share = 0.25;
 constexpr double shortest_confirm = 0.1;
 constexpr double longest_confirm = 2;
 
+/// A GPU's times repeat so closely that this many samples confirm a winner. The time saved goes to more builds.
+constexpr double cuda_confirm_samples = 4 * least_blocks * least_rounds;
+
 /// How long a search with no time limit goes on while the machine is too disturbed to finish a race.
 constexpr double longest_stall_seconds = 20;
 
@@ -70,26 +73,30 @@ class TimeBudget final : public Budget {
   double end() override { return started_ + most_seconds(request_); }
 
   bool explore(const Search& search, double /*sample_seconds*/) override {
-    const double kept = std::min(confirm_share * request_.budget_seconds, longest_confirm);
     // Without a time limit, a search that throws disturbed rounds away might never end.
     const double patience = request_.budget_seconds > 0 ? HUGE_VAL : longest_stall_seconds;
     search.control.deadline = [=, this, &state = search.state](const Config& /*best*/) {
       if (!state.disturbance || std::exchange(tried_, state.history.size()) != state.history.size())
         progressed_ = steady_seconds();
-      return std::min(end() - kept, progressed_ + patience);
+      return std::min(end() - confirm_seconds(request_.budget_seconds, state), progressed_ + patience);
     };
     race(search);
     return true;
   }
 
-  std::optional<ConfirmTimes> confirmation(const Search& /*search*/) override {
-    const double seconds = std::clamp(confirm_share * (steady_seconds() - started_), shortest_confirm, longest_confirm);
+  std::optional<ConfirmTimes> confirmation(const Search& search) override {
+    const double seconds = std::max(confirm_seconds(steady_seconds() - started_, search.state), shortest_confirm);
     return ConfirmTimes{.deadline = std::min(end(), steady_seconds() + seconds),
                         .refresh_seconds = 0,
                         .retry_until = request_.budget_seconds > 0 ? end() : steady_seconds() + 2 * longest_confirm};
   }
 
  private:
+  double confirm_seconds(double search_seconds, const SearchState& state) const {
+    const double seconds = std::min(confirm_share * search_seconds, longest_confirm);
+    return is_cuda(request_.device) ? std::min(seconds, cuda_confirm_samples * state.spent.sample_seconds()) : seconds;
+  }
+
   const TuneRequest& request_;
   double started_ = steady_seconds();
   double progressed_ = started_;

@@ -157,6 +157,10 @@ class Tuner(Autotuner):
     def _source(self) -> str:
         return source_hash(self.fn)
 
+    @functools.cached_property
+    def _revision(self) -> int:
+        return revision_of(self.configs, self._space)
+
     def _device(self) -> str:
         return "cpu" if self._interpreted else f"cuda:{driver.active.get_current_device()}"
 
@@ -175,7 +179,7 @@ class Tuner(Autotuner):
             "shape": shape,
             "attributes": attributes | {"source": self._source},
             "device": self._device(),
-            "revision": revision_of(self.configs, self._space),
+            "revision": self._revision,
         }
         profile = Path(self._profile or _usual_profile())
         context = _context_for(profile)

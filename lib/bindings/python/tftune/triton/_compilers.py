@@ -40,6 +40,13 @@ class _DriverWithoutDevice:
         return 0
 
 
+def _cause(error: TritonError) -> str:
+    """The line that says why. Triton quotes the source above it, and below one from ptxas names the command."""
+    lines = str(error).splitlines()
+    from_ptxas = [line for line in lines if line.startswith("ptxas") and ("fatal" in line or "error" in line)]
+    return f"{type(error).__name__}: {from_ptxas[0] if from_ptxas else str(error).strip().splitlines()[-1]}"
+
+
 class Compilers:
     def __init__(self, compile_config: Callable[[Config], object], jobs: int, deadline: float | None) -> None:
         """A build gives up at `deadline`, on the monotonic clock. Its config is then compiled if it is launched."""
@@ -58,8 +65,7 @@ class Compilers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for pipe in list(self._processes):
-            self._end(pipe)
+        self._end(*self._processes)
 
     def _fork(self) -> None:
         with self._lock, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -79,22 +85,28 @@ class Compilers:
             while True:
                 config, failure = pipe.recv(), None
                 try:
-                    self._compile(config)
+                    # Where ptxas fails, Triton prints thousands of lines of PTX.
+                    with contextlib.redirect_stdout(None):
+                        self._compile(config)
                 except TritonError as error:
-                    failure = f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"
+                    failure = _cause(error)
                 except Exception:
                     pass  # It may have needed the GPU. The parent compiles it at its launch, and sees any real error.
                 pipe.send(failure)
         finally:
             os._exit(0)
 
-    def _end(self, pipe: Connection) -> None:
+    def _end(self, *pipes: Connection) -> None:
+        """A copy of a process with PyTorch takes over 10 ms to die, so all are killed before any is waited for."""
         with self._lock:
-            pid = self._processes.pop(pipe)
-        pipe.close()
-        with contextlib.suppress(ProcessLookupError, ChildProcessError):
-            os.killpg(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+            pids = [self._processes.pop(pipe) for pipe in pipes]
+        for pipe, pid in zip(pipes, pids, strict=True):
+            pipe.close()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+        for pid in pids:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, 0)
 
     def build(self, config: Config) -> None:
         """Safe on as many threads as there are jobs. Raises if the config does not compile."""

@@ -34,6 +34,7 @@ class Search:
     def __init__(self, tuner: Any, knobs: Knobs, limits: Limits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """`tuner` is a triton.runtime.Autotuner."""
         self._tuner, self._knobs, self._limits = tuner, knobs, limits
+        self._deadline = None if limits.budget is None else time.monotonic() + limits.budget
         self._copies = Copies(limits.tolerance)
         self._args = tuple(self._copies.of(name, value) for name, value in zip(tuner.arg_names, args, strict=False))
         self._args += args[len(self._args) :]
@@ -115,7 +116,8 @@ class Search:
             constraint=self._knobs.allows,
             setup=self._setup,
             check=self._check if self._checks else None,
-            budget=self._limits.budget,
+            # Copying and forking have spent some of it. However little is left, the default is measured.
+            budget=None if self._deadline is None else max(self._deadline - time.monotonic(), 1e-3),
             max_evaluations=self._limits.max_evaluations,
             **where | timing,
         )
@@ -125,8 +127,7 @@ class Search:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.no_grad())
             if compiles:
-                deadline = None if self._limits.budget is None else time.monotonic() + self._limits.budget
-                self._compilers = stack.enter_context(Compilers(self._compile, self._limits.jobs, deadline))
+                self._compilers = stack.enter_context(Compilers(self._compile, self._limits.jobs, self._deadline))
             try:
                 result = self._tune(where)
             except _NothingToCheck:
@@ -134,11 +135,11 @@ class Search:
                 result = self._tune(where)
         if self._tuner.user_defined_pre_hook:
             self._tuner.pre_hook(self._named | self._knobs.config_of(result.best).all_kwargs(), reset_only=True)
-        for note in self._notes():
+        for note in self._notes(result):
             warnings.warn(f"autotune: {where['name']}: {note}", stacklevel=2)
         return result
 
-    def _notes(self) -> list[str]:
+    def _notes(self, result: TuneResult) -> list[str]:
         notes = [
             f"{count} of the fastest configs were dropped, since `{name}` differed from the default's. If it may, give"
             f" it a larger tolerance, as in tolerance={{{name!r}: math.inf}}"
@@ -147,4 +148,6 @@ class Search:
         notes += [f"`{name}` is not checked, since the default does not reproduce it" for name in self._copies.unsteady]
         if not self._checks and not self._copies.unsteady and self._limits.tolerance != math.inf:
             notes.append("no config was checked, since the kernel wrote to none of the tensors that could be")
+        if len(result.history) == 1 and not result.exhaustive:
+            notes.append("the limits left room only for the default. Raise them, and run with TFTUNE_AUTOTUNE=all")
         return notes
