@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import cupy as cp
-import kernel_tuner
+import kernel_tuner.strategies.bayes_opt  # Loading scikit-learn would otherwise use up its first search's time.
 import numpy as np
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/tune_cupy.py"))

@@ -131,6 +131,16 @@ def test_builds_go_on_while_the_gpu_times_others(on_fake):
     assert printed.split() == ["2000"]
 
 
+def test_with_one_job_a_config_is_judged_before_the_next_is_built(on_fake):
+    printed = on_fake("""
+        steps = []
+        tune({"ns": list(range(9000, 1000, -1000))}, build=lambda config: steps.append("b"),
+             on_evaluation=lambda one: steps.append("e"))
+        print("".join(steps))
+    """)
+    assert printed.strip() == "be" * 8
+
+
 def test_a_device_that_is_missing_is_named_with_the_cause(on_fake):
     assert "2 CUDA device(s)" in on_fake("""
         try:

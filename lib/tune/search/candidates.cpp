@@ -32,8 +32,10 @@ void Candidates::start_builds(size_t wanted, double kept) {
   Builder& builder = *search_.control.builder;
   if (std::exchange(first_, false) && builder.options().jobs > 1) take_first_builds();
   if (!held_.empty() && !builder.options().beside_samples) return;
+  // A late build holds no sample up if it runs beside them, so it starts while a quick one would still end in time.
+  const double needed = builder.usual_seconds() / (builder.options().beside_samples ? 2 : 1);
   while (held_.size() < std::min(builder.options().jobs, wanted) &&
-         time_to_build(kept) > search_.sampler.on_clock(builder.usual_seconds())) {
+         time_to_build(kept) > search_.sampler.on_clock(needed)) {
     const auto config = proposer.next();
     if (!config) return;
     builder.start(held_.emplace_back(*config));

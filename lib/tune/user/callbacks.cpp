@@ -189,7 +189,7 @@ TuneReport tune(const UserKernel& kernel, const TuneRequest& request) {
   Builder builder(
       {.build = [&](const Config& config, size_t /*slot*/, const auto& /*unwanted*/) { trial.build(config); },
        .jobs = static_cast<size_t>(std::min<double>(request.jobs, most_evaluations(request))),
-       .beside_samples = trial.timed_by_device()});
+       .beside_samples = request.jobs > 1 && trial.timed_by_device()});
   if (request.build) control.builder = &builder;
   if (request.on_evaluation) {
     control.on_evaluation = [&](const Evaluation& one, const SearchState& /*state*/) { request.on_evaluation(one); };
