@@ -20,14 +20,14 @@ void compute(int steps = 100000) {
 }
 
 template <class Body>
-benchmark::internal::Benchmark* add(const char* name, Body body) {
+auto* add(const char* name, Body body) {
   return benchmark::RegisterBenchmark(name, [body](benchmark::State& state) {
     while (state.KeepRunning()) body(state);
   });
 }
 
 /// Its time is made up, so that no load changes it.
-benchmark::internal::Benchmark* add_fixed(const char* name, double seconds) {
+auto* add_fixed(const char* name, double seconds) {
   return add(name,
              [seconds](benchmark::State& state) {
                state.SetIterationTime(seconds);
