@@ -55,7 +55,7 @@ Timer CallbackTrial::prepare(const Config& config) {
   if (setup) setup();
   run();
   CudaTimer::synchronise();
-  const Timer timer = [=, this](int64_t calls) { return cuda_->time(calls, run, setup); };
+  Timer timer = [=, this](int64_t calls) { return cuda_->time(calls, run, setup); };
   if (!setup && request_.cache != CacheState::cold) return timer;
   return one_by_one(most_single_cuda_calls, [timer] { return timer(1); });
 }
