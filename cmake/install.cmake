@@ -4,6 +4,7 @@ include(CMakePackageConfigHelpers)
 set(libraries tftune_runtime tftune_runtime_shared)
 if(TFTUNE_BUILD_TOOLS)
   list(APPEND libraries tftune_tune)
+  set(programs tftune tftune-ggml tftune-ggml-kernels)
   install(TARGETS tftune COMPONENT program)
   install(TARGETS tftune-ggml tftune-ggml-kernels DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT program)
   install(FILES app/completions/tftune.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tftune
@@ -16,6 +17,10 @@ install(DIRECTORY profiles/ DESTINATION ${CMAKE_INSTALL_DATADIR}/tftune/profiles
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT program)
 install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT program)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright COMPONENT program)
+
+# All that installing needs, without the examples and the tests.
+add_custom_target(tftune-installed)
+add_dependencies(tftune-installed ${libraries} ${programs})
 
 install(TARGETS ${libraries} EXPORT tftune
         LIBRARY COMPONENT program NAMELINK_COMPONENT dev

@@ -115,10 +115,8 @@ void check_every_value(Isa isa) {
     const Op& op = tunable->op();
     if (!op.runs_on("cpu")) continue;
     std::set<KnobValue> unchecked;
-    for (const Suite suite : {Suite::bench, Suite::tune}) {
-      for (const Problem& problem : tunable->standard_problems(machine, {.threads = many_threads}, suite)) {
-        add_offered_values(*tunable, machine, op.canonical(problem), unchecked);
-      }
+    for (const Problem& problem : tunable->standard_problems(machine, {.threads = many_threads})) {
+      add_offered_values(*tunable, machine, op.canonical(problem), unchecked);
     }
     const std::set<KnobValue> on_small = check_small_problems(*tunable, context_for(isa));
     if (op.spec().name == "layout") {
@@ -143,7 +141,7 @@ TEST_SUITE("every_op") {
     for (const Tunable* tunable : all_tunables()) {
       const Op& op = tunable->op();
       if (!op.runs_on("cpu")) continue;
-      for (const Problem& standard : tunable->standard_problems(machine, {.threads = 2}, Suite::tune)) {
+      for (const Problem& standard : tunable->standard_problems(machine, {.threads = 2})) {
         const Problem whole = op.canonical(standard);
         INFO(to_string(whole));
         for (const double fraction : {0.3, 1e-9}) {

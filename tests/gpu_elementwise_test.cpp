@@ -288,7 +288,7 @@ TEST_SUITE("gpu_elementwise") {
     CHECK(text_knob(context.choose(problem("gpu:99", 1000)).config, "strategy") == "tiled");
     CHECK(text_knob(choice_at(1000).config, "strategy") == "adaptive");
     CHECK(choice_at(1000).source == Source::exact);
-    CHECK(choice_at(1500).source == Source::nearest);
+    CHECK(choice_at(1500).source == Source::built_in);
     CHECK(choice_at(mebi).source == Source::built_in);
   }
 

@@ -165,17 +165,10 @@ TEST_SUITE("layout") {
     CHECK(plain.layout == "NHWC");
     CHECK(plain.speeds.size() == 2);
 
-    CHECK(choose_layout(context, {.dims = {8, 128, 14, 14}, .kernel = 3}).source == Source::nearest);
+    CHECK(choose_layout(context, {.dims = {8, 128, 14, 14}, .kernel = 3}).source == Source::built_in);
     CHECK(choose_layout(context, {.dims = {4, 64, 28, 28}}).source == Source::built_in);
     CHECK(choose_layout(context, {.dims = {4, 64, 28, 28}, .kernel = 3, .stride = 2}).source == Source::built_in);
     CHECK(choose_layout(context, {.op = LayerKind::pooling, .dims = {4, 64, 28, 28}, .kernel = 3}).speeds.empty());
-  }
-
-  TEST_CASE("a near entry whose blocked layout does not fit the channels still ranks the plain ones") {
-    const LayoutChoice choice = choose_layout(context_with_layout_entry(), {.dims = {4, 60, 28, 28}, .kernel = 3});
-    CHECK(choice.layout == "NHWC");
-    CHECK(choice.source == Source::nearest);
-    CHECK(choice.speeds.size() == 2);
   }
 
   TEST_CASE("a canonical problem stays as it is, and keeps only its own op's settings") {

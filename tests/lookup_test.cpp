@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "problem/user_op.hpp"
 #include "profile/document.hpp"
 #include "profile/store.hpp"
 #include "support/common.hpp"
@@ -31,33 +32,81 @@ Choice choice_among(const std::vector<Entry>& entries, const Problem& problem) {
 }  // namespace
 
 TEST_SUITE("lookup") {
-  TEST_CASE("exact, else nearest within the cut-off, else the default") {
-    const std::vector entries{marked_entry(gemm_problem(1), 24), marked_entry(gemm_problem(8), 40)};
+  TEST_CASE("an entry serves its own problem, and other shapes only as far as it was found to reach") {
+    const std::vector entries{reaching(marked_entry(gemm_problem(4), 24), 2, 7),
+                              reaching(marked_entry(gemm_problem(8), 40), 8, 21)};
     CHECK(choice_among(entries, gemm_problem(8)).source == Source::exact);
-    CHECK(int_knob(choice_among(entries, gemm_problem(2)).config, "kc") == 24);
-    CHECK(int_knob(choice_among(entries, gemm_problem(3)).config, "kc") == 40);
-    CHECK(choice_among(entries, gemm_problem(32)).source == Source::nearest);
-    CHECK(choice_among(entries, gemm_problem(33)).source == Source::built_in);
+    CHECK(int_knob(choice_among(entries, gemm_problem(7)).config, "kc") == 24);
+    CHECK(choice_among(entries, gemm_problem(21)).source == Source::nearest);
+    for (const int64_t m : {1, 22}) {
+      CHECK(choice_among(entries, gemm_problem(m)).config == choice_among({}, gemm_problem(m)).config);
+      CHECK_HAS(choice_among(entries, gemm_problem(m)).reason, "is not known to help here");
+    }
     CHECK_HAS(choice_among(entries, gemm_problem(2048)).reason, "within 4x");
-    Problem transposed = gemm_problem(8);
-    transposed.attributes["b"] = "transposed";
-    CHECK(choice_among(entries, transposed).source == Source::built_in);
-    Problem cold = gemm_problem(8);
-    cold.cache = CacheState::cold;
-    CHECK(choice_among(entries, cold).source == Source::nearest);
+    const std::function<void(Problem&)> edits[]{[](Problem& other) { other.attributes["b"] = "transposed"; },
+                                                [](Problem& other) { other.cache = CacheState::cold; },
+                                                [](Problem& other) { other.shape["n"] = {257}; }};
+    for (const auto& edit : edits) {
+      Problem other = gemm_problem(8);
+      edit(other);
+      CHECK(choice_among(entries, other).source == Source::built_in);
+    }
   }
 
-  TEST_CASE("the nearest thread budget serves, held to what the call may use") {
-    Entry two = marked_entry(gemm_problem(512, 2), 24);
-    Entry eight = marked_entry(gemm_problem(512, 8), 40);
-    two.config["threads"] = 2;
-    eight.config["threads"] = 8;
-    const Config six = choice_among({two, eight}, gemm_problem(512, 6)).config;
-    CHECK(int_knob(six, "kc") == 40);
-    CHECK(int_knob(six, "threads") == 6);
-    CHECK(int_knob(choice_among({two}, gemm_problem(512, 8)).config, "threads") == 8);
-    two.config["threads"] = 1;
-    CHECK(int_knob(choice_among({two}, gemm_problem(512, 8)).config, "threads") == 1);
+  TEST_CASE("an entry without a reach, as earlier releases wrote, serves no other shape, and nor does a stale one") {
+    Entry stale = reaching(marked_entry(gemm_problem(8), 40), 4, 16);
+    stale.revision = 0;
+    for (const Entry& entry : {marked_entry(gemm_problem(8), 40), stale}) {
+      CHECK(choice_among({entry}, gemm_problem(8)).source == Source::exact);
+      CHECK(choice_among({entry}, gemm_problem(9)).source == Source::built_in);
+    }
+  }
+
+  TEST_CASE("a reach is stored, and goes when the entry is replaced") {
+    const Folder folder;
+    const auto file = folder.path() / "profile.json";
+    const Entry entry = marked_entry(gemm_problem(8), 40);
+    for (const auto& [stored, source] :
+         {std::pair(reaching(entry, 4, 16), Source::nearest), {entry, Source::built_in}}) {
+      store(file, {{{hardware_of(detect_cpu()), {stored}}}});
+      CHECK(Context({.profile = file}).choose(gemm_problem(9)).source == source);
+    }
+  }
+
+  TEST_CASE("a user's kernel serves other sizes as far as its sure gain would pay for the difference") {
+    const UserOp op({.name = "blur", .knobs = {{"tile", {8, 16}}}}, {{"n", {1}}, {"m", {1}}});
+    const Machine machine{detect_cpu()};
+    const auto problem = [&](int64_t m, int64_t n, int threads) {
+      return op.problem({{"m", {m}}, {"n", {n}}}, "cpu", threads);
+    };
+    const Entry entry{.problem = problem(100, 100, 4), .config = {{"tile", 16}}, .evidence = {4, 10, {0.4, 0.3, 0.5}}};
+    const auto served = [&](const Problem& asked) {
+      return look_up({{{hardware_of(machine.cpu), {entry}}}}, machine, op, asked).choice.config == entry.config;
+    };
+    for (const Problem& asked : {problem(100, 200, 4), problem(50, 100, 4), problem(140, 72, 4), problem(100, 100, 2)})
+      CHECK(served(asked));
+    for (const Problem& asked : {problem(100, 201, 4), problem(150, 150, 4), problem(100, 100, 1)})
+      CHECK_FALSE(served(asked));
+  }
+
+  TEST_CASE("an entry serves another thread budget only if that has the same default, and room for its threads") {
+    Entry entry = marked_entry(gemm_problem(512, 16), 40);
+    entry.config["threads"] = 4;
+    CHECK(choice_among({entry}, gemm_problem(512, 8)).source == Source::nearest);
+    CHECK(choice_among({entry}, gemm_problem(512, 6)).source == Source::built_in);
+    entry.config["threads"] = 16;
+    CHECK(choice_among({entry}, gemm_problem(512, 8)).source == Source::built_in);
+  }
+
+  TEST_CASE("a neighbour's block is scaled, so that the threads get as many each as where it won") {
+    const Machine machine{detect_cpu()};
+    const Op& adam = require_op("adam");
+    const auto step = [&](int64_t n) { return adam.canonical({.shape = {{"n", {n}}}, .threads = 2}); };
+    const Entry entry{.problem = step(32768), .config = {{"block", 16384}, {"threads", 2}}};
+    for (const int64_t n : {16384, 20000, 50000, 100000}) {
+      const Config config = adapt(machine, adam, entry, step(n), adam.default_config(machine, step(n)));
+      CHECK(int_knob(config, "block") == round_up(n / 2, 16));
+    }
   }
 
   TEST_CASE("a neighbour passes on what tuning changed, and the other knobs follow this shape") {
@@ -73,7 +122,7 @@ TEST_SUITE("lookup") {
     Config expected = require_op("gemm").default_config(machine, small(800));
     REQUIRE(expected["threads"] != entry.config["threads"]);
     expected["kc"] = 40;
-    CHECK(choice_among({entry}, small(800)).config == expected);
+    CHECK(nearest_config({{{hardware_of(machine.cpu), {entry}}}}, machine, require_op("gemm"), small(800)) == expected);
     CHECK(choice_among({entry}, small(200)).config == entry.config);
   }
 
@@ -122,7 +171,7 @@ TEST_SUITE("lookup") {
       return problem;
     };
     std::vector<Entry> entries;
-    while (entries.size() < 200) entries.push_back(marked_entry(drawn(), 16));
+    while (entries.size() < 200) entries.push_back(marked_entry(drawn(), 1000 + std::ssize(entries)));
     const Machine machine{detect_cpu()};
     const Profile profile{{{hardware_of(machine.cpu), entries}}};
     for (int round = 0; round < 300; ++round) {
@@ -136,16 +185,16 @@ TEST_SUITE("lookup") {
         return sum;
       };
       const double least = distance(std::ranges::min(entries, {}, distance));
-      const Entry* const found = look_up(profile, machine, require_op("gemm"), asked).entry;
-      REQUIRE((found != nullptr) == (least < 1000));
-      if (found != nullptr) CHECK(distance(*found) == doctest::Approx(least));
+      const auto found = nearest_config(profile, machine, require_op("gemm"), asked);
+      REQUIRE(found.has_value() == (least < 1000));
+      if (found) CHECK(distance(entries.at(int_knob(*found, "kc") - 1000)) == doctest::Approx(least));
     }
   }
 
   TEST_CASE("packed weights are cold, whatever hot entry there is") {
     Entry hot = marked_entry(gemm_problem(8), 24);
     hot.problem.attributes["b"] = "packed";
-    Entry cold = marked_entry(hot.problem, 40);
+    Entry cold = reaching(marked_entry(hot.problem, 40), 8, 30);
     cold.problem.shape["m"] = {30};
     cold.problem.cache = CacheState::cold;
     for (const std::vector<Entry>& entries : {std::vector{hot, cold}, std::vector{hot}}) {
@@ -153,8 +202,8 @@ TEST_SUITE("lookup") {
       const Choice choice =
           GemmPlan(listening.context, {.m = 8, .n = 256, .k = 256, .b = MatrixForm::packed}, {.threads = 1}).choice();
       CHECK(choice.problem.cache == CacheState::cold);
-      CHECK(choice.source == Source::nearest);
-      CHECK(choice.config.at("kc") == entries.back().config.at("kc"));
+      CHECK(choice.source == (entries.size() == 2 ? Source::nearest : Source::built_in));
+      CHECK((int_knob(choice.config, "kc") == 40) == (entries.size() == 2));
     }
   }
 
@@ -192,7 +241,8 @@ TEST_SUITE("lookup") {
       INFO(to_string(edit));
       Entry entry = marked_entry(gemm_problem(8), 40);
       entry.config = edit;
-      CHECK(int_knob(choice_among({entry, marked_entry(gemm_problem(4), 24)}, gemm_problem(8)).config, "kc") == 24);
+      CHECK(int_knob(choice_among({entry, reaching(marked_entry(gemm_problem(4), 24), 4, 8)}, gemm_problem(8)).config,
+                     "kc") == 24);
       const Listening listening(dump(profile_json({entry})));
       std::vector<float> ones(256 * 256, 1);
       std::vector<float> c(8 * 256);
@@ -238,6 +288,8 @@ TEST_SUITE("lookup") {
     CHECK(choice_among(entries, gemm_problem(8)).source == Source::exact);
     CHECK_HAS(choice_among(entries, gemm_problem(8)).reason, "stale: tuned for revision 0");
     CHECK(choice_among(entries, gemm_problem(512)).reason.find("stale") == std::string::npos);
+    old.evidence.ratio = {};
+    CHECK(choice_among({old}, gemm_problem(8)).config == choice_among({}, gemm_problem(8)).config);
 
     GpuInfo gpu{.name = "Card",
                 .vendor_id = 1,
@@ -267,6 +319,7 @@ TEST_SUITE("lookup") {
     CHECK(listening.warnings.size() == 1);
     CHECK(listening.context.choose(gemm_problem(8)).source == Source::built_in);
     CHECK_REJECTS(Listening("[]", true), "not a tftune profile");
+    CHECK_HAS(Context({.profile = "/nonexistent.json"}).choose(gemm_problem(8)).reason, "/nonexistent.json");
     CHECK_REJECTS(Context({.profile = "/nonexistent.json", .strict = true}), "No such file");
   }
 
@@ -298,8 +351,8 @@ TEST_SUITE("lookup") {
     const Listening listening(
         dump(profile_json({entry("gemm", 1, 4, 2), entry("gemm", 1, 8192, 1), entry("gemm_q1", 64, 8, 2)})));
     devices_of(listening.context).threads = 2;
-    CHECK(should_parallelize_gemv(listening.context, 5, 1024));
-    CHECK_FALSE(should_parallelize_gemv(listening.context, 8000, 1024));
+    CHECK(should_parallelize_gemv(listening.context, 4, 1024));
+    CHECK_FALSE(should_parallelize_gemv(listening.context, 8192, 1024));
     CHECK(should_parallelize_gemm(listening.context, 64, 8, 1024, WeightType::q1));
     CHECK_FALSE(should_parallelize_gemv(listening.context, 8, 1024, WeightType::q1));
   }

@@ -20,7 +20,7 @@ void check_defaults_are_legal(CpuInfo cpu) {
     for (const Tunable* tunable : all_tunables()) {
       const Op& op = tunable->op();
       if (!op.runs_on("cpu")) continue;
-      std::vector<Problem> problems = tunable->standard_problems(machine, {.threads = cpu.usable_threads}, Suite::tune);
+      std::vector<Problem> problems = tunable->standard_problems(machine, {.threads = cpu.usable_threads});
       std::ranges::copy(small_problems(tunable->op().spec().name, "cpu"), std::back_inserter(problems));
       for (Problem problem : problems) {
         problem.threads = cpu.usable_threads;
@@ -209,7 +209,7 @@ TEST_SUITE("machine") {
     complete(cpu);
     for (const char* op : {"gemm", "gemm_q1", "adam"}) {
       const Tunable& tunable = require_tunable(op);
-      Problem problem = tunable.standard_problems({cpu}, {.threads = 1}, Suite::bench).front();
+      Problem problem = tunable.standard_problems({cpu}, {.threads = 1}).front();
       problem.cache = CacheState::hot;
       CHECK(tunable.footprint_bytes({cpu}, tunable.op().canonical(problem)) < 20 * mebi);
       problem.cache = CacheState::cold;

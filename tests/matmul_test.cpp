@@ -376,10 +376,10 @@ TEST_SUITE("matmul") {
                           .attributes = {{"weights", name}},
                           .threads = 1,
                           .cache = CacheState::cold};
-      const Context context(
-          {.profile_text = dump(profile_json({marked_entry(require_op("matmul").canonical(tuned), 512)})),
-           .threads = 1});
-      const Choice choice = MatmulPlan(context, {{name, 80, 1024}, 8}).choice();
+      const Context context({.profile_text = dump(profile_json(
+                                 {reaching(marked_entry(require_op("matmul").canonical(tuned), 512), 8, 9)})),
+                             .threads = 1});
+      const Choice choice = MatmulPlan(context, {{name, 64, 1024}, 9}).choice();
       CHECK(choice.source == Source::nearest);
     }
   }

@@ -18,7 +18,7 @@ LayerCounts counts_of(const std::filesystem::path& model, int64_t batch, Selecti
   selection.model = model;
   selection.batches = {batch};
   LayerCounts counts;
-  for (const Job& job : select_workload(devices_of(context_per_isa().front()), selection, Suite::tune).jobs) {
+  for (const Job& job : select_workload(devices_of(context_per_isa().front()), selection).jobs) {
     const Problem& problem = job.problem;
     counts[fmt::format("{} {} {}", problem.op == "matmul" ? problem.attributes.at("weights") : problem.op,
                        dimension(problem, "n"), dimension(problem, problem.op == "adam" ? "tensors" : "k"))] +=

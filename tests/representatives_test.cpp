@@ -17,7 +17,7 @@ Job product_job(int64_t m, int64_t n, int64_t k) {
 }  // namespace
 
 TEST_SUITE("representatives") {
-  TEST_CASE("a minute's representatives serve all of 2,000 shapes, and no two are nearly the same") {
+  TEST_CASE("a minute's representatives cover all of 2,000 shapes, and no two are nearly the same") {
     const Machine machine{detect_cpu()};
     for (const int seed : {1, 2, 3}) {
       std::mt19937 random(seed);
@@ -40,10 +40,17 @@ TEST_SUITE("representatives") {
         entries.push_back(marked_entry(problem, 16));
       }
       const Profile profile{{{hardware_of(machine.cpu), entries}}};
-      CHECK(std::ranges::all_of(jobs, [&](const Job& job) {
-        return look_up(profile, machine, job.tunable->op(), job.problem).entry != nullptr;
-      }));
+      CHECK(std::ranges::all_of(
+          jobs, [&](const Job& job) { return look_up(profile, machine, job.tunable->op(), job.problem).covered; }));
     }
+  }
+
+  TEST_CASE("a job's line is along its rows, unless only another extent varies") {
+    const std::vector<Line> lines =
+        lines_through({product_job(4, 64, 64), product_job(90, 64, 64), product_job(1, 10, 32), product_job(1, 70, 32),
+                       product_job(4, 80, 64)});
+    CHECK((lines[0].dimension == "m" && lines[0].least == 4 && lines[0].most == 90));
+    CHECK((lines[2].dimension == "n" && lines[2].least == 10 && lines[2].most == 70));
   }
 
   TEST_CASE("what is left goes where the time is, and where neighbours disagree") {

@@ -125,6 +125,24 @@ TEST_SUITE("search") {
     CHECK(fooled <= 7);  // The interval allows 2.5 in 100.
   }
 
+  TEST_CASE("one problem of many needs a surer gain, and takes more blocks to show a true one") {
+    const auto winners = [](double cost, double extend_until) {
+      int count = 0;
+      for (int seed = 0; seed < 200; ++seed) {
+        SimulatedSampler sampler([&](int64_t x, int64_t /*y*/) { return x == 0 ? 100 : cost; }, seed);
+        sampler.allocation_noise = 0.04;
+        std::mt19937_64 random(seed);
+        const ConfirmTimes times{
+            .deadline = 0.1, .refresh_seconds = 0, .tail = usual_tail / 50, .extend_until = extend_until};
+        count += confirm(sampler, {point(0), {}, point(1)}, times, random).config != point(0) ? 1 : 0;
+      }
+      return count;
+    };
+    CHECK(winners(100, 10) <= 1);
+    CHECK(winners(85, 0) < 40);
+    CHECK(winners(85, 10) > 160);
+  }
+
   TEST_CASE("a stored config that has become slower than the default is dropped") {
     SimulatedSampler sampler([](int64_t x, int64_t y) { return 100 + 10 * (x + y); }, 2);
     CHECK(tune_on(sampler, point(3)).verdict.config == point(0));

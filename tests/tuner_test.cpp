@@ -37,6 +37,8 @@ class ToyRun {
     return std::ranges::count(split(file_text(folder_.path() / "log"), '\n'), line);
   }
 
+  void move_on_in_time() const { folder_.write("log.later", ""); }
+
   int64_t files() const { return std::distance(std::filesystem::directory_iterator(folder_.path()), {}); }
 
  private:
@@ -99,6 +101,38 @@ TEST_SUITE("tuner") {
     CHECK(result.outcomes[1].status == Status::unreached);
     CHECK(read_profile(run.profile).sections.at(0).entries.size() == 1);
     CHECK(overall_speedup(std::span(result.outcomes).first(1)) == doctest::Approx(1 / 0.7));
+  }
+
+  TEST_CASE("a winner reaches as far as it was seen to help, and at most four times") {
+    const ToyRun run;
+    const TuneResult result = run.tune({run.job(1000, "local"), run.job(1000, "good"), run.job(1000, "a")});
+    const Profile profile = read_profile(run.profile);
+    const auto kernel_at = [&](int64_t n, const char* kernels) {
+      return text_knob(look_up(profile, run.machine, toy_tunable().op(), run.job(n, kernels).problem).choice.config,
+                       "kernel");
+    };
+    for (const int64_t n : {650, 1000, 1500}) CHECK(kernel_at(n, "local") == "local");
+    for (const int64_t n : {250, 499, 2001, 4000}) CHECK(kernel_at(n, "local") == "plain");
+    for (const int64_t n : {250, 4000}) CHECK(kernel_at(n, "good") == "good");
+    for (const int64_t n : {249, 4001}) CHECK(kernel_at(n, "good") == "plain");
+    CHECK(result.outcomes[2].entry.evidence.reach.most.empty());
+  }
+
+  TEST_CASE("a config that wins only on a slice, or only for a while, is not stored") {
+    ToyRun run;
+    std::vector jobs{run.job(1000, "for_slices"), run.job(1000, "good"), run.job(9, "fleeting"), run.job(1, "a")};
+    for (const size_t sliced : {0, 1}) jobs[sliced].problem.attributes["heavy"] = "yes";
+    run.on_progress = [&](const Progress& progress) {
+      if (progress.finished_jobs == 3) run.move_on_in_time();
+    };
+    const std::vector<Outcome> outcomes = run.tune(jobs).outcomes;
+    CHECK(outcomes[0].status == Status::kept_default);
+    CHECK(outcomes[1].status == Status::tuned);
+    CHECK_FALSE(outcomes[1].entry.evidence.slice.empty());
+    CHECK(run.runs_of("9 fleeting") >= 4);
+    CHECK(outcomes[2].status == Status::kept_default);
+    const Profile profile = read_profile(run.profile);
+    CHECK(std::ranges::count(profile.sections.at(0).entries, Config{{"kernel", "plain"}}, &Entry::config) == 3);
   }
 
   TEST_CASE("a budget that is over reaches nothing, and writes nothing") {

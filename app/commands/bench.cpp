@@ -54,7 +54,7 @@ Exit bench(const BenchArguments& arguments) {
   const Config typed = arguments.config.empty() ? Config{} : parse_config(arguments.config, !selection.spec.empty());
   const Context context = context_with(arguments.profile);
   const Devices& devices = devices_of(context);
-  const Workload workload = select_workload(devices, selection, Suite::bench);
+  const Workload workload = select_workload(devices, selection);
   const std::vector<Choice> choices = choose_configs(context, workload, typed);
   for (const std::string& note : workload.notes) warn(note);
   arguments.t4.check(choices.size(), arguments.profile);

@@ -27,7 +27,7 @@ Json defaults_json(const Machine& machine) {
     const Op& op = tunable->op();
     if (!op.runs_on("cpu")) continue;
     const Problem base{.dtype = op.spec().dtypes.front(), .threads = machine.cpu.usable_threads};
-    for (const Problem& standard : tunable->standard_problems(machine, base, Suite::tune)) {
+    for (const Problem& standard : tunable->standard_problems(machine, base)) {
       const Problem problem = op.canonical(standard);
       defaults.push_back(problem_json(problem));
       defaults.back()["config"] = config_json(op.default_config(machine, problem));

@@ -28,11 +28,10 @@ struct ProfileArguments {
 
 std::vector<std::string> files_or_default(const ProfileArguments& arguments) {
   if (!arguments.files.empty()) return arguments.files;
-  const std::filesystem::path named = environment_profile_path();
-  if (named.empty() && !std::filesystem::exists(user_profile_path())) {
-    reject("there is no profile at {}; run `tftune tune`, or name a file", user_profile_path().string());
-  }
-  return {(named.empty() ? user_profile_path() : named).string()};
+  const std::filesystem::path file = usual_profile_path();
+  if (!std::filesystem::exists(file))
+    reject("there is no profile at {}; run `tftune tune`, or name a file", file.string());
+  return {file.string()};
 }
 
 /// The devices of this machine, or of the one that --machine describes.
@@ -72,7 +71,7 @@ Review review(const Devices& judged, const std::string& file, const std::functio
 }
 
 std::vector<Job> selected_jobs(const Devices& judged, const Selectors& selectors) {
-  Workload workload = select_workload(judged, selectors.parse(), Suite::tune, false);
+  Workload workload = select_workload(judged, selectors.parse(), false);
   for (const std::string& note : workload.notes) warn(note);
   return std::move(workload.jobs);
 }

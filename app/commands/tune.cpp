@@ -29,14 +29,12 @@ struct TuneArguments {
   bool json = false;
 };
 
-std::filesystem::path user_profile_to_write() {
-  std::filesystem::path file = user_profile_path();
+std::filesystem::path usual_profile_to_write() {
+  std::filesystem::path file = usual_profile_path();
   if (file.empty()) reject("neither XDG_CONFIG_HOME nor HOME is set; name the profile with -o");
   std::error_code refused;
-  std::filesystem::create_directories(file.parent_path(), refused);
+  std::filesystem::create_directories(std::filesystem::absolute(file).parent_path(), refused);
   if (refused) reject("cannot make {}: {}; name the profile with -o", file.parent_path().string(), refused.message());
-  if (!environment_profile_path().empty())
-    warn("TFTUNE_PROFILE is set, so programs will read that file and not the one written here");
   return file;
 }
 
@@ -128,8 +126,7 @@ Exit tune_command(const TuneArguments& arguments) {
   selection.kept_builds = arguments.fresh ? KeptBuilds::new_ones : KeptBuilds::all;
   options.fresh = arguments.fresh;
   if (!arguments.jobs.empty()) options.jobs = parse_jobs(arguments.jobs, selection);
-  Workload workload =
-      select_workload(devices, with_llama ? llama_selection(selection, sharded) : selection, Suite::tune, !sharded);
+  Workload workload = select_workload(devices, with_llama ? llama_selection(selection, sharded) : selection, !sharded);
   if (with_llama && workload.gguf.empty())
     reject("--with needs a GGUF model, and {} is not one", selection.model.string());
   if (with_llama && arguments.dry_run)
@@ -145,7 +142,7 @@ Exit tune_command(const TuneArguments& arguments) {
   }
 
   StatusLine status;
-  options.profile = arguments.output.empty() ? user_profile_to_write() : std::filesystem::path(arguments.output);
+  options.profile = arguments.output.empty() ? usual_profile_to_write() : std::filesystem::path(arguments.output);
   if (workload.jobs.empty()) {
     // An empty shard still leaves a profile, so that every shard's file can be merged.
     store(options.profile, {});
@@ -204,7 +201,7 @@ void add_tune(CLI::App& app, Commands& commands) {
   add_value(*parser, "--with", arguments->llama_bench, "LLAMA_BENCH",
             "For a GGUF: tune llama.cpp's own settings too, and measure the gain");
   add_value(*parser, "-o,--output", arguments->output, "FILE",
-            "Default: ~/.config/tftune/profile.json, which the library finds by itself");
+            "Default: the one that the library reads, $TFTUNE_PROFILE or ~/.config/tftune/profile.json");
   add_value(*parser, "--shard", arguments->shard, "I/N",
             "Spend the budget on part I, from 1, of N parts of equal cost");
   add_value(*parser, "-j,--jobs", arguments->jobs, "N", "Run that many of a spec's builds at once; default: 1");

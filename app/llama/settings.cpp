@@ -53,7 +53,7 @@ std::map<std::string, std::string> users_options(const CommandLine& command) {
     const size_t equals = line.find('=');
     if (equals != line.npos) options[option_name(line.substr(0, equals))] = trim(line.substr(equals + 1));
   };
-  for (const auto& folder : {std::filesystem::path("/etc"), user_profile_path().parent_path().parent_path()}) {
+  for (const auto& folder : {std::filesystem::path("/etc"), user_folder("XDG_CONFIG_HOME", ".config").parent_path()}) {
     std::ifstream file(folder / "llama.cpp/config.ini");
     for (std::string line; std::getline(file, line);) assign(line);
   }

@@ -41,9 +41,9 @@ std::vector<std::string> coverage_faults(const std::vector<Lookup>& lookups, boo
     const Choice& choice = lookup.choice;
     // The audit of the whole profile reports the faults of built-in ops.
     if (!lookup.fault.empty() && find_op(choice.problem.op) == nullptr) faults.push_back(lookup.fault);
-    if (choice.source == Source::exact || (choice.source == Source::nearest && !own_entries)) continue;
+    if (own_entries ? choice.source == Source::exact : lookup.covered) continue;
     faults.push_back(fmt::format("{} on {} {}", short_name(choice.problem), place_of(choice.problem),
-                                 lookup.entry == nullptr ? "is not covered" : "has no entry of its own"));
+                                 lookup.covered ? "has no entry of its own" : "is not covered"));
   }
   return faults;
 }

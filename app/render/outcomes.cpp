@@ -57,15 +57,15 @@ std::vector<std::string> outcome_row(const Devices& devices, const Outcome& outc
   const Evidence& evidence = outcome.entry.evidence;
   if (!outcome.has_entry()) {
     return {short_name(problem), place_of(problem), "", "",
-            outcome.status == Status::served      ? "nearest entry"
+            outcome.status == Status::served      ? "near an entry"
             : outcome.status == Status::unreached ? "not reached"
                                                   : status_names.at(static_cast<size_t>(outcome.status))};
   }
   const Config defaults = outcome.job.tunable->op().default_config(devices.machine_for(problem), problem);
   return {short_name(problem) + (evidence.slice.empty() ? "" : " *"),
           place_of(problem),
-          evidence.baseline.empty() ? format_duration(evidence.default_ns) : "",
-          format_duration(evidence.tuned_ns),
+          evidence.baseline.empty() ? format_duration(evidence.default_ns * whole_over_slice(outcome.entry)) : "",
+          format_duration(evidence.tuned_ns * whole_over_slice(outcome.entry)),
           format_outcome(evidence),
           std::to_string(outcome.history.size()),
           to_string(changed_knobs(outcome.entry.config, defaults))};
@@ -75,7 +75,7 @@ std::vector<std::string> outcome_row(const Devices& devices, const Outcome& outc
 std::string folded_line(const std::map<Status, int64_t>& folded) {
   static const std::map<Status, const char*> meanings{{Status::kept_default, "kept the default"},
                                                       {Status::tie, "tied with it"},
-                                                      {Status::served, "served by a nearby entry"},
+                                                      {Status::served, "near one that was tuned"},
                                                       {Status::disturbed, "disturbed"},
                                                       {Status::unreached, "not reached"}};
   std::vector<std::string> parts;
@@ -123,14 +123,13 @@ std::string next_step(const Workload& workload, const TuneResult& result, const 
   if (std::ranges::any_of(result.outcomes, held_up_by_builds))
     return "the same command goes on with the configs that are left, and more --jobs build them sooner";
   if (count_of(result, Status::unreached) > 0) return "tune again with a larger --budget";
-  const bool is_found =
-      profile == (environment_profile_path().empty() ? user_profile_path() : environment_profile_path());
+  const bool is_found = profile == usual_profile_path();
   if (!workload.gguf.empty()) {
     return fmt::format("run `tftune run {}-- llama-server -m {}`",
                        is_found ? "" : fmt::format("--profile {} ", shell_word(profile)), shell_word(workload.gguf));
   }
   return is_found ? "run your program; the library finds this profile by itself"
-                  : fmt::format("run your program with TFTUNE_PROFILE={}", profile.string());
+                  : fmt::format("run your program with TFTUNE_PROFILE={}", shell_word(profile));
 }
 
 std::string closing_lines(const Workload& workload, const TuneResult& result, const std::filesystem::path& profile) {
@@ -240,9 +239,10 @@ std::string outcomes_text(const Devices& devices, const Workload& workload, cons
     table.add(outcome_row(devices, outcome));
     problems.push_back(outcome.job.problem);
     if (const Shape& slice = outcome.entry.evidence.slice; !slice.empty() && (all || slices.empty())) {
-      slices += all ? fmt::format("* {} is too large for the budget or the memory; the times are of the slice {}\n",
-                                  format_shape(outcome.job.problem.shape), format_shape(slice))
-                    : "* Too large for the budget or the memory; the times are of a slice.\n";
+      slices += all ? fmt::format(
+                          "* {} is too large for the budget or the memory; its times are scaled up from the slice {}\n",
+                          format_shape(outcome.job.problem.shape), format_shape(slice))
+                    : "* Too large for the budget or the memory; its times are scaled up from a slice.\n";
     }
   }
   return (problems.empty() ? "" : table.text()) + slices + gpu_legend(devices, problems) + folded_line(folded) + "\n" +

@@ -5,6 +5,7 @@
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
 #include "render/terminal.hpp"
+#include "tune/workload/job.hpp"
 
 namespace tftune::app {
 namespace {
@@ -56,10 +57,13 @@ std::string show_text(const SectionAudit& section) {
   Table table({"problem", ">threads", ">default", ">tuned", "speed-up (95%)", "config", ""});
   for (const EntryAudit& audit : section.entries) {
     const Entry& entry = *audit.entry;
+    const auto time = [&](double ns) {
+      return (entry.evidence.slice.empty() ? "" : "~") + format_duration(ns * whole_over_slice(entry));
+    };
     table.add({short_name(entry.problem),
                section.section->hardware.kind == "cpu" ? std::to_string(entry.problem.threads) : "-",
-               format_duration(entry.evidence.default_ns), format_duration(entry.evidence.tuned_ns),
-               format_outcome(entry.evidence), to_string(entry.config), entry_remark(audit)});
+               time(entry.evidence.default_ns), time(entry.evidence.tuned_ns), format_outcome(entry.evidence),
+               to_string(entry.config), entry_remark(audit)});
   }
   return section_heading(section) + table.text() +
          (section.judge ? section_thresholds(*section.section, {section.judge->cpu}) : "");

@@ -10,6 +10,7 @@
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
 #include "render/machine.hpp"
+#include "tune/workload/job.hpp"
 
 namespace tftune::app::report {
 namespace {
@@ -41,9 +42,8 @@ void for_each_item(const Json& json, const char* key, const std::function<void(c
 }
 
 /// Fills in the work and the working set from the op. An op that this release lacks is left out of the charts.
-void add_work(Measurement& measurement, const Shape& slice) {
+void add_work(Measurement& measurement) {
   Problem timed = measurement.problem;
-  if (!slice.empty()) timed.shape = slice;
   timed.cache = CacheState::hot;
   Work& work = measurement.work;
   try {
@@ -64,14 +64,15 @@ void add_work(Measurement& measurement, const Shape& slice) {
 Measurement entry_measurement(const Entry& entry) {
   const Evidence& evidence = entry.evidence;
   const Ratio ratio{usable(evidence.ratio.estimate), usable(evidence.ratio.low), usable(evidence.ratio.high)};
+  const double scale = whole_over_slice(entry);
   Measurement measurement{.problem = entry.problem,
                           .config = entry.config,
                           .is_default = ratio.estimate == 1 || !evidence.baseline.empty(),
-                          .ns = usable(evidence.tuned_ns),
-                          .default_ns = evidence.baseline.empty() ? usable(evidence.default_ns) : 0,
+                          .ns = usable(scale * evidence.tuned_ns),
+                          .default_ns = evidence.baseline.empty() ? usable(scale * evidence.default_ns) : 0,
                           .ratio = ratio,
                           .remark = evidence.tuned_ns > 0 ? remarks_on(evidence) : "its cost is not a time"};
-  add_work(measurement, evidence.slice);
+  add_work(measurement);
   return measurement;
 }
 
@@ -104,7 +105,7 @@ Measurement bench_measurement(const Json& json) {
   measurement.is_default = measurement.config == measurement.defaults;
   if (const std::string doubt = optional_text_at(json, "warning"); !doubt.empty())
     measurement.remark += (whole.empty() ? "doubtful: " : "; doubtful: ") + doubt;
-  add_work(measurement, {});
+  add_work(measurement);
   for_each_item(json, "sweep", [&](const Json& point) {
     measurement.sweep.push_back({config_from(object_at(point, "config")), quantity_at(point, "ratio")});
   });

@@ -1,11 +1,10 @@
-"""Measures what tuning loses to look-up, to a short budget and to a disturbed machine. It needs no peer."""
+"""Measures what a profile does to other shapes, and tuning on a short budget or a disturbed machine."""
 
 import argparse
 import json
 import os
 import random
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,8 +15,8 @@ from functools import partial
 from pathlib import Path
 
 from arena import Arena
-from sides import Json, Times, add_rounds, speedup
-from suites import GPT2, PRODUCTS, QWEN3_06B, QWEN3_17B, shapes
+from safety import compare, configs_of, safety
+from suites import GPT2, QWEN3_06B, QWEN3_17B, shapes
 
 # The linear layers of MiniLM, GPT-2, two sizes of Qwen3 and SmolLM2, as (n, k).
 PAIRS = [(384, 384), (1536, 384), (384, 1536), *list(GPT2)[:-1], *list(QWEN3_06B)[:-1], *list(QWEN3_17B)[2:-1]]
@@ -36,49 +35,25 @@ while True:
 COMPILER = "while :; do echo '#include <regex>\nstd::regex r(\"a\");' | c++ -O2 -xc++ -c -o /dev/null -; done"
 
 
-def time_ratio(arena: Arena, problem: Json, config: Json, reference: Json) -> tuple[float, float]:
-    """The time of `config` over that of `reference`, and the reference's nanoseconds."""
-    times: Times = {}
-    for _ in range(arena.allocations):
-        arena.worker.ask({"open": problem, "parts": []})
-        sides = {"config": config, "reference": reference}
-        add_rounds(times, {name: partial(arena.worker.sample, side) for name, side in sides.items()}, rounds=7)
-    return 1 if config == reference else speedup(times, "reference", "config"), statistics.median(times["reference"])
-
-
-def losses(arena: Arena, selectors: Sequence[str], served: Path) -> list[tuple[float, float]]:
-    """time_ratio for each problem, of the config that `served` gives to the one from tuning the problem itself."""
-    direct = served.with_suffix(".direct")
-    arena.tune(selectors, direct)
-    pairs = zip(arena.choices(selectors, served), arena.choices(selectors, direct), strict=True)
-    return [time_ratio(arena, near, near["config"], own["config"]) for near, own in pairs]
-
-
-def lookup(arena: Arena) -> None:
-    """Tunes GPT-2's layers, and asks for shapes between them."""
-    for op, product in PRODUCTS.items():
-        coarse = arena.profile.with_name(op)
-        arena.tune(product + shapes(list(GPT2)[:-1], (1, 8, 64, 512)), coarse)
-        between = product + shapes([(1536, 1024), (1152, 2048)], (2, 3, 24, 180))
-        ratios = [ratio for ratio, _ in losses(arena, between, coarse)]
-        print(f"look-up, {op}: mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
-
-
 def lengths(arena: Arena) -> None:
-    """Tunes a recording of 2,000 shapes in 20 pairs for a minute, and a sample of its shapes directly."""
+    """Tunes a recording of 2,000 shapes in 20 pairs for a minute, and times a sample of them against the defaults."""
     draw = random.Random(0)
     recorded = [(m, n, k) for n, k in PAIRS for m in draw.sample(range(1, 513), 100)]
     problem = {"op": "gemm", "dtype": "f32", "attributes": {"b": "packed"}, "threads": arena.threads, "cache": "cold"}
+    problems = [problem | {"shape": dict(zip("mnk", shape, strict=True))} for shape in recorded]
     recording = arena.profile.with_name("lengths.jsonl")
-    lines = ({"count": 6, "problem": problem | {"shape": dict(zip("mnk", shape, strict=True))}} for shape in recorded)
-    recording.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    results = arena.run("tune", f"--workload={recording}", "--budget=60s", f"-o{arena.profile}")["results"]
-    arena.run("profile", "check", str(arena.profile), f"--workload={recording}")
-    sample = [f"--shape=m={m},n={n},k={k}" for m, n, k in draw.sample(recorded, 24)]
-    measured = losses(arena, PRODUCTS["gemm"] + sample, arena.profile)
-    total = sum(ratio * ns for ratio, ns in measured) / sum(ns for _, ns in measured)
-    tuned = sum("config" in result for result in results)
-    print(f"lengths: {tuned} of {len(results)} tuned; total time {total:.3f}, worst {max(measured)[0]:.3f}")
+    recording.write_text("".join(json.dumps({"count": 6, "problem": one}) + "\n" for one in problems))
+    tuned = arena.run("tune", f"--workload={recording}", "--budget=60s", f"-o{arena.profile}")
+    measured = [
+        compare(arena, choice, choice["config"], default)
+        for choice, default in configs_of(arena, draw.sample(problems, 50), arena.profile)
+    ]
+    gain = sum(ns for _, ns in measured) / sum(ratio.estimate * ns for ratio, ns in measured)
+    print(
+        f"lengths: {sum('config' in result for result in tuned['results'])} of {len(problems)} tuned, for an estimated"
+        f" gain of {tuned['speedup']:.3f}; the sample gains {gain:.3f}, and its worst shape takes"
+        f" {max(ratio.estimate for ratio, _ in measured):.3f} of the default's time"
+    )
 
 
 @contextmanager
@@ -107,7 +82,7 @@ def load(arena: Arena, runs: int) -> None:
             for result, default in zip(json.loads(done.stdout)["results"], defaults, strict=True):
                 stored += "config" in result
                 if result.get("config", default["config"]) != default["config"]:
-                    ratios.append(time_ratio(arena, default, result["config"], default["config"])[0])
+                    ratios.append(compare(arena, default, result["config"], default["config"])[0].estimate)
         slower = sum(ratio > 1.03 for ratio in ratios)
         print(
             f"{name}: {stored} of {20 * runs} stored, {len(ratios)} winners, {slower} over 3% slower when quiet;"
@@ -117,13 +92,13 @@ def load(arena: Arena, runs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="measure-tuning", description=__doc__)
-    parser.add_argument("studies", nargs="+", choices=("lookup", "lengths", "load"))
+    parser.add_argument("studies", nargs="+", choices=("safety", "lengths", "load"))
     parser.add_argument("--tftune", type=Path, required=True)
-    parser.add_argument("--tune-seconds", type=float, default=2, help="for each problem; default: 2")
-    parser.add_argument("--runs", type=int, default=5, help="beside each kind of load; default: 5")
+    parser.add_argument("--tune-seconds", type=float, default=2, help="for each problem under load; default: 2")
+    parser.add_argument("--runs", type=int, default=5, help="of each kind of tuning; default: 5")
     arguments = parser.parse_args()
     studies: dict[str, Callable[[Arena], None]] = {
-        "lookup": lookup,
+        "safety": partial(safety, runs=arguments.runs),
         "lengths": lengths,
         "load": partial(load, runs=arguments.runs),
     }

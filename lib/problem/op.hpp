@@ -33,6 +33,8 @@ struct KnobSpec {
   std::string meaning;
   /// A value that suits one shape may be far off for a neighbour. It is passed on only if both have the same default.
   bool local = false;
+  /// The size of a thread's piece of work. A neighbour gets it in proportion, so that the threads share as evenly.
+  bool scales = false;
 };
 
 struct OpSpec {
@@ -45,6 +47,7 @@ struct OpSpec {
   std::vector<DimensionSpec> dimensions;
   std::vector<AttributeSpec> attributes;
   std::vector<KnobSpec> knobs;
+  std::string varying{};  ///< The dimension that changes most from call to call; empty for the first.
 };
 
 /// The config that a problem gets from a profile, or by default. The problem need not be canonical, and the chooser
@@ -69,6 +72,9 @@ class Op {
 
   /// Has every knob that applies to the problem, and is legal on any machine.
   virtual Config default_config(const Machine& machine, const Problem& problem) const = 0;
+
+  /// The state of the caches unless the caller names one. The problem need not be canonical.
+  virtual CacheState usual_cache(const Problem& /*problem*/) const { return CacheState::hot; }
 
   /// Lines for Context::summary, `tftune detect` and `tftune profile show`: block sizes and the thresholds at which
   /// the choice changes. It is called for each device that the op can run on.

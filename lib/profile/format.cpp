@@ -193,6 +193,8 @@ Json entry_json(const Entry& entry) {
   if (evidence.unchecked) json["evidence"]["unchecked"] = true;
   if (evidence.conditions) json["evidence"]["conditions"] = conditions_json(*evidence.conditions);
   if (!evidence.baseline.empty()) json["evidence"]["baseline"] = config_json(evidence.baseline);
+  if (const auto& [least, most] = evidence.reach; least != most)
+    json["evidence"]["reach"] = {{"least", shape_json(least)}, {"most", shape_json(most)}};
   for (const auto& [name, speed] : evidence.speeds) json["evidence"]["speeds"][name] = rounded(speed);
   return json;
 }
@@ -206,6 +208,10 @@ Evidence evidence_from(const Json& json) {
                     .unchecked = json.contains("unchecked") && json["unchecked"] == true};
   evidence.conditions = conditions_in(json);
   if (json.contains("baseline")) evidence.baseline = config_from(object_at(json, "baseline"));
+  if (json.contains("reach")) {
+    const Json& reach = object_at(json, "reach");
+    evidence.reach = {shape_from(object_at(reach, "least")), shape_from(object_at(reach, "most"))};
+  }
   if (!json.contains("speeds")) return evidence;
   const Json& speeds = object_at(json, "speeds");
   for (const auto& named : speeds.items()) evidence.speeds[named.key()] = number_at(speeds, named.key());

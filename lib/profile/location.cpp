@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "profile/profile.hpp"
+#include "tftune/context.hpp"
 
 namespace tftune {
 namespace {
@@ -42,12 +43,13 @@ std::filesystem::path user_folder(const char* variable, const char* usual) {
   return home.empty() ? home : home / usual / "tftune";
 }
 
-std::filesystem::path user_profile_path() {
+std::filesystem::path environment_profile_path() { return path_in("TFTUNE_PROFILE"); }
+
+std::filesystem::path usual_profile_path() {
+  if (auto named = environment_profile_path(); !named.empty()) return named;
   const std::filesystem::path folder = user_folder("XDG_CONFIG_HOME", ".config");
   return folder.empty() ? folder : folder / "profile.json";
 }
-
-std::filesystem::path environment_profile_path() { return path_in("TFTUNE_PROFILE"); }
 
 std::vector<std::filesystem::path> installed_profile_paths() {
   std::vector<std::filesystem::path> files;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "problem/text.hpp"
@@ -10,31 +11,57 @@
 namespace tftune {
 namespace {
 
-/// Finds the nearest entry whose config is legal. It walks outwards from the problem along one dimension after another,
-/// and stops wherever no nearer entry can lie.
+/// A scaled knob stays a multiple of this, which every op accepts.
+constexpr int64_t piece_granule = 16;
+
+double octaves_between(int64_t one, int64_t other) {
+  return std::abs(std::log2(static_cast<double>(one) / static_cast<double>(other)));
+}
+
+/// The octaves between two shapes of one kind, for each extent in which they differ.
+std::vector<double> steps_between(const Shape& one, const Shape& other) {
+  std::vector<double> steps;
+  for (const auto& [name, extents] : one) {
+    for (size_t place = 0; place < extents.size(); ++place) {
+      const int64_t theirs = other.at(name)[place];
+      if (extents[place] != theirs) steps.push_back(octaves_between(extents[place], theirs));
+    }
+  }
+  return steps;
+}
+
+/// The logarithm of the product of the extents.
+double size_octaves(const Problem& problem) {
+  const std::vector<double> octaves = position_of(problem).octaves;
+  return std::accumulate(octaves.begin(), octaves.end(), 0.0);
+}
+
+/// Finds the nearest entry that `accepts` takes and whose config is legal. It walks outwards from the problem along one
+/// dimension after another, and stops wherever no nearer entry can lie.
 class NearestEntry {
  public:
-  NearestEntry(const Machine& machine, const Op& op, bool any_cache, Lookup& found)
-      : machine_(machine),
-        op_(op),
-        any_cache_(any_cache && problem_of(found).cache == CacheState::hot),
-        found_(found) {}
-
-  void search(const Section& section, Match closeness) {
-    const auto points = section.index.find(position_.kind);
-    if (points == section.index.end()) return;
-    section_ = &section;
-    closeness_ = closeness;
-    walk(points->second, 0, 0);
+  NearestEntry(const Profile& profile, const Machine& machine, const Op& op, const Problem& problem,
+               const Config& defaults, std::function<bool(const Entry&)> accepts)
+      : machine_(machine), op_(op), problem_(problem), defaults_(defaults), accepts_(std::move(accepts)) {
+    const Hardware present = hardware_of(machine, problem);
+    for (const Section& one : profile.sections) {
+      section_ = &one;
+      closeness_ = tftune::match(one.hardware, present);
+      if (closeness_ == Match::none) continue;
+      known_hardware = true;
+      if (const auto points = one.index.find(position_.kind); points != one.index.end()) walk(points->second, 0, 0);
+    }
   }
 
-  bool exact = false;
-  bool any_near = false;
+  const Entry* found = nullptr;
+  const Hardware* hardware = nullptr;
+  Config config;
   Match match = Match::none;
+  bool exact = false;
+  bool known_hardware = false;
+  std::string fault;  ///< As Lookup::fault.
 
  private:
-  static const Problem& problem_of(const Lookup& found) { return found.choice.problem; }
-
   /// The points agree in all axes before `axis`, and in those are `distance` from the problem.
   void walk(std::span<const Section::Point> points, size_t axis, double distance) {
     if (axis == position_.octaves.size()) {
@@ -58,25 +85,21 @@ class NearestEntry {
   }
 
   void consider(const Entry& entry, double distance) {
-    const Problem& problem = problem_of(found_);
-    const bool other_cache = entry.problem.cache != problem.cache;
-    // The other cache state counts as one dimension at the cut-off.
-    if (other_cache && !any_cache_) distance += cutoff_octaves + 1e-3;
-    distance += std::abs(std::log2(static_cast<double>(entry.problem.threads) / problem.threads));
-    const bool own = distance == 0 && entry.problem.shape == problem.shape;
+    const bool other_cache = entry.problem.cache != problem_.cache;
+    distance += octaves_between(entry.problem.threads, problem_.threads);
+    const bool own = distance == 0 && entry.problem.shape == problem_.shape;
     const Rank rank{std::round(distance * 1e6) / 1e6, !own, closeness_ != Match::exact, other_cache, section_, &entry};
-    any_near = true;
-    if (best_ < rank) return;
-    Config config = adapt(machine_, op_, entry, problem, found_.defaults);
-    if (const auto reason = op_.why_illegal(machine_, problem, found_.defaults, config)) {
-      if (own) found_.fault = fmt::format("the entry for {} is not usable: {}", to_string(problem), *reason);
+    if (best_ < rank || !accepts_(entry)) return;
+    Config adapted = adapt(machine_, op_, entry, problem_, defaults_);
+    if (const auto reason = op_.why_illegal(machine_, problem_, defaults_, adapted)) {
+      if (own) fault = fmt::format("the entry for {} is not usable: {}", to_string(problem_), *reason);
       return;
     }
-    if (own && closeness_ == Match::exact) found_.fault.clear();
+    if (own && closeness_ == Match::exact) fault.clear();
     std::tie(best_, exact, match) = std::tie(rank, own, closeness_);
-    found_.entry = &entry;
-    found_.hardware = &section_->hardware;
-    found_.choice.config = std::move(config);
+    found = &entry;
+    hardware = &section_->hardware;
+    config = std::move(adapted);
   }
 
   /// The lower is preferred. The addresses put ties in the order of the file.
@@ -84,13 +107,36 @@ class NearestEntry {
 
   const Machine& machine_;
   const Op& op_;
-  bool any_cache_;
-  Lookup& found_;
-  Position position_ = position_of(problem_of(found_));
+  const Problem& problem_;
+  const Config& defaults_;
+  std::function<bool(const Entry&)> accepts_;
+  Position position_ = position_of(problem_);
   const Section* section_ = nullptr;
   Match closeness_ = Match::none;
   Rank best_{HUGE_VAL, true, true, true, nullptr, nullptr};
 };
+
+bool any_entry(const Entry& /*entry*/) { return true; }
+
+/// Whether the entry's config is known to be no slower than the default on this problem, which is of the entry's kind.
+bool reaches(const Machine& machine, const Op& op, const Entry& entry, const Problem& problem, const Config& defaults) {
+  const Problem& tuned = entry.problem;
+  const Evidence& evidence = entry.evidence;
+  if (tuned.shape != problem.shape && !why_stale(entry, op, driver_of(machine, problem)).empty()) return false;
+  if (is_user_op(problem.op)) {
+    // A user's kernel is timed only at the shapes that the user gives. But if neither config's time falls as the size
+    // grows, or grows faster than it, then a change of size by some factor can take no more than that from the gain.
+    const std::vector<double> steps = steps_between(tuned.shape, problem.shape);
+    const double octaves = std::accumulate(steps.begin(), steps.end(), octaves_between(tuned.threads, problem.threads));
+    return octaves == 0 || !evidence.baseline.empty() || std::exp2(octaves) * evidence.ratio.high <= 1 + 1e-9;
+  }
+  if (!evidence.reach.holds(tuned.shape, problem.shape)) return false;
+  if (tuned.threads == problem.threads) return true;
+  // Under another thread budget, the measurement holds only if it was against the same default.
+  Problem measured = problem;
+  measured.threads = tuned.threads;
+  return op.default_config(machine, measured) == defaults;
+}
 
 std::string gain_in_words(const Evidence& evidence) {
   if (!evidence.baseline.empty()) return "where it works";
@@ -120,6 +166,8 @@ std::string why_stale(const Entry& entry, const Op& op, const std::string& drive
 std::string remarks_on(const Evidence& evidence) {
   std::vector<std::string> remarks;
   if (!evidence.slice.empty()) remarks.push_back("timed on the slice " + format_shape(evidence.slice));
+  if (const auto& [least, most] = evidence.reach; least != most)
+    remarks.push_back(fmt::format("serves {} to {}", format_shape(least), format_shape(most)));
   if (!evidence.kernels.empty()) remarks.push_back("timed with the kernels of " + evidence.kernels);
   if (!evidence.baseline.empty())
     remarks.push_back(fmt::format("the default failed, so {} stood in for it", to_string(evidence.baseline)));
@@ -134,57 +182,79 @@ std::string remarks_on(const Evidence& evidence) {
 
 Config adapt(const Machine& machine, const Op& op, const Entry& entry, const Problem& problem, const Config& defaults) {
   Config config = entry.config;
-  const bool cpu_kernel = !is_user_op(problem.op) && defaults.contains("threads");
-  if (cpu_kernel && (entry.problem.shape != problem.shape || entry.problem.threads != problem.threads)) {
+  if (!is_user_op(problem.op) && defaults.contains("threads") && entry.problem.shape != problem.shape) {
     // A CPU kernel's defaults follow the shape. What the search left at its default says nothing for another shape.
     const Config own_defaults = op.default_config(machine, entry.problem);
-    std::erase_if(config, [&](const auto& knob) { return std::ranges::count(own_defaults, knob) > 0; });
     for (const KnobSpec& knob : op.spec().knobs) {
-      if (knob.local && defaults.contains(knob.name) && own_defaults.at(knob.name) != defaults.at(knob.name))
-        config.erase(knob.name);
+      const auto stored = config.find(knob.name);
+      if (stored == config.end() || !defaults.contains(knob.name)) continue;
+      const auto& usual = own_defaults.at(knob.name);
+      if (int64_t* const piece = knob.scales ? std::get_if<int64_t>(&stored->second) : nullptr) {
+        const double scaled =
+            static_cast<double>(*piece) * std::exp2(size_octaves(problem) - size_octaves(entry.problem));
+        *piece = round_up(static_cast<int64_t>(std::clamp<double>(std::round(scaled), 1, max_elements)), piece_granule);
+      } else if (stored->second == usual || (knob.local && usual != defaults.at(knob.name))) {
+        config.erase(stored);
+      }
     }
   }
   config.insert(defaults.begin(), defaults.end());
-  if (int64_t* threads = cpu_kernel ? std::get_if<int64_t>(&config.at("threads")) : nullptr) {
-    // An entry that used its whole thread budget may gain from a larger one, so use at least the default's threads.
-    if (*threads == entry.problem.threads && problem.threads > *threads) {
-      *threads = std::max(*threads, int_knob(defaults, "threads"));
-    }
-    *threads = std::min<int64_t>(*threads, problem.threads);
-  }
   return config;
+}
+
+std::optional<Config> nearest_config(const Profile& profile, const Machine& machine, const Op& op,
+                                     const Problem& problem) {
+  const Config defaults = op.default_config(machine, problem);
+  const NearestEntry nearest(profile, machine, op, problem, defaults, any_entry);
+  return nearest.found == nullptr ? std::nullopt : std::optional(nearest.config);
 }
 
 Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, const Problem& problem, bool any_cache) {
   Lookup found{.choice = {.problem = problem}, .defaults = op.default_config(machine, problem)};
   Choice& choice = found.choice;
-  const Hardware hardware = hardware_of(machine, problem);
-  NearestEntry nearest(machine, op, any_cache, found);
-  bool known_hardware = false;
-  for (const Section& section : profile.sections) {
-    const Match closeness = match(section.hardware, hardware);
-    known_hardware |= closeness != Match::none;
-    if (closeness != Match::none) nearest.search(section, closeness);
-  }
-  if (found.entry == nullptr) {
+  const auto same_cache = [&](const Entry& entry) {
+    return entry.problem.cache == problem.cache || (any_cache && problem.cache == CacheState::hot);
+  };
+  const auto name_of = [&](const Entry& entry) {
+    Problem stored = entry.problem;
+    stored.device = problem.device;
+    return "the entry for " + to_string(stored);
+  };
+  const NearestEntry serving(profile, machine, op, problem, found.defaults, [&](const Entry& entry) {
+    return same_cache(entry) && reaches(machine, op, entry, problem, found.defaults);
+  });
+  found.fault = serving.fault;
+  if (serving.found == nullptr) {
+    const auto in_line = [&](const Entry& entry) {
+      return same_cache(entry) && entry.problem.threads == problem.threads &&
+             steps_between(entry.problem.shape, problem.shape).size() == 1;
+    };
+    found.covered = NearestEntry(profile, machine, op, problem, found.defaults, in_line).found != nullptr;
+    const NearestEntry near(profile, machine, op, problem, found.defaults, any_entry);
     choice.config = found.defaults;
-    choice.reason = !found.fault.empty() ? found.fault
-                    : nearest.any_near   ? "no entry near this shape is legal for it"
-                    : known_hardware
-                        ? fmt::format("no entry with these attributes within {}x of this shape", nearest_cutoff)
+    choice.reason = !found.fault.empty()    ? found.fault
+                    : near.found != nullptr ? name_of(*near.found) + " is not known to help here"
+                    : near.known_hardware
+                        ? fmt::format("no usable entry with these attributes within {}x of this shape", nearest_cutoff)
                         : "no profile has entries for this hardware";
     return found;
   }
-  Problem stored = found.entry->problem;
-  stored.device = problem.device;
-  found.stale = why_stale(*found.entry, op, driver_of(machine, problem));
-  const std::string remarks = remarks_on(found.entry->evidence);
-  choice.source = nearest.exact ? Source::exact : Source::nearest;
-  choice.reason = fmt::format(
-      "{}, tuned on {} hardware, {}{}{}", nearest.exact ? "this problem's entry" : "the entry for " + to_string(stored),
-      nearest.match == Match::exact ? "this" : "similar", gain_in_words(found.entry->evidence),
-      remarks.empty() ? "" : "; " + remarks, found.stale.empty() ? "" : "; stale: " + found.stale);
-  if (nearest.exact) choice.problem.cache = stored.cache;
+  const Entry& entry = *serving.found;
+  found.entry = &entry;
+  found.hardware = serving.hardware;
+  found.covered = true;
+  found.stale = why_stale(entry, op, driver_of(machine, problem));
+  // Such an entry holds the default of its day, which may be slower than today's.
+  const bool outdated = !found.stale.empty() && !is_user_op(problem.op) && !entry.evidence.ratio.is_gain() &&
+                        entry.evidence.baseline.empty();
+  const std::string remarks = remarks_on(entry.evidence);
+  choice.config = outdated ? found.defaults : serving.config;
+  choice.source = serving.exact ? Source::exact : Source::nearest;
+  choice.reason =
+      fmt::format("{}, tuned on {} hardware, {}{}{}", serving.exact ? "this problem's entry" : name_of(entry),
+                  serving.match == Match::exact ? "this" : "similar", gain_in_words(entry.evidence),
+                  remarks.empty() ? "" : "; " + remarks, found.stale.empty() ? "" : "; stale: " + found.stale);
+  if (serving.exact) choice.problem.cache = entry.problem.cache;
   return found;
 }
 

@@ -1,4 +1,4 @@
-// Finds the entry that serves a problem: the exact one, else the nearest whose config is legal for this call.
+// Finds the entry that serves a problem: its own, else the nearest that is known to help at this shape.
 #pragma once
 
 #include "problem/op.hpp"
@@ -15,11 +15,17 @@ struct Lookup {
   /// Why the problem's own entry was passed over; empty if it was not.
   std::string fault{};
   std::string stale{};  ///< As why_stale, for `entry`.
+  /// The problem was tuned, or one that differs in one extent, within the cut-off. It may get the default even so.
+  bool covered = false;
 };
 
 /// The problem is canonical. With `any_cache`, a cold entry counts as exact for a hot problem too.
 Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, const Problem& problem,
                bool any_cache = false);
+
+/// The config of the nearest entry, whether or not that serves the problem: a first guess for a search.
+std::optional<Config> nearest_config(const Profile& profile, const Machine& machine, const Op& op,
+                                     const Problem& problem);
 
 /// The hardware that a problem runs on.
 Hardware hardware_of(const Machine& machine, const Problem& problem);

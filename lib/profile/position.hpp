@@ -5,7 +5,7 @@
 
 namespace tftune {
 
-/// An entry serves no problem that is more than this factor away in any one dimension.
+/// An entry says nothing of a problem that is more than this factor away in any one dimension.
 constexpr double nearest_cutoff = 4;
 
 /// The same as a difference of logarithms, with room for their rounding.

@@ -18,6 +18,16 @@ std::string to_string(const Conditions& conditions) {
                      100 * (throttled ? conditions.throttled : conditions.worst()));
 }
 
+bool Reach::holds(const Shape& own, const Shape& shape) const {
+  const auto at_most = [](const std::vector<int64_t>& low, const std::vector<int64_t>& high) {
+    return std::ranges::equal(low, high, std::less_equal());
+  };
+  return std::ranges::all_of(shape, [&](const auto& named) {
+    const auto bound = [&](const Shape& side) { return (side.contains(named.first) ? side : own).at(named.first); };
+    return at_most(bound(least), named.second) && at_most(named.second, bound(most));
+  });
+}
+
 Position position_of(const Problem& problem) {
   Position position{problem.op + '\n' + problem.dtype, {}};
   for (const auto& [name, value] : problem.attributes)

@@ -41,6 +41,13 @@ struct Conditions {
 /// The main cause in plain words.
 std::string to_string(const Conditions& conditions);
 
+/// The shapes around an entry's own at which its config beat the default too. A dimension that is not named is fixed.
+struct Reach {
+  Shape least{}, most{};
+
+  bool holds(const Shape& own, const Shape& shape) const;
+};
+
 struct Evidence {
   double tuned_ns = 0;
   double default_ns = 0;
@@ -52,6 +59,7 @@ struct Evidence {
       speeds{};  ///< For a choice among named alternatives: the speed of each over the default.
   std::optional<Conditions> conditions{};  ///< Nothing if they were not watched.
   Config baseline{};  ///< If the default failed: the config that default_ns and the ratio refer to in its place.
+  Reach reach{};
 };
 
 struct Entry {
@@ -92,9 +100,6 @@ Profile read_profile(const std::filesystem::path& file, const SectionFilter& kee
 /// tftune's folder in the one that an XDG variable names, which is `usual` in the home folder by default. Empty if the
 /// environment names no home.
 std::filesystem::path user_folder(const char* variable, const char* usual);
-
-/// $XDG_CONFIG_HOME/tftune/profile.json; empty if the environment names no home.
-std::filesystem::path user_profile_path();
 
 /// The file that TFTUNE_PROFILE names; empty if none.
 std::filesystem::path environment_profile_path();

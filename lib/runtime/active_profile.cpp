@@ -18,7 +18,7 @@ LoadedProfile read_requested(const ContextOptions& options, const SectionFilter&
   }
   const std::filesystem::path named = options.profile.empty() ? environment_profile_path() : options.profile;
   if (!named.empty()) return {read_profile(named, keep), named, true};
-  const std::filesystem::path user = user_profile_path();
+  const std::filesystem::path user = usual_profile_path();
   if (std::error_code missing; std::filesystem::exists(user, missing)) return {read_profile(user, keep), user};
   LoadedProfile loaded;
   for (const auto& file : installed_profile_paths()) {
@@ -57,6 +57,7 @@ bool ActiveProfile::load(const ContextOptions& options, bool required) {
   } catch (const Error& error) {
     if (required) throw;
     warn(error.what());
+    if (current()->origin.empty()) replace({.fault = error.what()});
     return false;
   }
   if (loaded.requested && !serves(loaded.profile) && (other_cpus || loaded.profile.sections.empty())) {
@@ -78,9 +79,9 @@ std::shared_ptr<const LoadedProfile> ActiveProfile::current() const {
   return current_;
 }
 
-Choice ActiveProfile::choose(const Op& op, Problem problem, const PlanOptions& options, CacheState usual_cache) {
+Choice ActiveProfile::choose(const Op& op, Problem problem, const PlanOptions& options) {
   problem.threads = devices_.budget_for(options.threads);
-  problem.cache = options.cache.value_or(usual_cache);
+  problem.cache = options.cache.value_or(op.usual_cache(problem));
   problem = op.canonical(std::move(problem));
   problem.device = devices_.resolve(problem.device);
   const Machine& machine = devices_.machine_for(problem);
@@ -92,6 +93,7 @@ Choice ActiveProfile::choose(const Op& op, Problem problem, const PlanOptions& o
     if (const Hardware gpu = hardware_of(machine, problem); !serves(loaded->profile, gpu)) warn(foreign(*loaded, gpu));
   }
   Choice choice = std::move(found.choice);
+  if (loaded->origin.empty()) choice.reason = loaded->fault.empty() ? "no profile is loaded" : loaded->fault;
   if (options.config.empty()) return choice;
 
   for (const auto& [name, value] : options.config) choice.config[name] = value;

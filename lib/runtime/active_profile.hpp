@@ -15,6 +15,7 @@ struct LoadedProfile {
   std::string origin{};  ///< The file's name, for messages; empty if no profile was found.
   /// The user named it, and has not yet been told that it is for other hardware.
   bool requested = false;
+  std::string fault{};  ///< Why there is no profile, if one was to be read.
 };
 
 /// Safe to use from many threads.
@@ -33,8 +34,8 @@ class ActiveProfile {
   std::shared_ptr<const LoadedProfile> current() const;
 
   /// The caller's knobs over the profile's, over the default's. The problem need not be canonical. Its threads and
-  /// cache state come from `options`, with `usual_cache` if they name no cache state.
-  Choice choose(const Op& op, Problem problem, const PlanOptions& options, CacheState usual_cache = CacheState::hot);
+  /// cache state come from `options`.
+  Choice choose(const Op& op, Problem problem, const PlanOptions& options);
 
   /// Tells the host program, once for each message; in strict mode it throws.
   void warn(const std::string& message);

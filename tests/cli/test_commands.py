@@ -81,10 +81,24 @@ class SoftwareGpu(CommandTest):
 
 
 class Profile(CommandTest):
-    def test_show_check_explain_and_bench_agree(self):
+    def test_a_slice_is_shown_at_the_time_of_its_problem(self):
+        document = self.write_profile([(self.planned(*SMALL_GEMM)[0], {"kc": 24})])
+        document["devices"][0]["entries"][0]["evidence"]["slice"] = {"m": 24, "n": 24, "k": 64}
+        self.profile.write_text(json.dumps(document))
+        self.assertRegex(self.run_program("profile", "show", self.profile)[0], r"~40\S* ns +~32\S* ns")
+
+    def test_a_shape_is_covered_by_an_entry_that_differs_in_one_extent(self):
         self.write_profile([(self.planned(*SMALL_GEMM)[0], {"kc": 24})])
+        for shape, code in (("m=90,n=96,k=64", 0), ("m=100,n=96,k=64", 1), ("m=25,n=97,k=64", 1)):
+            self.run_program("profile", "check", self.profile, "--op=gemm", f"--shape={shape}", code=code)
+
+    def test_show_check_explain_and_bench_agree(self):
+        document = self.write_profile([(self.planned(*SMALL_GEMM)[0], {"kc": 24})])
+        document["devices"][0]["entries"][0]["evidence"]["reach"] = {"least": {"m": 24}, "most": {"m": 30}}
+        self.profile.write_text(json.dumps(document))
         shown, _ = self.run_program("profile", "show", self.profile)
         self.assertIn("gemm m=24,n=96,k=64", shown)
+        self.assertIn("serves m=24 to m=30", shown)
         self.assertIn("GEMV: threads pay from", shown)
         self.assertIn(": ok", self.run_program("profile", "check", self.profile)[0])
         shapes = ("--shape", "m=24,n=96,k=64", "--shape", "m=30,n=96,k=64", "--shape", "m=2048,n=96,k=64")

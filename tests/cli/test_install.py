@@ -38,6 +38,15 @@ class Install(CommandTest):
         _, said = self.run_program("build", program=ROOT / "scripts/install-packages")
         self.assertRegex(said, "has no apt.*\n.*cmake.*libhwloc-dev")
 
+    def test_the_quickstart_builds_all_that_is_installed(self):
+        target = re.search(r"TFTUNE_TARGET=(\S+)", (ROOT / "scripts/quickstart").read_text())[1]
+        built = self.shell("ninja", "-C", BUILD, "-t", "commands", target)
+        installed = re.findall(
+            rf'"{re.escape(str(BUILD))}/((?:lib/)?(?:lib)?tftune[^"/]*)"', (BUILD / "cmake_install.cmake").read_text()
+        )
+        self.assertGreater(len(installed), 4)
+        self.assertEqual([file for file in installed if file not in built], [])
+
     def test_the_build_folder_offers_no_package_that_would_not_work(self):
         self.assertEqual([file for pattern in ("*.pc", "tftune-config*") for file in BUILD.glob(pattern)], [])
 

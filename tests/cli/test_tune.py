@@ -69,6 +69,30 @@ class Tune(CommandTest):
         self.assertEqual(output.count("source: exact"), 2)
         jsonschema.validate(json.loads((self.folder / "config/tftune/profile.json").read_text()), SCHEMA)
 
+    def test_the_profile_is_written_where_the_library_reads_it(self):
+        named = self.folder / "a folder/profile.json"
+        tiny = ("--op=adam", "--shape=n=100", "--threads=1")
+        self.assertIn(f"TFTUNE_PROFILE='{named.parent}.json'", self.tune_until_reached(*tiny, f"-o{named.parent}.json"))
+        self.environment["TFTUNE_PROFILE"] = str(named)
+        self.assertIn("finds this profile by itself", self.tune_until_reached(*tiny))
+        self.assertEqual(self.json_of("bench", *tiny)["results"][0]["source"], "exact")
+        self.assertFalse((self.folder / "config").exists())
+
+    def test_packed_weights_are_tuned_as_cold_as_the_library_takes_them(self):
+        for selectors, cache in (
+            (["--op=matmul"], "cold"),
+            (["--op=gemm", "--attr=b=packed"], "cold"),
+            (["--op=gemm"], "hot"),
+            (["--op=matmul", "--cache=hot"], "hot"),
+        ):
+            self.assertEqual(self.planned(*selectors, "--shape=m=1,n=256,k=256")[0]["cache"], cache)
+
+    def test_brief_calls_get_little_of_the_budget(self):
+        problems = self.planned("--device=cpu", "--threads=1")
+        brief = [one for one in problems if one["op"] == "adam" and one["shape"]["n"] <= 4096]
+        products = [one for one in problems if one["op"] == "matmul"]
+        self.assertLess(sum(one["budget_seconds"] for one in brief), min(one["budget_seconds"] for one in products))
+
     def test_a_broken_recording_names_its_line(self):
         (self.folder / "calls.jsonl").write_text('\n{"count": 1, "prob\n{}\n')
         self.assert_refused(("tune", "--workload", "calls.jsonl"), "calls.jsonl, line 2")

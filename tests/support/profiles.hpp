@@ -19,6 +19,12 @@ inline Entry marked_entry(const Problem& problem, int64_t kc) {
   return {.problem = problem, .config = {{"kc", kc}}, .revision = 1, .evidence = {800.5, 1000.25, {0.8, 0.75, 0.85}}};
 }
 
+/// The entry of a product, as if the tuner had found that it helps at these rows.
+inline Entry reaching(Entry entry, int64_t least, int64_t most) {
+  entry.evidence.reach = {{{"m", {least}}}, {{"m", {most}}}};
+  return entry;
+}
+
 inline Json profile_json(const std::vector<Entry>& entries, const Hardware& hardware = hardware_of(detect_cpu())) {
   Json section{{"hardware", hardware_json(hardware)}, {"entries", Json::array()}};
   for (const Entry& entry : entries) section["entries"].push_back(entry_json(entry));

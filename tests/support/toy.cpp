@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 
 #include "base/fail.hpp"
@@ -39,6 +40,9 @@ class ToyTrial final : public Trial {
     if (kernel == "loses_device") fail(ErrorKind::device_lost, "the device was lost");
     if (kernel == "kills_tuner") kill(getppid(), SIGKILL);
     std::fill(output_.begin(), output_.end() - (kernel == "skips_tail" ? 1 : 0), 1);
+    if (kernel == "local") return output_.size() >= 500 && output_.size() <= 2000 ? 70 : 190;
+    if (kernel == "for_slices") return problem_.cache == CacheState::cold ? 70 : 190;
+    if (kernel == "fleeting") return std::filesystem::exists(problem_.attributes["log"] + ".later") ? 190 : 70;
     return kernel == "skips_tail" ? 10 : kernel == "good" ? 70 : 100;
   }
 
@@ -54,7 +58,7 @@ class Toy final : public Op, public Tunable {
             .devices = {"cpu"},
             .dtypes = {"f32"},
             .dimensions = {{"n", ""}},
-            .attributes = {},
+            .attributes = {{"kernels", "", {}}, {"log", "", {}}, {"heavy", "", {}}},
             .knobs = {}}) {}
 
   Config default_config(const Machine& /*machine*/, const Problem& /*problem*/) const override {
@@ -73,7 +77,15 @@ class Toy final : public Op, public Tunable {
     for (const auto& kernel : knobs.front().values) configs.push_back({{"kernel", kernel}});
     return configs;
   }
-  Work work(const Problem& problem) const override { return {.bytes = 4.0 * dimension(problem, "n")}; }
+  Work work(const Problem& problem) const override {
+    return {.bytes = (problem.attributes.contains("heavy") ? 1e6 : 4.0) * dimension(problem, "n")};
+  }
+  Problem slice(const Problem& problem, double fraction) const override {
+    Problem part = problem;
+    part.shape["n"] = {static_cast<int64_t>(fraction * dimension(problem, "n"))};
+    part.cache = CacheState::cold;
+    return part;
+  }
   std::unique_ptr<Trial> open(const Context& /*context*/, const Problem& problem,
                               std::span<const int64_t> /*parts*/) const override {
     return std::make_unique<ToyTrial>(problem);

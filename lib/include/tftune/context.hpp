@@ -94,6 +94,10 @@ class Context {
 /// A context with default options, made at the first call.
 const Context& default_context();
 
+/// The profile that is read and written where none is named: the file in TFTUNE_PROFILE, else
+/// $XDG_CONFIG_HOME/tftune/profile.json. It need not exist. Empty if the environment names no home.
+std::filesystem::path usual_profile_path();
+
 /// The library's version, as in "0.1.0".
 const char* version();
 

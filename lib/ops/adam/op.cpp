@@ -26,7 +26,9 @@ class AdamOp final : public Op {
                             "for 16-bit weights: f32 keeps them and the moments in fp32 too; none, the default for "
                             "bf16, does not",
                             {}}},
-            .knobs = {{"block", "elements that a thread takes at a time; a multiple of 16"},
+            .knobs = {{.name = "block",
+                       .meaning = "elements that a thread takes at a time; a multiple of 16",
+                       .scales = true},
                       {"prefetch", "cache lines to prefetch ahead; 0 leaves it to the hardware"},
                       {"unroll", "cache lines an iteration: 1, 2 or 4"},
                       {"threads", "threads to use"},

@@ -9,9 +9,10 @@ namespace {
 
 std::vector<KnobSpec> binary_knobs() {
   std::vector<KnobSpec> knobs = vulkan::elementwise_knobs();
-  knobs.insert(knobs.end(), {{"block", "CPU: elements that a thread takes at a time"},
-                             {"tile_rows", "CPU, with a transposed input: a block's lines along that input"},
-                             {"threads", "CPU: threads to use"}});
+  knobs.insert(knobs.end(),
+               {{.name = "block", .meaning = "CPU: elements that a thread takes at a time", .scales = true},
+                {"tile_rows", "CPU, with a transposed input: a block's lines along that input"},
+                {"threads", "CPU: threads to use"}});
   return knobs;
 }
 

@@ -61,6 +61,11 @@ class GemmOp final : public Op {
  public:
   GemmOp() : Op(gemm_spec()) {}
 
+  CacheState usual_cache(const Problem& problem) const override {
+    const auto b = problem.attributes.find("b");
+    return b != problem.attributes.end() && b->second == "packed" ? CacheState::cold : CacheState::hot;
+  }
+
   Config default_config(const Machine& machine, const Problem& problem) const override {
     const CpuInfo& cpu = machine.cpu;
     const Isa isa = kernel_isa(cpu);

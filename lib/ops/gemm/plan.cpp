@@ -67,7 +67,7 @@ Choice choose_gemm(const Context& context, const GemmDescription& gemm, const Pl
       gemm_op(),
       {.shape = {{"m", extent(gemm.m)}, {"n", extent(gemm.n)}, {"k", extent(gemm.k)}, {"batch", extent(gemm.batch)}},
        .attributes = {{"a", to_string(gemm.a)}, {"b", to_string(gemm.b)}}},
-      options, gemm.b == MatrixForm::packed ? CacheState::cold : CacheState::hot);
+      options);
 }
 
 }  // namespace

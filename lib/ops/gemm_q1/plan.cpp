@@ -28,8 +28,8 @@ struct GemmQ1Plan::Impl : PackedProduct {
 
 GemmQ1Plan::GemmQ1Plan(const Context& context, int64_t m, int64_t n, int64_t k, const PlanOptions& options) {
   const ProductShape shape("gemm_q1", {.weights = {"q1_0", n, k}, .m = m}, kernel_isa(context));
-  impl_ = std::make_shared<Impl>(context.cpu(), shape,
-                                 profile_of(context).choose(gemm_q1_op(), shape.problem(), options, CacheState::cold));
+  impl_ =
+      std::make_shared<Impl>(context.cpu(), shape, profile_of(context).choose(gemm_q1_op(), shape.problem(), options));
 }
 
 GemmQ1Plan GemmQ1Plan::cached(const Context& context, int64_t m, int64_t n, int64_t k, const PlanOptions& options) {

@@ -17,7 +17,7 @@ OpSpec slice_spec(const char* name, const char* summary) {
           .attributes = {{"window",
                           "whether a run's elements lie side by side in both tensors",
                           {"contiguous", "strided"}}},
-          .knobs = {{"block", "bytes that a thread takes at a time"},
+          .knobs = {{.name = "block", .meaning = "bytes that a thread takes at a time", .scales = true},
                     {"stores", "cached, or streaming past the caches"},
                     {"prefetch", "cache lines to prefetch ahead; 0 leaves it to the hardware"},
                     {"streams", "contiguous runs that a thread moves side by side"},
@@ -27,6 +27,7 @@ OpSpec slice_spec(const char* name, const char* summary) {
 OpSpec lookup_spec(const char* name, const char* summary) {
   OpSpec spec = slice_spec(name, summary);
   spec.dimensions = {{"rows", "rows of the operand"}, {"width", "elements in a row"}, {"indices", "rows to move"}};
+  spec.varying = "indices";
   spec.attributes.push_back({"distribution", "how the indices spread over the rows", distribution_names()});
   return spec;
 }

@@ -9,22 +9,6 @@
 namespace tftune {
 namespace {
 
-/// An entry whose layout is blocked cannot serve channels that fill no whole groups, but its plain layouts' speeds can.
-Lookup look_up_layout(const Profile& profile, const Machine& machine, const Problem& problem) {
-  Lookup found = look_up(profile, machine, layout_op(), problem, true);
-  if (found.entry != nullptr || problem.shape.at("dims").size() != 4) return found;
-  const int64_t block = channel_block(blocked_layout(machine.cpu));
-  Problem rounded = problem;
-  int64_t& channels = rounded.shape.at("dims")[1];
-  if (channels > block || !rounded.shape.contains("outputs")) channels = round_up(channels, block);
-  if (rounded.shape.contains("outputs")) rounded.shape["outputs"] = {round_up(dimension(problem, "outputs"), block)};
-  Lookup near = look_up(profile, machine, layout_op(), rounded, true);
-  if (near.entry == nullptr) return found;
-  near.choice.source = Source::nearest;
-  near.choice.reason = fmt::format("with the channels rounded up to groups of {}, {}", block, near.choice.reason);
-  return near;
-}
-
 /// An entry's speeds and ratio are over the default of the release that tuned it, whose own speed is stored as 1.
 /// An entry without speeds is from a release whose default was the rule's layout.
 std::map<std::string, double> speeds_over_default(const Evidence& evidence, const std::string& winner,
@@ -58,7 +42,7 @@ LayoutChoice choose_layout(const Context& context, const LayerDescription& layer
   CallCounter(problem).count();
 
   const auto loaded = profile_of(context).current();
-  const Lookup found = look_up_layout(loaded->profile, devices_of(context).machine(false), problem);
+  const Lookup found = look_up(loaded->profile, devices_of(context).machine(false), layout_op(), problem, true);
   const Choice& choice = found.choice;
   const Entry* const entry = found.entry;
   const auto by_default = [&](std::string_view why) {
@@ -76,8 +60,9 @@ LayoutChoice choose_layout(const Context& context, const LayerDescription& layer
   std::erase_if(measured.speeds, [&](const auto& named) {
     return std::ranges::count(possible, named.first) == 0 || (!options.allow_blocked && channel_block(named.first) > 0);
   });
-  if (measured.speeds.empty()) return by_default("the nearest entry timed no plain layout");
+  if (measured.speeds.empty()) return by_default("its entry timed no plain layout");
   if (!measured.speeds.contains(measured.layout)) {
+    if (choice.source != Source::exact) return by_default("only a blocked layout was timed near this shape");
     const auto speed = [](const auto& named) { return named.second; };
     measured.layout = std::ranges::max_element(measured.speeds, {}, speed)->first;
     measured.reason = "the fastest plain layout, by " + choice.reason;

@@ -21,6 +21,7 @@ class PackedProductOp : public Op {
   using Op::Op;
 
   Config default_config(const Machine& machine, const Problem& problem) const override;
+  CacheState usual_cache(const Problem& /*problem*/) const override { return CacheState::cold; }
 
  private:
   void normalize(Problem& problem) const override;

@@ -7,22 +7,17 @@
 namespace tftune {
 namespace {
 
-/// A problem without an entry takes the one for the other type of activations, or gemm_q1's: the kernels are the same.
+/// Q1_0 weights without an entry take gemm_q1's, which was timed on the same kernels.
 Choice choose_matmul(const Context& context, const ProductShape& shape, const PlanOptions& options) {
-  const auto choose = [&](const Op& op, const Problem& problem, const PlanOptions& given) {
-    return profile_of(context).choose(op, problem, given, CacheState::cold);
-  };
-  Problem problem = shape.problem();
-  problem.attributes["weights"] = shape.layout.format.name;
-  Choice own = choose(matmul_op(), problem, options);
-  if (own.source != Source::built_in) return own;
-  problem.dtype = problem.dtype == "f32" ? "bf16" : "f32";
-  Choice other = choose(matmul_op(), problem, options);
-  // gemm_q1 never uses AMX, so its best config may be far slower than this default.
   const Format& format = shape.layout.format;
-  if (other.source == Source::built_in && format.encoding.family == Family::signs && !shape.grouped() &&
-      !is_amx(named_microkernel(context.cpu(), format, own.config).tier))
-    other = choose(gemm_q1_op(), {.shape = problem.shape}, options);
+  Problem problem = shape.problem();
+  problem.attributes["weights"] = format.name;
+  Choice own = profile_of(context).choose(matmul_op(), problem, options);
+  // gemm_q1 never uses AMX, so its best config may be far slower than this default.
+  if (own.source != Source::built_in || format.encoding.family != Family::signs || shape.grouped() ||
+      problem.dtype != "f32" || is_amx(named_microkernel(context.cpu(), format, own.config).tier))
+    return own;
+  Choice other = profile_of(context).choose(gemm_q1_op(), {.shape = problem.shape}, options);
   if (other.source == Source::built_in) return own;
   other.config.merge(own.config);
   return {own.problem, other.config, Source::nearest, "served as " + to_string(other.problem) + ": " + other.reason};

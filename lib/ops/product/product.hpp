@@ -14,7 +14,7 @@ std::vector<KnobSpec> product_knobs(std::string microkernel_meaning);
 /// Refuses a product with an operand of more than max_elements.
 void check_product_size(const Problem& problem);
 
-/// The sizes at which thresholds are measured and quoted: k for a GEMV, and both n and k for a small GEMM.
+/// The sizes at which thresholds are quoted: k for a GEMV, and both n and k for a small GEMM.
 constexpr int64_t ladder_k = 1024;
 constexpr int64_t ladder_n = 128;
 

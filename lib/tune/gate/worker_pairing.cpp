@@ -49,7 +49,7 @@ void WorkerPairing::add(Subject subject, Contest contest) {
 }
 
 Workload WorkerPairing::selected_workload() {
-  Workload workload = select_workload(devices_, setting_.selection, Suite::bench);
+  Workload workload = select_workload(devices_, setting_.selection);
   notes_.insert(workload.notes.begin(), workload.notes.end());
   return workload;
 }

@@ -21,12 +21,12 @@ double student_within(double angle, size_t degrees) {
   return odd ? (angle + std::sin(angle) * sum) * 2 / std::numbers::pi : std::sin(angle) * sum;
 }
 
-Ratio student_interval(const std::vector<double>& logs) {
+Ratio student_interval(const std::vector<double>& logs, double tail) {
   const auto count = static_cast<double>(logs.size());
   const double mean = std::accumulate(logs.begin(), logs.end(), 0.0) / count;
   double squares = 0;
   for (const double value : logs) squares += (value - mean) * (value - mean);
-  const double margin = student_t(0.025, logs.size() - 1) * std::sqrt(squares / (count - 1) / count);
+  const double margin = student_t(tail, logs.size() - 1) * std::sqrt(squares / (count - 1) / count);
   return {std::exp(mean), std::exp(mean - margin), std::exp(mean + margin)};
 }
 
@@ -63,7 +63,7 @@ std::vector<double> PairedSamples::times(size_t side) const {
   return all;
 }
 
-Ratio PairedSamples::ratio(size_t side, size_t reference) const {
+Ratio PairedSamples::ratio(size_t side, size_t reference, double tail) const {
   std::vector<double> medians;
   for (const auto& block : blocks_) {
     std::vector<double> logs(block.size());
@@ -71,7 +71,7 @@ Ratio PairedSamples::ratio(size_t side, size_t reference) const {
                            [&](const auto& round) { return std::log(round[side] / round[reference]); });
     if (!logs.empty()) medians.push_back(median(logs));
   }
-  return student_interval(medians);
+  return student_interval(medians, tail);
 }
 
 Ratio PairedSamples::ratio_of_best(size_t side, size_t reference) const {
@@ -82,7 +82,7 @@ Ratio PairedSamples::ratio_of_best(size_t side, size_t reference) const {
     };
     if (!block.empty()) logs.push_back(std::log(best(side) / best(reference)));
   }
-  return student_interval(logs);
+  return student_interval(logs, usual_tail);
 }
 
 }  // namespace tftune

@@ -7,6 +7,7 @@
 #include "problem/user_op.hpp"
 #include "profile/format.hpp"
 #include "tune/run/journal.hpp"
+#include "tune/run/probes.hpp"
 #include "tune/run/slot_budget.hpp"
 #include "tune/workload/representatives.hpp"
 
@@ -21,6 +22,14 @@ constexpr double planned_share = 0.97;
 
 /// A worker request that is still unanswered this fraction of the budget past its end is cut off.
 constexpr double overrun_share = 0.06;
+
+/// A built-in op's search leaves this share of its slot for probes of a winner, up to so many seconds. Only about half
+/// of all problems have a winner, so its probes may take twice that.
+constexpr double probes_share = 0.2;
+constexpr double most_probes_seconds = 2;
+
+/// A winner on a slice is probed on calls of up to this many times the length.
+constexpr double wider_slice_factor = 4;
 
 Journal open_journal(const std::filesystem::path& profile, const Machine& machine, const std::vector<Job>& jobs) {
   std::string identity;
@@ -49,12 +58,13 @@ class Tuner {
   TuneResult run() {
     for (size_t index = 0; index < jobs_.size(); ++index) recall_result(index);
     options_.representatives ? tune_representatives() : tune_each();
+    probe_winners_again();
     finish();
     return std::move(result_);
   }
 
  private:
-  double seconds_left() const { return end_ - steady_seconds(); }
+  double seconds_left() const { return end_ - last_probes_seconds_ - steady_seconds(); }
 
   bool may_go_on() const {
     return !result_.interrupted && (!attempted_ || seconds_left() >= shortest_slot_seconds / 2);
@@ -79,6 +89,7 @@ class Tuner {
     std::ranges::stable_sort(pending, std::greater(), [&](size_t index) { return shares_[index]; });
     for (; !pending.empty() && may_go_on(); pending.pop_front()) {
       const size_t index = pending.front();
+      kept_for_others_ = static_cast<double>(pending.size() - 1) * shortest_slot_seconds;
       if (attempt(index, std::max(seconds_left() * shares_[index] / pending_share, shortest_slot_seconds))) {
         pending_share -= shares_[index];
       } else {
@@ -88,7 +99,7 @@ class Tuner {
   }
 
   void tune_representatives() {
-    Representatives representatives(jobs_, shares_, options_.budget_seconds);
+    Representatives& representatives = representatives_.emplace(jobs_, shares_, options_.budget_seconds);
     const double slot = representatives.slot_seconds();
     const auto stake = [this](size_t job, size_t one, size_t other) { return stake_of(job, one, other); };
     for (size_t index = 0; index < jobs_.size(); ++index) {
@@ -105,23 +116,16 @@ class Tuner {
     for (Outcome& outcome : result_.outcomes) {
       if (outcome.status != Status::unreached) continue;
       const Lookup found = profile_.look_up_added(*outcome.job.tunable, outcome.job.problem);
-      if (found.entry == nullptr) continue;
-      outcome.status = Status::served;
-      outcome.entry.evidence.ratio = found.entry->evidence.ratio;
+      if (found.covered) outcome.status = Status::served;
+      if (found.entry != nullptr) outcome.entry.evidence.ratio = found.entry->evidence.ratio;
     }
   }
 
-  /// Where two representatives would give a job different configs, the larger of their gains may be lost on it.
+  /// A job that no winner reaches may lose as much as its neighbours gained.
   double stake_of(size_t job, size_t one, size_t other) const {
-    const Op& op = jobs_[job].tunable->op();
-    const Problem& problem = jobs_[job].problem;
-    const Config defaults = op.default_config(machine_, problem);
-    const Entry& first = result_.outcomes[one].entry;
-    const Entry& second = result_.outcomes[other].entry;
-    const bool agree =
-        one != other && adapt(machine_, op, first, problem, defaults) == adapt(machine_, op, second, problem, defaults);
-    return 2 * tie_band +
-           (agree ? 0 : 1 - std::min({first.evidence.ratio.estimate, second.evidence.ratio.estimate, 1.0}));
+    const bool reached = profile_.look_up_added(*jobs_[job].tunable, jobs_[job].problem).entry != nullptr;
+    const double ratio = std::min(result_.outcomes[one].counted_ratio(), result_.outcomes[other].counted_ratio());
+    return 2 * tie_band + (reached ? 0 : 1 - ratio);
   }
 
   /// As JSON; empty if the profile had none.
@@ -153,6 +157,11 @@ class Tuner {
     outcome.entry = std::move(entry);
   }
 
+  void record(size_t index, const Entry& entry) {
+    journal_.finished(index, entry, earlier_entry_text(jobs_[index]));
+    accept(result_.outcomes[index], entry);
+  }
+
   /// False if the machine was disturbed, and the job should be tried again. It then goes on from where it was.
   bool attempt(size_t index, double slot_seconds) {
     attempted_ = true;
@@ -168,8 +177,7 @@ class Tuner {
         outcome.error = to_string(*conditions);
         outcome.entry.evidence.conditions = conditions;
       } else if (entry) {
-        journal_.finished(index, *entry, earlier_entry_text(outcome.job));
-        accept(outcome, *entry);
+        record(index, *entry);
       }
     } catch (const Stopped& stop) {
       result_.interrupted = stop.interrupted;
@@ -220,14 +228,21 @@ class Tuner {
       if (options_.on_progress) options_.on_progress({finished_, planned_, job, state.history.size(), seconds_left()});
     };
     report();
-    const Problem timed = timed_problem(machine_, job, std::clamp(slot_seconds / 100, 0.004, longest_call_seconds),
-                                        memory_allowance(machine_, job.problem) / 2);
+    const bool built_in = !is_user_op(job.problem.op);
+    const double probes_seconds = built_in ? std::min(probes_share * slot_seconds, most_probes_seconds) : 0;
+    const double call_seconds = std::clamp(slot_seconds / 100, 0.004, longest_call_seconds);
+    const Problem timed = part_of(job, call_seconds);
+    slot_seconds = std::max(slot_seconds - probes_seconds, std::min(slot_seconds, shortest_slot_seconds));
     workers_.stop_at(end_ + overrun_share * options_.budget_seconds);
     workers_.open(job, timed, estimated_seconds(machine_, *job.tunable, timed));
+    const double refresh_seconds = steady_seconds() - start;
+    const double spare_until = steady_seconds() + seconds_left() - kept_for_others_;
     SlotBudget budget(workers_, job.tunable->sampling_rules(), slot_seconds, options_.longest_confirm_seconds,
                       {.deadline = start + slot_seconds,
-                       .refresh_seconds = steady_seconds() - start,
-                       .quota_period_seconds = on_gpu(job.problem) ? 0 : quota_period_seconds_});
+                       .refresh_seconds = refresh_seconds,
+                       .quota_period_seconds = on_gpu(job.problem) ? 0 : quota_period_seconds_,
+                       .tail = tail(),
+                       .extend_until = spare_until});
     const auto builder = builder_for(job, timed);
     const Config defaults = job.tunable->op().default_config(machine_, job.problem);
     SearchControl control{.builder = builder.get()};
@@ -241,19 +256,65 @@ class Tuner {
     };
     auto entry = profile_.tune(*job.tunable, job.problem, workers_, budget, control, random_, state);
     if (entry && timed.shape != job.problem.shape) entry->evidence.slice = timed.shape;
+    if (!entry || !built_in || !entry->evidence.ratio.is_gain() || workers_.doubts(entry->evidence.conditions))
+      return entry;
+
+    // Blocks that share a slice evenly among the threads may suit the whole far less.
+    if (const Problem wider = part_of(job, wider_slice_factor * call_seconds); wider != timed) {
+      const std::optional<Ratio> ratio = probes_.compare(job, wider, entry->config);
+      if (!ratio) entry->evidence.conditions = probes_.disturbance;
+      if (!ratio || !is_sure_gain(*ratio)) return with_default(job, *entry);
+    }
+    entry->evidence.reach =
+        probes_.reach(job, *entry, representatives_ ? representatives_->line_of(index) : usual_line(job), call_seconds,
+                      std::min(steady_seconds() + 2 * probes_seconds, spare_until));
+    winners_.emplace_back(index, timed);
+    last_probes_seconds_ +=
+        refresh_seconds + 4 * least_rounds * (usual_sample_seconds + 1e-9 * entry->evidence.default_ns);
     return entry;
+  }
+
+  Problem part_of(const Job& job, double call_seconds) const {
+    return timed_problem(machine_, job, call_seconds, memory_allowance(machine_, job.problem) / 2);
+  }
+
+  /// Each gain so far allows the next problem a little more risk. That keeps the expected share of false gains among
+  /// all of a run's at the usual level, however many problems it has (the LOND rule of Javanmard and Montanari).
+  double tail() const {
+    const auto gains = std::ranges::count(result_.outcomes, Status::tuned, &Outcome::status);
+    return usual_tail * std::min(static_cast<double>(gains + 1) / static_cast<double>(planned_), 1.0);
+  }
+
+  Entry with_default(const Job& job, Entry entry) const {
+    entry.config = job.tunable->op().default_config(machine_, job.problem);
+    entry.evidence.tuned_ns = entry.evidence.default_ns;
+    entry.evidence.ratio = {};
+    entry.evidence.reach = {};
+    return entry;
+  }
+
+  /// A virtual machine's CPUs move between cores, which can turn a gain into a loss for seconds on end.
+  void probe_winners_again() {
+    try {
+      for (const auto& [index, timed] : winners_) {
+        if (result_.interrupted) break;
+        const Outcome& outcome = result_.outcomes[index];
+        const std::optional<Ratio> ratio = probes_.compare(outcome.job, timed, outcome.entry.config);
+        if (ratio && ratio->estimate >= 1) record(index, with_default(outcome.job, outcome.entry));
+      }
+    } catch (const Stopped& stop) {
+      result_.interrupted = stop.interrupted;
+    } catch (const Error&) {
+      return;  // The machine has failed, and what was confirmed is still worth storing.
+    }
   }
 
   void finish() {
     for (Outcome& outcome : result_.outcomes) {
       const Job& job = outcome.job;
-      const double whole_seconds = estimated_seconds(machine_, *job.tunable, job.problem);
-      outcome.whole_default_ns = whole_seconds * 1e9;
-      if (!outcome.has_entry()) continue;
-      Problem timed = job.problem;
-      if (!outcome.entry.evidence.slice.empty()) timed.shape = outcome.entry.evidence.slice;
-      outcome.whole_default_ns =
-          outcome.entry.evidence.default_ns * whole_seconds / estimated_seconds(machine_, *job.tunable, timed);
+      outcome.whole_default_ns = outcome.has_entry()
+                                     ? outcome.entry.evidence.default_ns * whole_over_slice(outcome.entry)
+                                     : 1e9 * estimated_seconds(machine_, *job.tunable, job.problem);
     }
     profile_.store();
     if (!result_.interrupted) journal_.remove();
@@ -272,8 +333,13 @@ class Tuner {
   Journal journal_;
   WorkerPool workers_;
   std::mt19937_64 random_{std::random_device()()};
+  Probes probes_{workers_, machine_, random_};
   std::vector<double> shares_;
-  std::map<size_t, SearchState> searches_;  ///< Of the jobs that are to be tried again.
+  std::optional<Representatives> representatives_;
+  std::vector<std::pair<size_t, Problem>> winners_;  ///< Built-in ops' jobs, and what was timed for each.
+  double last_probes_seconds_ = 0;                   ///< Kept for probing those again at the end.
+  double kept_for_others_ = 0;                       ///< Seconds that the running job must leave.
+  std::map<size_t, SearchState> searches_;           ///< Of the jobs that are to be tried again.
   size_t finished_ = 0;
   size_t planned_ = 0;
   bool attempted_ = false;

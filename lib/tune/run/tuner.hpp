@@ -12,7 +12,7 @@ enum class Status {
   tuned,
   kept_default,
   tie,        ///< The profile's config stays, though it is not clearly faster than the default.
-  served,     ///< It was not tuned itself, and the entry of a representative serves it.
+  served,     ///< It was not tuned itself, and a representative stands for it.
   disturbed,  ///< The machine was too busy for a result, so nothing is stored.
   unreached,
   failed

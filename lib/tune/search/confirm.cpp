@@ -9,6 +9,9 @@ namespace {
 
 constexpr int most_blocks = 8;
 
+/// With fewer blocks, Student's interval is too wide at a small tail to show a gain of a few percent.
+constexpr size_t blocks_for_small_tail = 12;
+
 bool wins(const Ratio& ratio) { return ratio.high < 1 && ratio.estimate < 1 - tie_band; }
 
 double as_time(double cost, double scale) {
@@ -23,15 +26,17 @@ bool differ_in_threads(const std::vector<Config>& sides) {
          });
 }
 
+/// Without `wanted`, the blocks are as many as the time allows.
 MeasuredBlocks sample_finalists(Sampler& sampler, const std::vector<Config>& sides, double scale,
-                                const ConfirmTimes& times, std::mt19937_64& random) {
+                                const ConfirmTimes& times, std::mt19937_64& random, std::optional<size_t> wanted = {}) {
   // A CPU quota throttles per period, so only a sample that spans periods charges the stall to the side that caused it.
   const bool span_periods = times.quota_period_seconds > 0 && differ_in_threads(sides);
   const double sample_seconds = span_periods ? 2 * times.quota_period_seconds : usual_sample_seconds;
   // Fixed before any sample is seen: stopping at the first lucky look would make the interval too narrow.
   const double available = times.deadline - sampler.now();
-  const size_t blocks = std::clamp(static_cast<int>(available / std::max(3 * times.refresh_seconds, 0.1)), least_blocks,
-                                   span_periods ? least_blocks : most_blocks);
+  const size_t blocks =
+      wanted.value_or(std::clamp(static_cast<int>(available / std::max(3 * times.refresh_seconds, 0.1)), least_blocks,
+                                 span_periods ? least_blocks : most_blocks));
   return measure_blocks(sampler, {blocks, least_blocks, times.retry_until}, [&](size_t left, Rounds& rounds) {
     const double end = sampler.now() + std::max((times.deadline - sampler.now()) / left, times.quota_period_seconds);
     sampler.refresh();
@@ -66,16 +71,33 @@ Confirmed confirm(Sampler& sampler, const Finalists& finalists, const ConfirmTim
     return {finalists.defaults, {.tuned_ns = time, .default_ns = time, .conditions = conditions}};
   }
   const double scale = finalists.cost_scale;
-  const auto [samples, conditions] = sample_finalists(sampler, sides, scale, times, random);
-  size_t chosen = samples.ratio(stored, 0).estimate < 1 ? stored : 0;
-  if (wins(samples.ratio(nominee, 0)) && wins(samples.ratio(nominee, chosen))) chosen = nominee;
-  const Ratio ratio = samples.ratio(chosen, 0);
+  const double start = sampler.now();
+  MeasuredBlocks measured = sample_finalists(sampler, sides, scale, times, random);
+  PairedSamples& samples = measured.samples;
+  const auto choose = [&](double tail) {
+    const size_t holder = samples.ratio(stored, 0).estimate < 1 ? stored : 0;
+    return wins(samples.ratio(nominee, 0, tail)) && wins(samples.ratio(nominee, holder)) ? nominee : holder;
+  };
+  // There may be two looks, and each gets half of the tail.
+  const double tail = times.tail < usual_tail ? times.tail / 2 : usual_tail;
+  if (const size_t likely = choose(usual_tail);
+      wins(samples.ratio(likely, 0)) && !wins(samples.ratio(likely, 0, tail))) {
+    const size_t more = blocks_for_small_tail - samples.blocks();
+    ConfirmTimes later = times;
+    later.deadline = std::lerp(start, sampler.now(), 1 + static_cast<double>(more) / samples.blocks());
+    if (later.deadline < times.extend_until) {
+      const MeasuredBlocks added = sample_finalists(sampler, sides, scale, later, random, more);
+      if (!sampler.doubts(added.conditions)) samples.append(added.samples);
+    }
+  }
+  const size_t chosen = choose(tail);
+  const Ratio ratio = samples.ratio(chosen, 0, tail);
   const double default_ns = median(samples.times(0));
   return {sides[chosen],
           {.tuned_ns = as_cost(default_ns * ratio.estimate, scale),
            .default_ns = as_cost(default_ns, scale),
            .ratio = ratio,
-           .conditions = conditions}};
+           .conditions = measured.conditions}};
 }
 
 Confirmed unconfirmed(const Finalists& finalists, const History& history) {

@@ -6,6 +6,7 @@
 
 #include "profile/profile.hpp"
 #include "tune/measure/sampler.hpp"
+#include "tune/measure/statistics.hpp"
 #include "tune/search/history.hpp"
 
 namespace tftune {
@@ -36,6 +37,10 @@ struct ConfirmTimes {
   double quota_period_seconds = 0;
   int rounds = least_rounds;  ///< The fewest in a block.
   double retry_until = 0;     ///< Until then, a disturbed block is measured again.
+  /// The chance that is allowed for a false gain over the default. It is less for one problem of many.
+  double tail = usual_tail;
+  /// A gain that is sure only at the usual level gets more blocks, if they fit before this time.
+  double extend_until = 0;
 };
 
 /// The nominee must beat both others beyond the tie band, with an interval that excludes a tie. Else the stored config

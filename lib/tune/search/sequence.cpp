@@ -55,9 +55,9 @@ std::optional<Entry> TunedProfile::tune(const Tunable& tunable, const Problem& p
   TrackedSampler tracked(sampler, control, state);
   const Search search{tracked, space, control, random, state};
   const Choice stored = look_up(earlier_, machine_, tunable.op(), problem).choice;
-  for (const Choice& known : {look_up_added(tunable, problem).choice, stored}) {
-    if (known.source != Source::built_in && known.config != space.defaults)
-      space.seeds.insert(space.seeds.begin(), known.config);
+  for (const Profile* known : {&added_, &earlier_}) {
+    if (const auto guess = nearest_config(*known, machine_, tunable.op(), problem); guess && *guess != space.defaults)
+      space.seeds.insert(space.seeds.begin(), *guess);
   }
   std::optional<HistoryKey> key = tunable.history_key();
   if (!key) return search_and_confirm(tunable, problem, search, budget, stored);
@@ -106,6 +106,7 @@ void TunedProfile::add(const Entry& entry) {
   const Hardware hardware = hardware_of(machine_, entry.problem);
   auto section = std::ranges::find(added_.sections, hardware, &Section::hardware);
   if (section == added_.sections.end()) section = added_.sections.insert(section, {hardware, {}});
+  std::erase_if(section->entries, [&](const Entry& other) { return other.problem == entry.problem; });
   section->entries.push_back(entry);
   *section = Section(hardware, std::move(section->entries));
 }

@@ -36,7 +36,7 @@ class TunedProfile {
   std::optional<Entry> tune(const Tunable& tunable, const Problem& problem, Sampler& sampler, Budget& budget,
                             SearchControl control, std::mt19937_64& random, SearchState& state) const;
 
-  /// Takes an entry for store(). Later searches start from it too.
+  /// Takes an entry for store(), in place of any that its problem had. Later searches start from it too.
   void add(const Entry& entry);
 
   /// The problem's own entry in the file, as it was at the start; null if it had none.

@@ -16,9 +16,6 @@ struct Knob {
   std::vector<Config::mapped_type> values;
 };
 
-/// What a set of standard problems is for.
-enum class Suite { bench, tune };
-
 /// What the tuner has to know of how a kernel's samples are taken. These values suit calls that are timed in batches.
 struct SamplingRules {
   int rounds = least_rounds;          ///< The fewest rounds in a block of the confirmation.
@@ -36,8 +33,7 @@ class Tunable {
 
   /// What runs when the user names no shape. `base` has the device, dtype, threads and the attributes that the user
   /// gave; the caller makes the results canonical, and replaces their cache state if the user named one.
-  virtual std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& /*base*/,
-                                                 Suite /*suite*/) const {
+  virtual std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& /*base*/) const {
     return {};
   }
 

@@ -43,8 +43,7 @@ std::optional<Json> BuildInfoServer::answer(const Json& request) {
     return reply;
   }
   if (request.contains("suite")) {
-    const Workload workload =
-        select_workload(devices_of(context()), selection_from(request["suite"]), Suite::bench, false);
+    const Workload workload = select_workload(devices_of(context()), selection_from(request["suite"]), false);
     Json reply{{"notes", workload.notes}};
     for (const Job& job : workload.jobs) reply["problems"].push_back(problem_json(job.problem));
     return reply;

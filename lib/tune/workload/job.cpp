@@ -55,6 +55,22 @@ Problem timed_problem(const Machine& machine, const Job& job, double seconds, do
        format_bytes(tunable.footprint_bytes(machine, job.problem)), format_bytes(memory_bytes));
 }
 
+double whole_over_slice(const Entry& entry) {
+  if (entry.evidence.slice.empty()) return 1;
+  try {
+    const Tunable& tunable = require_tunable(entry.problem.op);
+    const auto work_at = [&](const Shape& shape) {
+      Problem problem = entry.problem;
+      problem.shape = shape;
+      const Work work = tunable.work(tunable.op().canonical(problem));
+      return work.flops > 0 ? work.flops : work.bytes;
+    };
+    return work_at(entry.problem.shape) / work_at(entry.evidence.slice);
+  } catch (const Error&) {
+    return 1;  // This release does not know the problem.
+  }
+}
+
 std::vector<double> budget_shares(const Machine& machine, const std::vector<Job>& jobs) {
   std::vector<double> shares;
   double shard_share = 0;

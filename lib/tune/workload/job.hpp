@@ -40,6 +40,9 @@ double memory_allowance(const Machine& machine, const Problem& problem);
 /// Throws ErrorKind::out_of_memory if no slice fits.
 Problem timed_problem(const Machine& machine, const Job& job, double seconds, double memory_bytes);
 
+/// About how many times as long the entry's problem takes as what was timed for it; 1 without a slice.
+double whole_over_slice(const Entry& entry);
+
 /// Each job's share of the budget; they sum to 1. Within a group a job's share follows its time, but no job's is so
 /// small that nothing could be measured. The jobs of a shard keep their proportions.
 std::vector<double> budget_shares(const Machine& machine, const std::vector<Job>& jobs);

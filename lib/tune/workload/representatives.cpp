@@ -23,8 +23,8 @@ bool Representatives::needed(const Workload& workload, double budget_seconds) {
   return real && workload.jobs.size() > 1 && shortest_slot_seconds * workload.jobs.size() > budget_seconds;
 }
 
-Representatives::Representatives(const std::vector<Job>& jobs, const std::vector<double>& shares,
-                                 double budget_seconds) {
+Representatives::Representatives(const std::vector<Job>& jobs, const std::vector<double>& shares, double budget_seconds)
+    : lines_(lines_through(jobs)) {
   gather(jobs, shares);
   // A larger budget buys both more representatives and a longer search for each, unless it can barely serve every job.
   const double ample = 0.75 * std::sqrt(budget_seconds / 60);
@@ -46,16 +46,15 @@ void Representatives::gather(const std::vector<Job>& jobs, const std::vector<dou
   std::ranges::stable_sort(order, std::greater(), [&](size_t job) { return shares[job]; });
   std::vector<std::string> kinds;
   for (double steps_an_octave = 4;; steps_an_octave /= 2) {
-    std::map<std::pair<std::string, std::vector<double>>, size_t> cells;
+    std::map<std::pair<std::string, double>, size_t> cells;
     clusters_.clear();
     kinds.clear();
     bool all_fit = true;
     for (const size_t job : order) {
       const Problem& problem = jobs[job].problem;
-      auto [kind, at] = position_of(problem);
-      kind += fmt::format("\n{} {} {}", problem.device, problem.threads, problem.cache == CacheState::hot);
-      std::vector<double> cell = at;
-      for (double& octaves : cell) octaves = std::round(octaves * steps_an_octave);
+      const std::string kind = lines_[job].name(problem);
+      const double at = std::log2(static_cast<double>(lines_[job].extent_of(problem)));
+      const double cell = std::round(at * steps_an_octave);
       if (cells.size() == most_clusters && !cells.contains({kind, cell})) {
         all_fit = false;
         continue;
@@ -65,10 +64,8 @@ void Representatives::gather(const std::vector<Job>& jobs, const std::vector<dou
       if (added) kinds.push_back(kind);
       Cluster& cluster = clusters_[place->second];
       cluster.weight += shares[job];
-      for (size_t axis = 0; axis < at.size(); ++axis) {
-        cluster.least[axis] = std::min(cluster.least[axis], at[axis]);
-        cluster.most[axis] = std::max(cluster.most[axis], at[axis]);
-      }
+      cluster.least = std::min(cluster.least, at);
+      cluster.most = std::max(cluster.most, at);
     }
     if (all_fit || steps_an_octave == 1) break;
   }
@@ -78,12 +75,8 @@ void Representatives::gather(const std::vector<Job>& jobs, const std::vector<dou
     for (size_t other = 0; other < clusters_.size(); ++other) {
       if (kinds[other] != kinds[index]) continue;
       const Cluster& served = clusters_[other];
-      double distance = 0;
-      for (size_t axis = 0; axis < cluster.at.size(); ++axis) {
-        const double farthest = std::max(cluster.at[axis] - served.least[axis], served.most[axis] - cluster.at[axis]);
-        distance += farthest > cutoff_octaves ? HUGE_VAL : std::abs(cluster.at[axis] - served.at[axis]);
-      }
-      if (!std::isinf(distance)) cluster.serves.push_back({distance, other});
+      if (std::max(cluster.at - served.least, served.most - cluster.at) <= cutoff_octaves)
+        cluster.serves.push_back({std::abs(cluster.at - served.at), other});
     }
   }
 }

@@ -1,10 +1,10 @@
 // Chooses which jobs to tune when the budget cannot reach them all, as with a recording of requests of every length.
-// The others are then served by the nearest entry.
+// Each of the others then gets the config of a representative on its line, if that is found to reach it.
 #pragma once
 
 #include <cmath>
 
-#include "tune/workload/job.hpp"
+#include "tune/workload/line.hpp"
 
 namespace tftune {
 
@@ -22,13 +22,15 @@ class Representatives {
   /// The time for each representative.
   double slot_seconds() const { return slot_seconds_; }
 
-  /// The job to tune next. While any job has no entry near enough to serve it, that is the one that would serve most of
+  /// The job to tune next. While any job has no entry near it on its line, that is the one that is near most of
   /// those. Then it is the one that brings an entry nearest to the most time at stake.
   std::optional<size_t> next() const;
 
-  /// How much a job may lose with the config of the representative `nearest`, given that of the next nearest. Those two
+  /// How much a job may lose for want of an entry of its own, given the two representatives nearest to it. Those two
   /// are the same while only one is near.
   using Stake = std::function<double(size_t job, size_t nearest, size_t next_nearest)>;
+
+  const Line& line_of(size_t job) const { return lines_[job]; }
 
   /// This job has an entry now. Without `stake`, all jobs have the same.
   void add(size_t job, const Stake& stake = {});
@@ -45,12 +47,12 @@ class Representatives {
     size_t index = 0;
   };
 
-  /// Jobs of nearly the same shape, for which the heaviest stands.
+  /// Jobs close together on one line, for which the heaviest stands.
   struct Cluster {
     size_t job;
-    std::vector<double> at, least, most;  ///< The octaves of that job, and the bounds of all.
+    double at, least, most;  ///< The octaves of that job, and the bounds of all.
     double weight = 0;
-    std::vector<Near> serves{};  ///< The clusters all of whose jobs an entry for this one would serve.
+    std::vector<Near> serves{};  ///< The clusters all of whose jobs are within the cut-off of this one.
     Near nearest{}, next_nearest{};
     double stake = 1;
     bool tried = false;
@@ -58,6 +60,7 @@ class Representatives {
 
   void gather(const std::vector<Job>& jobs, const std::vector<double>& shares);
 
+  std::vector<Line> lines_;
   std::vector<Cluster> clusters_;
   std::map<size_t, size_t> cluster_of_;  ///< For the jobs that stand for one.
   double slot_seconds_ = shortest_slot_seconds;

@@ -11,14 +11,16 @@
 namespace tftune {
 namespace {
 
+constexpr double brief_call_seconds = 10e-6;
+
 bool among(const std::vector<std::string>& values, const std::string& value) {
   return std::ranges::count(values, value) > 0;
 }
 
 class Selector {
  public:
-  Selector(const Devices& devices, const Selection& selection, Suite suite, bool to_run)
-      : devices_(devices), selection_(selection), suite_(suite), to_run_(to_run) {
+  Selector(const Devices& devices, const Selection& selection, bool to_run)
+      : devices_(devices), selection_(selection), to_run_(to_run) {
     for (const std::string& op : selection.ops) tunables_.push_back(&require_tunable(op));
     if (tunables_.empty()) tunables_.assign(all_tunables().begin(), all_tunables().end());
     for (const int threads : selection.threads) {
@@ -126,8 +128,10 @@ class Selector {
     const Machine& machine = devices_.machine_for(problem);
     const double needed = tunable.footprint_bytes(machine, problem);
     const double free = memory_allowance(machine, problem);
-    // Each is a group of its own: nothing says that a long call matters more than a short one.
-    if (needed <= free || !to_run_) return add({.tunable = &tunable, .problem = problem, .group = to_string(problem)});
+    // Each gets an equal share of a budget, but the standard problems on which programs spend little time share one.
+    const bool brief = !typed && estimated_seconds(machine, tunable, problem) < brief_call_seconds;
+    if (needed <= free || !to_run_)
+      return add({.tunable = &tunable, .problem = problem, .group = brief ? "brief calls" : to_string(problem)});
     const Error error(ErrorKind::out_of_memory, fmt::format("{} needs {} of memory, and {} is free", to_string(problem),
                                                             format_bytes(needed), format_bytes(free)));
     if (typed) throw Error(error);
@@ -187,10 +191,11 @@ class Selector {
   void add_op(const Tunable& tunable, Problem base, const std::vector<Shape>& shapes) {
     for (const Shape& shape : shapes) {
       base.shape = shape;
+      base.cache = selection_.cache.value_or(tunable.op().usual_cache(base));
       add_if_it_fits(tunable, base, true);
     }
     if (!shapes.empty()) return;
-    for (const Problem& problem : tunable.standard_problems(devices_.machine_for(base), base, suite_)) {
+    for (const Problem& problem : tunable.standard_problems(devices_.machine_for(base), base)) {
       add_if_it_fits(tunable, selected(tunable.op().spec(), problem), false);
     }
   }
@@ -281,7 +286,6 @@ class Selector {
 
   const Devices& devices_;
   const Selection& selection_;
-  Suite suite_;
   bool to_run_;
   std::vector<const Tunable*> tunables_;
   std::set<int> budgets_;
@@ -293,8 +297,8 @@ class Selector {
 
 }  // namespace
 
-Workload select_workload(const Devices& devices, const Selection& selection, Suite suite, bool to_run) {
-  return Selector(devices, selection, suite, to_run).select();
+Workload select_workload(const Devices& devices, const Selection& selection, bool to_run) {
+  return Selector(devices, selection, to_run).select();
 }
 
 }  // namespace tftune

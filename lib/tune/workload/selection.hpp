@@ -30,6 +30,6 @@ struct Selection {
 
 /// Checks everything that can be checked without running a kernel. If the jobs are `to_run`, a shape that the user
 /// typed must fit in memory; a model's or a recording's is timed on a slice.
-Workload select_workload(const Devices& devices, const Selection& selection, Suite suite, bool to_run = true);
+Workload select_workload(const Devices& devices, const Selection& selection, bool to_run = true);
 
 }  // namespace tftune

@@ -34,16 +34,15 @@ class AdamTunable final : public Tunable {
   const Op& op() const override { return adam_op(); }
 
   /// From half of L1 to twice what all caches hold, at 16 bytes an element.
-  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base, Suite suite) const override {
-    if (on_gpu(base)) return gpu_problems(machine, base, suite);
+  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base) const override {
+    if (on_gpu(base)) return gpu_problems(machine, base);
     const int64_t in_dram = std::max<int64_t>(16 * mebi, total_cache_bytes(machine.cpu) / 8);
     std::vector<Problem> problems;
-    for (int64_t n = suite == Suite::bench ? kibi : 4 * kibi; n < 4 * in_dram;
-         n *= suite == Suite::bench || n >= 256 * kibi ? 4 : 8) {
+    for (int64_t n = kibi; n < 4 * in_dram; n *= 4) {
       problems.push_back(base);
       problems.back().shape = {{"n", {n}}};
     }
-    if (suite == Suite::tune && !base.attributes.contains("state")) {
+    if (!base.attributes.contains("state")) {
       for (const int64_t n : {mebi, in_dram}) {
         problems.push_back(base);
         problems.back().shape = {{"n", {n}}, {"tensors", {64}}};
@@ -110,9 +109,8 @@ class AdamTunable final : public Tunable {
 
  private:
   /// One tensor in the cache and one far past it, and a list of GPT-2's size.
-  static std::vector<Problem> gpu_problems(const Machine& machine, const Problem& base, Suite suite) {
-    std::vector<Shape> shapes{{{"n", {mebi}}}};
-    if (suite == Suite::bench) shapes.insert(shapes.begin(), {{"n", {64 * kibi}}});
+  static std::vector<Problem> gpu_problems(const Machine& machine, const Problem& base) {
+    std::vector<Shape> shapes{{{"n", {64 * kibi}}}, {{"n", {mebi}}}};
     if (vulkan::on_hardware_gpu(machine, base)) {
       shapes.push_back({{"n", {64 * mebi}}});
       shapes.push_back({{"n", {120 * mebi}}, {"tensors", {150}}});

@@ -13,7 +13,7 @@ class BinaryTunable final : public vulkan::ElementwiseTunable {
   const Op& op() const override { return binary_op(); }
 
   /// Squares, so that they suit any pattern. With the lookup's cut-off, they serve every size from 16Ki up.
-  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base, Suite suite) const override {
+  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base) const override {
     const bool real_gpu = vulkan::on_hardware_gpu(machine, base);
     const int64_t largest = real_gpu ? 8 * kibi : 2 * kibi;
     std::vector<Problem> problems;
@@ -23,7 +23,7 @@ class BinaryTunable final : public vulkan::ElementwiseTunable {
       problems.back().attributes.try_emplace("b", pattern);
     };
     for (const int64_t side : {64, 256, 1024, 2048, 8192}) {
-      if (side <= largest && (suite == Suite::bench || side > 64)) add("contiguous", side);
+      if (side <= largest) add("contiguous", side);
     }
     if (base.attributes.contains("a") || base.attributes.contains("b")) return problems;
     for (const char* pattern : {"row", "transposed"}) {

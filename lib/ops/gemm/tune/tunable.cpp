@@ -112,19 +112,12 @@ class GemmTunable final : public Tunable {
  public:
   const Op& op() const override { return gemm_op(); }
 
-  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base, Suite suite) const override {
-    const auto weights = [&](const char* form) {
-      Problem problem = base;
-      problem.attributes.emplace("b", form);
-      problem.cache = CacheState::cold;
-      return problem;
-    };
+  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base) const override {
+    Problem weights = base;
+    weights.attributes.emplace("b", "packed");
+    weights.cache = CacheState::cold;
     std::vector<Problem> problems{product_problem(base, 256, 256, 256), product_problem(base, 1024, 1024, 1024)};
-    for (const int64_t m : {1, 8, 64, 512}) problems.push_back(product_problem(weights("packed"), m, 2048, 2048));
-    if (suite == Suite::bench) return problems;
-    for (const int64_t m : {4, 16, 64})
-      problems.push_back(product_problem(weights("transposed"), m, ladder_k, ladder_k));
-    std::ranges::copy(thread_ladder(weights("packed"), 1), std::back_inserter(problems));
+    for (const int64_t m : {1, 8, 64, 512}) problems.push_back(product_problem(weights, m, 2048, 2048));
     return problems;
   }
 

@@ -1,7 +1,6 @@
 #include "ops/matmul/tune/tunable.hpp"
 
 #include "ops/list.hpp"
-#include "ops/product/product.hpp"
 
 namespace tftune {
 namespace {
@@ -10,11 +9,10 @@ class GemmQ1Tunable final : public PackedProductTunable {
  public:
   const Op& op() const override { return gemm_q1_op(); }
 
-  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base, Suite suite) const override {
+  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base) const override {
     Problem cold = base;
     cold.cache = CacheState::cold;
-    std::vector<Problem> problems = suite == Suite::tune ? thread_ladder(cold, 8) : std::vector<Problem>{};
-    if (suite == Suite::tune) problems.push_back(product_problem(cold, 2, ladder_k, ladder_k));
+    std::vector<Problem> problems;
     for (const int64_t m : {1, 8, 64, 512}) problems.push_back(product_problem(cold, m, 4096, 4096));
     return problems;
   }

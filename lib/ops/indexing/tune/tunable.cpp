@@ -20,7 +20,7 @@ class IndexingTunable final : public Tunable {
   const Op& op() const override { return op_; }
 
   /// GPT-2's token embedding, and single elements; or the keys of 32 heads at 512 positions.
-  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base, Suite suite) const override {
+  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base) const override {
     std::vector<Problem> problems;
     const auto add = [&](Shape shape, const char* distribution = nullptr) {
       problems.push_back(base);
@@ -32,10 +32,8 @@ class IndexingTunable final : public Tunable {
       return problems;
     }
     add(lookup_shape(50257, 768, 8192), "uniform");
-    if (suite == Suite::bench) {
-      add(lookup_shape(50257, 768, 8192), "zipf");
-      add(lookup_shape(4 * mebi, 1, 64 * kibi));
-    }
+    add(lookup_shape(50257, 768, 8192), "zipf");
+    add(lookup_shape(4 * mebi, 1, 64 * kibi));
     return problems;
   }
 

@@ -79,21 +79,19 @@ class LayoutTrial final : public Trial {
   std::map<std::string, LayerCall> calls_;
 };
 
-/// Of sizes in the middle of a ResNet and of a small transformer, so that the look-up's cut-off reaches most others.
-std::vector<LayerDescription> standard_layers(bool every_kind) {
+/// Of sizes in the middle of a ResNet and of a small transformer.
+std::vector<LayerDescription> standard_layers() {
   const std::vector<int64_t> image{4, 64, 28, 28};
   const std::vector<int64_t> text{4, 128, 256};
-  std::vector<LayerDescription> layers{{.dims = image, .kernel = 3},
-                                       {.op = LayerKind::pooling, .dims = image, .kernel = 3, .stride = 2},
-                                       {.op = LayerKind::attention, .dims = text, .heads = 4}};
-  if (!every_kind) return layers;
-  layers.insert(layers.end(), {{.dims = image, .outputs = 128},
-                               {.dims = image, .outputs = 128, .kernel = 3, .stride = 2},
-                               {.op = LayerKind::batch_norm, .dims = image},
-                               {.op = LayerKind::elementwise, .dims = image},
-                               {.op = LayerKind::layer_norm, .dims = text},
-                               {.op = LayerKind::matmul, .dims = text, .transpose_b = true}});
-  return layers;
+  return {{.dims = image, .kernel = 3},
+          {.op = LayerKind::pooling, .dims = image, .kernel = 3, .stride = 2},
+          {.op = LayerKind::attention, .dims = text, .heads = 4},
+          {.dims = image, .outputs = 128},
+          {.dims = image, .outputs = 128, .kernel = 3, .stride = 2},
+          {.op = LayerKind::batch_norm, .dims = image},
+          {.op = LayerKind::elementwise, .dims = image},
+          {.op = LayerKind::layer_norm, .dims = text},
+          {.op = LayerKind::matmul, .dims = text, .transpose_b = true}};
 }
 
 /// Each layout's speed over the default's, from a few interleaved rounds.
@@ -118,11 +116,11 @@ class LayoutTunable final : public Tunable {
   const Op& op() const override { return layout_op(); }
 
   /// Those that suit the attributes given and that this build can time; else one, whose error will say why not.
-  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base, Suite suite) const override {
+  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base) const override {
     std::vector<Problem> suitable;
     std::vector<Problem> refused;
     const auto named = base.attributes.find("op");
-    for (const LayerDescription& layer : standard_layers(suite == Suite::tune || !base.attributes.empty())) {
+    for (const LayerDescription& layer : standard_layers()) {
       if (named != base.attributes.end() && parse_layer_kind(named->second) != layer.op) continue;
       const Problem own = layer_problem(layer);
       Problem problem = base;
@@ -130,8 +128,7 @@ class LayoutTunable final : public Tunable {
       problem.attributes.insert(own.attributes.begin(), own.attributes.end());
       (runs_by_default(machine, problem) ? suitable : refused).push_back(problem);
     }
-    if (!suitable.empty()) return suitable;
-    return suite == Suite::bench ? standard_problems(machine, base, Suite::tune) : std::vector{refused.front()};
+    return suitable.empty() ? std::vector{refused.front()} : suitable;
   }
 
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {

@@ -26,8 +26,7 @@ class MatmulTrial final : public PackedProductTrial {
  private:
   Run plan(const Config& config) override {
     const ProductShape shape(problem.op, description, kernel_isa(context));
-    const Choice choice =
-        profile_of(context).choose(require_op(problem.op), problem, plan_options(problem, config), problem.cache);
+    const Choice choice = profile_of(context).choose(require_op(problem.op), problem, plan_options(problem, config));
     if (is_amx(named_microkernel(context.cpu(), format, choice.config).tier) && !amx_permitted())
       fail(ErrorKind::unavailable, "{}", amx_refusal);
     return [this, made = std::make_shared<PackedProduct>(context.cpu(), shape, choice)](int64_t copy) {
@@ -43,8 +42,7 @@ class MatmulTunable final : public PackedProductTunable {
  public:
   const Op& op() const override { return matmul_op(); }
 
-  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base,
-                                         Suite /*suite*/) const override {
+  std::vector<Problem> standard_problems(const Machine& /*machine*/, const Problem& base) const override {
     Problem cold = base;
     cold.cache = CacheState::cold;
     std::vector<Problem> problems;

@@ -13,7 +13,7 @@ class PermuteTunable final : public vulkan::ElementwiseTunable {
   const Op& op() const override { return permute_op(); }
 
   /// A ResNet's activations to channels-last and back, and a batch of images.
-  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base, Suite suite) const override {
+  std::vector<Problem> standard_problems(const Machine& machine, const Problem& base) const override {
     const int64_t batch = !on_gpu(base) ? 8 : vulkan::on_hardware_gpu(machine, base) ? 64 : 2;
     std::vector<Problem> problems;
     const auto add = [&](const std::vector<int64_t>& dims, const char* perm) {
@@ -33,7 +33,7 @@ class PermuteTunable final : public vulkan::ElementwiseTunable {
     add({batch, 256, 56, 56}, "NCHW:NHWC");
     add({batch, 56, 56, 256}, "NHWC:NCHW");
     add({batch, 3, 224, 224}, "NCHW:NHWC");
-    if (suite == Suite::bench) add({batch / 2, 512, 16, 64}, "BSHD:BHSD");
+    add({batch / 2, 512, 16, 64}, "BSHD:BHSD");
     return problems;
   }
 

@@ -13,15 +13,6 @@ Problem product_problem(Problem base, int64_t m, int64_t n, int64_t k) {
   return base;
 }
 
-std::vector<Problem> thread_ladder(const Problem& base, int64_t scale) {
-  std::vector<Problem> problems;
-  if (base.threads == 1) return problems;
-  for (const int64_t rows : {16, 64, 256}) problems.push_back(product_problem(base, 1, rows * scale, ladder_k));
-  for (const int64_t batch : {2, 8, 32}) problems.push_back(product_problem(base, batch, ladder_n, ladder_n));
-  for (Problem& problem : problems) problem.cache = CacheState::cold;
-  return problems;
-}
-
 Knob block_knob(const char* name, std::initializer_list<int64_t> candidates, int64_t extent) {
   Knob knob{name, {}};
   for (const int64_t size : candidates) {

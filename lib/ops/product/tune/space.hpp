@@ -10,9 +10,6 @@ namespace tftune {
 
 Problem product_problem(Problem base, int64_t m, int64_t n, int64_t k);
 
-/// Cold problems of rising size, whose entries are the measured thresholds from which threads pay.
-std::vector<Problem> thread_ladder(const Problem& base, int64_t scale);
-
 /// A block size's values from `candidates`, up to the first that covers the whole extent.
 Knob block_knob(const char* name, std::initializer_list<int64_t> candidates, int64_t extent);
 

@@ -1,0 +1,158 @@
+"""Times shapes and models that a profile was not tuned for, with that profile and without."""
+
+import json
+import math
+import random
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from arena import Arena
+from sides import Json, Times, add_rounds, speedup
+from suites import QWEN3_06B, QWEN3_8B, QWEN3_17B
+
+SHAPES = 200
+ALLOCATIONS = 4
+STUDENT_T = 3.18  # At 95%, for four allocations.
+
+# The sizes of Llama-3.2-1B, one of whose layers Qwen3-1.7B has too.
+OTHER_MODEL = {
+    "model_type": "llama",
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
+MODELS = {"Qwen3-0.6B": QWEN3_06B, "Qwen3-1.7B": QWEN3_17B, "Qwen3-8B": QWEN3_8B}
+BATCHES = (1, 3, 8, 23, 64, 200, 512)
+
+
+@dataclass
+class Ratio:
+    """The time with a profile over that without, and half the width of its 95% interval."""
+
+    estimate: float = 1
+    margin: float = 0
+
+    def __str__(self) -> str:
+        return f"{self.estimate:.3f} +- {self.margin:.3f}"
+
+
+def compare(arena: Arena, problem: Json, config: Json, default: Json) -> tuple[Ratio, float]:
+    """Also returns the default's nanoseconds."""
+    ratios, default_ns = [], []
+    sides = {"with": partial(arena.worker.sample, config), "without": partial(arena.worker.sample, default)}
+    for _ in range(1 if config == default else ALLOCATIONS):
+        arena.worker.ask({"open": problem, "parts": []})
+        times: Times = {}
+        add_rounds(times, sides, rounds=1 if config == default else 3)
+        ratios.append(speedup(times, "without", "with"))
+        default_ns += times["without"]
+    if config == default:
+        return Ratio(), statistics.median(default_ns)
+    margin = STUDENT_T * statistics.stdev(ratios) / math.sqrt(ALLOCATIONS)
+    return Ratio(statistics.mean(ratios), margin), statistics.median(default_ns)
+
+
+def configs_of(arena: Arena, problems: Sequence[Json], profile: Path) -> list[tuple[Json, Json]]:
+    """For each distinct problem, its choice with the profile, and its default config."""
+    recording, empty = profile.with_suffix(".jsonl"), profile.with_suffix(".empty")
+    recording.write_text("".join(json.dumps({"count": 1, "problem": problem}) + "\n" for problem in problems))
+    empty.write_text('{"format": 1, "devices": []}')
+    chosen, defaults = (arena.choices([f"--workload={recording}"], file) for file in (profile, empty))
+    return [(choice, default["config"]) for choice, default in zip(chosen, defaults, strict=True)]
+
+
+def random_problem(draw: random.Random, bases: Sequence[Json]) -> Json:
+    """Up to four times from a base: mostly in the one extent along which an entry may reach, else in all of them."""
+    base = draw.choice(bases)
+    problem = {name: base[name] for name in ("op", "dtype", "attributes", "threads", "cache")}
+    shape = {name: list(value) if isinstance(value, list) else [value] for name, value in base["shape"].items()}
+    extents = [(name, 0) for name in ("m", "indices", "n", "dims", "rows", "width") if name in shape]
+    extents += [("dims", place) for place in range(1, len(shape.get("dims", ())))]
+    for name, place in extents if draw.random() < 0.25 and base["op"] != "layout" else extents[:1]:
+        spread = 4 if (name, place) == extents[0] else 2
+        shape[name][place] = max(round(shape[name][place] * spread ** draw.uniform(-1, 1)), 1)
+    return problem | {"shape": shape}
+
+
+def time_shapes(arena: Arena, draw: random.Random, bases: Sequence[Json], profile: Path) -> str:
+    problems: dict[str, Json] = {}
+    while len(problems) < SHAPES:
+        problem = random_problem(draw, bases)
+        problems[json.dumps(problem)] = problem
+    # Where both sides get the same config, they run the same plan.
+    ratios = [
+        (compare(arena, choice, choice["config"], default)[0], choice)
+        for choice, default in configs_of(arena, list(problems.values()), profile)
+        if choice["config"] != default
+    ]
+    if not ratios:
+        return "every shape gets its default"
+    slower = sum(ratio.estimate - ratio.margin > 1.03 for ratio, _ in ratios)
+    worst, choice = max(ratios, key=lambda pair: pair[0].estimate)
+    mean = statistics.geometric_mean(ratio.estimate for ratio, _ in ratios)
+    return (
+        f"{len(ratios)} get a tuned config, and take {mean:.3f} of the time; {slower} over 3% slower;"
+        f" the worst {worst}, {choice['op']} {choice['shape']} {choice['config']}"
+    )
+
+
+def time_models(arena: Arena, profile: Path, known_ns: dict[str, float]) -> str:
+    """`known_ns` keeps the times of products that get their default, which only weigh the others."""
+    totals: dict[str, Ratio] = {}
+    base = {
+        "op": "matmul",
+        "dtype": "f32",
+        "attributes": {"weights": "q4_k"},
+        "threads": arena.threads,
+        "cache": "cold",
+    }
+    for model, layers in MODELS.items():
+        for m in BATCHES:
+            products = [base | {"shape": {"m": m, "n": n, "k": k}} for n, k in layers if n < 50000 or m <= 16]
+            pairs = configs_of(arena, products, profile)
+            if all(choice["config"] == default for choice, default in pairs):
+                continue
+            parts = []
+            for choice, default in pairs:
+                shape, ratio = choice["shape"], Ratio()
+                if choice["config"] != default or str(shape) not in known_ns:
+                    ratio, known_ns[str(shape)] = compare(arena, choice, choice["config"], default)
+                parts.append((ratio, layers[shape["n"], shape["k"]] * known_ns[str(shape)]))
+            whole = sum(ns for _, ns in parts)
+            totals[f"{model} at {m}"] = Ratio(
+                sum(ratio.estimate * ns for ratio, ns in parts) / whole,
+                math.hypot(*(ratio.margin * ns for ratio, ns in parts)) / whole,
+            )
+    if not totals:
+        return "every product gets its default"
+    slower = sum(total.estimate - total.margin > 1.01 for total in totals.values())
+    name, worst = max(totals.items(), key=lambda named: named[1].estimate)
+    return f"{len(totals)} totals change; {slower} over 1% slower; the worst {worst}, {name}"
+
+
+def safety(arena: Arena, runs: int) -> None:
+    """After a bare `tune`, and after one for another model."""
+    model = arena.profile.with_name("config.json")
+    model.write_text(json.dumps(OTHER_MODEL))
+    tunes = {"bare": ["--device=cpu"], "model": [f"--model={model}", "--for=inference", "--attr=weights=q4_k"]}
+    standard = arena.run("tune", "--dry-run", "--device=cpu")["problems"]
+    draw, known_ns = random.Random(), dict[str, float]()
+    for run in range(runs):
+        for name, selectors in tunes.items():
+            profile = arena.profile.with_name(f"{name}{run}.json")
+            tuned = arena.run("tune", *selectors, f"-o{profile}")
+            results = tuned["results"]
+            winners, reached = (
+                sum(one["status"] == "tuned" for one in results),
+                sum("config" in one for one in results),
+            )
+            print(f"{name}: {winners} winners among {reached} of {len(results)} problems, gain {tuned['speedup']:.3f}")
+            bases = standard if name == "bare" else standard + results * 3
+            print(f"  shapes: {time_shapes(arena, draw, bases, profile)}")
+            print(f"  models: {time_models(arena, profile, known_ns)}", flush=True)
