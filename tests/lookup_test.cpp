@@ -74,7 +74,8 @@ TEST_SUITE("lookup") {
   }
 
   TEST_CASE("a user's kernel serves other sizes as far as its sure gain would pay for the difference") {
-    const UserOp op({.name = "blur", .knobs = {{"tile", {8, 16}}}}, {{"n", {1}}, {"m", {1}}});
+    const UserKernel kernel{.name = "blur", .knobs = {{"tile", {8, 16}}}};
+    const UserOp op(kernel, {{"n", {1}}, {"m", {1}}});
     const Machine machine{detect_cpu()};
     const auto problem = [&](int64_t m, int64_t n, int threads) {
       return op.problem({{"m", {m}}, {"n", {n}}}, "cpu", threads);

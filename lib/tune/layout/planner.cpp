@@ -65,10 +65,16 @@ class NetworkPlanner {
     const double start = steady_seconds();
     settle_team(result_.threads);
     make_steps();
-    time_steps(start + 0.5 * seconds);
-    choose_chains();
-    check_chains();
-    time_chains(start + seconds);
+    LoadMeter meter;
+    watch_team(result_.threads, [&] {
+      time_steps(start + 0.5 * seconds);
+      choose_chains();
+      check_chains();
+      time_chains(start + seconds);
+      return 0.0;
+    });
+    if (const Conditions conditions = meter.take(); conditions.disturbed())
+      result_.notes.push_back("the plan is doubtful, since the machine was disturbed: " + to_string(conditions));
     return std::move(result_);
   }
 

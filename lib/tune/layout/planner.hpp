@@ -29,7 +29,7 @@ struct NetworkPlan {
   std::vector<std::string> kernels;  ///< The libraries whose kernels were timed.
   ChainCosts costs;
   std::vector<TimedChain> chains;   ///< The planned one, then each layout that every op can run in.
-  std::vector<std::string> notes;   ///< Why NCHW or NHWC is not among them.
+  std::vector<std::string> notes;   ///< Why NCHW or NHWC is not among them, and what disturbed the times.
   std::vector<std::string> faults;  ///< Wrong results. A layout in which an op is wrong is left out of the plan.
 };
 
