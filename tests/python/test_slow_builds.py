@@ -1,6 +1,8 @@
 """tftune.tune with builds, and over several runs."""
 
+import dataclasses
 import math
+import random
 import threading
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import tftune
 
 SPACE = {"x": range(1, 31), "y": range(1, 31)}
+SMALL = {"x": [1, 9, 21], "y": [1, 9, 21]}
 
 
 def bowl(config, x=21, y=9):
@@ -103,7 +106,9 @@ def test_a_second_search_goes_on_where_the_first_stopped(kernel):
     assert second.cost <= first.cost
 
 
-@pytest.mark.parametrize("change", [{"fresh": True}, {"revision": 2}, {"shape": 8}, {"attributes": {"dtype": "f16"}}])
+@pytest.mark.parametrize(
+    "change", [{"fresh": True}, {"revision": 2}, {"source_hash": "a"}, {"shape": 8}, {"attributes": {"dtype": "f16"}}]
+)
 def test_another_problem_or_version_is_measured_anew(kernel, change):
     kernel.tune()
     assert kernel.tune(**change).remembered == 0
@@ -116,10 +121,9 @@ def test_without_an_output_or_with_another_nothing_is_shared(kernel, tmp_path):
 
 
 def test_a_kernel_that_changed_under_the_same_revision_is_noticed(kernel):
-    small = {"x": [1, 9, 21], "y": [1, 9, 21]}
-    assert kernel.tune(small).best == {"x": 21, "y": 9}
+    assert kernel.tune(SMALL).best == {"x": 21, "y": 9}
     kernel.cost = lambda config: bowl(config, 9, 21)
-    result = kernel.tune(small)
+    result = kernel.tune(SMALL)
     assert (result.best, result.remembered) == ({"x": 9, "y": 21}, 0)
 
 
@@ -137,12 +141,91 @@ def test_a_narrower_space_and_a_new_default_keep_what_still_applies(kernel):
     assert (result.best, result.remembered, result.default_cost) == ({"x": 9, "y": 9}, 4, bowl({"x": 5, "y": 1}))
 
 
-def test_a_config_that_failed_gets_another_chance_once_nothing_else_is_left(kernel):
-    small = {"x": [1, 21], "y": [1, 9]}
-    kernel.cost = lambda config: bowl(config) if bowl(config) > 10 else 1 / 0
-    assert kernel.tune(small).cost > 10
+def fails(config):
+    raise RuntimeError
+
+
+@pytest.mark.parametrize("source_hash", ["", "same"])
+@pytest.mark.parametrize("stage", ["measure", "build", "check"])
+@pytest.mark.parametrize("default", [{}, {"x": 21, "y": 9}])
+def test_a_config_that_failed_gets_another_chance(kernel, source_hash, stage, default):
+    def broken(config):
+        return bowl(config) if bowl(config) > 10 else fails(config)
+
+    kernel.cost = broken if stage == "measure" else bowl
+    options = {"source_hash": source_hash, "default": default}
+    assert kernel.tune(SMALL, **options, **({} if stage == "measure" else {stage: broken})).cost > 10
     kernel.cost = bowl
-    assert kernel.tune(small).cost == 10
+    assert kernel.tune(SMALL, **options).cost == 10
+
+
+@pytest.mark.parametrize("timing", ["measure", "run"])
+def test_spare_budget_measures_again_what_no_hash_vouches_for(tmp_path, timing):
+    for source_hash in ("", "same"):
+        for _ in range(2):
+            seen = set()
+            callback = {timing: lambda config, seen=seen: seen.add(config["x"]) or 1}
+            options = {"output": tmp_path / f"{source_hash}.json", "source_hash": source_hash, "under_load": True}
+            result = tftune.tune("k", {"x": range(8)}, **callback, **options)
+        # Real times may have drifted, and then nothing is remembered.
+        assert len(seen) <= 4 if source_hash and result.remembered else len(seen) == 8
+
+
+def test_an_edit_that_speeds_up_one_loser_is_found(kernel):
+    kernel.tune(SMALL)
+    kernel.cost = lambda config: 1 if config == {"x": 9, "y": 21} else bowl(config)
+    assert kernel.tune(SMALL).best == {"x": 9, "y": 21}
+
+
+def test_small_budgets_take_turns_at_what_is_remembered(kernel):
+    kernel.tune(SMALL)
+    again = set()
+    for _ in range(4):
+        kernel.tune(SMALL, max_evaluations=4)
+        again |= kernel.measured
+    assert len(again) == 9
+
+
+def test_a_space_that_never_runs_out_still_returns_to_what_failed(kernel):
+    kernel.cost = lambda config: bowl(config) if config == {"x": 1, "y": 1} else fails(config)
+    failed = {(one.config["x"], one.config["y"]) for one in kernel.tune(source_hash="a").history if one.failure}
+    kernel.cost = bowl
+    retried = []
+    for _ in range(3):
+        kernel.tune(source_hash="a")
+        retried.append(bool(kernel.measured & failed))
+    assert retried == [False, False, True]
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_under_one_hash_a_changed_space_costs_only_what_is_new(kernel, noise):
+    draw = random.Random(1).random
+    kernel.cost = lambda config: bowl(config) * (1 + noise * draw())
+
+    def measured(*values):
+        kernel.tune({"x": values, "y": [9]}, source_hash="a", revision=len(values), max_evaluations=200)
+        return {x for x, _ in kernel.measured}
+
+    assert measured(1, 5, 9, 15, 30) == {1, 5, 9, 15, 30}
+    assert measured(1, 5, 9, 15, 30, 21) == {1, 15, 21}
+    assert measured(1, 9, 15, 30, 21) == measured(1, 5, 9, 15, 30, 21) == {1, 21}
+
+
+def test_what_is_stored_was_checked_and_measured_in_this_run(kernel):
+    kernel.tune(SMALL, source_hash="a")
+    kernel.cost = lambda config: bowl(config) * (1.1 if config["x"] == 1 else 1.2)
+    checked = []
+    result = kernel.tune(SMALL, source_hash="a", check=checked.append)
+    assert result.remembered == 9 and result.best in checked and {"x": 1, "y": 1} in checked
+    assert (result.cost, result.default_cost) == pytest.approx((12, kernel.cost({"x": 1, "y": 1})))
+
+
+def test_the_summary_has_a_speed_up_and_a_unit_for_times(kernel):
+    assert "costs 10, and the default 31.5407: a speed-up of 3.15." in kernel.tune(SMALL).summary()
+    timed = tftune.tune("k", {"x": [1]}, run=lambda _: None, under_load=True)
+    for nanoseconds, text in ((12.34, "12.3 ns"), (475_500.1, "476 us"), (999_900, "1 ms"), (2.5e9, "2.5 s")):
+        summary = dataclasses.replace(timed, cost=nanoseconds, default_cost=nanoseconds).summary()
+        assert f"takes {text}, and the default {text}. " in summary
 
 
 def test_a_new_shape_starts_from_its_neighbours_history_even_beyond_the_profiles_reach(kernel):
@@ -150,15 +233,31 @@ def test_a_new_shape_starts_from_its_neighbours_history_even_beyond_the_profiles
     assert kernel.tune(shape=1024, max_evaluations=6).cost < 11.5
 
 
-def test_a_config_that_kills_the_process_costs_the_next_run_only_itself(python, tmp_path):
+@pytest.fixture
+def tune_with_killer(python, tmp_path):
+    """Gives the best x of a search in a process of its own, or nothing if `killer` ended that in the given stage."""
     script = """if True:
         import os, sys, tftune
-        measure = lambda config: os._exit(0) if config["x"] == int(sys.argv[2]) else config["x"]
-        print(tftune.tune("k", {"x": [5, 4, 3, 2]}, measure=measure, output=sys.argv[1]).best["x"])
+        deadly = lambda config: os._exit(0) if config["x"] == int(sys.argv[2]) else config["x"]
+        callbacks = {"measure": lambda config: config["x"], sys.argv[3]: deadly}
+        print(tftune.tune("k", {"x": [5, 4, 3, 2]}, output=sys.argv[1], **callbacks).best["x"])
     """
-    for killer, best in ((2, "3"), (5, "2")):
-        printed = [python("-c", script, tmp_path / f"{killer}.json", killer).strip() for _ in range(3)]
-        assert printed == ["", best, best]
+    return lambda killer, stage="measure": python("-c", script, tmp_path / "profile.json", killer, stage).strip()
+
+
+@pytest.mark.parametrize(("killer", "stage", "best"), [(5, "measure", "2"), (2, "build", "3"), (2, "check", "3")])
+def test_a_config_that_kills_the_process_costs_the_next_run_only_itself(tune_with_killer, killer, stage, best):
+    assert [tune_with_killer(killer, stage) for _ in range(2)] == ["", best]
+
+
+def test_a_config_that_was_blamed_for_a_kill_is_tried_again_ever_more_rarely(tune_with_killer, kernel):
+    def best():
+        return tftune.tune("k", {"x": [5, 4, 3, 2]}, measure=lambda config: config["x"], output=kernel.profile).best[
+            "x"
+        ]
+
+    assert [tune_with_killer(2), best(), best(), tune_with_killer(2)] == ["", 3, 3, ""]
+    assert [best() for _ in range(9)] == [3] * 8 + [2]
 
 
 def test_a_damaged_history_or_no_cache_costs_only_time(kernel, tmp_path, monkeypatch):

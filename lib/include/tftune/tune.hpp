@@ -69,6 +69,10 @@ struct TuneRequest {
   void* stream = nullptr;
 
   bool fresh = false;  ///< Discards the evaluations of earlier searches.
+
+  /// A hash of the code that is timed. Costs that earlier searches found under the same hash are not measured again,
+  /// whatever their knobs' values and revision were. Without it, budget that no new config needs measures them again.
+  std::string source_hash{};
 };
 
 struct TuneReport {
@@ -80,7 +84,7 @@ struct TuneReport {
   std::vector<Evaluation> history;  ///< Each config once, in the order in which they were tried.
   std::string disturbance{};        ///< What disturbed the timing of `run`, for people; empty if nothing did.
   bool doubtful = false;            ///< It was disturbed without `under_load`, so nothing was stored.
-  int64_t remembered = 0;           ///< So many of the history's evaluations come from earlier searches.
+  int64_t remembered = 0;           ///< So many of the history's configs were known from earlier searches.
   int64_t calls = 0;                ///< Of `run` or `measure`.
   double building_seconds = 0;      ///< Spent waiting for `build`.
   double measuring_seconds = 0;     ///< Spent on samples and checks.
@@ -90,7 +94,7 @@ struct TuneReport {
 /// Tries every legal config if the budget allows, and else those that a model of the costs so far favours. Under noise
 /// the best few are measured again, and the default is kept unless one of them clearly beats it.
 /// Throws Error for a bad request or an unwritable profile before it runs anything, and if no config works.
-/// If a config faults a CUDA device, the Error is ErrorKind::device_lost, and the next search skips that config.
+/// If a config faults a CUDA device, the Error is ErrorKind::device_lost, and the next searches skip that config.
 TuneReport tune(const UserKernel& kernel, const TuneRequest& request);
 
 /// The history as JSON in T4, the open autotuning results format, version 1.0.0.

@@ -38,20 +38,33 @@ std::string first_line(const std::filesystem::path& file) {
   return line;
 }
 
+Json event_json(const Evaluation& evaluation, const Standing& standing) {
+  Json event = evaluation_json(evaluation);
+  event["standing"] = {{"voucher", standing.voucher}, {"age", standing.age}, {"failures", standing.failures}};
+  return event;
+}
+
+Standing standing_from(const Json& event) {
+  const Json& json = object_at(event, "standing");
+  return {text_at(json, "voucher"), integer_at(json, "age", 0, INT32_MAX), integer_at(json, "failures", 0, INT32_MAX)};
+}
+
 /// With `writer_ended`, a config that was left running counts as fatal.
-History read_history(const std::filesystem::path& file, bool writer_ended) {
-  History history;
+Recollection read_history(const std::filesystem::path& file, bool writer_ended) {
+  Recollection known;
   std::optional<Config> running;
   std::ifstream input(file);
   for (std::string line; std::getline(input, line);) {
     running = read_line(line, [](const Json& event) { return config_from(object_at(event, "start")); });
-    if (const auto evaluation = read_line(line, evaluation_from)) history.note(*evaluation);
+    if (const auto evaluation = read_line(line, evaluation_from))
+      known.note(*evaluation, read_line(line, standing_from).value_or(Standing()));
   }
   if (running && writer_ended) {
-    const bool again = history.failed(*running) && history.at(*running).reason == fatal_once;
-    history.note({.config = *running, .fault = Fault::run, .reason = std::string(again ? fatal_twice : fatal_once)});
+    const bool again = known.history.contains(*running) && is_fatal(known.history.at(*running));
+    known.note({.config = *running, .fault = Fault::run, .reason = std::string(again ? fatal_twice : fatal_once)},
+               {.failures = again ? known.standings.at(*running).failures + 1 : 1});
   }
-  return history;
+  return known;
 }
 
 double octaves_between(const Json& one, const Json& other) {
@@ -104,8 +117,8 @@ HistoryFile::HistoryFile(const HistoryKey& key, const Problem& problem, const Ha
   if (flock(output_.get(), LOCK_EX | LOCK_NB) != 0) output_ = Descriptor();
 }
 
-History HistoryFile::recall() const {
-  return first_line(file_) == dump(header_) ? read_history(file_, output_.valid()) : History();
+Recollection HistoryFile::recall() const {
+  return first_line(file_) == dump(header_) ? read_history(file_, output_.valid()) : Recollection();
 }
 
 std::vector<History> HistoryFile::neighbours(size_t most) const {
@@ -118,14 +131,15 @@ std::vector<History> HistoryFile::neighbours(size_t most) const {
   }
   std::vector<History> histories;
   for (const auto& [octaves, file] : by_distance) {
-    if (histories.size() < most) histories.push_back(read_history(file, false));
+    if (histories.size() < most) histories.push_back(read_history(file, false).history);
   }
   return histories;
 }
 
-void HistoryFile::rewrite(const History& history) {
+void HistoryFile::rewrite(const Recollection& known) {
   std::string text = dump(header_) + "\n";
-  for (const Evaluation& evaluation : history.all()) text += dump(evaluation_json(evaluation)) + "\n";
+  for (const Evaluation& evaluation : known.history.all())
+    text += dump(event_json(evaluation, known.standings.at(evaluation.config))) + "\n";
   if (output_.valid() && ftruncate(output_.get(), 0) == 0) write_all(output_, text);
 }
 
@@ -133,7 +147,9 @@ void HistoryFile::append(const Json& line) {
   if (output_.valid()) write_all(output_, dump(line) + "\n");
 }
 
-void HistoryFile::add(const Evaluation& evaluation) { append(evaluation_json(evaluation)); }
+void HistoryFile::add(const Evaluation& evaluation, const Standing& standing) {
+  append(event_json(evaluation, standing));
+}
 
 void HistoryFile::running(const Config* config) {
   append(config != nullptr ? Json{{"start", config_json(*config)}} : Json::object());

@@ -6,7 +6,37 @@ namespace {
 /// What a built config takes, on average: a sample or two, and now and then a check.
 constexpr double samples_for_each = 3;
 
+/// A large space never runs out of new configs, so one proposal in this many goes to a doubted one that is overdue.
+constexpr size_t proposals_for_each_repeat = 5;
+
 }  // namespace
+
+std::vector<Config> Candidates::doubted(bool overdue) const {
+  std::vector<Config> configs = search_.control.doubted(overdue);
+  std::erase_if(configs, [&](const Config& one) { return one == search_.state.best || repeated_.contains(one); });
+  return configs;
+}
+
+std::optional<Config> Candidates::repeat(bool overdue) {
+  const std::vector<Config> configs = doubted(overdue);
+  if (configs.empty()) return std::nullopt;
+  return *repeated_.insert(configs.front()).first;
+}
+
+std::optional<Config> Candidates::propose() {
+  if (!none_new_) {
+    std::optional<Config> config = ++proposals_ % proposals_for_each_repeat == 0 ? repeat(true) : std::nullopt;
+    if (!config) config = proposer.next();
+    if (config) return config;
+    none_new_ = true;
+  }
+  return repeat(false);
+}
+
+bool Candidates::at_most_left(size_t count) {
+  if (count < held_.size() || !proposer.at_most_left(count - held_.size())) return false;
+  return !proposer.at_most_left(0) || held_.size() + doubted(false).size() <= count;
+}
 
 /// What is left after the configs in hand have had their samples, so that one slow build does not waste the others.
 double Candidates::time_to_build(double kept) const {
@@ -36,7 +66,7 @@ void Candidates::start_builds(size_t wanted, double kept) {
   const double needed = builder.usual_seconds() / (builder.options().beside_samples ? 2 : 1);
   while (held_.size() < std::min(builder.options().jobs, wanted) &&
          time_to_build(kept) > search_.sampler.on_clock(needed)) {
-    const auto config = proposer.next();
+    const auto config = propose();
     if (!config) return;
     builder.start(held_.emplace_back(*config));
   }
@@ -52,14 +82,14 @@ std::optional<Config> Candidates::take_built() {
 }
 
 std::optional<Config> Candidates::next_if_built(size_t wanted) {
-  if (search_.control.builder == nullptr) return proposer.next();
+  if (search_.control.builder == nullptr) return propose();
   if (search_.control.builder->options().beside_samples) start_builds(wanted, 0);
   return take_built();
 }
 
 std::optional<Config> Candidates::next(size_t wanted, double kept) {
   Builder* const builder = search_.control.builder;
-  if (builder == nullptr) return proposer.next();
+  if (builder == nullptr) return propose();
   start_builds(wanted, kept);
   const Stopwatch watch(search_.state.spent.building_seconds);
   while (!held_.empty()) {

@@ -1,5 +1,6 @@
 // Hands a search the configs that its proposer proposes, each once it is built. With several jobs, it asks for that
-// many proposals ahead of their results, and has them built side by side.
+// many proposals ahead of their results, and has them built side by side. Configs whose remembered result is in
+// doubt come once no new one is left.
 #pragma once
 
 #include "tune/search/search.hpp"
@@ -17,10 +18,13 @@ class Candidates {
   /// As next(), but nothing if it would have to wait for a build.
   std::optional<Config> next_if_built(size_t wanted);
 
-  /// As for the proposer, with the configs in hand.
-  bool at_most_left(size_t count) { return count >= held_.size() && proposer.at_most_left(count - held_.size()); }
+  /// As for the proposer, with the configs in hand. Doubted configs count once no new one is left.
+  bool at_most_left(size_t count);
 
  private:
+  std::vector<Config> doubted(bool overdue) const;
+  std::optional<Config> repeat(bool overdue);
+  std::optional<Config> propose();
   double time_to_build(double kept) const;
   void take_first_builds();
   void start_builds(size_t wanted, double kept);
@@ -28,6 +32,9 @@ class Candidates {
 
   Search search_;
   std::vector<Config> held_;
+  std::set<Config> repeated_;
+  size_t proposals_ = 0;
+  bool none_new_ = false;
   bool first_ = true;
 
  public:

@@ -34,7 +34,7 @@ class Races : Search {
     sampler.take_conditions();
     while (time_left()) {
       try {
-        if (!state.history.contains(state.best))
+        if (!state.measured(state.best))
           record(proposer_, {state.best, sampler.sample(state.best, usual_sample_seconds)});
         if (!fill_field()) break;
         run_rounds();

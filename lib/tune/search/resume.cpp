@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "profile/lookup.hpp"
+
 namespace tftune {
 namespace {
 
@@ -14,7 +16,19 @@ constexpr double most_scatter = 0.25;
 /// Costs that a count or a model gives repeat but for rounding.
 constexpr double exact_scatter = 1e-6;
 
-bool is_fatal(const Evaluation& one) { return one.reason == fatal_once || one.reason == fatal_twice; }
+/// After two runs, and four times as many for each further failure. Only runs that end count, so a search that is
+/// started again and again gets past any number of configs that kill the process.
+bool is_overdue(const Standing& standing) {
+  return standing.age >= int64_t{2} << (2 * std::clamp<int64_t>(standing.failures - 1, 0, 4));
+}
+
+HistoryKey key_of(const Tunable& tunable, const Machine& machine, const Problem& problem) {
+  HistoryKey key = tunable.history_key().value_or(HistoryKey());
+  key.version += " " + driver_of(machine, problem);
+  return key;
+}
+
+std::string voucher_of(const Tunable& tunable) { return tunable.history_key().value_or(HistoryKey()).voucher; }
 
 bool has_knobs_of(const SearchSpace& space, const Config& config) {
   return std::ranges::equal(config, space.defaults, {}, &Config::value_type::first, &Config::value_type::first);
@@ -25,11 +39,21 @@ bool lies_in(const SearchSpace& space, const Config& config) {
   return has_knobs_of(space, config) && std::ranges::all_of(space.knobs, is_listed) && space.legal(config);
 }
 
-/// The factor by which costs have drifted since; nothing if the two have changed in any other way.
-std::optional<double> drift_of(Sampler& sampler, const Evaluation& first, const Evaluation& best) {
+struct Drift {
+  double factor;
+  Evaluation first, best;  ///< As they are now. Both have passed their checks.
+};
+
+/// How costs have drifted since; nothing if the two have changed in any other way.
+std::optional<Drift> drift_of(const Search& search, const Evaluation& first, const Evaluation& best) {
   const auto near = [](double one, double other, double scatter) {
     return std::abs(one - other) <= scatter * std::max(std::abs(one), std::abs(other));
   };
+  Sampler& sampler = search.sampler;
+  if (Builder* const builder = search.control.builder) {
+    builder->start(first.config);
+    builder->start(best.config);
+  }
   try {
     for (int attempt = 0; attempt < 2; ++attempt) {
       const double first_now = sampler.sample(first.config, usual_sample_seconds);
@@ -37,8 +61,9 @@ std::optional<double> drift_of(Sampler& sampler, const Evaluation& first, const 
       const double drift = first.cost > 0 ? std::clamp(first_now / first.cost, 1 / most_drift, most_drift) : 1;
       const double scatter = near(first_now, first.cost, exact_scatter) ? exact_scatter : most_scatter;
       if (!near(first_now, drift * first.cost, most_scatter) || !near(best_now, drift * best.cost, scatter)) continue;
-      sampler.check(best.config);
-      return drift;
+      sampler.check(first.config);
+      if (&best != &first) sampler.check(best.config);
+      return Drift{drift, {first.config, first_now}, {best.config, best_now}};
     }
   } catch (const CandidateFailure&) {
     return std::nullopt;
@@ -46,7 +71,22 @@ std::optional<double> drift_of(Sampler& sampler, const Evaluation& first, const 
   return std::nullopt;
 }
 
-}  // namespace
+/// The same for the config that a winner must beat and the best one, among those of the history that the space has.
+std::optional<Drift> drift_of(const Search& search, const History& history) {
+  SearchSpace& space = search.space;
+  std::vector<Evaluation> earlier = history.all();
+  std::erase_if(earlier, [&](const Evaluation& one) { return !lies_in(space, one.config); });
+  std::vector<Evaluation> working = earlier;
+  std::erase_if(working, [](const Evaluation& one) { return one.fault != Fault::none; });
+  if (working.empty()) return std::nullopt;
+  const auto best = std::ranges::min_element(working, {}, &Evaluation::cost);
+  auto first = std::ranges::find(working, space.defaults, &Evaluation::config);
+  if (first == working.end()) first = history.failed(space.defaults) ? working.begin() : best;
+  std::optional<Drift> drift = drift_of(search, *first, *best);
+  if (!drift) space.neighbours.insert(space.neighbours.begin(), earlier);
+  space.neighbours.resize(std::min(space.neighbours.size(), most_neighbours));
+  return drift;
+}
 
 void start_from_neighbours(SearchSpace& space, const HistoryFile& file) {
   for (const History& history : file.neighbours(most_neighbours)) {
@@ -56,32 +96,90 @@ void start_from_neighbours(SearchSpace& space, const HistoryFile& file) {
   }
 }
 
-void resume(const Search& search, const History& history) {
-  SearchSpace& space = search.space;
-  SearchState& state = search.state;
-  std::vector<Evaluation> earlier = history.all();
-  std::erase_if(earlier, [&](const Evaluation& one) { return !lies_in(space, one.config); });
-  std::vector<Evaluation> working = earlier;
-  std::erase_if(working, [](const Evaluation& one) { return one.fault != Fault::none; });
-  const auto best = std::ranges::min_element(working, {}, &Evaluation::cost);
-  const auto drift = working.empty() ? std::nullopt : drift_of(search.sampler, working.front(), *best);
-  if (!drift) {
-    if (!working.empty()) space.neighbours.insert(space.neighbours.begin(), earlier);
-    space.neighbours.resize(std::min(space.neighbours.size(), most_neighbours));
-    std::erase_if(earlier, std::not_fn(is_fatal));
-  } else if (ConfigProposer(space, earlier, search.random).at_most_left(0)) {
-    // A run that failed or timed out may have been the machine's fault, and there is nothing else left to try.
-    std::erase_if(earlier, [](const Evaluation& one) {
-      return (one.fault == Fault::run || one.fault == Fault::timeout) && !is_fatal(one);
-    });
-  }
-  for (Evaluation& one : earlier) {
-    if (state.history.contains(one.config)) continue;
-    one.cost *= drift.value_or(1);
+}  // namespace
+
+SearchMemory::SearchMemory(const Tunable& tunable, const Machine& machine, const Problem& problem, const Search& search,
+                           bool fresh)
+    : tunable_(tunable),
+      search_(search),
+      file_(key_of(tunable, machine, problem), problem, hardware_of(machine, problem)) {
+  const Recollection earlier = fresh ? Recollection() : file_.recall();
+  if (!fresh) start_from_neighbours(search.space, file_);
+  file_.rewrite(earlier);
+  SearchControl& control = search.control;
+  control.in_process = tunable.sampling_rules().in_process;
+  if (control.in_process) control.on_running = [this](const Config* config) { file_.running(config); };
+  resume(earlier);
+  file_.rewrite(resumed_);
+  control.doubted = [this](bool overdue) { return doubted(overdue); };
+  control.on_evaluation = [this, report = control.on_evaluation](const Evaluation& one, const SearchState& now) {
+    file_.add(one, reported_[one.config] = standing_of(one));
+    if (report) report(one, now);
+  };
+}
+
+void SearchMemory::resume(const Recollection& earlier) {
+  SearchState& state = search_.state;
+  const std::optional<Drift> drift = drift_of(search_, earlier.history);
+  for (Evaluation one : earlier.history.all()) {
+    if (!drift && !is_fatal(one)) continue;
+    const Standing& standing = earlier.standings.at(one.config);
+    one.cost *= drift ? drift->factor : 1;
+    resumed_.note(one, standing);
+    if (!lies_in(search_.space, one.config) || state.history.contains(one.config)) continue;
+    // Without a history that holds, or for the default, a failure is looked into at once.
+    const bool urgent = one.fault != Fault::none && (!drift || one.config == search_.space.defaults);
+    if (urgent && (!is_fatal(one) || is_overdue(standing))) continue;
     state.history.note(one);
+    state.unmeasured.insert(one.config);
     ++state.spent.remembered;
   }
-  if (drift && state.best.empty()) state.best = best->config;
+  if (!drift) return;
+  for (const Evaluation& one : {drift->first, drift->best}) {
+    state.note(one);
+    resumed_.note(one, standing_of(one));
+  }
+  if (state.best.empty()) state.best = drift->best.config;
+}
+
+/// For a result of this run.
+Standing SearchMemory::standing_of(const Evaluation& evaluation) const {
+  const auto earlier = resumed_.standings.find(evaluation.config);
+  const int64_t failures = earlier == resumed_.standings.end() ? 1 : earlier->second.failures + 1;
+  return {.voucher = voucher_of(tunable_), .failures = evaluation.fault == Fault::none ? 0 : failures};
+}
+
+/// A failure may have been the machine's or the check's, so no hash vouches for it.
+std::vector<Config> SearchMemory::doubted(bool overdue) const {
+  const std::string voucher = voucher_of(tunable_);
+  std::multimap<std::pair<int64_t, double>, Config> oldest_first;
+  for (const Config& config : search_.state.unmeasured) {
+    if (!resumed_.history.contains(config)) continue;
+    const Evaluation& one = resumed_.history.at(config);
+    const Standing& standing = resumed_.standings.at(config);
+    const bool vouched = one.fault == Fault::none && !voucher.empty() && standing.voucher == voucher;
+    if (!vouched && (is_overdue(standing) || !(overdue || is_fatal(one))))
+      oldest_first.emplace(std::pair(-standing.age, one.cost), config);
+  }
+  for (const auto& [config, standing] : reported_) {
+    if (standing.voucher != voucher) oldest_first.emplace(std::pair(0, search_.state.history.cost(config)), config);
+  }
+  std::vector<Config> configs;
+  for (const auto& [rank, config] : oldest_first) configs.push_back(config);
+  return configs;
+}
+
+void SearchMemory::close(bool disturbed) {
+  Recollection known = resumed_;
+  for (auto& [config, standing] : known.standings) ++standing.age;
+  // The finals and the confirmation revise some evaluations.
+  for (const Evaluation& one : search_.state.history.all()) {
+    if (disturbed || !search_.state.measured(one.config)) continue;
+    Standing standing = standing_of(one);
+    if (reported_.contains(one.config)) standing.voucher = reported_.at(one.config).voucher;
+    known.note(one, standing);
+  }
+  file_.rewrite(known);
 }
 
 }  // namespace tftune

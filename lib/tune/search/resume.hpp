@@ -1,4 +1,5 @@
-// Lets a search go on from the evaluations of earlier runs, as far as they still hold.
+// Lets a search go on from the evaluations of earlier runs. They order the search and decide nothing: a config wins
+// only on this run's samples and check, and none is left out for good.
 #pragma once
 
 #include "tune/cache/history_file.hpp"
@@ -6,11 +7,31 @@
 
 namespace tftune {
 
-/// Gives the space the histories of the same kernel at other shapes and on other devices.
-void start_from_neighbours(SearchSpace& space, const HistoryFile& file);
+/// Joins a search to its history file, through the search's control. It must outlive the search, and the tunable must
+/// have a history key.
+class SearchMemory {
+ public:
+  /// Gives the space the histories of the kernel at other shapes and on other devices, and adds the problem's own to
+  /// the search's state. Its default and its best config are measured and checked again first. If their costs have
+  /// changed, so has the kernel or the machine, and the history counts only as a neighbour's.
+  SearchMemory(const Tunable& tunable, const Machine& machine, const Problem& problem, const Search& search,
+               bool fresh);
+  SearchMemory(const SearchMemory&) = delete;
+  SearchMemory& operator=(const SearchMemory&) = delete;
 
-/// Adds the problem's own history to the search's state. Its first and its best config are measured again first. If
-/// their costs have changed, so has the kernel or the machine, and the history counts only as a neighbour's.
-void resume(const Search& search, const History& history);
+  /// For a search that has ended. What was measured on a disturbed machine is not kept.
+  void close(bool disturbed);
+
+ private:
+  void resume(const Recollection& earlier);
+  Standing standing_of(const Evaluation& evaluation) const;
+  std::vector<Config> doubted(bool overdue) const;
+
+  const Tunable& tunable_;
+  Search search_;
+  HistoryFile file_;
+  Recollection resumed_;                 ///< It includes configs that the space now lacks.
+  std::map<Config, Standing> reported_;  ///< Of this run's evaluations.
+};
 
 }  // namespace tftune

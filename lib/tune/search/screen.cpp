@@ -19,11 +19,10 @@ class Screening : Search {
   explicit Screening(const Search& search) : Search(search) {}
 
   void run() {
-    const size_t known = state.history.size();
-    if (!state.history.contains(state.best)) evaluate(state.best);
+    if (!state.measured(state.best)) evaluate(state.best);
     explore(finals_share);
     // An earlier run has had its finals.
-    const bool all_remembered = state.spent.remembered > 0 && state.history.size() == known;
+    const bool all_remembered = state.spent.remembered > 0 && samples_ == 0;
     if (room() >= 1 && state.history.size() > 1 && !all_remembered) {
       if (const auto again = try_sample(state.best)) state.repeatable = *again == state.history.cost(state.best);
       state.repeatable.value_or(false) ? explore(0) : run_finals();
@@ -101,7 +100,7 @@ class Screening : Search {
   void run_finals() {
     std::multimap<double, const Config*> ranked;
     for (const Evaluation& one : state.history.all()) {
-      if (one.fault == Fault::none) ranked.emplace(one.cost, &one.config);
+      if (one.fault == Fault::none && state.measured(one.config)) ranked.emplace(one.cost, &one.config);
     }
     std::vector<Finalist> finalists;
     for (const auto& [cost, config] : ranked) {

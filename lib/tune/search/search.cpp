@@ -35,7 +35,8 @@ std::vector<Config> neighbours(const SearchSpace& space, const Config& centre) {
 }
 
 void Search::record(ConfigProposer& proposer, const Evaluation& evaluation) const {
-  state.history.note(evaluation);
+  state.spent.repeated += state.unmeasured.count(evaluation.config);
+  state.note(evaluation);
   proposer.tell(evaluation);
   if (control.on_evaluation) control.on_evaluation(evaluation, state);
 }
@@ -47,7 +48,8 @@ void find_working_default(const Search& search) {
     Config& defaults = search.space.defaults;
     if (history.contains(defaults) && !history.failed(defaults)) return true;
     if (!history.contains(defaults) && search.space.legal(defaults)) return false;
-    const auto works = std::ranges::find(tried, Fault::none, &Evaluation::fault);
+    const auto works = std::ranges::find_if(
+        tried, [&](const Evaluation& one) { return one.fault == Fault::none && search.state.measured(one.config); });
     if (works != tried.end()) defaults = works->config;
     return works != tried.end();
   };

@@ -19,7 +19,8 @@ struct Spent {
   double building_seconds = 0;  ///< Waiting for builds. Those that run beside the samples cost nothing.
   double measuring_seconds = 0;
   size_t samples = 0;     ///< Checks included.
-  size_t remembered = 0;  ///< Evaluations that came from earlier runs, for nothing.
+  size_t remembered = 0;  ///< Configs that were known from earlier runs.
+  size_t repeated = 0;    ///< Configs that the search took up again.
 
   double sample_seconds() const { return measuring_seconds / std::max(static_cast<double>(samples), 1.0); }
 };
@@ -33,6 +34,16 @@ struct SearchState {
   std::optional<bool> repeatable{};  ///< Whether a config had the very same cost twice, if that was tried.
   std::optional<Conditions> disturbance{};  ///< The last for which samples were thrown away.
   Spent spent{};
+  std::set<Config> unmeasured{};  ///< The configs of the history that only earlier runs have measured.
+
+  /// Whether the history has this run's own result for the config.
+  bool measured(const Config& config) const { return history.contains(config) && !unmeasured.contains(config); }
+
+  /// Enters a result of this run.
+  void note(const Evaluation& evaluation) {
+    history.note(evaluation);
+    unmeasured.erase(evaluation.config);
+  }
 };
 
 struct SearchControl {
@@ -40,10 +51,13 @@ struct SearchControl {
   std::function<double(const Config& best)> deadline{};
   /// Called with each config's result once it is known, and again if the config fails later.
   std::function<void(const Evaluation& evaluation, const SearchState& state)> on_evaluation{};
-  size_t most_configs = SIZE_MAX;  ///< Not counting the remembered ones.
-  /// Called with a config before it first runs, and with null when that has killed nothing.
+  size_t most_configs = SIZE_MAX;  ///< Not counting those that are only remembered.
+  /// Called with a config before its first sample and its first check, and with null when that has killed nothing.
   std::function<void(const Config* config)> on_running{};
   Builder* builder = nullptr;  ///< For a kernel whose configs are built ahead of their samples.
+  bool in_process = false;     ///< As in SamplingRules. A build that runs alone then counts as running too.
+  /// The configs of the history that deserve another measurement, in order; or only those that have waited long.
+  std::function<std::vector<Config>(bool overdue)> doubted = [](bool /*overdue*/) { return std::vector<Config>(); };
 };
 
 /// The inputs and state that race() and screen() share.
@@ -56,7 +70,8 @@ struct Search {
 
   bool time_left() const { return sampler.now() < control.deadline(state.best); }
   size_t configs_left() const {
-    return control.most_configs - std::min(control.most_configs, state.history.size() - state.spent.remembered);
+    const size_t tried = state.history.size() - state.spent.remembered + state.spent.repeated;
+    return control.most_configs - std::min(control.most_configs, tried);
   }
 
   /// Adds the evaluation to the history, and passes it to the proposer and to on_evaluation.

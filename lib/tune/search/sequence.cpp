@@ -11,18 +11,18 @@ namespace {
 /// The config that the profile has for the problem itself, if it is not the default and still passes its check.
 std::optional<Config> working_stored_config(const Search& search, const Choice& choice) {
   if (choice.source != Source::exact || choice.config == search.space.defaults) return std::nullopt;
-  History& history = search.state.history;
+  const History& history = search.state.history;
   if (history.failed(choice.config) && history.at(choice.config).reason == fatal_twice) return std::nullopt;
   for (int failures = 1;; ++failures) {
     try {
       search.sampler.check(choice.config);
       // An earlier run may have been killed while it timed this config, and then blamed it.
       if (history.failed(choice.config))
-        history.note({choice.config, search.sampler.sample(choice.config, usual_sample_seconds)});
+        search.state.note({choice.config, search.sampler.sample(choice.config, usual_sample_seconds)});
       return choice.config;
     } catch (const CandidateFailure& failure) {
       if (may_try_again(failure, failures)) continue;
-      history.note(failure.evaluation());
+      search.state.note(failure.evaluation());
       return std::nullopt;
     }
   }
@@ -59,25 +59,11 @@ std::optional<Entry> TunedProfile::tune(const Tunable& tunable, const Problem& p
     if (known.source != Source::built_in && known.config != space.defaults)
       space.seeds.insert(space.seeds.begin(), known.config);
   }
-  std::optional<HistoryKey> key = tunable.history_key();
-  if (!key) return search_and_confirm(tunable, problem, search, budget, stored);
+  if (!tunable.history_key()) return search_and_confirm(tunable, problem, search, budget, stored);
 
-  key->version += " " + driver_of(machine_, problem);
-  HistoryFile file(*key, problem, hardware_of(machine_, problem));
-  const History earlier = fresh_ ? History() : file.recall();
-  if (!fresh_) start_from_neighbours(space, file);
-  file.rewrite(earlier);
-  if (tunable.sampling_rules().in_process) control.on_running = [&](const Config* config) { file.running(config); };
-  resume(search, earlier);
-  const History resumed = state.history;
-  file.rewrite(resumed);
-  control.on_evaluation = [&file, report = control.on_evaluation](const Evaluation& one, const SearchState& now) {
-    file.add(one);
-    if (report) report(one, now);
-  };
+  SearchMemory memory(tunable, machine_, problem, search, fresh_);
   std::optional<Entry> entry = search_and_confirm(tunable, problem, search, budget, stored);
-  // The finals and the confirmation revise some evaluations. What was measured on a disturbed machine is not kept.
-  file.rewrite(entry && sampler.doubts(entry->evidence.conditions) ? resumed : state.history);
+  memory.close(entry && sampler.doubts(entry->evidence.conditions));
   return entry;
 }
 
@@ -91,6 +77,12 @@ std::optional<Entry> TunedProfile::search_and_confirm(const Tunable& tunable, co
   const double sample_seconds = tunable.try_default(search);
   if (state.best.empty() || !space.legal(state.best) || state.history.failed(state.best)) {
     state.best = state.stored.value_or(space.defaults);
+  }
+  // The best of earlier runs may have won only because one of these two failed then.
+  for (const Config& rival : {space.defaults, state.stored.value_or(space.defaults)}) {
+    if (state.spent.remembered > 0 && state.measured(rival) && state.measured(state.best) &&
+        !state.history.failed(rival) && state.history.cost(rival) < state.history.cost(state.best))
+      state.best = rival;
   }
   if (!budget.explore(search, sample_seconds)) return std::nullopt;
 

@@ -19,11 +19,11 @@ class TrackedSampler final : public Sampler {
 
   double sample(const Config& config, double seconds) override {
     double cost = 0;
-    track(config, [&] { cost = inner_.sample(config, seconds); });
+    track(config, Step::sample, [&] { cost = inner_.sample(config, seconds); });
     return cost;
   }
   void check(const Config& config) override {
-    track(config, [&] { inner_.check(config); });
+    track(config, Step::check, [&] { inner_.check(config); });
   }
   void refresh() override {
     const Stopwatch watch(state_.spent.measuring_seconds);
@@ -34,17 +34,24 @@ class TrackedSampler final : public Sampler {
   std::optional<Conditions> take_conditions() override { return inner_.take_conditions(); }
 
  private:
-  void track(const Config& config, const std::function<void()>& step) {
+  enum class Step { build, sample, check };
+
+  void track(const Config& config, Step kind, const std::function<void()>& step) {
     if (control_.builder != nullptr) {
       const Stopwatch watch(state_.spent.building_seconds);
       // One slow build of a batch must leave time to measure the others.
-      control_.builder->finish(config,
-                               [&] { return now() < std::lerp(started_, control_.deadline(state_.best), 0.6); });
+      const auto worth_waiting = [&] { return now() < std::lerp(started_, control_.deadline(state_.best), 0.6); };
+      const auto build = [&] { control_.builder->finish(config, worth_waiting); };
+      control_.in_process&& control_.builder->options().jobs == 1 ? announce(config, Step::build, build) : build();
     }
     const Stopwatch watch(state_.spent.measuring_seconds);
     ++state_.spent.samples;
+    announce(config, kind, step);
+  }
+
+  void announce(const Config& config, Step kind, const std::function<void()>& step) {
     if (!control_.on_running) return step();
-    const bool first = seen_.insert(config).second;
+    const bool first = seen_.emplace(config, kind).second;
     if (first) control_.on_running(&config);
     try {
       step();
@@ -61,7 +68,7 @@ class TrackedSampler final : public Sampler {
   const SearchControl& control_;
   SearchState& state_;
   double started_ = inner_.now();
-  std::set<Config> seen_;
+  std::set<std::pair<Config, Step>> seen_;
 };
 
 }  // namespace tftune

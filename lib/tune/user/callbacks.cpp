@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "runtime/context.hpp"
+#include "tune/cache/folders.hpp"
 #include "tune/search/sequence.hpp"
 #include "tune/user/callback_trial.hpp"
 #include "tune/user/user_tunable.hpp"
@@ -43,8 +44,11 @@ class CallbackTunable final : public UserTunable {
   /// A name says little of what callbacks do, so only runs that write to the same profile share a history.
   std::optional<HistoryKey> history_key() const override {
     if (request_.output.empty()) return std::nullopt;
-    return HistoryKey{real_target(request_.output).lexically_normal(),
-                      fmt::format("{} {}", request_.run ? "run" : "measure", spec().revision)};
+    const std::string hash = request_.source_hash.empty() ? "" : hashed_name(request_.source_hash);
+    return HistoryKey{
+        real_target(request_.output).lexically_normal(),
+        fmt::format("{} {}", request_.run ? "run" : "measure", hash.empty() ? std::to_string(spec().revision) : hash),
+        hash};
   }
 
   double try_default(const Search& search) const override {
@@ -116,8 +120,9 @@ class CallBudget final : public Budget {
 
   bool explore(const Search& search, double /*sample_seconds*/) override {
     const auto most = static_cast<size_t>(std::min(most_evaluations(request_), 1e4));
-    const bool all_fit =
-        ConfigProposer(search.space, {}, search.random).at_most_left(most + search.state.spent.remembered);
+    const size_t remembered = search.state.spent.remembered;
+    const size_t settled = remembered - std::min(remembered, search.control.doubted(false).size());
+    const bool all_fit = ConfigProposer(search.space, {}, search.random).at_most_left(most + settled);
     search.control.deadline = [this, all_fit, &state = search.state](const Config& /*best*/) {
       const bool confirms = stores_ && !state.repeatable.value_or(false);
       return end() - (confirms && !all_fit && end() >= 2 * least_confirm_calls ? least_confirm_calls : 0);
@@ -137,7 +142,7 @@ class CallBudget final : public Budget {
   bool needs_confirming(const Search& search) {
     SearchState& state = search.state;
     if (state.best == search.space.defaults && !state.stored) return false;
-    if (state.stored && !state.history.contains(*state.stored)) return true;
+    if (state.stored && !state.measured(*state.stored)) return true;
     if (!state.repeatable && stores_) {
       try {
         state.repeatable = search.sampler.sample(state.best, usual_sample_seconds) == state.history.cost(state.best);

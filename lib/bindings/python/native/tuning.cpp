@@ -69,7 +69,8 @@ UserKernel kernel_of(const KernelFields& fields, Callbacks& callbacks) {
 TuneReport tune_kernel(const KernelFields& fields, const Shape& shape, const std::map<std::string, Callback>& given,
                        int64_t max_evaluations, double budget_seconds, uint64_t seed,
                        const std::optional<std::filesystem::path>& output, const std::string& device, int threads,
-                       bool under_load, int jobs, bool cold, uintptr_t stream, bool fresh) {
+                       bool under_load, int jobs, bool cold, uintptr_t stream, bool fresh,
+                       const std::string& source_hash) {
   Callbacks callbacks;
   const UserKernel kernel = kernel_of(fields, callbacks);
   const TuneRequest request{.shape = shape,
@@ -89,7 +90,8 @@ TuneReport tune_kernel(const KernelFields& fields, const Shape& shape, const std
                             .jobs = jobs,
                             .cache = cold ? CacheState::cold : CacheState::hot,
                             .stream = span_at(stream, 0).data(),
-                            .fresh = fresh};
+                            .fresh = fresh,
+                            .source_hash = source_hash};
   return callbacks.run([&] { return tune(kernel, request); });
 }
 
@@ -113,6 +115,7 @@ void bind_tuning(nb::module_& module) {
       .def_ro("cost", &TuneReport::cost)
       .def_ro("default_cost", &TuneReport::default_cost)
       .def_ro("exhaustive", &TuneReport::exhaustive)
+      .def_ro("timed", &TuneReport::timed)
       .def_ro("history", &TuneReport::history)
       .def_ro("disturbance", &TuneReport::disturbance)
       .def_ro("doubtful", &TuneReport::doubtful)

@@ -45,7 +45,7 @@ class TuneResult:
 
     @property
     def remembered(self) -> int:
-        """How many of the history's evaluations come from earlier searches."""
+        """How many of the history's configs were known from earlier searches."""
         return self._report.remembered
 
     @property
@@ -59,8 +59,14 @@ class TuneResult:
     def summary(self) -> str:
         """What was found, and where the budget went, for people."""
         failed = sum(tried.failure is not None for tried in self.history)
+        if self._report.timed:
+            found = f"takes {_time_text(self.cost)}, and the default {_time_text(self.default_cost)}"
+        else:
+            found = f"costs {self.cost:.6g}, and the default {self.default_cost:.6g}"
+        if 0 < self.cost < self.default_cost:
+            found += f": a speed-up of {self.default_cost / self.cost:.2f}"
         return (
-            f"{self.best} costs {self.cost:.4g}, and the default {self.default_cost:.4g}."
+            f"{self.best} {found}."
             f" Of {len(self.history)} configs, {self.remembered} were known from earlier searches and {failed} failed."
             f" Building took {self.building_seconds:.1f} s,"
             f" and measuring {self.measuring_seconds:.1f} s in {self._report.calls} calls."
@@ -69,6 +75,13 @@ class TuneResult:
     def to_t4(self) -> str:
         """The history as JSON in T4, the open autotuning results format."""
         return self._report.to_t4()
+
+
+def _time_text(nanoseconds: float) -> str:
+    for unit, size in (("ns", 1), ("us", 1e3), ("ms", 1e6)):
+        if nanoseconds < 999.5 * size:
+            return f"{nanoseconds / size:.3g} {unit}"
+    return f"{nanoseconds / 1e9:.3g} s"
 
 
 def _evaluation(tried: _native.Evaluation) -> Evaluation:
@@ -132,6 +145,7 @@ def tune(
     cache: Literal["hot", "cold"] = "hot",
     stream: object = None,
     fresh: bool = False,
+    source_hash: str = "",
 ) -> TuneResult:
     """Searches `space`, a list of values for each knob, for the config of the least cost.
 
@@ -149,7 +163,8 @@ def tune(
     The search ends after `max_evaluations` or `budget`, which is seconds or text such as "5m"; with neither, after 200
     evaluations. Ctrl-C ends it at once, and stores nothing. With `output`, that profile gets an entry for `shape`,
     `attributes`, `device`, `threads` and `revision`, which Context.lookup finds. A later search with the same output
-    goes on where this one stopped, unless it is `fresh`.
+    goes on where this one stopped, unless it is `fresh`. Budget that no new config needs measures the earlier ones
+    again. Give `source_hash`, a hash of the code that is timed, to trust the costs that were found under the same hash.
 
     If other work disturbed the timing of `run`, a UserWarning says so and nothing is stored. Set `under_load` if that
     load is the deployment's own.
@@ -165,6 +180,8 @@ def tune(
     }
     if cache not in ("hot", "cold"):
         raise ValueError(f'tune: cache must be "hot" or "cold"; got {cache!r}')
+    if not isinstance(source_hash, str):
+        raise TypeError(f"tune: source_hash must be a str; got {source_hash!r}")
     for what, callback in callbacks.items():
         if callback is not None and not callable(callback):
             raise TypeError(f"tune: {what} must be callable; got {callback!r}")
@@ -209,6 +226,7 @@ def tune(
             cache == "cold",
             _stream_handle(stream),
             bool(fresh),
+            source_hash,
         )
     except ValueError as error:
         # Where no config works, the first one's traceback most likely shows why.

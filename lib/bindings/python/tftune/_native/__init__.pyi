@@ -102,6 +102,7 @@ class TuneReport:
     cost: float
     default_cost: float
     exhaustive: bool
+    timed: bool
     history: list[Evaluation]
     disturbance: str
     doubtful: bool
@@ -256,6 +257,7 @@ def tune(
     cold: bool,
     stream: int,
     fresh: bool,
+    source_hash: str,
     /,
 ) -> TuneReport: ...
 def look_up(context: Context, kernel: Kernel, shape: _Shape, device: str, /) -> Choice: ...
