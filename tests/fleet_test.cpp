@@ -84,6 +84,31 @@ TEST_SUITE("fleet") {
     }
   }
 
+  TEST_CASE("of two hashed revisions the one stored last is kept, and within one the better evidence") {
+    const auto stored = [](int revision, int64_t kc, double ratio_high, int64_t time) {
+      Entry entry = marked_entry({.op = "user:k", .dtype = "any", .threads = 1}, kc);
+      entry.revision = revision;
+      entry.evidence.ratio.high = ratio_high;
+      Json profile = profile_json({entry});
+      if (time > 0) profile["devices"][0]["entries"][0][stored_at_key] = time;
+      return profile;
+    };
+    const auto check_kept = [](const Json& winner, std::vector<Json> all) {
+      all.push_back(winner);
+      std::ranges::sort(all);
+      do {
+        CHECK(merged(all) == winner);
+      } while (std::ranges::next_permutation(all).found);
+    };
+    constexpr int low = 100'000'000;
+    constexpr int high = 900'000'000;
+    check_kept(stored(low, 8, 0.9, 2), {stored(high, 16, 0.8, 1), stored(high + 1, 24, 0.7, 0)});
+    check_kept(stored(high, 8, 0.9, 2), {stored(low, 16, 0.8, 1)});
+    check_kept(stored(low, 8, 0.8, 1), {stored(high, 16, 0.7, 2), stored(low, 24, 0.9, 3)});
+    check_kept(stored(low, 8, 0.8, 0), {stored(high, 16, 0.9, 0)});
+    check_kept(stored(2, 8, 0.9, 1), {stored(1, 16, 0.8, 2)});
+  }
+
   TEST_CASE("an earlier profile fills gaps, and wins no conflict") {
     Entry lucky = marked_entry(gemm_problem(8), 24);
     lucky.evidence.ratio = {0.1, 0.1, 0.1};

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "problem/json.hpp"
+#include "problem/user_op.hpp"
 #include "profile/format.hpp"
 #include "profile/position.hpp"
 #include "tftune/error.hpp"
@@ -19,6 +20,14 @@ const Json& member_or_null(const Json& json, const char* key) {
   const auto member = json.find(key);
   return member == json.end() ? null : *member;
 }
+
+double number_or_lowest(const Json& json, const char* key) {
+  const Json& number = member_or_null(json, key);
+  return number.is_number() ? number.get<double>() : -HUGE_VAL;
+}
+
+/// Nobody raises a revision this far by hand.
+constexpr double least_hashed_revision = 1 << 16;
 
 /// Orders texts as versions: "580.9" comes before "580.10".
 struct DriverName {
@@ -52,18 +61,16 @@ std::pair<int, double> quietness_of(const Json& entry) {
   return {conditions ? 0 : 1, -std::floor(octaves)};
 }
 
-/// Of two entries for one problem, the higher rank is kept. Entries of equal rank are the same measurement. An unknown
-/// op's entry may have any form, so a part that is missing ranks last.
+/// Of two entries for one problem and revision, the higher rank is kept. Entries of equal rank are the same
+/// measurement. An unknown op's entry may have any form, so a part that is missing ranks last.
 auto rank_of(const Json& entry) {
   const Json& evidence = member_or_null(entry, "evidence");
   const auto lowest = [&](const char* key) {
     const Json& number = member_or_null(evidence, key);
     return number.is_number() ? -number.get<double>() : -HUGE_VAL;
   };
-  const Json& revision = member_or_null(entry, "revision");
   const Json& driver = member_or_null(entry, "driver");
-  return std::tuple(revision.is_number() ? revision.get<double>() : -HUGE_VAL,
-                    DriverName{driver.is_string() ? driver.get<std::string>() : ""},
+  return std::tuple(DriverName{driver.is_string() ? driver.get<std::string>() : ""},
                     member_or_null(evidence, "unchecked") != true, quietness_of(entry), lowest("ratio_high"),
                     lowest("ratio"), lowest("ratio_low"), lowest("tuned_ns"), lowest("default_ns"),
                     dump(member_or_null(entry, "config")));
@@ -83,6 +90,12 @@ std::string with_lines(Json& object, const char* key, const std::function<std::s
 }
 
 }  // namespace
+
+bool has_hashed_revision(const Json& entry) {
+  const Json& op = member_or_null(member_or_null(entry, "problem"), "op");
+  return op.is_string() && is_user_op(op.get_ref<const std::string&>()) &&
+         number_or_lowest(entry, "revision") >= least_hashed_revision;
+}
 
 Json entry_key(const Json& entry, const std::string& kind) {
   Json rest = entry.at("problem");
@@ -170,17 +183,33 @@ void ProfileDocument::add_section(Json section) {
   join(device.fields, std::move(section), "");
 }
 
+/// Hashes have no order, so the later of two is the one that was stored last, with any of its entries.
 void ProfileDocument::add_entry(Device& device, Json entry) {
-  Json& kept = device.entries[entry_key(entry, device.hardware->kind)];
+  const Json key = entry_key(entry, device.hardware->kind);
+  Json& kept = device.entries[key];
   if (kept.is_null()) {
     kept = std::move(entry);
     return;
   }
-  const auto kept_rank = rank_of(kept);
-  const auto rank = rank_of(entry);
-  if (rank == kept_rank) return join(kept, std::move(entry), "");
-  ++conflicts_;
-  if (kept_rank < rank) kept = std::move(entry);
+  const auto revision_of = [](const Json& one) { return number_or_lowest(one, "revision"); };
+  const auto stored_at = [](const Json& one) {
+    return has_hashed_revision(one) ? number_or_lowest(one, stored_at_key) : 0;
+  };
+  if (revision_of(entry) != revision_of(kept) || rank_of(entry) != rank_of(kept)) ++conflicts_;
+  std::map<double, Contender>& contenders = device.contenders[key];
+  contenders.try_emplace(revision_of(kept), Contender{kept, stored_at(kept)});
+  Contender& same = contenders.try_emplace(revision_of(entry), Contender{entry, stored_at(entry)}).first->second;
+  same.last_stored_ms = std::max(same.last_stored_ms, stored_at(entry));
+  if (rank_of(same.entry) == rank_of(entry)) {
+    join(same.entry, std::move(entry), "");
+  } else if (rank_of(same.entry) < rank_of(entry)) {
+    same.entry = std::move(entry);
+  }
+  kept = std::ranges::max_element(contenders, {}, [](const auto& contender) {
+           const auto& [revision, best] = contender;
+           return std::tuple(has_hashed_revision(best.entry) ? HUGE_VAL : revision, best.last_stored_ms,
+                             rank_of(best.entry), revision);
+         })->second.entry;
 }
 
 /// Objects merge member by member. Otherwise an object beats a non-object, or else the text that sorts last wins.
@@ -195,7 +224,7 @@ void ProfileDocument::join(Json& kept, Json other, const std::string& name) {
     }
     return;
   }
-  if (kept != other) clashing_fields_.insert(name);
+  if (kept != other && name != stored_at_key) clashing_fields_.insert(name);
   if (std::pair(kept.is_object(), dump(kept)) < std::pair(other.is_object(), dump(other))) kept = std::move(other);
 }
 

@@ -10,6 +10,12 @@
 
 namespace tftune {
 
+/// An entry with a hashed revision has this field: when it was stored, in milliseconds since 1970.
+constexpr const char* stored_at_key = "stored_at_ms";
+
+/// Whether the entry's revision is a hash, as a spec's is, and no count.
+bool has_hashed_revision(const Json& entry);
+
 /// Sorts entries by op, then by the rest of the problem, with numbers in numeric order. Spellings that are read alike
 /// have one key. Its last element holds the problem's unknown fields. `kind` is that of the device.
 Json entry_key(const Json& entry, const std::string& kind);
@@ -17,14 +23,21 @@ Json entry_key(const Json& entry, const std::string& kind);
 /// Puts a file's sections in their order, and returns its text: indented, or `compact` with a line for each entry.
 std::string profile_text(Json profile, bool compact = false);
 
-/// The union of any number of files. Adding is commutative, associative and idempotent; docs/reference/profiles.md has
-/// the rule.
+/// The union of any number of files. Adding is commutative and idempotent. It is associative too, unless a hashed
+/// revision was stored both before and after another. docs/reference/profiles.md has the rule.
 class ProfileDocument {
  public:
+  /// The best entry of one revision.
+  struct Contender {  // NOLINT(bugprone-exception-escape): as for Device
+    Json entry;
+    double last_stored_ms;
+  };
+
   struct Device {                      // NOLINT(bugprone-exception-escape): a null Json cannot throw
     std::optional<Hardware> hardware;  ///< Nothing for an unknown kind, whose section is all in `fields`.
     Json fields;                       ///< The section without its entries.
     std::map<Json, Json> entries;      ///< By entry_key.
+    std::map<Json, std::map<double, Contender>> contenders{};  ///< For a key that came twice, by revision.
   };
 
   /// Adds a file, or with `keep` only the sections that it accepts. Throws, and adds nothing, if it is no profile.

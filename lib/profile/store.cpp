@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <chrono>
+
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "profile/document.hpp"
@@ -65,7 +67,11 @@ void merge_entries(Json& entries, const Section& additions) {
     sorted.emplace(std::move(key), std::move(entry));
   }
   for (const Entry& addition : additions.entries) {
-    const Json entry = entry_json(addition);
+    Json entry = entry_json(addition);
+    if (has_hashed_revision(entry)) {
+      const auto now = std::chrono::system_clock::now().time_since_epoch();
+      entry[stored_at_key] = std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
+    }
     const Json key = entry_key(entry, kind);
     const auto same = sorted.lower_bound(key);
     if (same != sorted.end() && std::equal(key.begin(), key.end() - 1, same->first.begin())) {
