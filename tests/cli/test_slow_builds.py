@@ -58,13 +58,13 @@ class SlowBuilds(CommandTest):
         self.assertEqual(most, 4)
         self.assertGreater(min(self.document["building_seconds"], self.document["measuring_seconds"]), 0)
 
-    def test_a_second_run_builds_and_measures_only_what_is_new(self):
+    def test_a_second_run_builds_and_measures_only_what_is_new_the_default_and_the_winner(self):
         self.write_spec(knobs={"a": [8, 7, 6, 5]})
         self.assertEqual(self.tune()["remembered"], 0)
         self.write_spec()
         result = self.tune()
         self.assertEqual((result["config"], result["tried"], result["remembered"]), ({"a": 1}, 8, 4))
-        self.assertEqual((self.logged("start"), set(self.logged("run"))), ([1, 2, 3, 4], {1, 2, 3, 4, 5, 8}))
+        self.assertEqual((self.logged("start"), set(self.logged("run"))), ([1, 2, 3, 4, 5, 8], {1, 2, 3, 4, 5, 8}))
         self.assertRegex(self.run_program(*self.tuning)[0], r"Building took .* measuring .*\nWent on from 8 eval")
 
     def test_a_changed_source_or_named_file_and_fresh_build_anew_and_so_does_bench(self):
@@ -77,6 +77,23 @@ class SlowBuilds(CommandTest):
         (self.folder / "log").write_text("")
         self.run_program("bench", "--spec=spec.json")
         self.assertIn("start 8", (self.folder / "log").read_text())
+
+    def test_a_new_shape_takes_the_kept_builds_but_for_those_that_it_checks(self):
+        self.write_spec(knobs={"a": [1, 7, 8]}, default={"a": 1}, shapes=[{"n": 1}])
+        self.tune()
+        self.tune("--shape=n=2")
+        self.assertEqual((self.logged("start"), set(self.logged("run"))), ([1], {1, 7, 8}))
+
+    def test_variables_that_only_the_program_reads_cost_no_build(self):
+        run = ["sh", "-c", 'echo "$OMP_NUM_THREADS $CHUNK" >> seen; . "$0"', "{dir}/program"]
+        knobs = {"a": [8, 7], "t": [1, 2], "c": [3, 4]}
+        self.write_spec(knobs=knobs, env={"OMP_NUM_THREADS": "{t}"}, run_env={"CHUNK": "{c}"}, run=run)
+        self.assertEqual((self.tune()["tried"], self.logged("start")), (8, [7, 8]))
+        self.assertEqual(set((self.folder / "seen").read_text().splitlines()), {"1 3", "1 4", "2 3", "2 4"})
+        for name, word in (("A", "sh make.sh"), ("OMP_A", "sh build.sh $OMP_A")):
+            (self.folder / "make.sh").write_text('sh build.sh "$A" "$1"')
+            self.write_spec(knobs={"a": [8, 7]}, env={name: "{a}"}, build=["sh", "-c", f'{word} "$0"', "{dir}"])
+            self.assertEqual((self.tune()["config"], self.logged("start")), ({"a": 7}, [7, 8]))
 
     def test_the_cache_stays_within_its_limit(self):
         (self.folder / "padded").touch()
@@ -96,7 +113,7 @@ class SlowBuilds(CommandTest):
             process.kill()
         wait_for(lambda: not alive((self.folder / "hung").read_text().strip()))
         (self.folder / "hang1").unlink()
-        self.assertEqual((self.tune()["config"], self.logged("start")), ({"a": 1}, [1]))
+        self.assertEqual((self.tune()["config"], self.logged("start")), ({"a": 1}, [1, 2, 8]))
 
     def test_what_has_no_effect_is_said(self):
         self.assert_refused(("tune", "--op=adam", "--jobs=2"), "--jobs is for the builds of a spec")
@@ -168,3 +185,99 @@ class SlowBuilds(CommandTest):
         reads_profile = """test $TFTUNE_AUTOTUNE = off && echo tftune-time-ns: $(grep -o '"a": .' $TFTUNE_PROFILE)"""
         self.run_program("gate", *profiles, "--cmd", reads_profile, code=1)
         self.assert_refused(("bench", "--op=adam", "--device=cuda:0"), "run on Vulkan devices")
+
+
+class Edits(CommandTest):
+    """The build copies a config's time and verdict from the files `time.A` and `wrong.A`, which no hash covers."""
+
+    BUILD = 'cat time.$0 > "$1/time"; if test -e wrong.$0; then touch "$1/wrong"; fi'
+
+    def setUp(self):
+        super().setUp()
+        (self.folder / "listed").touch()
+        self.edit(a=900, b=500, c=300, d=700)
+        self.tuning = ("tune", "--spec=spec.json", "-o", self.profile, "--budget=4s")
+
+    def edit(self, **times):
+        for value, time in times.items():
+            (self.folder / f"time.{value}").write_text(f"tftune-time-ns: {time}\n")
+
+    def write_spec(self, **keys):
+        spec = {
+            "name": "edited",
+            "knobs": {"k": list("abcd")},
+            "sources": ["listed"],
+            "build": ["sh", "-c", self.BUILD, "{k}", "{dir}"],
+            "run": ["cat", "{dir}/time"],
+            "check": ["test", "!", "-e", "{dir}/wrong"],
+        }
+        (self.folder / "spec.json").write_text(json.dumps(spec | keys))
+
+    def winners(self, *more):
+        return "".join(result["config"]["k"] for result in self.json_of(*self.tuning, *more)["results"])
+
+    def test_a_winner_that_an_edit_broke_is_not_stored_and_wins_again_once_it_is_mended(self):
+        self.write_spec()
+        self.assertEqual(self.winners(), "c")
+        (self.folder / "wrong.c").touch()
+        self.assertEqual(self.winners(), "b")
+        (self.folder / "wrong.c").unlink()
+        self.assertEqual(self.winners(), "c")
+
+    def test_a_kept_build_that_would_win_is_made_again_before_its_check(self):
+        self.write_spec(knobs={"k": list("cd")}, shapes=[{"n": 1}])
+        self.winners()
+        (self.folder / "wrong.d").touch()
+        self.write_spec(knobs={"k": list("ad")}, shapes=[{"n": 1000}])
+        self.assertEqual(self.winners(), "a")
+
+    def test_one_build_that_differs_makes_the_others_stale_for_every_shape(self):
+        self.write_spec(knobs={"k": list("cd")}, shapes=[{"n": 1}, {"n": 1000}])
+        self.assertEqual(self.winners(), "cc")
+        self.edit(c="300 ", d=100)
+        self.assertEqual(self.winners("--shape=n=1") + self.winners("--shape=n=1000"), "dd")
+
+    def test_without_sources_spare_budget_builds_and_measures_the_losers_again(self):
+        self.write_spec(sources=None)
+        self.assertEqual(self.winners(), "c")
+        self.edit(d=100)
+        self.assertEqual(self.winners(), "d")
+
+    def test_a_killed_run_is_not_resumed_past_an_edit(self):
+        run = ["sh", "-c", "test {n} = 2 -a -e stall && touch hung && sleep 60; cat {dir}/time"]
+        self.write_spec(shapes=[{"n": 1}, {"n": 2}], run=run)
+        (self.folder / "stall").touch()
+        with self.start(*self.tuning[:-1], "--budget=60s") as process:
+            wait_for((self.folder / "hung").exists)
+            process.kill()
+        (self.folder / "stall").unlink()
+        (self.folder / "wrong.c").touch()
+        self.assertEqual(self.winners(), "bb")
+
+    def test_runs_at_the_same_time_have_their_own_folders_or_the_second_is_refused(self):
+        run = ["sh", "-c", "echo {dir} >> dirs.{n}; test {n} = 1 && sleep 60; echo tftune-time-ns: 5"]
+        for build in (["touch", "{dir}/program"], ["touch", "program"]):
+            self.write_spec(build=build, run=run, shapes=[{"n": 1}])
+            with self.start(*self.tuning[:-1]) as process:
+                try:
+                    wait_for(lambda: (self.folder / "dirs.1").exists() and (self.folder / "dirs.1").read_text())
+                    if "program" in build:
+                        self.assertIn("another run is tuning", self.run_program(*self.tuning, "--shape=n=2", code=2)[1])
+                    else:
+                        self.winners("--shape=n=2")
+                        first, second = (set((self.folder / f"dirs.{n}").read_text().split("\n")[:-1]) for n in (1, 2))
+                        self.assertEqual(first & second, set())
+                finally:
+                    process.kill()
+            (self.folder / "dirs.1").unlink()
+
+    def test_a_merge_keeps_the_entry_of_the_later_sources(self):
+        self.write_spec(knobs={"k": list("ac")})
+        for first, second in ("xy", "yx"):
+            for name, text, time in (("old", first, 100), ("new", second, 800)):
+                (self.folder / "listed").write_text(text)
+                self.edit(c=time)
+                self.winners()
+                self.profile.rename(self.folder / name)
+            merged = json.loads(self.run_program("profile", "merge", "new", "old")[0])
+            self.assertEqual(merged, json.loads((self.folder / "new").read_text()))

@@ -112,6 +112,14 @@ class SpecTest(CommandTest):
         near = self.explained("--shape", "n=1024")
         self.assertEqual((near["source"], near["config"]), ("nearest", result["config"]))
 
+    def test_an_argument_that_a_knob_leaves_empty_is_left_out(self):
+        run = ["sh", "-c", 'echo "$# $1" >> seen; echo tftune-time-ns: 5', "", "{flag}", "-x{flag}", ""]
+        self.write_spec(knobs={"flag": ["", "-f"]}, run=run)
+        self.tuned()
+        self.assertEqual(set((self.home / "seen").read_text().splitlines()), {"2 -x", "3 -f"})
+        self.write_spec(knobs={"program": ["true", ""]}, run=["{program}"])
+        self.assertIn("is empty", self.tuned()["failures"][0]["reason"])
+
     def test_explain_bench_and_gate_take_the_spec(self):
         self.write_spec()
         self.tuned()

@@ -1,7 +1,7 @@
 #include "tune/user/program_trial.hpp"
 
 #include "base/fail.hpp"
-#include "tune/cache/folders.hpp"
+#include "tune/cache/kept_builds.hpp"
 #include "tune/measure/contained.hpp"
 #include "tune/measure/limit.hpp"
 #include "tune/measure/sampler.hpp"
@@ -11,10 +11,6 @@
 
 namespace tftune {
 namespace {
-
-/// Trimming looks at every entry, so a worker does it after its first build, and then whenever it has added this
-/// fraction of the limit.
-constexpr int64_t trims_for_each_limit = 64;
 
 /// Without a timeout in the spec, a command may take this long until one of its kind has succeeded...
 constexpr double first_timeout_seconds = 600;
@@ -31,8 +27,7 @@ class ProgramTrial final : public Trial {
         spec_(text_at(recipe, "spec")),
         problem_(std::move(problem)),
         folder_(text_from_bytes(recipe.at("folder"))),
-        builds_(text_from_bytes(recipe.at("builds"))),
-        prefix_(text_at(recipe, "prefix")),
+        shelf_(recipe.at("builds")),
         // A build may be for the machine that it runs on, and machines may share a cache.
         inputs_{recipe.at("inputs"), context.cpu().model, context.cpu().isa, problem_.device} {
     settle_team(1);  // The worker's own threads must not spin beside the program.
@@ -40,18 +35,20 @@ class ProgramTrial final : public Trial {
 
   Timer prepare(const Config& config) override {
     return [this, config](int64_t calls) {
-      const Built program = built(config);
+      const BuildShelf::Build program = built(config);
       double ns = 0;
-      for (int64_t call = 0; call < calls; ++call)
-        ns += time_of(config, execute(spec_.run, config, program.folder, Fault::run));
+      for (int64_t call = 0; call < calls; ++call) ns += run(config, program);
       return ns;
     };
   }
 
-  /// The program runs first, so that the check may read what it wrote.
+  /// The program runs first, so that the check may read what it wrote. A config that is checked now is likely to be
+  /// checked in the next run too, which had better make that build along with its others.
   std::optional<std::string> check(const Config& config) override {
-    prepare(config)(1);
-    if (!spec_.check.empty()) execute(spec_.check, config, built(config).folder, Fault::wrong_result);
+    const BuildShelf::Build program = built(config, true);
+    program.expire();
+    run(config, program);
+    if (!spec_.check.empty()) execute(spec_.check, config, program.folder, Fault::wrong_result);
     return std::nullopt;
   }
 
@@ -73,17 +70,22 @@ class ProgramTrial final : public Trial {
 
   /// A sample is one run, since a run warms nothing up for the next.
   Sampling sampling(const Config& config, int /*threads*/) override {
-    return [run = prepare(config)](double /*seconds*/) {
+    return [timer = prepare(config)](double /*seconds*/) {
       settle_team(1);
-      return run(1);
+      return timer(1);
     };
   }
 
  private:
-  struct Built {
-    std::filesystem::path folder;  ///< What {dir} stands for.
-    Descriptor lock;               ///< Keeps other processes from removing it.
-  };
+  /// A program that failed is not kept, since its fault may be mended where no hash sees it.
+  double run(const Config& config, const BuildShelf::Build& program) {
+    try {
+      return time_of(config, execute(spec_.run, config, program.folder, Fault::run));
+    } catch (const CandidateFailure&) {
+      program.expire();
+      throw;
+    }
+  }
 
   /// `fault` is what a failure of this command means.
   CommandResult execute(const CommandPattern& pattern, const Config& config, const std::string& dir, Fault fault) {
@@ -97,7 +99,7 @@ class ProgramTrial final : public Trial {
       result = run_contained(spec_.expand(pattern, problem_, config, dir),
                              {.folder = folder_,
                               .timeout_seconds = spec_.timeout_seconds.value_or(timeout),
-                              .environment = spec_.environment(problem_, config, dir)});
+                              .environment = spec_.environment(problem_, config, dir, fault == Fault::build)});
     } catch (const Error& error) {
       result.failure = error.what();
     }
@@ -132,35 +134,23 @@ class ProgramTrial final : public Trial {
     return names.empty() ? result.wall_ns : printed_ns;
   }
 
-  /// Configs with the same build command share their build. What is built is noted on disk, where every worker sees it.
-  Built built(const Config& config) {
-    const Json key{inputs_, spec_.expand(spec_.build, problem_, config, ""), spec_.environment(problem_, config, "")};
-    const std::filesystem::path entry = builds_ / (prefix_ + hashed_name(dump(key)));
-    const std::filesystem::path folder = entry / "dir";
-    return {folder, complete_entry(entry, false, [&] {
-              // A build that writes outside {dir} replaces the one before it.
-              if (!spec_.builds_apart()) trim_cache(builds_, 0);
-              std::filesystem::create_directory(folder);
-              if (!spec_.build.empty()) execute(spec_.build, config, folder, Fault::build);
-              note_growth(entry_bytes(entry));
-            })};
-  }
-
-  void note_growth(int64_t bytes) {
-    untrimmed_bytes_ += bytes;
-    if (untrimmed_bytes_ < limit_bytes_ / trims_for_each_limit) return;
-    trim_cache(builds_, limit_bytes_);
-    untrimmed_bytes_ = 0;
+  /// Configs whose builds have the same command and variables share one.
+  BuildShelf::Build built(const Config& config, bool in_this_run = false) {
+    const Json key{inputs_, spec_.expand(spec_.build, problem_, config, "{dir}"),
+                   spec_.environment(problem_, config, "{dir}", true)};
+    return shelf_.get(dump(key), in_this_run, [&](const std::filesystem::path& folder) {
+      // A build that writes outside {dir} replaces the one before it.
+      if (!spec_.builds_apart()) shelf_.clear();
+      if (!spec_.build.empty()) execute(spec_.build, config, folder, Fault::build);
+    });
   }
 
   Context context_;
   ProgramSpec spec_;
   Problem problem_;
-  std::filesystem::path folder_, builds_;
-  std::string prefix_;
+  std::filesystem::path folder_;
+  BuildShelf shelf_;
   Json inputs_;
-  int64_t limit_bytes_ = cache_limit_bytes();
-  int64_t untrimmed_bytes_ = limit_bytes_;
   std::map<Fault, double> longest_seconds_;
   std::optional<std::vector<std::string>> time_names_;
 };

@@ -13,8 +13,21 @@ namespace tftune {
 namespace {
 
 constexpr std::array spec_keys{
-    "name", "knobs", "default", "constraints",       "shapes",          "sources",    "build", "run", "check",
-    "env",  "flops", "bytes",   "illegal_exit_code", "timeout_seconds", "description"};
+    "name",  "knobs", "default", "constraints", "shapes", "sources",           "build",           "run",
+    "check", "env",   "run_env", "flops",       "bytes",  "illegal_exit_code", "timeout_seconds", "description"};
+
+/// The variables of thread pools and allocators start like this. They act when a program runs.
+constexpr std::array run_time_prefixes{"OMP_",
+                                       "GOMP_",
+                                       "KMP_",
+                                       "MKL_NUM_THREADS",
+                                       "OPENBLAS_NUM_THREADS",
+                                       "BLIS_NUM_THREADS",
+                                       "RAYON_NUM_THREADS",
+                                       "GOMAXPROCS",
+                                       "GOGC",
+                                       "MALLOC_",
+                                       "GLIBC_TUNABLES"};
 
 /// Each is tested for every config that the search considers.
 constexpr size_t most_constraints = 100;
@@ -150,13 +163,8 @@ ProgramSpec::ProgramSpec(const std::string& text) {
   run = command_at(spelled, "run");
   check = command_at(spelled, "check");
   if (run.empty()) reject("'run' is missing or empty");
-  const Json variables = spec.contains("env") ? object_at(spelled, "env") : Json::object();
-  for (const auto& variable : variables.items()) {
-    const std::string& name = variables_.emplace_back(variable.key());
-    if (name.empty() || name_length(name) != name.size())
-      reject("env: a variable's name is made of letters, digits and '_'; got '{}'", name);
-    variable_values_.push_back(to_string(in_context("env", [&] { return knob_value_from(variable.value()); })));
-  }
+  read_variables(spelled, "env");
+  read_variables(spelled, "run_env");
   flops_ = expression_at(spec, "flops");
   bytes_ = expression_at(spec, "bytes");
   if (spec.contains("illegal_exit_code"))
@@ -176,6 +184,21 @@ ProgramSpec::ProgramSpec(const std::string& text) {
   };
 }
 
+void ProgramSpec::read_variables(const Json& spelled, const std::string& key) {
+  if (!spelled.contains(key)) return;
+  for (const auto& variable : object_at(spelled, key).items()) {
+    const std::string& name = variable.key();
+    if (name.empty() || name_length(name) != name.size())
+      reject("{}: a variable's name is made of letters, digits and '_'; got '{}'", key, name);
+    const bool for_run_time =
+        std::ranges::any_of(run_time_prefixes, [&](const char* start) { return name.starts_with(start); }) &&
+        std::ranges::none_of(build,
+                             [&](const std::string& argument) { return argument.find(name) != std::string::npos; });
+    variables_.push_back({name, to_string(in_context(key, [&] { return knob_value_from(variable.value()); })),
+                          key == "env" && !for_run_time});
+  }
+}
+
 void ProgramSpec::check_names(const Shape& shape) const {
   Config knobs;
   for (const auto& knob : kernel.knobs) {
@@ -187,7 +210,9 @@ void ProgramSpec::check_names(const Shape& shape) const {
       if (!knob_or_dimension(name, knobs, shape)) reject("a constraint uses '{}', which is no knob or dimension", name);
     }
   }
-  for (const CommandPattern* command : {&build, &run, &check, &variable_values_}) {
+  CommandPattern values(variables_.size());
+  std::ranges::transform(variables_, values.begin(), &Variable::value);
+  for (const CommandPattern* command : {&build, &run, &check, &std::as_const(values)}) {
     for (const std::string& argument : *command) {
       fill_in(argument, [&](const std::string& name) {
         if (name != "dir" && name != "threads" && !knob_or_dimension(name, knobs, shape))
@@ -209,10 +234,12 @@ bool ProgramSpec::builds_apart() const {
   return apart;
 }
 
-Environment ProgramSpec::environment(const Problem& problem, const Config& config, const std::string& folder) const {
-  const std::vector<std::string> values = expand(variable_values_, problem, config, folder);
+Environment ProgramSpec::environment(const Problem& problem, const Config& config, const std::string& folder,
+                                     bool for_build) const {
   Environment environment;
-  for (size_t index = 0; index < values.size(); ++index) environment[variables_[index]] = values[index];
+  for (const auto& [name, value, reaches_build] : variables_) {
+    if (reaches_build || !for_build) environment[name] = expand(value, problem, config, folder);
+  }
   return environment;
 }
 
@@ -231,17 +258,24 @@ Work ProgramSpec::work(const Shape& shape) const {
   return {.bytes = count(bytes_, "bytes"), .flops = count(flops_, "flops")};
 }
 
+std::string ProgramSpec::expand(const std::string& argument, const Problem& problem, const Config& config,
+                                const std::string& folder) const {
+  return fill_in(argument, [&](const std::string& name) {
+    if (name == "dir") return folder;
+    const auto value = knob_or_dimension(name, config, problem.shape).value_or(problem.threads);
+    const auto spelling = spellings_.find({name, value});
+    return spelling != spellings_.end() ? spelling->second : to_string(value);
+  });
+}
+
 std::vector<std::string> ProgramSpec::expand(const CommandPattern& pattern, const Problem& problem,
                                              const Config& config, const std::string& folder) const {
-  std::vector<std::string> command(pattern.size());
-  std::ranges::transform(pattern, command.begin(), [&](const std::string& argument) {
-    return fill_in(argument, [&](const std::string& name) {
-      if (name == "dir") return folder;
-      const auto value = knob_or_dimension(name, config, problem.shape).value_or(problem.threads);
-      const auto spelling = spellings_.find({name, value});
-      return spelling != spellings_.end() ? spelling->second : to_string(value);
-    });
-  });
+  std::vector<std::string> command;
+  for (const std::string& argument : pattern) {
+    std::string filled = expand(argument, problem, config, folder);
+    if (!filled.empty() || argument.empty()) command.push_back(std::move(filled));
+  }
+  if (command.empty() && !pattern.empty()) reject("every word of the command is empty");
   return command;
 }
 

@@ -23,12 +23,14 @@ struct ProgramSpec {
   /// Whether each build goes to a folder of its own, and so outlasts the next.
   bool builds_apart() const;
 
-  /// The command for one config. `folder` is what {dir} stands for.
+  /// The command for one config. `folder` is what {dir} stands for. An argument that placeholders leave empty is
+  /// left out.
   std::vector<std::string> expand(const CommandPattern& pattern, const Problem& problem, const Config& config,
                                   const std::string& folder) const;
 
-  /// The same for the variables of `env`.
-  Environment environment(const Problem& problem, const Config& config, const std::string& folder) const;
+  /// The same for the variables. The build gets none that is only for the program.
+  Environment environment(const Problem& problem, const Config& config, const std::string& folder,
+                          bool for_build) const;
 
   /// What `flops` and `bytes` come to for a shape; 0 for one that is not given. Throws unless they are positive.
   Work work(const Shape& shape) const;
@@ -41,10 +43,18 @@ struct ProgramSpec {
   std::optional<double> timeout_seconds;
 
  private:
+  struct Variable {
+    std::string name, value;
+    bool reaches_build;
+  };
+
+  void read_variables(const Json& spelled, const std::string& key);
+  std::string expand(const std::string& argument, const Problem& problem, const Config& config,
+                     const std::string& folder) const;
+
   std::vector<Expression> constraints_;
   std::optional<Expression> flops_, bytes_;
-  std::vector<std::string> variables_;
-  CommandPattern variable_values_;
+  std::vector<Variable> variables_;
   /// A config holds the knob value 2.0 as 2. A command gets it as the spec spells it.
   std::map<Config::value_type, std::string> spellings_;
 };

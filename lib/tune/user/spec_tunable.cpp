@@ -1,9 +1,13 @@
 #include "tune/user/spec_tunable.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "problem/text.hpp"
 #include "tune/cache/folders.hpp"
+#include "tune/cache/kept_builds.hpp"
 #include "tune/user/program_trial.hpp"
 #include "tune/user/scratch_folder.hpp"
 #include "tune/user/spec.hpp"
@@ -26,7 +30,8 @@ class LoadedSpec {
  public:
   LoadedSpec(std::string text, const std::filesystem::path& file, KeptBuilds kept)
       : text_(std::move(text)),
-        folder_(std::filesystem::canonical(std::filesystem::absolute(file).parent_path())),
+        file_(std::filesystem::absolute(file)),
+        folder_(std::filesystem::canonical(file_.parent_path())),
         kept_(kept) {
     // The hashes ignore the JSON's formatting, and the revision ignores the files' location too.
     Json json = parse_json(text_);
@@ -40,22 +45,20 @@ class LoadedSpec {
     spec.kernel.revision = static_cast<int>(revision % INT32_MAX) + 1;
     build_inputs_ = std::to_string(sources) + program_stamp() + argument_stamps(spec.build);
     for (const char* key : scope_keys) json.erase(key);
-    history_key = {folder_,
-                   hashed_name(dump(json) + build_inputs_ + argument_stamps(spec.run) + argument_stamps(spec.check))};
+    version_ = hashed_name(dump(json) + build_inputs_ + argument_stamps(spec.run) + argument_stamps(spec.check));
   }
 
   Json recipe() {
-    const std::string prefix = hashed_name((folder_ / spec.kernel.name).native()) + "-";
-    if (builds_.empty()) {
-      if (kept_ != KeptBuilds::none && builds_ahead()) builds_ = cache_folder("builds");
-      if (builds_.empty()) builds_ = scratch_.emplace().path();
-      if (kept_ == KeptBuilds::new_ones) trim_cache(builds_, 0, prefix);
-    }
+    if (!place_) claim_place();
     return {{"spec", text_},
             {"folder", bytes_json(folder_.native())},
-            {"builds", bytes_json(builds_.native())},
-            {"prefix", prefix},
+            {"builds", place_->json()},
             {"inputs", build_inputs_}};
+  }
+
+  /// The version has the hash of the sources. It vouches for a cost until a build shows that they are not all.
+  HistoryKey history_key() const {
+    return {folder_, version_, spec.sources.empty() ? "" : "sources" + (place_ ? place_->generation() : "")};
   }
 
   bool builds_ahead() const { return !spec.build.empty() && spec.builds_apart(); }
@@ -66,23 +69,43 @@ class LoadedSpec {
     return file_stamp(find_program((spec.build.empty() ? spec.run : spec.build).front(), folder_));
   }
 
-  /// A spec that lists no sources is taken to depend on the files that its commands name.
+  /// Of the files that a command names, such as a script, unless they are hashed. Where a build writes outside
+  /// {dir}, they may be its own products.
   std::string argument_stamps(const CommandPattern& command) const {
     std::string stamps;
-    for (const std::string& argument : spec.sources.empty() ? command : CommandPattern())
-      stamps += file_stamp(folder_ / argument);
+    if (!spec.sources.empty() && !spec.builds_apart()) return stamps;
+    for (const std::string& argument : command) {
+      const auto is_named = [&](const std::string& source) {
+        return (folder_ / source).lexically_normal() == (folder_ / argument).lexically_normal();
+      };
+      if (std::ranges::none_of(spec.sources, is_named)) stamps += file_stamp(folder_ / argument);
+    }
     return stamps;
   }
 
+  /// Without sources, nothing would tell whether a kept build is that of today's code.
+  void claim_place() {
+    if (kept_ != KeptBuilds::none && !spec.builds_apart()) {
+      spec_lock_ = Descriptor(open(file_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+      if (flock(spec_lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        reject("another run is tuning {}, and the two would overwrite each other's builds; build into {{dir}}",
+               file_.string());
+    }
+    if (kept_ != KeptBuilds::none && builds_ahead() && !spec.sources.empty())
+      place_ = BuildPlace::claim(folder_ / spec.kernel.name, kept_ == KeptBuilds::new_ones);
+    if (!place_) place_ = BuildPlace::scratch(scratch_.emplace().path());
+  }
+
   std::string text_;
-  std::filesystem::path folder_, builds_;
+  std::filesystem::path file_, folder_;
   KeptBuilds kept_;
-  std::string build_inputs_;
+  std::string build_inputs_, version_;
   std::optional<ScratchFolder> scratch_;
+  std::optional<BuildPlace> place_;
+  Descriptor spec_lock_;
 
  public:
   ProgramSpec spec{text_};
-  HistoryKey history_key;
 };
 
 class SpecTunable final : public UserTunable {
@@ -91,7 +114,7 @@ class SpecTunable final : public UserTunable {
       : UserTunable(loaded->spec.kernel, shape, !loaded->spec.check.empty()), loaded_(std::move(loaded)) {}
 
   Json recipe() const override { return loaded_->recipe(); }
-  std::optional<HistoryKey> history_key() const override { return loaded_->history_key; }
+  std::optional<HistoryKey> history_key() const override { return loaded_->history_key(); }
   Work work(const Problem& problem) const override { return loaded_->spec.work(problem.shape); }
 
   SamplingRules sampling_rules() const override {
