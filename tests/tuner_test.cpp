@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/text.hpp"
+#include "profile/store.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
 #include "support/toy.hpp"
@@ -133,6 +134,23 @@ TEST_SUITE("tuner") {
     CHECK(outcomes[2].status == Status::kept_default);
     const Profile profile = read_profile(run.profile);
     CHECK(std::ranges::count(profile.sections.at(0).entries, Config{{"kernel", "plain"}}, &Entry::config) == 3);
+  }
+
+  TEST_CASE("a resumed run leaves an entry that was stored after the interrupt") {
+    ToyRun run;
+    std::atomic<bool> interrupted = false;
+    run.workers.interrupted = &interrupted;
+    run.on_progress = [&](const Progress& progress) { interrupted = progress.finished_jobs == 1; };
+    const std::vector jobs{run.job(9000, "good"), run.job(9, "good")};
+    run.tune(jobs);
+    Profile newer = read_profile(run.profile);
+    newer.sections.at(0).entries.at(0).evidence.default_ns = 123;
+    store(run.profile, newer);
+    interrupted = false;
+    run.on_progress = nullptr;
+    const Outcome outcome = run.tune(jobs).outcomes.at(0);
+    CHECK(outcome.resumed);
+    CHECK(outcome.entry.evidence.default_ns == 123);
   }
 
   TEST_CASE("a budget that is over reaches nothing, and writes nothing") {

@@ -103,9 +103,8 @@ std::string spec_lines(const TuneResult& result) {
                         spent.measuring_seconds);
   }
   if (spent.remembered > 0) {
-    text += fmt::format(
-        "Went on from {} of earlier runs. After a change that the spec's `sources` do not cover, use --fresh.\n",
-        counted(static_cast<int64_t>(spent.remembered), "evaluation"));
+    text += fmt::format("Went on from {} of earlier runs.\n",
+                        counted(static_cast<int64_t>(spent.remembered), "evaluation"));
   }
   return text;
 }

@@ -31,6 +31,9 @@ constexpr double most_probes_seconds = 2;
 /// A winner on a slice is probed on calls of up to this many times the length.
 constexpr double wider_slice_factor = 4;
 
+/// A spec's problem that an interrupted run had finished gets this much of its usual share of the budget.
+constexpr double repeated_share = 0.25;
+
 Journal open_journal(const std::filesystem::path& profile, const Machine& machine, const std::vector<Job>& jobs) {
   std::string identity;
   std::string kernels = version();
@@ -138,6 +141,13 @@ class Tuner {
     const Journal::Record record = journal_.recall(index);
     if (!record.result) return;
     const Job& job = jobs_[index];
+    // A user's program may have changed since, where no hash sees it. So it is tuned again, from its history.
+    if (job.tunable->history_key()) {
+      shares_[index] *= repeated_share;
+      const double total = std::accumulate(shares_.begin(), shares_.end(), 0.0);
+      for (double& share : shares_) share /= total;
+      return;
+    }
     Outcome& outcome = result_.outcomes[index];
     outcome.resumed = true;
     outcome.history = record.search.history;
@@ -247,7 +257,7 @@ class Tuner {
     const Config defaults = job.tunable->op().default_config(machine_, job.problem);
     SearchControl control{.builder = builder.get()};
     control.on_evaluation = [&](const Evaluation& evaluation, const SearchState& now) {
-      journal_.tried(index, evaluation, now.best);
+      if (!job.tunable->history_key()) journal_.tried(index, evaluation, now.best);
       report();
     };
     // A config may take the whole machine down. The default is never blamed for that.
