@@ -207,6 +207,24 @@ TEST_SUITE("model") {
     CHECK_REJECTS(counts_of(folder.path(), 1, {.purpose = "training"}), "quantised");
   }
 
+  TEST_CASE("a GGUF is known by its first bytes, and is for inference unless the selectors say otherwise") {
+    const Folder folder;
+    const auto file = folder.write("sha256-00", gguf_of({gguf_tensor("blk.0.ffn_up.weight", {256, 640}, 1)}));
+    folder.write("sha256-01", "{}");
+    CHECK(read_model(folder.path()).gguf == file);
+    CHECK(counts_of(file, 1) == LayerCounts{{"f16 640 256", 1}});
+    CHECK(counts_of(file, 1, {.ops = {"adam"}}) == LayerCounts{{"adam 163840 1", 1}});
+    CHECK(counts_of(file, 1, {.purpose = "training"}).contains("adam 163840 1"));
+  }
+
+  TEST_CASE("a part of a split GGUF whose name does not lead to the others is refused") {
+    const Folder folder;
+    const std::string part = "GGUF" + little_endian<uint32_t>(3) + little_endian<uint64_t>(1) +
+                             little_endian<uint64_t>(1) + with_length("split.count") + little_endian<uint32_t>(2) +
+                             little_endian<uint16_t>(3) + gguf_tensor("blk.0.ffn_up.weight", {256, 640}, 1);
+    CHECK_REJECTS(read_model(folder.write("sha256-00", part)), "one of a model's 3 files");
+  }
+
   TEST_CASE("a mixture's stack is one matmul of the experts that are busy, and ggml's activations are fp32") {
     const Folder folder;
     const auto file = folder.write("a.gguf", gguf_of({gguf_tensor("blk.0.ffn_up_exps.weight", {32, 48, 128}, 30)},

@@ -32,12 +32,16 @@ struct StoredTensor {
 struct Checkpoint {
   std::vector<StoredTensor> tensors;
   ModelFacts facts;
+  int64_t files = 1;  ///< The parts of a split GGUF, as its header counts them.
 };
 
 Checkpoint read_safetensors(const std::filesystem::path& file);
 
 /// Reads every shard that a model.safetensors.index.json names.
 Checkpoint read_safetensors_index(const std::filesystem::path& file);
+
+/// Whether the file starts as a GGUF does, whatever its name.
+bool is_gguf(const std::filesystem::path& file);
 
 /// For a file named like model-00001-of-00003.gguf, also reads the other parts.
 Checkpoint read_gguf(const std::filesystem::path& file);

@@ -10,6 +10,7 @@
 namespace tftune {
 namespace {
 
+constexpr uint32_t gguf_uint16 = 2;
 constexpr uint32_t gguf_uint32 = 4;
 constexpr uint32_t gguf_int32 = 5;
 constexpr uint32_t gguf_bool = 7;
@@ -33,8 +34,9 @@ void skip_values(HeaderReader& reader, uint32_t type, uint64_t count, int depth)
   }
 }
 
-/// Keeps the few values that bear on the model's problems. Their keys start with the architecture's name.
-void read_metadata_value(HeaderReader& reader, ModelFacts& facts) {
+/// Keeps the few values that bear on the model's problems. Most keys start with the architecture's name.
+void read_metadata_value(HeaderReader& reader, Checkpoint& checkpoint) {
+  ModelFacts& facts = checkpoint.facts;
   const std::string key = reader.bytes(reader.number<uint64_t>());
   const auto type = reader.number<uint32_t>();
   const bool integer = type == gguf_uint32 || type == gguf_int32;
@@ -44,6 +46,8 @@ void read_metadata_value(HeaderReader& reader, ModelFacts& facts) {
     if (reader.number<int32_t>() > 0) facts.task = ModelTask::features;
   } else if (type == gguf_bool && key.ends_with(".attention.causal")) {
     if (reader.number<uint8_t>() == 0) facts.task = ModelTask::features;
+  } else if (type == gguf_uint16 && key == "split.count") {
+    checkpoint.files = std::max<int64_t>(reader.number<uint16_t>(), 1);
   } else {
     skip_values(reader, type, 1, 0);
   }
@@ -93,12 +97,20 @@ void read_gguf_part(const std::filesystem::path& file, Checkpoint& checkpoint) {
     if (count > max_model_tensors - tensors.size())
       reject("the header claims more than the limit of {} tensors", max_model_tensors);
     reader.expect(metadata, 13);
-    for (uint64_t index = 0; index < metadata; ++index) read_metadata_value(reader, checkpoint.facts);
+    for (uint64_t index = 0; index < metadata; ++index) read_metadata_value(reader, checkpoint);
     for (uint64_t index = 0; index < count; ++index) tensors.push_back(read_tensor_record(reader));
   });
 }
 
 }  // namespace
+
+bool is_gguf(const std::filesystem::path& file) {
+  // Reading a pipe would use up its first bytes.
+  if (std::error_code absent; !std::filesystem::is_regular_file(file, absent)) return false;
+  std::string start(4, '\0');
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == "GGUF";
+}
 
 Checkpoint read_gguf(const std::filesystem::path& file) {
   Checkpoint checkpoint;
@@ -110,6 +122,10 @@ Checkpoint read_gguf(const std::filesystem::path& file) {
     const std::string name =
         fmt::format("{}-{:05}-of-{:05}{}", stem.substr(0, suffix), part, parts, file.extension().string());
     read_gguf_part(file.parent_path() / name, checkpoint);
+  }
+  if (checkpoint.files > std::max(parts, 1U)) {
+    reject("{0} is one of a model's {1} files, which must be named like model-00001-of-{1:05}.gguf", file.string(),
+           checkpoint.files);
   }
   return checkpoint;
 }

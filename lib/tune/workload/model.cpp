@@ -11,6 +11,11 @@ bool named(const std::filesystem::path& file, std::string_view ending) {
   return lower_case(file.filename().string()).ends_with(ending);
 }
 
+/// A GGUF is known by its content too, since Ollama and Hugging Face store files under their hashes.
+bool is_of_kind(const std::filesystem::path& file, std::string_view ending) {
+  return named(file, ending) || (ending == ".gguf" && is_gguf(file));
+}
+
 /// Weights give exact shapes for any architecture, so they go before the config.
 std::filesystem::path model_file_in(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> files;
@@ -22,7 +27,7 @@ std::filesystem::path model_file_in(const std::filesystem::path& folder) {
   std::ranges::sort(files);
   const auto have = [&](std::string_view ending) {
     std::vector<std::filesystem::path> found;
-    std::ranges::copy_if(files, std::back_inserter(found), [&](const auto& file) { return named(file, ending); });
+    std::ranges::copy_if(files, std::back_inserter(found), [&](const auto& file) { return is_of_kind(file, ending); });
     return found;
   };
   const auto exactly = [&](std::string_view name) {
@@ -76,7 +81,7 @@ Model read_model(const std::filesystem::path& path) {
   std::error_code missing;
   if (!std::filesystem::exists(path, missing)) reject("no model at {}: there is no such file or folder", path.string());
   const std::filesystem::path file = std::filesystem::is_directory(path) ? model_file_in(path) : path;
-  const auto reader = named(file, ".gguf")          ? read_gguf
+  const auto reader = is_of_kind(file, ".gguf")     ? read_gguf
                       : named(file, ".safetensors") ? read_safetensors
                       : named(file, ".index.json")  ? read_safetensors_index
                                                     : nullptr;

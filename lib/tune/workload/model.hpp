@@ -32,7 +32,7 @@ struct Model {
   std::vector<std::string> notes;  ///< What was left out, assumed, or tuned in another type.
 };
 
-/// Takes a config.json, a .safetensors file, a sharded model's index, a .gguf file, or a folder that holds one of
+/// Takes a config.json, a .safetensors file, a sharded model's index, a GGUF of any name, or a folder that holds one of
 /// these. Of weights it reads the headers only, and consults a config.json beside them.
 Model read_model(const std::filesystem::path& path);
 

@@ -86,7 +86,9 @@ std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
       if (!linear.head || batch <= largest_head_batch || training) layers.add(linear, batch, jobs);
     }
   }
-  if (!model.quantised && (selection.purpose != "inference" || std::ranges::count(selection.ops, "adam") > 0)) {
+  // A GGUF is a file for inference.
+  const bool may_train = training || (selection.purpose != "inference" && model.gguf.empty());
+  if (!model.quantised && (may_train || std::ranges::count(selection.ops, "adam") > 0)) {
     int64_t total = 0;
     for (const int64_t size : model.tensors) total = std::min(total + size, max_elements + 1);
     Problem problem{.shape = {{"n", {total}}, {"tensors", {std::ssize(model.tensors)}}}, .cache = CacheState::cold};
