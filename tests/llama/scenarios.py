@@ -1,7 +1,9 @@
 """Run as `scenarios.py LIBRARY_FOLDER SCENARIO` in a process with the plug-in. The reference is ggml itself."""
 
 import ctypes
+import resource
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -150,6 +152,47 @@ def unloading():
     assert 0.9 < (resident_bytes() - before) / blocks.size < 1.4
     weight.free()
     assert resident_bytes() - before < 0.2 * blocks.size
+
+
+def threads_after_loading():
+    def threads():
+        return len(list(Path("/proc/self/task").iterdir()))
+
+    kind, shape = FORMATS["q8_0"], (32768, K)
+    blocks, own = ggml.quantised(kind, normal(*shape)), ggml.extra_buffer_types()["CPU_TFTUNE"]
+    before, deadline = threads(), time.monotonic() + 60
+    Weight(ggml, kind, shape).load(own, blocks)
+    while threads() > before:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def little_memory():
+    """Trials allocate nothing. These weights would fit, but would leave too little for the host's caches."""
+    (free,) = (line for line in Path("/proc/meminfo").read_text().splitlines() if line.startswith("MemAvailable"))
+    rows = int(0.7 * 1024 * int(free.split()[1])) // ggml.row_size(FORMATS["q8_0"], K)
+    own = ggml.extra_buffer_types()["CPU_TFTUNE"]
+    assert not Weight(ggml, FORMATS["q8_0"], (rows, K)).is_accepted(own, product(normal(1, K)))
+    one_product()
+
+
+def limited(kind):
+    resource.setrlimit(kind, (1 << 50, resource.RLIM_INFINITY))
+    assert "CPU_TFTUNE" not in ggml.extra_buffer_types()
+
+
+def address_limit():
+    limited(resource.RLIMIT_AS)
+
+
+def data_limit():
+    limited(resource.RLIMIT_DATA)
+
+
+def all_locked():
+    future = 2
+    assert ctypes.CDLL("libc.so.6").mlockall(future) == 0
+    assert "CPU_TFTUNE" not in ggml.extra_buffer_types()
 
 
 def newer_api():

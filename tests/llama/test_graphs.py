@@ -68,6 +68,25 @@ def test_weights_take_their_size_and_give_it_back(scenario):
     assert scenario("unloading") == []
 
 
+@pytest.mark.parametrize("host", ["newest"])  # conda-forge's builds have LLVM's OpenMP, which is safe to fork.
+def test_loading_leaves_no_threads_that_a_forked_child_would_miss(scenario):
+    assert scenario("threads_after_loading") == []
+
+
+@pytest.mark.parametrize("host", ["llama"])
+def test_memory_is_left_for_the_host(scenario):
+    assert scenario("little_memory")[0].endswith("left q8_0: the rest would leave too little memory free")
+
+
+@pytest.mark.parametrize("host", ["llama"])
+@pytest.mark.parametrize(
+    ("case", "reason"), [("address_limit", "ulimit -v"), ("data_limit", "ulimit -d"), ("all_locked", "locks all")]
+)
+def test_it_steps_aside_where_addresses_are_not_free(scenario, case, reason):
+    (line,) = scenario(case)
+    assert line.startswith("stepping aside") and reason in line
+
+
 @pytest.mark.parametrize("change", ["newer_api", "moved_table"])
 def test_an_unknown_layout_is_left_alone(scenario, host, change):
     (line,) = scenario(change)

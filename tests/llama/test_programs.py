@@ -8,6 +8,8 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from derived_models import write_adapter, write_mixture
@@ -79,6 +81,10 @@ def test_it_says_so_when_repacking_is_off(run, tools, model, tftune_run):
     assert "has repacking off" in done.said[0]
 
 
+def test_a_process_that_loads_no_model_says_nothing(run, tools, tftune_run):
+    assert run(*tftune_run, tools / "llama-server", "--list-devices").said == []
+
+
 def post(address, path, body):
     connection = http.client.HTTPConnection("localhost")
     with socket.socket(socket.AF_UNIX) as connection.sock:
@@ -87,25 +93,57 @@ def post(address, path, body):
         return json.load(connection.getresponse())
 
 
-def test_the_server_answers_parallel_requests_and_stops_on_a_signal(tools, model, tftune_run, tmp_path):
-    address, log = tmp_path / "s.sock", tmp_path / "log"
+@pytest.fixture
+def serving(tools, tmp_path):
+    """Runs llama-server from its first answer to the end of the block. The process gains `ask` and `log`."""
+
+    @contextmanager
+    def serving(start, *arguments):
+        address, log = tmp_path / "s.sock", tmp_path / "log"
+        address.unlink(missing_ok=True)
+
+        def ask(country):
+            request = {"prompt": f"The capital of {country} is", "n_predict": 8, "temperature": 0}
+            return post(address, "/completion", request).get("content", "")
+
+        command = map(str, [*start, tools / "llama-server", "--host", address, "-c", 1024, *arguments])
+        with log.open("w") as output, subprocess.Popen(list(command), stdout=output, stderr=output) as server:
+            try:
+                deadline = time.monotonic() + 120
+                while not (address.exists() and ask("Spain")):
+                    assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+                    time.sleep(0.1)
+                server.ask, server.log = ask, log
+                yield server
+            finally:
+                server.send_signal(signal.SIGTERM)
+
+    return serving
+
+
+def test_the_server_answers_parallel_requests_and_stops_on_a_signal(serving, model, tftune_run):
     capitals = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
-
-    def ask(country):
-        request = {"prompt": f"The capital of {country} is", "n_predict": 8, "temperature": 0}
-        return post(address, "/completion", request).get("content", "")
-
-    command = [*tftune_run, tools / "llama-server", "-m", model, "--host", address, "-np", "4", "-c", "1024"]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
-        try:
-            deadline = time.monotonic() + 120
-            while not (address.exists() and ask("Spain")):
-                assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
-            with ThreadPoolExecutor(4) as pool:
-                answers = list(pool.map(ask, capitals))
-        finally:
-            server.send_signal(signal.SIGTERM)
+    with serving(tftune_run, "-m", model, "-np", 4) as server, ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(server.ask, capitals))
     assert server.returncode == 0
     assert all(capital in answer for capital, answer in zip(capitals.values(), answers, strict=True)), answers
-    assert "tftune: took 211 tensors" in log.read_text()
+    assert "tftune: took 211 tensors" in server.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("variables", "flags", "taken"), [(("LLAMA_ARG_MLOCK=1",), (), 211), ((), ("--mlock", "--no-mmap"), 210)]
+)
+def test_as_much_memory_is_used_and_locked_as_without_it(serving, hosts, tftune_run, variables, flags, taken):
+    def memory(*start):
+        with serving(
+            ("env", "TFTUNE_GGML_FORMATS=f16", *variables, *start), "-m", hosts / "f16.gguf", *flags
+        ) as server:
+            status = Path(f"/proc/{server.pid}/status").read_text()
+        if "failed to mlock" in server.log.read_text():
+            pytest.skip("needs the right to lock 300 MiB")
+        assert (f"tftune: took {taken} " in server.log.read_text()) == bool(start)
+        return [int(re.search(rf"{name}:\s*(\d+)", status)[1]) for name in ("VmHWM", "VmLck")]
+
+    (peak, locked), (our_peak, our_locked) = memory(), memory(*tftune_run)
+    assert our_peak < 1.2 * peak
+    assert our_locked == pytest.approx(locked, rel=0.05)

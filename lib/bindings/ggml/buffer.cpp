@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <list>
 #include <map>
@@ -12,13 +11,17 @@
 namespace tftune::ggml {
 namespace {
 
+constexpr size_t huge_page_bytes = size_t{2} << 20;
+
+size_t whole_huge_pages(size_t bytes) { return (bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes; }
+
 /// ggml's tables hold plain functions, so what these need is global.
 struct BufferType {
   const Host& host;
   const Context& context;
+  std::function<bool()> locks;
   std::function<void(const Weights&)> on_packed;
   std::vector<void*> words{};
-  std::atomic<int64_t> bytes = 0;
 };
 BufferType* buffer_type = nullptr;
 
@@ -28,6 +31,7 @@ struct BufferMemory {
   std::byte* base;
   size_t half_bytes;
   std::list<Weight> weights{};
+  bool lock_failed = false;
 };
 
 BufferMemory& memory_of(Words buffer) { return *static_cast<BufferMemory*>(buffer_type->host.context_of(buffer)); }
@@ -58,12 +62,23 @@ int init_tensor(Words buffer, Tensor* tensor) {
   return 0;
 }
 
-void set_tensor(Words /*buffer*/, Tensor* tensor, const std::byte* data, size_t offset, size_t bytes) {
+/// Takes whole huge pages, since locking a part of one would break it up.
+void lock_packed(BufferMemory& memory, const Tensor& tensor) {
+  const size_t offset = tensor.data - memory.base;
+  const size_t begin = offset / huge_page_bytes * huge_page_bytes;
+  const size_t end = whole_huge_pages(offset + allocation_bytes(nullptr, &tensor));
+  if (memory.lock_failed || mlock(memory.base + memory.half_bytes + begin, end - begin) == 0) return;
+  memory.lock_failed = true;
+  say(fmt::format("cannot lock all the packed weights in memory: {}; raise ulimit -l", std::strerror(errno)));
+}
+
+void set_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t offset, size_t bytes) {
   Weight& weight = *weight_of(*tensor);
   const auto description = describe_weights(buffer_type->host, *tensor);
   if (description && tensor->viewed == nullptr && bytes == buffer_type->host.bytes(tensor)) {
     try {
       weight.pack(buffer_type->context, data, *description);
+      if (buffer_type->locks()) lock_packed(memory_of(buffer), *tensor);
       return buffer_type->on_packed(*weight.packed());
     } catch (const std::exception& error) {
       say(fmt::format("left {} to ggml: {}", tensor->name, error.what()));
@@ -92,18 +107,15 @@ void clear_buffer(Words buffer, uint8_t value) {
 void free_buffer(Words buffer) {
   const std::unique_ptr<BufferMemory> memory(&memory_of(buffer));
   munmap(memory->base, 2 * memory->half_bytes);
-  buffer_type->bytes -= static_cast<int64_t>(memory->half_bytes);
 }
 
 Words new_buffer(Words type, size_t bytes) {
-  constexpr size_t huge_page_bytes = size_t{2} << 20;
-  const size_t half_bytes = (bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes;
+  const size_t half_bytes = whole_huge_pages(bytes);
   void* const mapping =
       mmap(nullptr, 2 * half_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   auto* const memory = new BufferMemory{static_cast<std::byte*>(mapping), half_bytes};
   madvise(memory->base + half_bytes, half_bytes, MADV_HUGEPAGE);
-  buffer_type->bytes += static_cast<int64_t>(half_bytes);
 
   // Only ggml can make a buffer that ggml can delete, so one of its own is taken over.
   const Host& host = buffer_type->host;
@@ -123,9 +135,9 @@ Words new_buffer(Words type, size_t bytes) {
 
 }  // namespace
 
-Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType& extra,
+Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType& extra, std::function<bool()> locks,
                        std::function<void(const Weights&)> on_packed) {
-  buffer_type = new BufferType{host, context, std::move(on_packed)};
+  buffer_type = new BufferType{host, context, std::move(locks), std::move(on_packed)};
   std::vector<void*>& words = buffer_type->words;
   words.resize(host.layout->buffer_type.size());
   fill_table(words.data(), host.layout->buffer_type,
@@ -142,7 +154,5 @@ Weight* weight_of(const Tensor& tensor) {
   const bool ours = owner.buffer != nullptr && buffer_type->host.type_of(owner.buffer) == buffer_type->words.data();
   return ours ? static_cast<Weight*>(owner.extra) : nullptr;
 }
-
-int64_t buffer_bytes() { return buffer_type->bytes; }
 
 }  // namespace tftune::ggml

@@ -7,14 +7,12 @@
 
 namespace tftune::ggml {
 
-/// Makes the type, which lives as long as the process, as the arguments must. `on_packed` is called for each tensor.
-Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType& extra,
+/// Makes the type, which lives as long as the process, as the arguments must. For each tensor it asks whether the host
+/// `locks` this model in memory, and calls `on_packed`.
+Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType& extra, std::function<bool()> locks,
                        std::function<void(const Weights&)> on_packed);
 
 /// The weight whose memory the tensor is or views; null if the tensor lies elsewhere.
 Weight* weight_of(const Tensor& tensor);
-
-/// The size of all the buffers that exist now.
-int64_t buffer_bytes();
 
 }  // namespace tftune::ggml

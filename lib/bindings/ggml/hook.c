@@ -14,10 +14,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "address_space.h"
+
 #define EXPORTED __attribute__((visibility("default")))
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool has_spoken_or_attached;
+static _Atomic bool has_model;
 
 static void step_aside(const char* reason) {
   fprintf(stderr, "tftune: stepping aside, since %s\n", reason);
@@ -75,19 +78,23 @@ static void load_plugin(void* cpu_backend) {
 
 static void attach_once(void* cpu_backend) {
   pthread_mutex_lock(&mutex);
-  if (!has_spoken_or_attached) load_plugin(cpu_backend);
+  if (!has_spoken_or_attached) {
+    const char* objection = why_addresses_are_scarce();
+    objection != NULL ? step_aside(objection) : load_plugin(cpu_backend);
+  }
   has_spoken_or_attached = true;
   pthread_mutex_unlock(&mutex);
 }
 
 /// With LD_PRELOAD this comes before ggml's function of the same name. A loader uses it to ask for the extra buffer
-/// types, by which time every back end is there, however it was linked.
+/// types, by which time every back end is there, however it was linked. A program sets the threads once it has a model.
 EXPORTED void* ggml_backend_reg_get_proc_address(void* backend, const char* name) {
   static void* (*_Atomic original)(void*, const char*);
   if (original == NULL) original = find_anywhere("ggml_backend_reg_get_proc_address");
   if (original == NULL) return NULL;
   void* address = original(backend, name);
   if (address != NULL && strcmp(name, "ggml_backend_dev_get_extra_bufts") == 0) attach_once(backend);
+  if (strcmp(name, "ggml_backend_set_n_threads") == 0) has_model = true;
   return address;
 }
 
@@ -133,7 +140,12 @@ __attribute__((constructor)) static void notice_static_ggml(void) {
   if (found) step_aside("this program has ggml linked statically; build it with -DBUILD_SHARED_LIBS=ON");
 }
 
+/// A process without a model says nothing: it may be llama-server's router, whose children load the models.
 __attribute__((destructor)) static void notice_unused(void) {
-  if (!has_spoken_or_attached && dlsym(RTLD_DEFAULT, "ggml_init") != NULL)
-    fputs("tftune: took no weights: the program loaded no model, has repacking off, or has too old a ggml\n", stderr);
+  if (has_spoken_or_attached) return;
+  if (has_model) {
+    fputs("tftune: took no weights: the program has repacking off\n", stderr);
+  } else if (dlsym(RTLD_DEFAULT, "ggml_init") != NULL && dlsym(RTLD_DEFAULT, "ggml_version") == NULL) {
+    fputs("tftune: took no weights: the program's ggml is too old\n", stderr);
+  }
 }

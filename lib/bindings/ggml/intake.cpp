@@ -4,11 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <fstream>
 #include <sstream>
 #include <utility>
 
+#include "bindings/ggml/pages.hpp"
 #include "bindings/ggml/product.hpp"
 #include "bindings/ggml/race.hpp"
+#include "tftune/memory.hpp"
 
 namespace tftune::ggml {
 namespace {
@@ -16,8 +19,9 @@ namespace {
 /// Fewer rows than a panel has would be packed again in each call.
 constexpr int64_t fewest_weight_rows = 64;
 
-/// ggml can run a mapped file that is larger than memory, but packed weights cannot be paged back in from it.
-constexpr double most_memory_share = 0.75;
+/// ggml can run a mapped file that is larger than memory, but packed weights cannot be paged back in from it. The rest
+/// of the free memory is for the host's caches, whose size is not known yet.
+constexpr double most_memory_share = 0.5;
 
 std::string variable(const char* name) {
   const char* const value = std::getenv(name);
@@ -28,6 +32,21 @@ std::string in_lower_case(std::string text) {
   std::ranges::transform(text, text.begin(),
                          [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter; });
   return text;
+}
+
+/// Whether llama.cpp's flags or variables tell it to read the model's file rather than map it. ggml is not told.
+bool is_told_not_to_map() {
+  std::string text;
+  for (const char* file : {"/proc/self/cmdline", "/proc/self/environ"}) {
+    std::ifstream words(file);
+    for (std::string word; std::getline(words, word, '\0');) text += in_lower_case(word) + " ";
+  }
+  std::ranges::replace(text, '_', '-');
+  std::ranges::replace(text, '=', ' ');
+  return std::ranges::any_of(
+      std::array{"-no-mmap ", "-mmap 0 ", "-mmap false ", "-mmap off ", "-mmp 0 ", "-dio ", "-direct-io ", "-lm none ",
+                 "-lm mlock ", "-lm dio ", "-load-mode none ", "-load-mode mlock ", "-load-mode dio "},
+      [&](const char* option) { return text.find(option) != std::string::npos; });
 }
 
 }  // namespace
@@ -51,9 +70,10 @@ bool Intake::takes(const Tensor& op, Words own_type) {
   if (op.op != host_.mul_mat && op.op != host_.mul_mat_id) return false;
   const std::scoped_lock lock(mutex_);
   const std::string objection = objection_to(op, own_type);
-  if (!objection.empty()) account_.left[objection].insert(in_lower_case(host_.type_name(op.sources[0]->type)));
+  if (objection.empty()) return true;
+  account_.left[objection].insert(in_lower_case(host_.type_name(op.sources[0]->type)));
   has_news_ = true;
-  return objection.empty();
+  return false;
 }
 
 std::string Intake::objection_to(const Tensor& op, Words own_type) {
@@ -62,6 +82,9 @@ std::string Intake::objection_to(const Tensor& op, Words own_type) {
   if (format == nullptr) return "tftune has no kernel";
   if (!describe_weights(host_, w) || !is_servable(host_, op) || w.extents[1] < fewest_weight_rows)
     return "small or batched tensors";
+  // The host keeps the table of tokens for itself too, which is free only in a mapped file.
+  if (std::string_view(w.name) == "token_embd.weight" && is_told_not_to_map())
+    return "the table of tokens would be in memory twice";
   const std::string objection = objection_to_format(*format, own_type);
   return objection.empty() ? objection_to_size(w) : objection;
 }
@@ -87,14 +110,21 @@ std::string Intake::objection_to_format(const WeightFormat& format, Words own_ty
 }
 
 std::string Intake::objection_to_size(const Tensor& w) {
+  if (promised_.empty()) {
+    spare_bytes_ = spare_memory_bytes();
+    locked_bytes_ = locked_bytes();
+  }
   const auto bytes = static_cast<int64_t>(host_.bytes(&w));
   const int64_t others = promised_bytes_ - promised_[w.name];
-  const int64_t memory = context_.cpu().memory_bytes;
-  if (memory > 0 && buffer_bytes() + others + bytes > most_memory_share * memory)
-    return "the rest would not fit in memory";
+  if (others + bytes > most_memory_share * spare_bytes_) return "the rest would leave too little memory free";
   promised_[w.name] = bytes;
   promised_bytes_ = others + bytes;
   return "";
+}
+
+bool Intake::host_locks() {
+  const std::scoped_lock lock(mutex_);
+  return !racing_ && locked_bytes() > locked_bytes_;
 }
 
 void Intake::note_packed(const Weights& weights) {

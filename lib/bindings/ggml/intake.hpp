@@ -19,6 +19,10 @@ class Intake {
   /// Whether to take the first source of an op with which the host tries out the plug-in's buffer type.
   bool takes(const Tensor& op, Words own_type);
 
+  /// Whether the host has locked memory since it offered the weights that it is now loading. llama.cpp locks the
+  /// tensors that it keeps before it hands over the others, so this covers every way of asking it to.
+  bool host_locks();
+
   void note_packed(const Weights& weights);
 
   /// Says what was taken and left since the last time, if anything. ggml gives no sign when a model has loaded, so
@@ -41,6 +45,8 @@ class Intake {
   /// The bytes of the tensors that were accepted and are not yet allocated. llama.cpp may ask twice for each name.
   std::map<std::string, int64_t> promised_;
   int64_t promised_bytes_ = 0;
+  /// The process's memory when the first of those tensors was offered.
+  int64_t spare_bytes_ = 0, locked_bytes_ = INT64_MAX;
 
   std::atomic<bool> has_news_ = true;
   struct Account {

@@ -72,8 +72,9 @@ class Plugin final : public ExtraBufferType, public OpHandler {
   const Host host_;
   const Context context_{{.on_warning = say}};
   Intake intake_{host_, context_};
-  Words type_ =
-      make_buffer_type(host_, context_, *this, [this](const Weights& weights) { intake_.note_packed(weights); });
+  Words type_ = make_buffer_type(
+      host_, context_, *this, [this] { return intake_.host_locks(); },
+      [this](const Weights& weights) { intake_.note_packed(weights); });
   std::atomic<bool> unpacked_any_ = false;
 };
 

@@ -1,28 +1,17 @@
 #include "bindings/ggml/weight.hpp"
 
-#include <sys/mman.h>
+#include <future>
 
-#include <cinttypes>
-#include <fstream>
+#include "bindings/ggml/pages.hpp"
 
 namespace tftune::ggml {
 namespace {
 
-/// llama.cpp maps a model's whole file, and would keep it in the process beside the packed copy. This takes the pages
-/// of the mapping around `address` out of the process, if it is such a read-only view of a file. They stay in the page
-/// cache, and come back when they are read.
-void release_mapped_file(const std::byte* address) {
-  const auto wanted = reinterpret_cast<uintptr_t>(address);
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    uintptr_t begin = 0, end = 0;
-    char access[5] = "";
-    std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %4s", &begin, &end, access);
-    if (end <= wanted) continue;
-    if (begin <= wanted && std::string_view(access) == "r--s")
-      madvise(const_cast<std::byte*>(address) - (wanted - begin), end - begin, MADV_DONTNEED);
-    return;
-  }
+/// GNU OpenMP keeps a team for as long as the thread that started it lives. Left with the host's thread, a team would
+/// outnumber the threads that the host asked for, and a child that the host forks would wait for it for ever.
+template <class Work>
+void on_own_thread(const Work& work) {
+  std::async(std::launch::async, work).get();
 }
 
 }  // namespace
@@ -35,10 +24,11 @@ std::optional<WeightsDescription> describe_weights(const Host& host, const Tenso
 }
 
 void Weight::pack(const Context& context, const std::byte* data, const WeightsDescription& description) {
-  release_mapped_file(data);
-  packed_.emplace(context, std::span(data, plain_.size()), description, storage_);
+  const std::span bytes(data, plain_.size());
+  release_mapped_file(bytes);
+  on_own_thread([&] { packed_.emplace(context, bytes, description, storage_); });
   plain_valid_ = false;
-  release_mapped_file(data);
+  release_mapped_file(bytes);
 }
 
 bool Weight::make_readable() {

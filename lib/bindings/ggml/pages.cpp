@@ -1,0 +1,48 @@
+#include "bindings/ggml/pages.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cinttypes>
+#include <fstream>
+#include <string>
+
+namespace tftune::ggml {
+namespace {
+
+/// The pages around an address that the kernel treats alike; empty unless they are a read-only view of a file.
+std::span<std::byte> view_around(const std::byte* address) {
+  const auto wanted = reinterpret_cast<uintptr_t>(address);
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    uintptr_t begin = 0, end = 0;
+    char access[5] = "";
+    std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %4s", &begin, &end, access);
+    if (end <= wanted) continue;
+    if (begin > wanted || std::string_view(access) != "r--s") break;
+    return {const_cast<std::byte*>(address) - (wanted - begin), end - begin};
+  }
+  return {};
+}
+
+}  // namespace
+
+void release_mapped_file(std::span<const std::byte> bytes) {
+  if (view_around(bytes.data()).empty()) return;
+  // The first and the last page may also hold a tensor that the host has kept, and so keep their locks.
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t head = -reinterpret_cast<uintptr_t>(bytes.data()) % page;
+  if (bytes.size() < head + page) return;
+  munlock(&bytes[head], (bytes.size() - head) / page * page);
+  const std::span<std::byte> view = view_around(&bytes[head]);
+  madvise(view.data(), view.size(), MADV_DONTNEED);
+}
+
+int64_t locked_bytes() {
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string line; std::getline(status, line);) std::sscanf(line.c_str(), "VmLck: %" SCNd64, &kibibytes);
+  return kibibytes << 10;
+}
+
+}  // namespace tftune::ggml
