@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "commands/arguments.hpp"
 #include "commands/commands.hpp"
+#include "llama/options.hpp"
 #include "llama/preload.hpp"
 #include "llama/settings.hpp"
 #include "llama/trials.hpp"
@@ -35,12 +36,10 @@ void set_path(const char* variable, const std::string& file) {
 /// The command runs whatever goes wrong here.
 void consult_profile(const std::string& named, CommandLine& command) {
   try {
-    if (!model_of(command).empty()) {
-      add_llama_settings(Context(), command);  // The plug-in will say if the profile is bad.
-    } else if (!named.empty()) {
-      Context({.use_profile = false, .on_warning = warn}).load_profile(named);
-    }
-  } catch (const Error& error) {
+    // In llama.cpp's programs, the plug-in will say if the profile is bad.
+    const bool warns = !named.empty() && llama_program(command).empty();
+    add_llama_settings(Context({.on_warning = warns ? warn : nullptr}), command);
+  } catch (const std::exception& error) {
     warn(fmt::format("added no settings: {}", error.what()));
   }
 }

@@ -1,14 +1,17 @@
 #include "llama/settings.hpp"
 
-#include <unistd.h>
+#include <sys/resource.h>
 
-#include <fstream>
+#include <set>
 
+#include "base/fail.hpp"
 #include "base/text.hpp"
+#include "llama/options.hpp"
 #include "problem/text.hpp"
-#include "profile/store.hpp"
+#include "problem/user_op.hpp"
 #include "render/terminal.hpp"
-#include "tftune/user_kernel.hpp"
+#include "runtime/context.hpp"
+#include "tune/cache/folders.hpp"
 
 namespace tftune::app {
 namespace {
@@ -16,7 +19,7 @@ namespace {
 struct Setting {
   const char* knob;
   const char* flag;
-  /// The user's options that take its place, or that it could break.
+  /// The user's options that take its place.
   std::vector<std::string> overruled_by;
 };
 
@@ -27,73 +30,99 @@ std::vector<Setting> llama_settings() {
            "-tb",
            {"t", "threads", "tb", "threads-batch", "C", "cpu-mask", "Cr", "cpu-range", "Cb", "cpu-mask-batch", "Crb",
             "cpu-range-batch"}},
-          // A text to embed and an image must each fit in one micro-batch.
-          {"ubatch_size",
-           "-ub",
-           {"ub", "ubatch", "ubatch-size", "embd", "embedding", "embeddings", "rerank", "reranking", "mm", "mmproj"}},
-          // A quantised V cache needs flash attention.
-          {"flash_attn", "-fa", {"fa", "flash-attn", "ctv", "cache-type-v"}},
+          {"ubatch_size", "-ub", {"ub", "ubatch", "ubatch-size"}},
           {"poll", "--poll", {"poll"}}};
 }
 
-/// One spelling for "--flash_attn", "flash-attn" and "LLAMA_ARG_FLASH_ATTN".
-std::string option_name(std::string_view word) {
-  constexpr std::string_view variable = "LLAMA_ARG_";
-  word = trim(word);
-  std::string name(word.substr(std::min(word.find_first_not_of('-'), word.size())));
-  if (word.starts_with(variable)) name = lower_case(word.substr(variable.size()));
-  std::ranges::replace(name, '_', '-');
-  return name;
+bool has_llama_settings(const Context& context) {
+  const std::string op = std::string(user_op_prefix) + llama_kernel_name;
+  const auto loaded = profile_of(context).current();
+  return std::ranges::any_of(loaded->profile.sections, [&](const Section& section) {
+    return std::ranges::any_of(section.entries, [&](const Entry& entry) { return entry.problem.op == op; });
+  });
 }
 
-/// What the user has set in llama.cpp's files, its variables and the command, each of which overrides the one before.
-std::map<std::string, std::string> users_options(const CommandLine& command) {
-  std::map<std::string, std::string> options;
-  const auto assign = [&](std::string_view line) {
-    const size_t equals = line.find('=');
-    if (equals != line.npos) options[option_name(line.substr(0, equals))] = trim(line.substr(equals + 1));
-  };
-  for (const auto& folder : {std::filesystem::path("/etc"), user_profile_path().parent_path().parent_path()}) {
-    std::ifstream file(folder / "llama.cpp/config.ini");
-    for (std::string line; std::getline(file, line);) assign(line);
+Config stored_settings(const Context& context, const std::filesystem::path& file, const Checkpoint& model) {
+  std::vector<Shape> names{llama_shape(model)};
+  // An entry may also know its model by the size of the file, which says nothing of a model in several.
+  if (model.files == 1) names.push_back({{"model_bytes", {static_cast<int64_t>(std::filesystem::file_size(file))}}});
+  for (const Shape& name : names) {
+    const Choice stored = look_up(context, {.name = llama_kernel_name}, name);
+    if (stored.source == Source::exact) return stored.config;
   }
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (std::string_view(*variable).starts_with("LLAMA_ARG_")) assign(*variable);
-  }
-  for (size_t at = 1; at < command.size(); ++at) {
-    if (!command[at].starts_with('-')) continue;
-    const std::string name = option_name(command[at]);
-    options[name == "m" ? "model" : name] = at + 1 < command.size() ? command[at + 1] : "";
-  }
-  return options;
+  reject("they are for another model or other CPUs");
 }
 
-/// The words that start one of the programs that take the settings; none for any other command.
-CommandLine llama_program(const CommandLine& command) {
-  const std::string name = std::filesystem::path(command.front()).filename();
-  const auto is_one_of = [](const std::string& word, const CommandLine& words) {
-    return std::ranges::count(words, word) > 0;
-  };
-  if (name == "llama" && command.size() > 1 &&
-      is_one_of(command[1], {"serve", "cli", "completion", "perplexity", "bench"}))
-    return {command[0], command[1]};
-  if (is_one_of(name, {"llama-server", "llama-cli", "llama-completion", "llama-perplexity", "llama-bench"}))
-    return {command[0]};
-  return {};
+/// Each thread takes addresses for a stack and a heap.
+bool has_address_limit() {
+  return std::ranges::any_of(std::array{RLIMIT_AS, RLIMIT_DATA}, [](auto resource) {
+    rlimit limit{};
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  });
+}
+
+/// An encoder's input must fit in one micro-batch.
+bool has_encoder(const Checkpoint& model) {
+  return model.facts.task == ModelTask::features ||
+         std::ranges::any_of(model.tensors, [](const StoredTensor& tensor) { return tensor.name.starts_with("enc."); });
+}
+
+/// Why each of the knobs that must not be passed on is left out.
+std::map<std::string, std::string> objections(const LlamaOptions& options, const Checkpoint& model) {
+  // Turning it off stops a run with a quantised V cache, and takes memory in proportion to the context.
+  std::map<std::string, std::string> reasons{{"flash_attn", "llama.cpp decides"}};
+  if (has_encoder(model)) reasons["ubatch_size"] = "the model may need larger ones";
+  if (const std::string option = options.needs_whole_batches(); !option.empty())
+    reasons["ubatch_size"] = option + " may need larger ones";
+  for (const Setting& setting : llama_settings()) {
+    if (const std::string option = options.first_of(setting.overruled_by); !option.empty())
+      reasons[setting.knob] = "you set " + option;
+  }
+  return reasons;
 }
 
 /// llama-bench has one thread count for prompts and for generation.
-void merge_thread_counts(Config& config, std::map<std::string, std::string>& options) {
-  const auto skips = [&](const char* flag, const char* word) { return options[flag] == "0" || options[word] == "0"; };
-  if (skips("n", "n-gen")) config["threads"] = config["threads_batch"];
-  if (!skips("p", "n-prompt") && config["threads"] != config["threads_batch"]) config.erase("threads");
-  config.erase("threads_batch");
+void merge_thread_counts(Config& config, const LlamaOptions& options, std::map<std::string, std::string>& reasons) {
+  const auto for_prompts = config.extract("threads_batch");
+  if (for_prompts.empty()) return;
+  if (options.is_zero({"n", "n-gen"})) config["threads"] = for_prompts.mapped();
+  if (!options.is_zero({"p", "n-prompt"}) &&
+      std::ranges::count(config, Config::value_type("threads", for_prompts.mapped())) == 0)
+    reasons.try_emplace("threads", "prompts need another number");
+}
+
+/// Throws, with the reason, if none of the settings applies.
+void add_settings(const Context& context, CommandLine& command) {
+  const CommandLine program = llama_program(command);
+  if (program.empty()) reject("{} is not one of the programs that take them", command.front());
+  const LlamaOptions options(command);
+  const Checkpoint model = read_gguf(options.model());
+  Config config = stored_settings(context, options.model(), model);
+  if (has_address_limit()) reject("they may need more memory than ulimit allows");
+
+  std::map<std::string, std::string> reasons = objections(options, model);
+  if (program.back().ends_with("bench")) merge_thread_counts(config, options, reasons);
+  std::string left_out;
+  for (const auto& [knob, reason] : reasons) {
+    if (config.erase(knob) > 0) left_out += fmt::format("; left out {}: {}", knob, reason);
+  }
+  const CommandLine flags = llama_flags(config);
+  if (!flags.empty() && (!options.first_of({"rpc"}).empty() || !gpu_of(program).empty()))
+    reject("this run may offload to a GPU");
+  warn(fmt::format("added {} from the profile{}", fmt::join(flags.empty() ? CommandLine{"nothing"} : flags, " "),
+                   left_out));
+  command.insert(command.end(), flags.begin(), flags.end());
 }
 
 }  // namespace
 
-Shape llama_shape(const std::filesystem::path& model) {
-  return {{"model_bytes", {std::max<int64_t>(static_cast<int64_t>(std::filesystem::file_size(model)), 1)}}};
+Shape llama_shape(const Checkpoint& model) {
+  std::multiset<std::string> tensors;
+  for (const StoredTensor& tensor : model.tensors)
+    tensors.insert(fmt::format("{} {} {}", tensor.name, lower_case(tensor.type.name), fmt::join(tensor.shape, "x")));
+  constexpr uint64_t largest_hash = uint64_t{1} << 28;  // Stored in profiles, so it cannot change.
+  const uint64_t hash = stable_hash(fmt::format("{}", fmt::join(tensors, "\n"))) % largest_hash + 1;
+  return {{"tensors", {std::max<int64_t>(std::ssize(tensors), 1)}}, {"tensor_hash", {static_cast<int64_t>(hash)}}};
 }
 
 CommandLine llama_flags(const Config& config) {
@@ -104,35 +133,13 @@ CommandLine llama_flags(const Config& config) {
   return flags;
 }
 
-std::filesystem::path model_of(const CommandLine& command) {
-  const std::filesystem::path model = users_options(command)["model"];
-  std::error_code absent;
-  return std::filesystem::is_regular_file(model, absent) ? model : "";
-}
-
 void add_llama_settings(const Context& context, CommandLine& command) {
-  const std::filesystem::path model = model_of(command);
-  if (model.empty()) return;
-  Choice stored = look_up(context, {.name = llama_kernel_name}, llama_shape(model));
-  if (stored.source == Source::built_in) return;
-  if (stored.source != Source::exact)
-    return warn("the profile's settings for llama.cpp are not used, since they are for another model or other CPUs");
-  const CommandLine program = llama_program(command);
-  if (program.empty())
-    return warn(fmt::format("{} does not get the profile's settings for llama.cpp", command.front()));
-
-  std::map<std::string, std::string> options = users_options(command);
-  if (program.back().ends_with("bench")) merge_thread_counts(stored.config, options);
-  for (const Setting& setting : llama_settings()) {
-    if (std::ranges::any_of(setting.overruled_by, [&](const std::string& name) { return options.contains(name); }))
-      stored.config.erase(setting.knob);
+  if (!has_llama_settings(context)) return;
+  try {
+    add_settings(context, command);
+  } catch (const Error& error) {
+    warn(fmt::format("the profile's settings for llama.cpp are not used: {}", error.what()));
   }
-  const CommandLine flags = llama_flags(stored.config);
-  if (flags.empty()) return;
-  if (options.contains("rpc") || !gpu_of(program).empty())
-    return warn("the profile's settings for llama.cpp are not used, since this run may offload to a GPU");
-  warn(fmt::format("added {} from the profile", fmt::join(flags, " ")));
-  command.insert(command.end(), flags.begin(), flags.end());
 }
 
 }  // namespace tftune::app

@@ -45,17 +45,13 @@ LlamaTrials::LlamaTrials(std::string bench, std::filesystem::path model, std::fi
         "-r", std::to_string(std::clamp<int64_t>(std::llround(1e9 / (first.prompt_ns + first.generation_ns)), 1, 5))};
 }
 
-/// llama-server turns flash attention on by itself, although some versions of llama-bench do not.
 Config LlamaTrials::defaults() const {
-  return {{"threads", default_threads_},
-          {"threads_batch", default_threads_},
-          {"ubatch_size", 512},
-          {"flash_attn", 1},
-          {"poll", 50}};
+  return {{"threads", default_threads_}, {"threads_batch", default_threads_}, {"ubatch_size", 512}, {"poll", 50}};
 }
 
 CommandLine LlamaTrials::command(bool with_tftune) const {
-  CommandLine words{bench_, "-m", model_};
+  // llama-server turns flash attention on by itself, although some versions of llama-bench do not.
+  CommandLine words{bench_, "-m", model_, "-fa", "1"};
   words.insert(words.end(), repetitions_.begin(), repetitions_.end());
   if (with_tftune) words.insert(words.begin(), {this_program, "run", "--"});
   if (with_tftune && std::filesystem::exists(profile_)) words.insert(words.begin() + 2, {"--profile", profile_});
@@ -75,16 +71,14 @@ Job LlamaTrials::settings_job(const Devices& devices) const {
   std::ranges::transform(command(true), std::back_inserter(run), literal_argument);
   Config placeholders = defaults();
   for (auto& [knob, value] : placeholders) value = "{" + knob + "}";
-  const Json spec{{"name", llama_kernel_name},
-                  {"knobs",
-                   {{"threads", threads},
-                    {"threads_batch", threads},
-                    {"ubatch_size", {128, 256, 512}},
-                    {"flash_attn", {0, 1}},
-                    {"poll", {0, 50, 100}}}},
-                  {"default", config_json(defaults())},
-                  {"run", with_flags(run, placeholders)}};
-  auto [tunable, problem] = parse_spec(dump(spec), "llama.cpp's settings", {llama_shape(model_)}, "cpu").front();
+  const Json spec{
+      {"name", llama_kernel_name},
+      {"knobs",
+       {{"threads", threads}, {"threads_batch", threads}, {"ubatch_size", {128, 256, 512}}, {"poll", {0, 50, 100}}}},
+      {"default", config_json(defaults())},
+      {"run", with_flags(run, placeholders)}};
+  auto [tunable, problem] =
+      parse_spec(dump(spec), "llama.cpp's settings", {llama_shape(read_gguf(model_))}, "cpu").front();
   problem.threads = devices.threads;
   return {.tunable = tunable.get(), .problem = problem, .group = "llama.cpp's settings", .owner = tunable};
 }

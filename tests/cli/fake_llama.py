@@ -12,7 +12,7 @@ elif "json" not in sys.argv:
 else:
     words = [word for word in sys.argv[1:] if word != "--no-warmup"]
     options = dict(zip(words[::2], words[1::2], strict=True))
-    assert os.access(options["-m"], os.R_OK)
+    assert os.access(options["-m"], os.R_OK) and options["-fa"] == "1"
     threads, served = int(options.get("-t", 64)), "libtftune-ggml" in os.environ.get("LD_PRELOAD", "")
     if served:
         print("tftune: took 7 tensors", file=sys.stderr)

@@ -8,15 +8,32 @@ import struct
 from harness import BUILD, ROOT, CommandTest
 
 PLUGIN = BUILD.resolve() / "libtftune-ggml.so"
-SETTINGS = {"threads": 3, "threads_batch": 5, "ubatch_size": 256, "flash_attn": 0, "poll": 100}
-FLAGS = {"-t": "3", "-tb": "5", "-ub": "256", "-fa": "0", "--poll": "100"}
+SETTINGS = {"threads": 3, "threads_batch": 5, "ubatch_size": 256, "poll": 100}
+FLAGS = {"-t": "3", "-tb": "5", "-ub": "256", "--poll": "100"}
+Q4_0, Q8_0 = 2, 8
+UP, DOWN = ("blk.0.ffn_up.weight", Q8_0), ("blk.0.ffn_down.weight", Q8_0)
+# What a profile calls the model of those two tensors. Stored profiles rely on it.
+SHAPE = {"tensors": 2, "tensor_hash": 141261371}
 
 
-def write_gguf(path):
-    """One matrix of 64 x 256 zeros in Q8_0."""
-    name = b"blk.0.ffn_up.weight"
-    header = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, len(name)) + name + struct.pack("<IQQIQ", 2, 256, 64, 8, 0)
-    path.write_bytes(header.ljust(96, b"\0") + bytes(64 * 8 * 34))
+def write_gguf(path, tensors=(UP, DOWN), files=0, causal=True):
+    """Matrices of 64 x 256 zeros, from their names and types. Files with as many tensors have one size."""
+
+    def text(words):
+        return struct.pack("<Q", len(words)) + words.encode()
+
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), 2)
+    header += text("split.count") + struct.pack("<IH", 2, files)
+    header += text("llama.attention.causal") + struct.pack("<I?", 7, causal)
+    header += b"".join(text(name) + struct.pack("<IQQIQ", 2, 256, 64, kind, 0) for name, kind in tensors)
+    path.write_bytes(header.ljust(512, b"\0") + bytes(len(tensors) * 64 * 8 * 34))
+    return path
+
+
+def write_split_gguf(folder, name, tensors):
+    """Returns the first file, which has no tensor."""
+    write_gguf(folder / f"{name}-00002-of-00002.gguf", tensors, files=2)
+    return write_gguf(folder / f"{name}-00001-of-00002.gguf", (), files=2)
 
 
 class Run(CommandTest):
@@ -99,42 +116,90 @@ class LlamaTest(CommandTest):
 class Settings(LlamaTest):
     def setUp(self):
         super().setUp()
-        problem = {
-            "op": "user:llama.cpp",
-            "device": "cpu",
-            "dtype": "any",
-            "shape": {"model_bytes": self.model.stat().st_size},
-        }
-        self.write_profile(
-            [({**self.planned("--model", self.model)[0], **problem, "attributes": {}, "cache": "hot"}, SETTINGS)]
-        )
+        self.problem = self.planned("--model", self.model)[0]
+        self.problem |= {"op": "user:llama.cpp", "device": "cpu", "dtype": "any", "attributes": {}, "cache": "hot"}
+        self.store(SHAPE)
+
+    def store(self, shape, **more):
+        self.write_profile([(self.problem | {"shape": shape}, SETTINGS | more)])
 
     def withheld(self, *arguments):
         return set(FLAGS) - set(self.added("llama-server", "-m", self.model, *arguments)[0])
 
-    def test_they_are_added_for_their_model_alone(self):
-        said = "tftune: added -t 3 -tb 5 -ub 256 -fa 0 --poll 100 from the profile\n"
-        self.assertEqual(self.added("llama-server", "--model", self.model), (FLAGS, said))
+    def assert_none_added(self, reason, *command):
+        flags, errors = self.added(*command)
+        self.assertEqual(flags, {})
+        self.assertRegex(errors, f"^tftune: the profile's settings for llama.cpp are not used: .*{reason}.*\n$")
+
+    def test_they_are_added_for_the_same_tensors_in_any_file(self):
+        said = "tftune: added -t 3 -tb 5 -ub 256 --poll 100 from the profile\n"
+        blob = write_gguf(self.folder / "sha256-00", (DOWN, UP))
+        for model in (self.model, blob, write_split_gguf(self.folder, "same", (UP, DOWN))):
+            self.assertEqual(self.added("llama-server", "--model", model), (FLAGS, said))
         self.environment["LLAMA_ARG_MODEL"] = str(self.model)
         self.assertEqual(self.added("llama-server")[0], FLAGS)
-        (self.folder / "other.gguf").write_bytes(self.model.read_bytes() + b"\0")
-        flags, errors = self.added("llama-server", "-m", "other.gguf")
-        self.assertEqual(flags, {})
-        self.assertIn("for another model", errors)
+
+    def test_other_tensors_in_a_file_of_the_same_size_get_none(self):
+        other = write_gguf(self.folder / "other.gguf", (UP, (DOWN[0], Q4_0)))
+        self.assertEqual(other.stat().st_size, self.model.stat().st_size)
+        for model in (other, write_split_gguf(self.folder, "other", (UP,))):
+            self.assert_none_added("for another model", "llama-server", "-m", model)
+
+    def test_an_entry_by_size_serves_a_whole_file_and_never_sets_flash_attention(self):
+        self.store({"model_bytes": self.model.stat().st_size}, flash_attn=0)
+        flags, errors = self.added("llama-server", "-m", self.model)
+        self.assertEqual(flags, FLAGS)
+        self.assertIn("left out flash_attn", errors)
+        self.run_program("profile", "check", self.profile)
+        self.assertIn("flash_attn=0", self.run_program("profile", "show", self.profile)[0])
+        first = write_split_gguf(self.folder, "split", (UP, DOWN))
+        self.store({"model_bytes": first.stat().st_size})
+        self.assert_none_added("for another model", "llama-server", "-m", first)
+
+    def test_it_says_so_when_it_cannot_know_the_model(self):
+        for reason, *command in (
+            ("finds the model of -hf itself", "llama-server", "-hf", "a/b"),
+            ("finds the model of --model-url itself", "llama-server", "-m", self.model, "--model-url", "u"),
+            ("names no model's file", "llama-server", "--models-dir", "."),
+            ("does not name one file", "llama-bench", "-m", "other.gguf", "-m", self.model),
+            ("does not name one file", "llama-bench", "-m", f"{self.model},{self.model}"),
+            ("not a GGUF", "llama-server", "-m", self.profile),
+        ):
+            self.assert_none_added(reason, *command)
+        self.write_profile([])
+        self.assertEqual(self.added("llama-server", "-hf", "a/b"), ({}, ""))
 
     def test_the_users_own_win(self):
         self.assertEqual(self.withheld("-t", 1), {"-t", "-tb"})
         self.assertEqual(self.withheld("--threads_batch", 1, "--poll", 0), {"-tb", "--poll"})
-        self.assertEqual(self.withheld("--embeddings", "-ctv", "q8_0"), {"-ub", "-fa"})
         self.environment["LLAMA_ARG_UBATCH"] = "64"
         (self.folder / "config/llama.cpp").mkdir(parents=True)
-        (self.folder / "config/llama.cpp/config.ini").write_bytes(b"[*]\r\n; poll = 1\r\nflash-attn = on\r\n")
-        self.assertEqual(self.withheld(), {"-ub", "-fa"})
+        (self.folder / "config/llama.cpp/config.ini").write_bytes(b"[*]\r\n; poll = 1\r\nthreads-batch = 1\r\n")
+        self.assertEqual(self.withheld(), {"-ub", "-tb"})
+        self.assertIn("left out ubatch_size: you set LLAMA_ARG_UBATCH", self.added("llama-server", "-m", self.model)[1])
+
+    def test_micro_batches_shrink_only_for_plain_text_generation(self):
+        plain = ("-c", 4096, "-n", -1, "--no-mmap", "--top-k", 9, "-ctv", "q8_0", "--host", "a.sock", "--log-file", "a")
+        self.assertEqual(self.withheld(*plain), set())
+        for option in ("--embeddings", "--mmproj", "--mmproj-url", "-mmu", "--model-draft", "--attention", "--new"):
+            flags, errors = self.added("llama-server", "-m", self.model, option, "x")
+            self.assertEqual(set(FLAGS) - set(flags), {"-ub"})
+            self.assertIn(f"left out ubatch_size: {option} may need larger ones", errors)
+        write_gguf(self.model, causal=False)
+        self.assertEqual(self.withheld(), {"-ub"})
 
     def test_llama_bench_gets_the_thread_count_of_its_test(self):
         for test, threads in ((("-p", 0), "3"), (("-n", 0), "5"), ((), None)):
             flags, _ = self.added("llama-bench", "-m", self.model, *test)
             self.assertEqual((flags.get("-t"), flags.get("-tb"), flags["-ub"]), (threads, None, "256"))
+
+    def test_a_limit_on_memory_means_none(self):
+        command = ("run", "--profile", self.profile, "--", "./llama-server", "-m", self.model)
+        for limit in ("--as", "--data"):
+            # Large enough for a sanitizer's shadow memory.
+            output, errors = self.run_program(*command, prefix=("prlimit", f"{limit}={1 << 50}"))
+            self.assertEqual(json.loads(output), ["-m", str(self.model)])
+            self.assertIn("more memory than ulimit allows", errors)
 
     def test_the_program_starts_even_if_they_cannot_be_looked_up(self):
         self.environment["TFTUNE_ISA"] = "unheard-of"
@@ -143,11 +208,9 @@ class Settings(LlamaTest):
         self.assertIn("added no settings", errors)
 
     def test_another_program_or_a_gpu_gets_none(self):
-        self.assertEqual(self.added("other", "-m", self.model)[0], {})
+        self.assert_none_added("other is not one of the programs", "other", "-m", self.model)
         self.environment["FAKE_GPU"] = "  CUDA0: A GPU (8000 MiB, 7000 MiB free)"
-        flags, errors = self.added("llama-server", "-m", self.model)
-        self.assertEqual(flags, {})
-        self.assertIn("may offload to a GPU", errors)
+        self.assert_none_added("may offload to a GPU", "llama-server", "-m", self.model)
 
 
 class TuneWith(LlamaTest):
@@ -157,6 +220,7 @@ class TuneWith(LlamaTest):
     def test_it_tunes_kernels_and_settings_and_measures_both(self):
         report = self.json_of(*self.tune("--budget", "16s"))
         self.assertEqual([result["op"] for result in report["results"]], ["matmul", "user:llama.cpp"])
+        self.assertEqual((report["results"][1]["shape"], set(report["results"][1]["config"])), (SHAPE, set(SETTINGS)))
         config, rates = report["results"][1]["config"], report["tokens_per_second"]
         self.assertEqual(rates["plugin"], "took 7 tensors")
         self.assertEqual(config["threads_batch"], 64)
