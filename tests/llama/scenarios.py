@@ -190,9 +190,11 @@ def data_limit():
 
 
 def all_locked():
-    future = 2
-    assert ctypes.CDLL("libc.so.6").mlockall(future) == 0
-    assert "CPU_TFTUNE" not in ggml.extra_buffer_types()
+    libc, future = ctypes.CDLL("libc.so.6"), 2
+    assert libc.mlockall(future) == 0
+    types = ggml.extra_buffer_types()
+    libc.munlockall()
+    assert "CPU_TFTUNE" not in types
 
 
 def newer_api():

@@ -68,8 +68,8 @@ def test_weights_take_their_size_and_give_it_back(scenario):
     assert scenario("unloading") == []
 
 
-@pytest.mark.parametrize("host", ["newest"])  # conda-forge's builds have LLVM's OpenMP, which is safe to fork.
-def test_loading_leaves_no_threads_that_a_forked_child_would_miss(scenario):
+@pytest.mark.parametrize("host", ["newest"])  # conda-forge's builds have LLVM's OpenMP, with one pool for all.
+def test_loading_leaves_no_threads_behind(scenario):
     assert scenario("threads_after_loading") == []
 
 

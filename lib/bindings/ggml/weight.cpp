@@ -7,8 +7,8 @@
 namespace tftune::ggml {
 namespace {
 
-/// GNU OpenMP keeps a team for as long as the thread that started it lives. Left with the host's thread, a team would
-/// outnumber the threads that the host asked for, and a child that the host forks would wait for it for ever.
+/// GNU OpenMP keeps a team for as long as the thread that started it lives. The host's thread would be left with more
+/// threads than it asked for.
 template <class Work>
 void on_own_thread(const Work& work) {
   std::async(std::launch::async, work).get();
