@@ -207,7 +207,7 @@ TEST_SUITE("model") {
     CHECK_REJECTS(counts_of(folder.path(), 1, {.purpose = "training"}), "quantised");
   }
 
-  TEST_CASE("a GGUF is known by its first bytes, and is for inference unless the selectors say otherwise") {
+  TEST_CASE("a GGUF is known by its first bytes, and one in 16 bits is for inference by default") {
     const Folder folder;
     const auto file = folder.write("sha256-00", gguf_of({gguf_tensor("blk.0.ffn_up.weight", {256, 640}, 1)}));
     folder.write("sha256-01", "{}");

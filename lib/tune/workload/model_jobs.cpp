@@ -86,8 +86,9 @@ std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
       if (!linear.head || batch <= largest_head_batch || training) layers.add(linear, batch, jobs);
     }
   }
-  // A GGUF is a file for inference.
-  const bool may_train = training || (selection.purpose != "inference" && model.gguf.empty());
+  // llama.cpp trains only in fp32, so any other GGUF is for inference.
+  const bool in_fp32 = std::ranges::all_of(model.linears, [](const Linear& one) { return one.format.empty(); });
+  const bool may_train = training || (selection.purpose != "inference" && (model.gguf.empty() || in_fp32));
   if (!model.quantised && (may_train || std::ranges::count(selection.ops, "adam") > 0)) {
     int64_t total = 0;
     for (const int64_t size : model.tensors) total = std::min(total + size, max_elements + 1);
