@@ -107,7 +107,7 @@ std::filesystem::path LlamaOptions::model() const {
   const std::string source = first_of({"hf", "hfr", "hf-repo", "mu", "model-url", "dr", "docker-repo"});
   if (!source.empty()) reject("llama.cpp finds the model of {} itself; name its file with -m", source);
   if (!options_.contains("model")) reject("the command names no model's file with -m");
-  const std::filesystem::path file = options_.at("model").value;
+  std::filesystem::path file = options_.at("model").value;
   std::error_code absent;
   if (models_in_command_ > 1 || !std::filesystem::is_regular_file(file, absent))
     reject("{} does not name one file", options_.at("model").spelling);
