@@ -2,7 +2,11 @@
 
 #include <dlfcn.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "base/fail.hpp"
+#include "base/text.hpp"
 
 namespace tftune::cuda {
 namespace {
@@ -38,26 +42,65 @@ void call_nvml(const char* function, Arguments... arguments) {
     fail(ErrorKind::unavailable, "{} failed with NVML's error {}", function, status);
 }
 
+bool nvml_starts() {
+  try {
+    call_nvml("nvmlInit_v2");
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+struct Card {
+  uint32_t device_id = 0;
+  std::string driver_version;
+};
+
+Card card_by_nvml(const char* address) {
+  void* card = nullptr;
+  PciInfo pci{};
+  char version[80]{};
+  call_nvml("nvmlDeviceGetHandleByPciBusId_v2", address, &card);
+  call_nvml("nvmlDeviceGetPciInfo_v3", card, &pci);
+  call_nvml("nvmlSystemGetDriverVersion", version, unsigned{sizeof version});
+  return {pci.device_and_vendor >> 16U, version};
+}
+
+/// A container may have CUDA without NVML. The id stays 0 if Linux does not show the card either.
+Card card_by_files(const char* address) {
+  Card card;
+  std::ifstream(fmt::format("/sys/bus/pci/devices/{}/device", lower_case(address))) >> std::hex >> card.device_id;
+  Dl_info library{};
+  dladdr(driver_function("cuInit"), &library);
+  std::error_code missing;
+  const std::string file = std::filesystem::canonical(library.dli_fname, missing).filename();  // libcuda.so.VERSION
+  card.driver_version = file.substr(std::min(file.size(), std::string_view("libcuda.so.").size()));
+  return card;
+}
+
+Card card_at(const char* address) {
+  try {
+    return card_by_nvml(address);
+  } catch (const Error&) {
+    return card_by_files(address);
+  }
+}
+
 GpuInfo gpu_at(int index) {
   const int device = device_at(index);
   char name[256]{};
   char address[32]{};
-  char version[80]{};
   size_t memory_bytes = 0;
   call("cuDeviceGetName", name, int{sizeof name}, device);
   call("cuDeviceGetPCIBusId", address, int{sizeof address}, device);
   call("cuDeviceTotalMem_v2", &memory_bytes, device);
-  void* card = nullptr;
-  PciInfo pci{};
-  call_nvml("nvmlDeviceGetHandleByPciBusId_v2", address, &card);
-  call_nvml("nvmlDeviceGetPciInfo_v3", card, &pci);
-  call_nvml("nvmlSystemGetDriverVersion", version, unsigned{sizeof version});
+  const Card card = card_at(address);
   return {.index = index,
           .name = name,
           .type = attribute(device, Attribute::integrated) != 0 ? "integrated" : "discrete",
-          .vendor_id = pci.device_and_vendor & 0xFFFFU,
-          .device_id = pci.device_and_vendor >> 16U,
-          .driver = fmt::format("NVIDIA {}", static_cast<const char*>(version)),
+          .vendor_id = vendor_id,
+          .device_id = card.device_id,
+          .driver = "NVIDIA " + card.driver_version,
           .memory_bytes = static_cast<int64_t>(memory_bytes),
           .compute_units = attribute(device, Attribute::multiprocessors)};
 }
@@ -96,10 +139,10 @@ std::vector<GpuInfo> detect_gpus() {
     int count = 0;
     call("cuInit", 0U);
     call("cuDeviceGetCount", &count);
-    call_nvml("nvmlInit_v2");
+    const bool nvml = nvml_starts();
     std::vector<GpuInfo> gpus(count);
     for (int index = 0; index < count; ++index) gpus[index] = gpu_at(index);
-    call_nvml("nvmlShutdown");
+    if (nvml) call_nvml("nvmlShutdown");
     return gpus;
   }();
   return detected;

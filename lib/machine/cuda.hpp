@@ -5,6 +5,9 @@
 
 namespace tftune::cuda {
 
+/// NVIDIA's, on the PCI bus.
+constexpr uint32_t vendor_id = 0x10DE;
+
 /// A function of libcuda. Throws ErrorKind::unavailable if there is no such library.
 void* driver_function(const char* name);
 

@@ -61,6 +61,17 @@ def test_the_gpu_is_the_one_that_vulkan_named_and_another_model_gets_nothing(on_
     assert ours["entries"][0]["driver"] == vulkans["entries"][0]["driver"]
 
 
+def test_without_nvml_a_gpu_is_known_by_its_name(on_fake, monkeypatch):
+    script = """
+        tune(output=profile, device="cuda:{}")
+        warnings.simplefilter("ignore")
+        print(*(tftune.Context(profile).lookup("k", device=device).source for device in ("cuda:0", "cuda:1")))
+    """
+    assert on_fake(script.format(0)).split() == ["exact", "default"]
+    monkeypatch.setenv("FAKE_CUDA_WITHOUT_NVML", "1")
+    assert on_fake(script.format(1)).split() == ["exact", "exact"]
+
+
 def test_setup_comes_before_every_call_and_is_not_timed_even_if_it_waits(on_fake):
     printed = on_fake("""
         steps = []

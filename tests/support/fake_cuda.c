@@ -90,7 +90,7 @@ int cuDeviceGetName(char* name, int size, int device) {
   return snprintf(name, size, "%s", device == 0 ? "NVIDIA H100 80GB HBM3" : "NVIDIA L4") < 0;
 }
 int cuDeviceGetPCIBusId(char* address, int size, int device) {
-  return snprintf(address, size, "0000:0%d:00.0", device) < 0;
+  return snprintf(address, size, "FFFF:0%d:00.0", device) < 0;
 }
 int cuDeviceTotalMem_v2(size_t* bytes, int device) {
   *bytes = (size_t)(device == 0 ? 80 : 24) << 30;
@@ -162,13 +162,14 @@ int cuLaunchKernel(const void* function, unsigned grid_x, unsigned grid_y, unsig
   return status();
 }
 
-int nvmlInit_v2(void) { return 0; }
+static int nvml_status(void) { return getenv("FAKE_CUDA_WITHOUT_NVML") != NULL; }
+int nvmlInit_v2(void) { return nvml_status(); }
 int nvmlShutdown(void) { return 0; }
 int nvmlSystemGetDriverVersion(char* version, unsigned size) { return snprintf(version, size, "580.178.04") < 0; }
 int nvmlDeviceGetHandleByPciBusId_v2(const char* address, const void** card) {
   static const uint32_t ids[] = {0x233010DE, 0x27B810DE};
   *card = &ids[address[6] - '0'];
-  return 0;
+  return nvml_status();
 }
 int nvmlDeviceGetPciInfo_v3(const uint32_t* card, uint32_t* info) {
   memset(info, 0xFF, 68);
