@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 import tftune
 
@@ -99,3 +101,42 @@ def test_a_launch_in_a_graph_capture_does_not_tune(tmp_path):
     graph.replay()
     torch.testing.assert_close(launch.out, launch.expected(), rtol=1e-3, atol=1e-3)
     assert tuner.result is None
+
+
+@triton.jit
+def increment(x, n, BLOCK: tl.constexpr):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + index, tl.load(x + index, index < n) + 1, index < n)
+
+
+def tune_increment(x, profile):
+    configs = [triton.Config({"BLOCK": block}) for block in (128, 1024)]
+    tuner = tftune.triton.autotune(configs, ["n"], profile=profile, budget=10, jobs=2)(increment)
+    tuner[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, len(x))
+    return tuner.result
+
+
+@needs_gpu
+@pytest.mark.parametrize("copies", [0.5, 1.02, 1.5])
+def test_a_kernel_is_tuned_where_its_copies_do_not_fit(copies, tmp_path):
+    x = torch.ones(1 << 26, device="cuda")
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + copies * x.nbytes
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        result = tune_increment(x, tmp_path / "profile.json")
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert x.eq(2).all() and [one.failure for one in result.history] == [None, None]
+
+
+@needs_gpu
+def test_a_kernel_is_tuned_while_pytorchs_cache_holds_all_free_memory(tmp_path):
+    x = torch.ones(1 << 20, device="cuda")
+    tune_increment(x, tmp_path / "with-room.json")  # It loads the modules.
+    torch.empty(torch.cuda.mem_get_info()[0] - (64 << 20), dtype=torch.uint8, device="cuda")
+    try:
+        result = tune_increment(x, tmp_path / "profile.json")
+    finally:
+        torch.cuda.empty_cache()
+    assert x.eq(3).all() and [one.failure for one in result.history] == [None, None]

@@ -7,6 +7,7 @@ import re
 import runpy
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -37,6 +38,21 @@ def total(x, out, n, BLOCK: tl.constexpr):
 def partial_sums(x, out, n, BLOCK: tl.constexpr):
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + tl.program_id(0), tl.sum(tl.load(x + index, index < n, 0)))
+
+
+@triton.jit
+def reverse(x, out, n, BLOCK: tl.constexpr):
+    """With a block of 64, it is wrong from the fourth block on."""
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    source = tl.where((BLOCK == 64) & (index >= 192), index, n - 1 - index)
+    tl.store(out + index, tl.load(x + source, index < n), index < n)
+
+
+@triton.jit
+def scribble(x, out, n, BLOCK: tl.constexpr):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + index, tl.load(x + index, index < n), index < n)
+    tl.store(x + index, 0, (index < n) & (BLOCK == 64))
 
 
 @triton.jit
@@ -119,6 +135,8 @@ def test_in_production_it_looks_up_the_nearest_entry_and_says_when_there_is_none
     monkeypatch.setenv("TFTUNE_AUTOTUNE", " Off")
     stored, clock.timed, kernel = profile.read_text(), 0, tuned()
     assert run_axpy(kernel, clock, 333) == 64
+    launches = len(clock.blocks)
+    assert run_axpy(kernel, clock, 333) == 64 and len(clock.blocks) == launches + 1
     with pytest.warns(tftune.ProfileWarning, match="untuned") as caught:
         assert run_axpy(kernel, clock, 20) == run_axpy(kernel, clock, 21) == 16
     assert [one.category for one in caught].count(tftune.ProfileWarning) == 1
@@ -167,25 +185,118 @@ def test_an_output_that_depends_on_the_config_needs_a_tolerance_and_is_then_unch
     with pytest.warns(UserWarning, match="tolerance={'out': math.inf}"):
         tuned(partial_sums, profile=profile.with_name("strict.json"))[clock.grid](x, out, 200)
     assert clock.blocks[-1] == 16
-    with pytest.warns(UserWarning, match="no config was checked"):
-        tuned(partial_sums, tolerance={"out": math.inf})[clock.grid](x, out, 200)
+    tuned(partial_sums, tolerance={"out": math.inf})[clock.grid](x, out, 200)
     assert clock.blocks[-1] == 64 and entries(profile)[0]["evidence"]["unchecked"]
 
 
-def test_a_kernel_without_outputs_is_tuned_with_a_warning(tuned, clock):
-    with pytest.warns(UserWarning, match="no config was checked"):
-        tuned(nothing)[clock.grid](vectors()[0], 200)
+def test_a_kernel_without_outputs_keeps_its_default_unless_no_check_is_wanted(tuned, clock, profile):
+    kernel = tuned(nothing)
+    with pytest.warns(tftune.ProfileWarning, match="no other could be checked"):
+        for _ in range(5):
+            clock.blocks.clear()
+            kernel[clock.grid](vectors()[0], 200)
+    assert clock.blocks == [16] and not profile.exists()
+    tuned(nothing, tolerance=math.inf)[clock.grid](vectors()[0], 200)
     assert clock.blocks[-1] == 64
 
 
-def test_ctrl_c_leaves_the_callers_tensors_alone(tuned, clock, profile):
+@pytest.mark.parametrize("fill", [0, 1, math.nan])
+def test_a_warm_up_on_blank_tensors_does_not_let_a_wrong_config_win(tuned, clock, fill):
+    x, out = torch.full((200,), float(fill), device=DEVICE), torch.zeros(200, device=DEVICE)
+    with pytest.warns(UserWarning, match="`out` differed"):
+        tuned(reverse)[clock.grid](x, out, 200)
+    assert clock.blocks[-1] == 128
+    torch.testing.assert_close(out, torch.full_like(x, fill), equal_nan=True)
+
+
+@pytest.mark.parametrize(("dtype", "pool"), [(torch.int32, 200), (torch.float32, 1 << 17)])
+def test_zeros_that_cannot_be_replaced_put_tuning_off_until_data_comes(tuned, clock, profile, dtype, pool):
+    kernel, x, out = tuned(reverse), *(torch.zeros(pool, dtype=dtype, device=DEVICE)[:200] for _ in range(2))
+    with pytest.warns(tftune.ProfileWarning, match="on this data"):
+        kernel[clock.grid](x, out, 200)
+    assert clock.blocks[-1] == 16 and not profile.exists()
+    with pytest.warns(UserWarning, match="`out` differed"):
+        kernel[clock.grid](x.copy_(torch.arange(200)), out, 200)
+    assert clock.blocks[-1] == 128 and torch.equal(out, x.flip(0))
+
+
+def test_another_sizes_config_runs_only_if_it_is_right_at_this_one(tuned, clock, monkeypatch):
+    x, out, _ = (vector.clone() for vector in vectors())
+    tuned(reverse)[clock.grid](x[:150], out[:150], 150)
+    assert clock.blocks[-1] == 64
+    monkeypatch.setenv("TFTUNE_AUTOTUNE", "off")
+    with pytest.warns(tftune.ProfileWarning, match="another `out`"):
+        tuned(reverse)[clock.grid](x, out, 200)
+    assert clock.blocks[-1] == 16 and torch.equal(out, x.flip(0))
+
+
+@pytest.mark.parametrize(("failing", "warning", "best"), [("clone", "differed", 128), ("isfinite", "no room", 16)])
+def test_short_of_memory_it_checks_on_the_host_or_else_keeps_the_default(tuned, clock, failing, warning, best):
+    x, out, _ = (vector.clone() for vector in vectors())
+    no_room = mock.patch.object(torch.Tensor, failing, side_effect=torch.OutOfMemoryError)
+    with no_room, pytest.warns(UserWarning, match=warning):
+        tuned(reverse)[clock.grid](x, out, 200)
+    assert clock.blocks[-1] == best and torch.equal(out, x.flip(0))
+
+
+def test_of_a_large_pool_only_what_the_views_span_is_copied_and_inputs_are_only_read(tuned, clock):
+    pool, clone, copied = torch.ones(1 << 20, device=DEVICE), torch.Tensor.clone, []
+    x, y, out = pool[:200], pool[5000:5200].copy_(vectors()[0]), pool[-200:]
+
+    def grid(meta):
+        assert torch.equal(y, vectors()[0]) and x.eq(1).all()
+        return clock.grid(meta)
+
+    with mock.patch.object(torch.Tensor, "clone", lambda self: copied.append(self.nbytes) or clone(self)):
+        tuned()[grid](x, y, out, 200)
+    assert clock.blocks[-1] == 64 and max(copied) == 800
+
+
+def test_a_config_that_writes_to_an_input_loses(tuned, clock):
+    x, out, _ = (vector.clone() for vector in vectors())
+    with pytest.warns(UserWarning, match="`x` differed"):
+        tuned(scribble)[clock.grid](x, out, 200)
+    assert clock.blocks[-1] == 128 and torch.equal(x, vectors()[0])
+
+
+def test_a_stored_config_is_checked_against_the_default_and_not_against_itself(tuned, clock, monkeypatch):
+    x, out, _ = (vector.clone() for vector in vectors())
+    tuned(reverse, key=[])[clock.grid](x[:150], out[:150], 150)
+    monkeypatch.setenv("TFTUNE_AUTOTUNE", "all")
+    with pytest.warns(UserWarning, match="`out` differed"):
+        tuned(reverse, key=[])[clock.grid](x, out, 200)
+    assert clock.blocks[-1] == 128
+
+
+def test_each_list_of_configs_has_an_entry_and_a_longer_one_times_little_again(tuned, clock, profile):
+    lists = [[triton.Config({"BLOCK": block}) for block in (16, 8, 32, 256, 128, *more)] for more in ([], [64])]
+    assert run_axpy(tuned(configs=lists[0]), clock) == 128
+    clock.blocks.clear()
+    assert run_axpy(tuned(configs=lists[1]), clock) == 64 and set(clock.blocks) == {16, 64, 128}
+    clock.timed = 0
+    assert [run_axpy(tuned(configs=configs), clock) for configs in lists] == [128, 64]
+    assert clock.timed == 0 and len(entries(profile)) == 2
+
+
+def test_it_tells_of_a_search_as_triton_does(tuned, clock, monkeypatch, capsys):
+    monkeypatch.setenv("TRITON_PRINT_AUTOTUNING", "1")
+    run_axpy(kernel := tuned(), clock)
+    printed = capsys.readouterr().out
+    assert printed.count("Autotuning kernel axpy with config") == 4 and "best config selected: BLOCK: 64," in printed
+    assert kernel.configs_timings[CONFIGS[3]][0] == pytest.approx(2)
+    run_axpy(tuned(), clock)
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("restore", [None, ["out"]])
+def test_ctrl_c_leaves_the_callers_tensors_alone(tuned, clock, profile, restore):
     def interrupted(call, quantiles):
         call()
         raise KeyboardInterrupt
 
     x, y, _ = vectors()
     with pytest.raises(KeyboardInterrupt):
-        tuned(do_bench=interrupted)[clock.grid](x, y, y, 200)
+        tuned(do_bench=interrupted, restore_value=restore)[clock.grid](x, y, y, 200)
     assert torch.equal(y, vectors()[1]) and not profile.exists()
 
 
@@ -272,7 +383,7 @@ def kernel(x, n, BLOCK: tl.constexpr):
     [
         ({}, "exactly one of configs and space"),
         ({"configs": CONFIGS, "default": {"BLOCK": 16}}, "the first is the default"),
-        ({"configs": CONFIGS, "key": "n"}, "as in ['n']"),
+        ({"configs": CONFIGS, "max_evaluations": 0}, "max_evaluations"),
         ({"space": {"BLOCK": 16}}, "a list of values"),
         ({"space": {"BLOCK": [16]}, "default": {"BLOCK": 8}}, "must be one of [16]"),
         ({"configs": CONFIGS, "budget": "soon"}, "budget must be a time"),
@@ -290,6 +401,23 @@ def test_real_compilers_in_other_processes_and_a_gpus_clock(python, fake_cuda, p
     assert (printed["best"], printed["ns"], printed["untuned"], printed["compiled_here"]) == (256, 1000, 64, 0)
     assert "CompileTimeAssertionFailure" in printed["failures"]["32"]
     assert "PTXASError" in printed["failures"]["2048"] and "'not'" in printed["failures"]["2048"]
+    assert "did not finish" in printed["failures"]["1024"]
     assert "crashed" in printed["failures"]["512"] and printed["children"] == 0
     device = json.loads(profile.read_text())["devices"][0]
     assert (device["hardware"]["name"], device["entries"][0]["problem"]["cache"]) == ("NVIDIA H100 80GB HBM3", "cold")
+
+
+def test_what_pytorchs_compiler_gets(python, tmp_path):
+    script = Path(__file__).with_name("triton_traced.py")
+    printed = json.loads(python(script, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path)))
+    assert printed == {
+        "in place": [[64, 128, 256], ["x"]],
+        "apart": [[64, 128, 256], []],
+        "aliased": [[64, 128, 256], ["out"]],
+        "constrained": [[128, 256], ["x"]],
+        "constrained, larger": [[256], ["x"]],
+        "pruned, with heuristics": [[128, 256], ["x"]],
+        "space": [[256], ["x"]],
+        "address table": [[64], []],
+        "triton's own": [[64, 128, 256], []],
+    }

@@ -2,8 +2,10 @@
 
 import ctypes
 import json
+import math
 import os
 import signal
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,11 +16,13 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 import tftune
+from tftune.triton._compilers import Compilers
 
 cuda = ctypes.CDLL("libcuda.so.1")
 parent = os.getpid()
 x = torch.zeros(8)
 compiled_here = []
+waiting_for = threading.local()
 
 
 def launcher(source, metadata):
@@ -35,9 +39,21 @@ def current_device():
     return 0
 
 
-def crash_the_compiler(meta):
+def break_the_compiler(meta):
     if meta["BLOCK"] == 512 and os.getpid() != parent:
         os.kill(os.getpid(), signal.SIGKILL)
+    if meta["BLOCK"] == 1024 and os.getpid() != parent:
+        signal.pause()
+
+
+def patience(compilers):
+    """It runs out only for the compile that hangs, however slow the others are."""
+    return 0 if waiting_for.block == 1024 else math.inf
+
+
+def build(compilers, config, needed=False, real=Compilers.build):
+    waiting_for.block = config["BLOCK"]
+    real(compilers, config, needed)
 
 
 driver.set_active(
@@ -53,7 +69,7 @@ driver.set_active(
         ),
     )
 )
-torch.cuda.is_current_stream_capturing = lambda: False
+Compilers._patience, Compilers.build = patience, build
 triton.knobs.compilation.listener = lambda cache_hit, **_: compiled_here.append(not cache_hit)
 
 
@@ -66,8 +82,8 @@ def increment(x, n, BLOCK: tl.constexpr):
     tl.store(x + index, tl.load(x + index, index < n) + 1, index < n)
 
 
-configs = [triton.Config({"BLOCK": 2**bits}, pre_hook=crash_the_compiler) for bits in range(5, 12)]
-kernel = tftune.triton.autotune(configs, ["n"], jobs=2)(increment)
+configs = [triton.Config({"BLOCK": 2**bits}, pre_hook=break_the_compiler) for bits in range(5, 12)]
+kernel = tftune.triton.autotune(configs, ["n"], jobs=2, max_evaluations=20)(increment)
 kernel[(1,)](x, 8)
 assert x.tolist() == [1] * 8
 report = {
@@ -77,6 +93,16 @@ report = {
 }
 report["failures"] = {one.config["BLOCK"]: one.failure for one in kernel.result.history if one.failure}
 report["children"] = len(Path(f"/proc/self/task/{parent}/children").read_text().split())
+
+if not triton.__version__.startswith("3.6."):
+
+    @triton.jit
+    def variadic(x, *rest, BLOCK: tl.constexpr):
+        tl.store(x, tl.load(x) + rest[0] + rest[1])
+
+    tuner = tftune.triton.autotune(configs[1:3], jobs=2)(variadic)
+    tuner[(1,)](x, 3, 4)
+    assert x.tolist() == [2] * 8 and tuner.best_config is configs[2]
 
 os.environ["TFTUNE_AUTOTUNE"] = "off"
 kernel[(1,)](x, 800)

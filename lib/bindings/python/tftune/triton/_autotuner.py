@@ -1,29 +1,35 @@
-"""The decorator, and the launch: it takes a config from memory, else from the profile, else from a search."""
+"""The decorator, and the launch: it takes a config from memory, or else has one chosen."""
 
-import contextlib
+import copy
 import functools
-import logging
-import os
+import inspect
+import math
+import sys
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import triton
+from torch._C._dynamo import eval_frame
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import Autotuner, driver
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from .._arrays import integer
-from .._context import Context, ProfileWarning
 from .._knobs import Config, Space
 from .._tuning import TuneResult, seconds_in
+from ._choice import Chooser
 from ._configs import ConfigSpace, Knobs, listed_knobs, revision_of
-from ._problem import describe, dtype_of, kernel_name, source_hash
-from ._search import Limits, Search
+from ._entries import usable_threads
+from ._imports import when_imported
+from ._problem import dtype_of, kernel_name, named_arguments
+from ._search import Limits
+from ._source import source_hash
+from ._tracing import adapt_tracing
 
 # Without a limit from the user. A search has usually found its best by then.
 _USUAL_BUDGET_SECONDS = 60
@@ -32,6 +38,9 @@ _USUAL_EVALUATIONS = 150
 # More compilers would only make the search guess further ahead of its results.
 _MOST_USUAL_JOBS = 16
 
+# So many launches with one key may bring data on which configs can be checked. Then the default stays.
+_MOST_ATTEMPTS = 4
+
 # The errors for which Triton's own tuner passes over a config.
 _DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
@@ -39,44 +48,10 @@ _DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 _lock = threading.RLock()
 
 
-def _mode() -> str:
-    mode = os.environ.get("TFTUNE_AUTOTUNE", "").strip().lower() or "new"
-    if mode not in ("off", "0", "new", "all"):
-        raise ValueError(f"TFTUNE_AUTOTUNE must be off, new or all; got {mode!r}")
-    return "off" if mode == "0" else mode
-
-
-def _usual_profile() -> Path:
-    """The one that a Context reads."""
-    config = Path(os.environ.get("XDG_CONFIG_HOME", ""))
-    users = (config if config.is_absolute() else Path.home() / ".config") / "tftune/profile.json"
-    return Path(os.environ.get("TFTUNE_PROFILE") or users)
-
-
-@functools.lru_cache(maxsize=4)
-def _context(profile: Path | None, _stamp: object) -> Context:
-    return Context(profile, use_profile=profile is not None)
-
-
-def _context_for(profile: Path) -> Context:
-    """It reads the file again once that has changed, as when another process has tuned."""
-    if not profile.exists():
-        return _context(None, None)
-    status = profile.stat()
-    return _context(profile, (status.st_ino, status.st_mtime_ns))
-
-
-def _writable(profile: Path) -> bool:
-    with contextlib.suppress(OSError):
-        profile.parent.mkdir(parents=True, exist_ok=True)
-    return os.access(profile.parent, os.W_OK)
-
-
 class Tuner(Autotuner):
     """It is Triton's Autotuner in all but the choice of a config. `result` is that of its latest search."""
 
     configs: list[triton.Config]
-    nargs: dict[str, Any] | None
 
     def __init__(
         self,
@@ -84,19 +59,27 @@ class Tuner(Autotuner):
         triton_options: dict[str, Any],
         space: ConfigSpace | None,
         constraint: Callable[[Config], object] | None,
-        limits: Callable[[Context], Limits],
+        limits: Callable[[], Limits],
         profile: str | PathLike[str] | None,
     ) -> None:
         super().__init__(fn, fn.arg_names, **triton_options)
-        if unknown := [name for name in (*self.keys, *self.reset_to_zero) if name not in self.arg_names]:
-            warnings.warn(f"autotune: {kernel_name(fn)} has no argument {', '.join(unknown)}", stacklevel=3)
-        self._space, self._constraint, self._limits, self._profile = space, constraint, limits, profile
-        self._key_places = [(self.arg_names.index(name), name) for name in self.keys if name in self.arg_names]
-        self._warned: set[str] = set()
+        self._space, self._constraint, self._limits, self.profile = space, constraint, limits, profile
+        self.constrained = space is not None or constraint is not None
+        self.declared_outputs = {*self.reset_to_zero, *self.restore_value}
+        positional = inspect.getfullargspec(self.base_fn).args
+        self._key_places = [(positional.index(name) if name in positional else sys.maxsize, name) for name in self.keys]
         self._interpreted = triton.knobs.runtime.interpret
+        self._warned: set[str] = set()
+        self._narrowed: dict[str, Self] = {}
+        self._attempts: Counter[tuple[Any, ...]] = Counter()
+        self._keys_reset: set[tuple[Any, ...]] = set()
         self.result: TuneResult | None = None
+        if unknown := [name for name in (*self.keys, *self.reset_to_zero) if name not in self.arg_names]:
+            self.warn(f"it has no argument {', '.join(unknown)}")
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
+        if len(self.configs) == 1 and not self.constrained:
+            return self._launch(self.configs[0], args, kwargs)
         count = len(args)
         values = [args[place] if place < count else kwargs.get(name) for place, name in self._key_places]
         key = (
@@ -115,14 +98,14 @@ class Tuner(Autotuner):
         return self.fn.run(*args, **kwargs, **settings)
 
     def _first_run(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self._interpreted and driver.active.get_current_target().backend != "cuda":
-            self._warn("only NVIDIA GPUs are supported, so Triton's own tuner chooses among the listed configs")
-            return super().run(*args, **kwargs)
+        if conflicts := kwargs.keys() & self.configs[0].kwargs.keys():
+            raise ValueError(f"autotune: the launch sets {', '.join(conflicts)}, which the configs set too")
         # Nothing may wait for the GPU while a graph is captured, and a warm-up has no data.
-        may_wait = not kwargs.get("warmup") and (self._interpreted or not torch.cuda.is_current_stream_capturing())
+        captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        may_wait = not captured and not kwargs.get("warmup")
         with _lock:
-            configs = self._choose(args, kwargs, _mode() if may_wait else "off")
-        # An entry for another shape may not fit this one, and an untried default may not fit this GPU.
+            configs, final = self._choose(key, args, kwargs, may_wait)
+        # An untried default may not fit this GPU.
         for config in configs:
             try:
                 kernel = self._launch(config, args, kwargs)
@@ -130,92 +113,126 @@ class Tuner(Autotuner):
                 if config is configs[-1]:
                     raise
                 continue
-            if may_wait:
+            if may_wait and final:
                 self.cache[key] = config
             return kernel
 
-    def _warn(self, message: str) -> None:
+    def _choose(
+        self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any], may_wait: bool
+    ) -> tuple[list[triton.Config], bool]:
+        """The config to launch and those to fall back on, and whether that holds for later launches."""
+        if key in self.cache:  # Another thread has chosen meanwhile.
+            return [self.cache[key]], True
+        knobs = self._knobs(args, kwargs)
+        defaults = [knobs.config_of(row) for row in knobs.defaults]
+        if len(defaults) == 1 and self._space is None:
+            return defaults, True
+        backend = None if self._interpreted else driver.active.get_current_target().backend
+        chooser = Chooser(self, args, kwargs, knobs, self._limits(), backend)
+        chosen = knobs.config_of(chooser.choose("cpu" if self._interpreted else f"cuda:{key[0]}", may_wait))
+        # Triton's key has neither the device nor the places of the arguments that have no data type.
+        tritons_key = (
+            *key[1 : len(self.keys) + 1],
+            *(str(one) for one in key[len(self.keys) + 1 :] if one is not None),
+        )
+        if may_wait and tritons_key not in self._keys_reset:
+            self._keys_reset.add(tritons_key)
+            self.reset(dict(zip(self.arg_names, args, strict=False)) | kwargs | chosen.all_kwargs())
+        if chooser.result is not None:
+            self._report(tritons_key, chosen, knobs, chooser.result, chooser.seconds)
+        self._attempts[key] += may_wait
+        final = chooser.final or self._attempts[key] >= _MOST_ATTEMPTS
+        return [chosen, *(config for config in defaults if config is not chosen)], final
+
+    def _report(
+        self, key: tuple[Any, ...], best: triton.Config, knobs: Knobs, result: TuneResult, seconds: float
+    ) -> None:
+        """In all the ways in which Triton's tuner tells of a search."""
+        self.result, self.bench_time = result, seconds
+        self.configs_timings = {
+            knobs.config_of(one.config): [math.inf if one.cost is None else one.cost / 1e6] * 3
+            for one in result.history
+            if knobs.allows(one.config)
+        }
+        if triton.knobs.autotuning.print:
+            print(
+                f"Triton autotuning for function {self.base_fn.__name__},\nwith key as {key},\n"
+                f"finished after {seconds:.2f}s,\nbest config selected: {best};"
+            )
+        if (listener := getattr(triton.knobs.autotuning, "listener", None)) is not None:
+            jitted = self.fn
+            while jitted.fn is not self.base_fn:
+                jitted = jitted.fn
+            timings = self.configs_timings
+            listener(fn=jitted, key=key, best_config=best, configs_timings=timings, duration=seconds, cache_hit=False)
+
+    def reset(self, named: dict[str, Any]) -> None:
+        """What Triton's tuner does to the caller's tensors before the first launch with a key."""
+        if self.user_defined_pre_hook:
+            self.pre_hook(named, reset_only=True)
+            return
+        for name in self.reset_to_zero:
+            if named.get(name) is not None:
+                named[name].zero_()
+
+    def warn(self, message: str, category: type[Warning] = UserWarning) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            warnings.warn(f"autotune: {kernel_name(self.fn)}: {message}", ProfileWarning, stacklevel=2)
-
-    def _listed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[triton.Config]:
-        """The configs that the constraint and Triton's pruning leave."""
-        self.nargs = dict(zip(self.arg_names, args, strict=False))
-        everything, named = self.configs, self.nargs | kwargs
-        try:
-            self.configs = [
-                one for one in everything if not self._constraint or self._constraint(named | one.all_kwargs())
-            ]
-            if not self.configs:
-                raise ValueError(f"autotune: {kernel_name(self.fn)}: no config keeps the constraint")
-            return list(self.prune_configs(kwargs)) or self.configs[:1]
-        finally:
-            self.configs, self.nargs = everything, None
+            warnings.warn(f"autotune: {kernel_name(self.base_fn)}: {message}", category, stacklevel=2)
 
     @functools.cached_property
-    def _source(self) -> str:
-        return source_hash(self.fn)
+    def source(self) -> str:
+        return source_hash(self.base_fn)
 
-    @functools.cached_property
-    def _revision(self) -> int:
+    def revision(self) -> int:
         return revision_of(self.configs, self._space)
 
-    def _device(self) -> str:
-        return "cpu" if self._interpreted else f"cuda:{driver.active.get_current_device()}"
+    def _knobs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Knobs:
+        """The configs that the constraint and Triton's pruning leave."""
+        named = named_arguments(self.base_fn, args, kwargs)
+        if self._space is not None:
+            if (knobs := self._space.knobs(self._constraint, named)).defaults:
+                return knobs
+        elif legal := [
+            one for one in self.configs if not self._constraint or self._constraint(named | one.all_kwargs())
+        ]:
+            pruner = copy.copy(self)
+            pruner.configs, pruner.nargs = legal, dict(zip(self.arg_names, args, strict=False))
+            return listed_knobs(self.configs, list(Autotuner.prune_configs(pruner, kwargs)) or legal[:1])
+        raise ValueError(f"autotune: {kernel_name(self.base_fn)}: no config keeps the constraint")
 
-    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: str) -> list[triton.Config]:
-        """The config to launch, and those to fall back on."""
-        named = dict(zip(self.arg_names, args, strict=False)) | kwargs
-        if conflicts := named.keys() & self.configs[0].kwargs.keys():
-            raise ValueError(f"autotune: the launch sets {', '.join(conflicts)}, which the configs set too")
-        listed = self._listed(args, kwargs) if self._space is None else []
-        if len(listed) == 1:
-            return listed
-        knobs = self._space.knobs(self._constraint, named) if self._space else listed_knobs(self.configs, listed)
-        shape, attributes = describe({name: named[name] for name in self.arg_names if name in named}, self.keys)
-        where: dict[str, Any] = {
-            "name": kernel_name(self.fn),
-            "shape": shape,
-            "attributes": attributes | {"source": self._source},
-            "device": self._device(),
-            "revision": self._revision,
-        }
-        profile = Path(self._profile or _usual_profile())
-        context = _context_for(profile)
-        options: dict[str, Any] = {"space": knobs.values, "default": knobs.default, "constraint": knobs.allows}
-        choice = context.lookup(**where, **options)
-        row: Config = choice
-        if mode == "all" or (mode == "new" and (choice.source != "exact" or "; stale: " in choice.reason)):
-            output = profile if _writable(profile) else None
-            if output is None:
-                self._warn(f"the results will be lost, since the profile {profile} cannot be written")
-            row = self._search(knobs, self._limits(context), args, kwargs, where | {"output": output}) or row
-        elif choice.source == "default":
-            self._warn(f"the default config runs, untuned: {choice.reason}")
-        fallback = listed or [knobs.config_of(_context(None, None).lookup(**where, **options))]
-        chosen = knobs.config_of(row)
-        return [chosen, *(config for config in fallback if config is not chosen)]
+    def legal_configs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[triton.Config]:
+        """For other tuners, which time all that they get. Of a space, that is only the default."""
+        knobs = self._knobs(args, kwargs)
+        return [knobs.config_of(row) for row in knobs.defaults]
 
-    def _search(
-        self, knobs: Knobs, limits: Limits, args: tuple[Any, ...], kwargs: dict[str, Any], where: dict[str, Any]
-    ) -> Config | None:
-        try:
-            self.result = Search(self, knobs, limits, args, kwargs).run(not self._interpreted, **where)
-        except (torch.OutOfMemoryError, MemoryError):
-            self._warn("it is not tuned, since the GPU has no room for copies of its tensors")
-            return None
-        logging.getLogger("tftune").info("%s %s: %s", where["name"], where["shape"], self.result.summary())
-        return self.result.best
+    def prune_configs(self, kwargs: dict[str, Any]) -> list[triton.Config]:
+        return self.legal_configs(tuple(self.nargs.values()), kwargs)
+
+    def narrowed(self, configs: list[triton.Config] | None, restore_value: list[str]) -> Self:
+        """A tuner for one traced launch, whose grids are computed for just these configs. None leaves them all."""
+        if (name := repr((configs and list(map(str, configs)), restore_value))) not in self._narrowed:
+            tuner = self._narrowed[name] = copy.copy(self)
+            tuner.cache, tuner.restore_value = {}, restore_value
+            if configs is not None:
+                tuner.configs, tuner.constrained = configs, False
+                tuner._space = tuner._constraint = tuner.early_config_prune = tuner.perf_model = None
+        return self._narrowed[name]
+
+
+# After a graph break, Dynamo would compile the search itself.
+_SKIP = eval_frame._FrameAction.SKIP
+eval_frame.set_code_exec_strategy(Tuner.run.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
+when_imported("torch._higher_order_ops.triton_kernel_wrap", functools.partial(adapt_tracing, Tuner))
 
 
 def autotune(
     configs: Sequence[triton.Config] | None = None,
-    key: Sequence[str] = (),
+    key: Sequence[str] | None = (),
     prune_configs_by: dict[str, Any] | None = None,
     reset_to_zero: Sequence[str] | None = None,
     restore_value: Sequence[str] | None = None,
-    *,
+    *triton_arguments: Any,
     space: Space | None = None,
     constraint: Callable[[Config], object] | None = None,
     default: Mapping[str, Any] | triton.Config | None = None,
@@ -233,7 +250,7 @@ def autotune(
     A winner must beat `default`, or the first of the configs, and its outputs must agree with the default's within
     `tolerance`, which may also be given for each argument by name.
 
-    The first launch with a new key searches, on copies of the tensors, until `budget` or `max_evaluations` is spent.
+    The first launch with a new key searches until `budget` or `max_evaluations` is spent, and then runs once.
     `jobs` processes compile meanwhile. The result goes into `profile`, by default the one that the library reads. With
     TFTUNE_AUTOTUNE=off in the environment, a launch only looks its config up.
     """
@@ -241,8 +258,6 @@ def autotune(
         raise TypeError("autotune: give exactly one of configs and space")
     if default is not None and space is None:
         raise TypeError("autotune: default is for a space; of configs, the first is the default")
-    if isinstance(key, str):
-        raise TypeError(f"autotune: key must be a list of the kernel's arguments, as in [{key!r}]")
     whole = None if space is None else ConfigSpace(space, default)
     if whole is not None:
         configs = whole.listed() if prune_configs_by else [whole.config_of(whole.default)]
@@ -250,16 +265,12 @@ def autotune(
         budget, max_evaluations = _USUAL_BUDGET_SECONDS, _USUAL_EVALUATIONS
     seconds = None if budget is None else seconds_in(budget)
     given_jobs = None if jobs is None else integer("autotune: jobs", jobs, 1, 1024)
+    evaluations = None if max_evaluations is None else integer("autotune: max_evaluations", max_evaluations, 1)
 
-    def limits(context: Context) -> Limits:
-        usual_jobs = min(max(context.threads - 1, 2), _MOST_USUAL_JOBS)
-        return Limits(seconds, max_evaluations, given_jobs or usual_jobs, tolerance)
+    def limits() -> Limits:
+        usual_jobs = min(max(usable_threads() - 1, 2), _MOST_USUAL_JOBS)
+        return Limits(seconds, evaluations, given_jobs or usual_jobs, tolerance)
 
-    triton_options |= {
-        "configs": list(configs or ()),
-        "key": list(key),
-        "prune_configs_by": prune_configs_by,
-        "reset_to_zero": reset_to_zero,
-        "restore_value": restore_value,
-    }
-    return lambda fn: Tuner(fn, triton_options, None if prune_configs_by else whole, constraint, limits, profile)
+    leading = list(configs or ()), list(key or ()), prune_configs_by, reset_to_zero, restore_value
+    options = dict(inspect.signature(triton.autotune).bind(*leading, *triton_arguments, **triton_options).arguments)
+    return lambda fn: Tuner(fn, options, None if prune_configs_by else whole, constraint, limits, profile)

@@ -5,6 +5,7 @@ compiler. A forked process has the kernel and its arguments as they are, even fr
 """
 
 import contextlib
+import math
 import multiprocessing
 import os
 import queue
@@ -21,6 +22,16 @@ from triton.runtime import driver
 from triton.runtime.cache import triton_key
 
 from .._knobs import Config
+
+# A compile is cut off once it has taken this many times as long as the slowest that ended, and at least the seconds
+# below. Before any has ended, there is nothing to compare it with.
+_PATIENCE = 10
+_LEAST_PATIENCE_SECONDS = 60
+_FIRST_PATIENCE_SECONDS = 300
+
+
+class BuildError(RuntimeError):
+    """A config does not compile."""
 
 
 class _DriverWithoutDevice:
@@ -49,17 +60,23 @@ def _cause(error: TritonError) -> str:
 
 class Compilers:
     def __init__(self, compile_config: Callable[[Config], object], jobs: int, deadline: float | None) -> None:
-        """A build gives up at `deadline`, on the monotonic clock. Its config is then compiled if it is launched."""
+        """`deadline` is on the monotonic clock."""
         self._compile = compile_config
         self._deadline = deadline
         self._driver = _DriverWithoutDevice()
         self._processes: dict[Connection, int] = {}
-        self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[Connection | None] = queue.SimpleQueue()  # None for a process that has ended.
+        self._failures: dict[str, str | None] = {}
+        self._slowest_seconds: float | None = None
         self._lock = threading.Lock()
         triton_key()  # It hashes all of Triton once in a process, which takes a second.
         # Now, since a thread that is inside the compiler during a fork would leave its locks taken in the child.
-        for _ in range(jobs):
-            self._fork()
+        try:
+            for _ in range(jobs):
+                self._idle.put(self._fork())
+        except BaseException:
+            self._end(*self._processes)
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +84,7 @@ class Compilers:
     def __exit__(self, *_: object) -> None:
         self._end(*self._processes)
 
-    def _fork(self) -> None:
+    def _fork(self) -> Connection:
         with self._lock, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             ours, theirs = multiprocessing.Pipe()
             if (pid := os.fork()) == 0:
@@ -75,7 +92,7 @@ class Compilers:
             theirs.close()
             os.setpgid(pid, pid)  # Ctrl-C then reaches only the parent, which can kill ptxas with the group.
             self._processes[ours] = pid
-        self._idle.put(ours)
+        return ours
 
     def _serve(self, pipe: Connection, parents_ends: list[Connection]) -> NoReturn:
         try:
@@ -108,21 +125,42 @@ class Compilers:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
 
-    def build(self, config: Config) -> None:
-        """Safe on as many threads as there are jobs. Raises if the config does not compile."""
-        if self._deadline is not None and time.monotonic() >= self._deadline:
-            return
-        pipe = self._idle.get()
+    def _patience(self) -> float:
+        if self._slowest_seconds is None:
+            return _FIRST_PATIENCE_SECONDS
+        return max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self._slowest_seconds)
+
+    def _compile_in(self, pipe: Connection, config: Config, deadline: float) -> bool:
+        """Notes the outcome, unless the deadline comes first. Returns whether the process can take another config."""
+        started = time.monotonic()
         try:
             pipe.send(config)
-            if not pipe.poll(None if self._deadline is None else max(self._deadline - time.monotonic(), 0)):
-                self._end(pipe)
-                return
-            failure = pipe.recv()
+            while not pipe.poll(min(max(deadline - time.monotonic(), 0), 1)):
+                if time.monotonic() >= deadline:
+                    return False
+                if time.monotonic() - started > (patience := self._patience()):
+                    self._failures[repr(config)] = f"the compiler did not finish in {patience:.0f} s"
+                    return False
+            self._failures[repr(config)] = failure = pipe.recv()
         except (EOFError, OSError):
-            self._end(pipe)
-            self._fork()
-            raise RuntimeError("the compiler crashed") from None
-        self._idle.put(pipe)
-        if failure is not None:
-            raise RuntimeError(failure)
+            self._failures[repr(config)] = "the compiler crashed"
+            return False
+        if failure is None:
+            self._slowest_seconds = max(self._slowest_seconds or 0, time.monotonic() - started)
+        return True
+
+    def build(self, config: Config, needed: bool = False) -> None:
+        """Safe on any thread. Raises if the config does not compile. Unless `needed`, it stops at the deadline."""
+        config = dict(sorted(config.items()))
+        deadline = math.inf if needed or self._deadline is None else self._deadline
+        if repr(config) not in self._failures and time.monotonic() < deadline:
+            pipe, usable = self._idle.get(), False
+            try:
+                pipe = pipe or self._fork()
+                usable = self._compile_in(pipe, config, deadline)
+            finally:
+                if pipe is not None and not usable:
+                    self._end(pipe)
+                self._idle.put(pipe if usable else None)
+        if failure := self._failures.get(repr(config)):
+            raise BuildError(failure)

@@ -9,6 +9,7 @@ from typing import Any
 
 import triton
 
+from .._context import Context
 from .._knobs import Config, Space, stored_config
 
 # What triton.Config takes beside the kernel's own parameters.
@@ -24,8 +25,8 @@ class Knobs:
     """The configs that one call may use."""
 
     values: dict[str, list[Any]]
-    default: Config
-    allows: Callable[[Config], object] | None
+    defaults: list[Config]  # The default, and then those that stand in for it if it does not compile.
+    allows: Callable[[Config], object]
     config_of: Callable[[Config], triton.Config]
 
 
@@ -52,7 +53,7 @@ def listed_knobs(configs: list[triton.Config], kept: list[triton.Config]) -> Kno
         rows = [{"config": ",".join(f"{name}={value}" for name, value in row.items())} for row in rows]
     values = {name: list(dict.fromkeys(row[name] for row in rows)) for name in rows[0]}
     by_key = {_key(row): config for row, config in reversed(list(zip(rows, kept, strict=False)))}
-    return Knobs(values, rows[0], lambda row: _key(row) in by_key, lambda row: by_key[_key(row)])
+    return Knobs(values, rows[: len(kept)], lambda row: _key(row) in by_key, lambda row: by_key[_key(row)])
 
 
 class ConfigSpace:
@@ -80,6 +81,10 @@ class ConfigSpace:
                     f"autotune: the default's {name} must be one of {list(self._values[name])}; got {value}"
                 )
 
+    @property
+    def values(self) -> dict[str, list[Any]]:
+        return {name: list(values) for name, values in self._values.items()}
+
     def _settings_of(self, row: Config) -> dict[str, Any]:
         return self._settings | {name: self._values[name][value] for name, value in row.items()}
 
@@ -92,9 +97,11 @@ class ConfigSpace:
         def allows(row: Config) -> object:
             return constraint is None or constraint({**arguments, **self._settings_of(row)})
 
-        return Knobs(
-            {name: list(values) for name, values in self._values.items()}, self.default, allows, self.config_of
-        )
+        default = self.default
+        if not allows(default):
+            options: dict[str, Any] = {"space": self.values, "default": default, "constraint": allows}
+            default = dict(Context(use_profile=False).lookup("space", **options))
+        return Knobs(self.values, [default] if allows(default) else [], allows, self.config_of)
 
     def listed(self) -> list[triton.Config]:
         """All of it, with the default first, for Triton's pruning."""
@@ -110,5 +117,5 @@ class ConfigSpace:
 def revision_of(configs: list[triton.Config], space: ConfigSpace | None) -> int:
     """Changes with the configs that the decorator names, so that an entry goes stale when there are new ones to try."""
     named: list[Any] = [{name: _plain(value) for name, value in config.all_kwargs().items()} for config in configs]
-    named += [] if space is None else [space.knobs(None, {}).values]
+    named += [] if space is None else [space.values]
     return zlib.crc32(repr(named).encode()) % (2**31 - 1) + 1

@@ -1,0 +1,67 @@
+"""Finds a launch's entry in the profile, and says where a new one goes."""
+
+import contextlib
+import functools
+import os
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from .._context import Context
+from .._knobs import Choice
+from ._configs import Knobs
+
+
+def _usual_profile() -> Path:
+    """The one that a Context reads."""
+    config = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    users = (config if config.is_absolute() else Path.home() / ".config") / "tftune/profile.json"
+    return Path(os.environ.get("TFTUNE_PROFILE") or users)
+
+
+@functools.lru_cache(maxsize=4)
+def _context(profile: Path | None, _stamp: object) -> Context:
+    return Context(profile, use_profile=profile is not None)
+
+
+def _context_for(profile: Path) -> Context:
+    """It reads the file again once that has changed, as when another process has tuned."""
+    try:
+        status = profile.stat()
+    except OSError:
+        return _context(None, None)
+    return _context(profile, (status.st_ino, status.st_mtime_ns))
+
+
+def usable_threads() -> int:
+    return _context(None, None).threads
+
+
+class Entry:
+    """A kernel's first list of configs has the plain entry. Any other list's has the attribute `configs` too."""
+
+    def __init__(self, profile: str | PathLike[str] | None, knobs: Knobs, where: dict[str, Any]) -> None:
+        """`where` has the arguments of Context.lookup that name the plain entry."""
+        self.profile = Path(profile or _usual_profile())
+        context = _context_for(self.profile)
+        own = where | {"attributes": where["attributes"] | {"configs": f"{where['revision']:08x}"}}
+        options: dict[str, Any] = {"space": knobs.values, "default": knobs.defaults[0], "constraint": knobs.allows}
+        choices = [context.lookup(**one, **options) for one in (own, where)]
+        plain = context.lookup(**where)
+        taken = plain.source == "exact" and "; stale: the kernel's revision" in plain.reason
+        self.where = own if taken or choices[0].source == "exact" else where
+        self.choice: Choice = min(choices, key=lambda choice: ("exact", "nearest", "default").index(choice.source))
+
+    @property
+    def current(self) -> bool:
+        """It was tuned for this key, these configs and this driver."""
+        return self.choice.source == "exact" and "; stale: " not in self.choice.reason
+
+    @property
+    def checked(self) -> bool:
+        return self.current and "output unchecked" not in self.choice.reason
+
+    def writable(self) -> bool:
+        with contextlib.suppress(OSError):
+            self.profile.parent.mkdir(parents=True, exist_ok=True)
+        return os.access(self.profile.parent, os.W_OK)
