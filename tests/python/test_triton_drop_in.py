@@ -32,18 +32,28 @@ def bump(row, n, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def update(x, n, BLOCK: tl.constexpr, SEED: tl.constexpr = 0):
+def update(x, n, BLOCK: tl.constexpr):
     bump(x, n, BLOCK)
 
 
 @triton.jit
-def add(x, y, out, n, BLOCK: tl.constexpr, STRIDE: tl.constexpr = 1):
+def seeded_update(x, n, BLOCK: tl.constexpr, SEED: tl.constexpr):
+    bump(x, n, BLOCK)
+
+
+@triton.jit
+def add(x, y, out, n, BLOCK: tl.constexpr):
     index, inside = places(n, BLOCK)
-    index *= STRIDE
     total = tl.load(x + index, inside)
     if y is not None:
         total += tl.load(y + index, inside)
     tl.store(out + index, total, inside)
+
+
+@triton.jit
+def copy_column(x, out, n, BLOCK: tl.constexpr):
+    index, inside = places(n, BLOCK)
+    tl.store(out + 3 * index, tl.load(x + 3 * index, inside), inside)
 
 
 @triton.jit
@@ -98,9 +108,14 @@ def in_place_on_zeros(tuned):
     return in_place(tuned)[0], [numbers() * 0]
 
 
-def in_place_with_heuristics_and_pruning(tuned):
+def in_place_with_heuristics(tuned):
+    kernel = tuned(triton.heuristics({"SEED": lambda meta: 3})(seeded_update), restore_value=["x"])
+    return lambda x: kernel[grid](x, N), [numbers()]
+
+
+def in_place_with_pruning(tuned):
     pruning = {"early_config_prune": lambda configs, named, **_: configs[1:]}
-    kernel = tuned(triton.heuristics({"SEED": lambda meta: 3})(update), restore_value=["x"], prune_configs_by=pruning)
+    kernel = tuned(update, restore_value=["x"], prune_configs_by=pruning)
     return lambda x: kernel[grid](x, N), [numbers(dtype=torch.float16)]
 
 
@@ -125,8 +140,8 @@ def views_of_a_pool(tuned):
 
 
 def columns_of_one_matrix(tuned):
-    kernel = tuned(add)
-    return lambda matrix: kernel[grid](*matrix.unbind(1), N, STRIDE=3), [numbers(3 * N).view(N, 3)]
+    kernel = tuned(copy_column)
+    return lambda matrix: kernel[grid](matrix[:, 0], matrix[:, 2], N), [numbers(3 * N).view(N, 3)]
 
 
 def views_that_are_only_addresses(tuned):
@@ -203,7 +218,7 @@ def reinterpreted(tuned):
 
 
 def seed_in_the_key(tuned):
-    kernel = tuned(update, key=["n", "SEED"], restore_value=["x"])
+    kernel = tuned(seeded_update, key=["n", "SEED"], restore_value=["x"])
     return lambda x: kernel[grid](x, N, SEED=2**60), [numbers()]
 
 
@@ -212,7 +227,8 @@ COMPILED = [
     in_place,
     in_place_on_integers,
     in_place_on_zeros,
-    in_place_with_heuristics_and_pruning,
+    in_place_with_heuristics,
+    in_place_with_pruning,
     aliased,
     without_an_optional_input,
     answer_left_over,

@@ -64,8 +64,9 @@ report = {
     "aliased": seen_by_inductor(autotune(configs, ["n"])(double))(x, x[:]),
     "constrained": (constrained := seen_by_inductor(autotune(configs, ["n"], constraint=covers)(update)))(x),
     "constrained, larger": constrained(larger),
-    "pruned, with heuristics": seen_by_inductor(
-        autotune(configs, ["n"], pruning)(triton.heuristics({"EVEN": lambda meta: True})(update))
+    "pruned": seen_by_inductor(autotune(configs, ["n"], pruning)(update))(x),
+    "with heuristics": seen_by_inductor(
+        autotune(configs, ["n"])(triton.heuristics({"EVEN": lambda meta: True})(update))
     )(x),
     "space": seen_by_inductor(autotune(space={"BLOCK": [64, 256]}, constraint=covers)(update))(x),
     "address table": seen_by_inductor(autotune(configs, ["n"])(update_by_table))(x.long()),

@@ -28,7 +28,7 @@ from ._entries import usable_threads
 from ._imports import when_imported
 from ._problem import dtype_of, kernel_name, named_arguments
 from ._search import Limits
-from ._source import source_hash
+from ._source import Accesses, accesses, jitted_in, source_hash
 from ._tracing import adapt_tracing
 
 # Without a limit from the user. A search has usually found its best by then.
@@ -160,10 +160,7 @@ class Tuner(Autotuner):
                 f"finished after {seconds:.2f}s,\nbest config selected: {best};"
             )
         if (listener := getattr(triton.knobs.autotuning, "listener", None)) is not None:
-            jitted = self.fn
-            while jitted.fn is not self.base_fn:
-                jitted = jitted.fn
-            timings = self.configs_timings
+            jitted, timings = jitted_in(self.fn), self.configs_timings
             listener(fn=jitted, key=key, best_config=best, configs_timings=timings, duration=seconds, cache_hit=False)
 
     def reset(self, named: dict[str, Any]) -> None:
@@ -182,7 +179,11 @@ class Tuner(Autotuner):
 
     @functools.cached_property
     def source(self) -> str:
-        return source_hash(self.base_fn)
+        return source_hash(jitted_in(self.fn))
+
+    @functools.cached_property
+    def accesses(self) -> Accesses:
+        return accesses(jitted_in(self.fn))
 
     def revision(self) -> int:
         return revision_of(self.configs, self._space)
@@ -191,15 +192,13 @@ class Tuner(Autotuner):
         """The configs that the constraint and Triton's pruning leave."""
         named = named_arguments(self.base_fn, args, kwargs)
         if self._space is not None:
-            if (knobs := self._space.knobs(self._constraint, named)).defaults:
-                return knobs
-        elif legal := [
-            one for one in self.configs if not self._constraint or self._constraint(named | one.all_kwargs())
-        ]:
-            pruner = copy.copy(self)
-            pruner.configs, pruner.nargs = legal, dict(zip(self.arg_names, args, strict=False))
-            return listed_knobs(self.configs, list(Autotuner.prune_configs(pruner, kwargs)) or legal[:1])
-        raise ValueError(f"autotune: {kernel_name(self.base_fn)}: no config keeps the constraint")
+            return self._space.knobs(kernel_name(self.base_fn), self._constraint, named)
+        legal = [one for one in self.configs if not self._constraint or self._constraint(named | one.all_kwargs())]
+        if not legal:
+            raise ValueError(f"autotune: {kernel_name(self.base_fn)}: no config keeps the constraint")
+        pruner = copy.copy(self)
+        pruner.configs, pruner.nargs = legal, dict(zip(self.arg_names, args, strict=False))
+        return listed_knobs(self.configs, list(Autotuner.prune_configs(pruner, kwargs)) or legal[:1])
 
     def legal_configs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[triton.Config]:
         """For other tuners, which time all that they get. Of a space, that is only the default."""

@@ -62,7 +62,7 @@ class Compilers:
     def __init__(self, compile_config: Callable[[Config], object], jobs: int, deadline: float | None) -> None:
         """`deadline` is on the monotonic clock."""
         self._compile = compile_config
-        self._deadline = deadline
+        self.deadline = deadline
         self._driver = _DriverWithoutDevice()
         self._processes: dict[Connection, int] = {}
         self._idle: queue.SimpleQueue[Connection | None] = queue.SimpleQueue()  # None for a process that has ended.
@@ -152,7 +152,7 @@ class Compilers:
     def build(self, config: Config, needed: bool = False) -> None:
         """Safe on any thread. Raises if the config does not compile. Unless `needed`, it stops at the deadline."""
         config = dict(sorted(config.items()))
-        deadline = math.inf if needed or self._deadline is None else self._deadline
+        deadline = math.inf if needed or self.deadline is None else self.deadline
         if repr(config) not in self._failures and time.monotonic() < deadline:
             pipe, usable = self._idle.get(), False
             try:

@@ -93,15 +93,15 @@ class ConfigSpace:
         options = {name: settings.pop(name) for name in _OPTIONS if name in settings}
         return triton.Config(settings, pre_hook=self._pre_hook, **options)
 
-    def knobs(self, constraint: Callable[[Config], object] | None, arguments: Mapping[str, Any]) -> Knobs:
+    def knobs(self, name: str, constraint: Callable[[Config], object] | None, arguments: Mapping[str, Any]) -> Knobs:
         def allows(row: Config) -> object:
             return constraint is None or constraint({**arguments, **self._settings_of(row)})
 
         default = self.default
-        if not allows(default):
+        if not allows(default):  # A look-up without a profile finds a legal one.
             options: dict[str, Any] = {"space": self.values, "default": default, "constraint": allows}
-            default = dict(Context(use_profile=False).lookup("space", **options))
-        return Knobs(self.values, [default] if allows(default) else [], allows, self.config_of)
+            default = dict(Context(use_profile=False).lookup(name, **options))
+        return Knobs(self.values, [default], allows, self.config_of)
 
     def listed(self) -> list[triton.Config]:
         """All of it, with the default first, for Triton's pruning."""

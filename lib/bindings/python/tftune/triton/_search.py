@@ -38,12 +38,17 @@ class Search:
     def __init__(self, tuner: Any, knobs: Knobs, limits: Limits, where: dict[str, Any], backend: str | None) -> None:
         """`where` has the arguments of tftune.tune that name the entry. The interpreter is no backend."""
         self._tuner, self._knobs, self._limits, self._where, self._backend = tuner, knobs, limits, where, backend
-        self._deadline = None if limits.budget is None else time.monotonic() + limits.budget
         self._wrong: Counter[str] = Counter()
         self._checks = True
         self._compilers: Compilers | None = None
         self._configs: dict[tuple[Any, ...], triton.Config] = {}
         self.default = knobs.defaults[0]  # Or the config that stands in for it.
+        self._start_clock()
+
+    def _start_clock(self) -> None:
+        self._deadline = None if self._limits.budget is None else time.monotonic() + self._limits.budget
+        if self._compilers is not None:
+            self._compilers.deadline = self._deadline
 
     def _compile(self, row: Config) -> None:
         self._trial.compile(self._knobs.config_of(row))
@@ -67,13 +72,14 @@ class Search:
     def _learn(self, proposed: Config) -> None:
         """It waits for the first launch, so that the other configs compile meanwhile."""
         try:
-            checks = self._trial.learn(self._defaults(proposed), self._limits.tolerance).checks
+            self._checks = self._trial.learn(self._defaults(proposed), self._limits.tolerance).checks
         except TritonError:
             raise  # The search proposes another config to stand in.
         except Exception as error:
             raise _Stop from error
-        if not checks:
-            self._checks = False
+        if self._trial.workspace.tight:
+            self._start_clock()  # Copies on the host are slow, and may have taken all of the budget.
+        if self._trial.workspace.tight or not self._checks:
             raise _Stop from None
 
     def _setup(self, row: Config) -> None:

@@ -2,7 +2,6 @@
 
 import ast
 import builtins
-import functools
 import hashlib
 import inspect
 import re
@@ -21,21 +20,23 @@ _STORES = ("store", "store_tensor_descriptor")
 _MAY_DO_ANYTHING = re.compile("atomic|scatter|gather|asm|extern")
 
 
-def _function_of(kernel: Any) -> Any:
-    """The Python function under Triton's decorators; None for anything else."""
+def jitted_in(kernel: Any) -> Any:
+    """What triton.jit made, from under any other decorators; None for anything else."""
     if not isinstance(kernel, KernelInterface) and not type(kernel).__module__.startswith("triton."):
         return None
     inner = getattr(kernel, "fn", None)
-    return inner if inspect.isfunction(inner) else _function_of(inner)
+    return kernel if inspect.isfunction(inner) else jitted_in(inner)
 
 
-def _is_users(function: Any) -> bool:
-    return function is not None and not str(function.__module__).startswith("triton.")
+def _is_users(jitted: Any) -> bool:
+    return jitted is not None and not str(jitted.fn.__module__).startswith("triton.")
 
 
-def _parse(function: Any) -> tuple[Any, dict[str, Any]]:
+def _parse(jitted: Any) -> tuple[Any, dict[str, Any]]:
     """The function's syntax tree, and the values of the names from outside it."""
-    source = "".join(inspect.getsourcelines(function)[0])
+    function = jitted.fn
+    # The file may have changed or gone since. Only the interpreter keeps no text of its own.
+    source = getattr(jitted, "src", None) or inspect.getsource(function)
     # The decorators hold the configs, which may change without changing the kernel.
     start = re.search(r"^[ \t]*def\s", source, re.MULTILINE)
     tree = ast.parse(textwrap.dedent(source[start.start() if start else 0 :]))
@@ -49,26 +50,26 @@ def _resolve(node: ast.AST, scope: Mapping[str, Any]) -> Any:
     return scope.get(node.id) if isinstance(node, ast.Name) else None
 
 
-def _sources(function: Any, seen: set[Any]) -> Iterator[str]:
-    seen.add(function)
-    tree, scope = _parse(function)
+def _sources(jitted: Any, seen: set[Any]) -> Iterator[str]:
+    seen.add(jitted.fn)
+    tree, scope = _parse(jitted)
     yield ast.unparse(tree)
     for node in ast.walk(tree):
         value = _resolve(node, scope)
         if isinstance(value, tl.constexpr):
             value = value.value
-            yield repr(value) if _function_of(value) is None else ""
-        if _is_users(callee := _function_of(value)) and callee not in seen:
+            yield repr(value) if jitted_in(value) is None else ""
+        if _is_users(callee := jitted_in(value)) and callee.fn not in seen:
             yield from _sources(callee, seen)
 
 
-def source_hash(function: Any) -> str:
+def source_hash(jitted: Any) -> str:
     """Of the kernel, the jitted functions that it calls and the constants that it reads.
 
     Triton's own key would change with the kernel's line number and with Triton's version. This one also ignores
     comments and formatting.
     """
-    return hashlib.sha256("\n".join(_sources(function, set())).encode()).hexdigest()[:12]
+    return hashlib.sha256("\n".join(_sources(jitted, set())).encode()).hexdigest()[:12]
 
 
 @dataclass
@@ -114,21 +115,24 @@ class _Origins:
         return found
 
 
-@functools.lru_cache(maxsize=1024)
-def accesses(function: Any, callers: tuple[Any, ...] = ()) -> Accesses:
-    tree, scope = _parse(function)
-    origins = _Origins(tree, inspect.signature(function).parameters)
+def accesses(jitted: Any, known: dict[Any, Accesses | None] | None = None) -> Accesses:
+    """`known` has the functions that were met on the way here. Those that are not yet analysed have None."""
+    known = {} if known is None else known
+    known[jitted.fn] = None
+    tree, scope = _parse(jitted)
+    origins = _Origins(tree, inspect.signature(jitted.fn).parameters)
     found = Accesses(makes_pointers="pointer_type" in ast.unparse(ast.Module(tree.body[0].body, [])))
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        name, callee = _called(call), _function_of(_resolve(call.func, scope))
+        name, callee = _called(call), jitted_in(_resolve(call.func, scope))
         unpacks = any(isinstance(one, ast.Starred) for one in call.args) or not all(one.arg for one in call.keywords)
-        if _is_users(callee) and callee not in callers and not unpacks and not inspect.getfullargspec(callee).varargs:
-            inner = accesses(callee, (*callers, function))
-            given = dict(zip(inspect.signature(callee).parameters, call.args, strict=False))
+        inner = None
+        if _is_users(callee):
+            inner = known[callee.fn] if callee.fn in known else accesses(callee, known)
+        if inner is not None and not unpacks and not inspect.getfullargspec(callee.fn).varargs:
+            given = dict(zip(inspect.signature(callee.fn).parameters, call.args, strict=False))
             given |= {str(one.arg): one.value for one in call.keywords}
             found.read |= origins.of(*(given[one] for one in inner.read & given.keys()))
             found.written |= origins.of(*(given[one] for one in inner.written & given.keys()))
-            found.makes_pointers |= inner.makes_pointers
         elif name in _LOADS + _STORES and not _is_users(callee):
             # The address is the first argument, or the descriptor whose method this is.
             (found.read if name in _LOADS else found.written).update(
@@ -141,4 +145,6 @@ def accesses(function: Any, callers: tuple[Any, ...] = ()) -> Accesses:
         ):
             found.read |= origins.of(call)
             found.written |= origins.of(call)
+        found.makes_pointers |= inner is not None and inner.makes_pointers
+    known[jitted.fn] = found
     return found

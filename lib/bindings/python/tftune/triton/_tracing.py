@@ -16,7 +16,6 @@ import torch
 from triton.runtime import Autotuner
 
 from ._problem import named_arguments
-from ._source import accesses
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def _example(traced: Any) -> Any:
 
 def _effects_of(tuner: Any, named: dict[str, Any]) -> _Effects:
     """Outputs that the kernel does not read are left alone, since Inductor times the restoring too."""
-    found = accesses(tuner.base_fn)
+    found = tuner.accesses
     tensors = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
     aliased = {
         name for name in tensors if sum(torch._C._is_alias_of(tensors[name], one) for one in tensors.values()) > 1

@@ -13,7 +13,6 @@ from triton.errors import TritonError
 from .._native import DeviceError
 from ._problem import named_arguments
 from ._reference import Reference, Tolerance, UncheckableError
-from ._source import accesses
 from ._workspace import Workspace
 
 _T = TypeVar("_T")
@@ -26,7 +25,7 @@ class Trial:
         """`tuner` is a Tuner."""
         self._tuner = tuner
         named = named_arguments(tuner.base_fn, args, kwargs)
-        self.workspace = Workspace(named, tuner.declared_outputs, accesses(tuner.base_fn), tight)
+        self.workspace = Workspace(named, tuner.declared_outputs, tuner.accesses, tight)
         self._args = tuple(map(self.workspace.stand_in, args))
         self._kwargs = {name: self.workspace.stand_in(value) for name, value in kwargs.items()}
         self._named = dict(zip(tuner.arg_names, self._args, strict=False)) | self._kwargs

@@ -120,7 +120,7 @@ class Workspace:
         """`declared` names the arguments that the kernel is said to write. If `tight`, no copy is on the GPU."""
         self.spans: list[Span] = []
         self.sees_all = not accesses.makes_pointers
-        self._declared, self._accesses, self._tight = declared, accesses, tight
+        self._declared, self._accesses, self.tight = declared, accesses, tight
         self._copies: dict[tuple[int, int], Any] = {}
         self._host_bytes = min(_MOST_HOST_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8)
         wait_for_gpu()
@@ -140,7 +140,8 @@ class Workspace:
                 self.sees_all &= not hasattr(value, "data_ptr")
             elif value.numel() and value.untyped_storage().nbytes():
                 views.append(_View(name, value, opaque, name in self._declared or (value.is_cpu and value.is_pinned())))
-            addresses.update(dict.fromkeys(_addresses_in(value), name))
+            if isinstance(value, torch.Tensor) or self._accesses.makes_pointers:
+                addresses.update(dict.fromkeys(_addresses_in(value), name))
 
         for name in named:
             _replaced(named[name], note)
@@ -150,7 +151,7 @@ class Workspace:
         """The views are those of one storage."""
         storage, ranges = views[0].tensor.untyped_storage(), _merged(views)
         small = storage.nbytes() <= 2 * sum(high - low for low, high, _ in ranges) + _SLACK_BYTES
-        private = small and alone and not self._tight and not any(view.pinned for view in views)
+        private = small and alone and not self.tight and not any(view.pinned for view in views)
         if private:
             self._copies[_storage_of(views[0].tensor)] = _view(storage, torch.uint8).clone().untyped_storage()
         if private and len({view.dtype for view in views}) == 1:
@@ -164,7 +165,7 @@ class Workspace:
             if private:
                 work, first = _view(self._copies[_storage_of(callers)], dtype, *layout), callers
             else:
-                work, first = callers, self.keep(callers) if self._may_write(names) or not self._tight else callers
+                work, first = callers, self.keep(callers) if self._may_write(names) or not self.tight else callers
             tensors = [view.tensor for view in inside]
             places = [(int(one.storage_offset()) - layout[0], tuple(one.shape), one.stride()) for one in tensors]
             pure = alone and sum(_overlap((low, high), other[:2]) for other in ranges) == 1
@@ -179,7 +180,7 @@ class Workspace:
 
     def keep(self, tensor: torch.Tensor) -> torch.Tensor:
         """A copy, for as long as the workspace lasts."""
-        if not self._tight:
+        if not self.tight:
             return tensor.clone()
         self._host_bytes -= tensor.nbytes
         if self._host_bytes < 0:
@@ -201,7 +202,7 @@ class Workspace:
         """For a launch that is timed. From the host, it fetches only what may steer the kernel."""
         for span in self.spans:
             steers = not span.work.is_floating_point() or any(name in self._declared for name in span.names)
-            if span.start != REAL or (span.written and (steers or not self._tight)):
+            if span.start != REAL or (span.written and (steers or not self.tight)):
                 span.begin(REAL)
 
     def put_back(self) -> None:
