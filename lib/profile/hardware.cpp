@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "machine/cpu.hpp"
+#include "machine/cuda.hpp"
 #include "machine/isa.hpp"
 #include "problem/text.hpp"
 
@@ -40,7 +41,11 @@ Hardware identity_of(Hardware hardware) {
 Match match(const Hardware& stored, const Hardware& present) {
   if (stored.kind != present.kind) return Match::none;
   if (stored.kind == "gpu") {
-    if (stored.vendor_id != present.vendor_id || stored.device_id != present.device_id) return Match::none;
+    if (stored.vendor_id != present.vendor_id) return Match::none;
+    // Without NVML, a container may hide a card's id. Its name then decides.
+    if (stored.vendor_id == cuda::vendor_id && (stored.device_id == 0 || present.device_id == 0))
+      return identity_of(stored).name == identity_of(present).name ? Match::exact : Match::none;
+    if (stored.device_id != present.device_id) return Match::none;
     return identity_of(stored) == identity_of(present) ? Match::exact : Match::similar;
   }
   if (stored == present) return Match::exact;

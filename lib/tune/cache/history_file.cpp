@@ -99,6 +99,8 @@ Evaluation evaluation_from(const Json& json) {
 HistoryFile::HistoryFile(const HistoryKey& key, const Problem& problem, const Hardware& hardware)
     : header_{{"problem", problem_json(problem)}, {"hardware", to_string(identity_of(hardware))}} {
   header_["problem"].erase("device");  // Cards of one model share their history.
+  // So do entries that differ only in the list of configs that they chose from.
+  header_["problem"]["attributes"].erase("configs");
   const std::string name = hashed_name(dump(header_));
   header_["version"] = key.version;
   const std::filesystem::path histories = cache_folder("history");
