@@ -1,4 +1,6 @@
 #include <doctest/doctest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -25,6 +27,27 @@ TEST_SUITE("host_team") {
     }
     run();
     CHECK(started == 2);
+  }
+
+  TEST_CASE("parent and child both have their threads after a fork") {
+    const auto team_size = [] {
+      int size = 0;
+      parallel(3, [&](int thread, int team) {
+        if (thread == 0) size = team;
+      });
+      return size;
+    };
+    CHECK(team_size() == 3);
+    const pid_t pid = fork();
+    if (pid == 0) {
+      alarm(60);
+      omp_set_num_threads(2);  // Not so by default on one CPU.
+      _exit(team_size());
+    }
+    int status = -1;
+    waitpid(pid, &status, 0);
+    CHECK(WEXITSTATUS(status) == 3);
+    CHECK(team_size() == 3);
   }
 }
 

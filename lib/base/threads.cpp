@@ -1,15 +1,22 @@
 #include "base/threads.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "base/inherited_openmp.hpp"
+
 namespace tftune {
 namespace {
 
 std::atomic<bool> forked{false};
+/// libgomp keeps a pool of threads for each thread that has started a team. In a child, the thread that forked would
+/// wait for ever on its pool, since fork() copies no other thread.
+std::atomic<bool> pool_lost{false};
+thread_local bool pool_ended = false;
 thread_local int host_threads = 0;
 
 /// Never destroyed, since a static Context may outlive it.
@@ -31,17 +38,38 @@ struct ForkSafeMutexes {
   std::set<std::mutex*> members;
 };
 
-// Registered at load time: the host may use OpenMP and fork before it first calls the library.
-[[maybe_unused]] const int fork_handler = pthread_atfork(ForkSafeMutexes::lock_all, ForkSafeMutexes::unlock_all, [] {
+/// The thread that forked is the child's first.
+bool own_pool_is_lost() { return pool_lost && gettid() == getpid(); }
+
+/// Ends this thread's idle pool, so that parent and child each start their own with their next team.
+void before_fork() {
+  // libgomp gives -1 inside a parallel region. LLVM's runtime gives 1 if it has nothing to end.
+  pool_ended = !own_pool_is_lost() && omp_pause_resource_all(omp_pause_soft) >= 0;
+  ForkSafeMutexes::lock_all();
+}
+
+void in_child() {
   ForkSafeMutexes::unlock_all();
-  note_fork();
-});
+  forked = true;
+  pool_lost = !pool_ended;
+}
+
+// At load time: the host may use OpenMP and fork before it first calls the library.
+[[maybe_unused]] const int fork_handler = [] {
+  if (may_have_inherited_openmp()) note_fork();
+  return pthread_atfork(before_fork, ForkSafeMutexes::unlock_all, in_child);
+}();
 
 }  // namespace
 
-bool in_forked_child() { return forked.load(std::memory_order_relaxed); }
+bool alone_since_fork() {
+  return forked.load(std::memory_order_relaxed) && (own_pool_is_lost() || omp_get_max_threads() == 1);
+}
 
-void note_fork() { forked = true; }
+void note_fork() {
+  pool_lost = true;
+  forked = true;
+}
 
 ForkSafeMutex::ForkSafeMutex() {
   const std::scoped_lock lock(ForkSafeMutexes::all().guard);

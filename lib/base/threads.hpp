@@ -14,8 +14,9 @@
 
 namespace tftune {
 
-/// True in the child of a fork(), where libgomp would wait for ever on threads that were not copied.
-bool in_forked_child();
+/// True in the child of a fork() that has asked OpenMP for one thread, or where libgomp would wait for ever on threads
+/// that were not copied.
+bool alone_since_fork();
 
 /// A mutex for which fork() waits, so that the child finds it free and what it guards whole. Whoever holds one must
 /// take no other and must not fork.
@@ -33,7 +34,7 @@ int host_team_size();
 /// Calls body(index, team) once on each thread of a team. The team may be smaller than asked for, down to one.
 template <class Body>
 void parallel(int threads, const Body& body) {
-  if (threads <= 1 || in_forked_child()) return body(0, 1);
+  if (threads <= 1 || alone_since_fork()) return body(0, 1);
 #pragma omp parallel num_threads(std::max(threads, host_team_size()))
   if (omp_get_thread_num() < threads) body(omp_get_thread_num(), std::min(omp_get_num_threads(), threads));
 }

@@ -44,6 +44,12 @@ def device(request, ctx):
 
 
 @pytest.fixture
+def two_cpus():
+    if tftune.Context(use_profile=False).threads < 2:
+        pytest.skip("it needs two CPUs")
+
+
+@pytest.fixture
 def fake_cuda():
     """The environment in which a process sees the GPUs of tests/support/fake_cuda.c."""
     folder = Path(tftune.__file__).parents[2] / "fake-cuda"

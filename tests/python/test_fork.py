@@ -1,8 +1,79 @@
 """Neither libgomp's threads nor a Vulkan driver's survive a fork, so a child that waits for them hangs."""
 
+import pytest
 import torch
 
 import tftune
+
+# `team()` is the size of the team that a product starts in a process that has none.
+PRELUDE = """import ctypes, os, signal, sys
+import numpy as np
+def fork():
+    if pid := os.fork():
+        os._exit(os.waitpid(pid, 0)[1] != 0)
+    signal.alarm(100)
+def team():
+    import tftune
+    x, before = np.ones((256, 256), "f"), set(os.listdir("/proc/self/task"))
+    assert tftune.Context(threads=2).gemm(x, x, config={"threads": 2})[0, 0] == 256
+    return 1 + len(set(os.listdir("/proc/self/task")) - before)
+def load():
+    return ctypes.CDLL("libgomp.so.1")
+def use():
+    load().GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+def orphan():
+    parent = os.getpid()
+    if os.fork():
+        os._exit(0)
+    signal.alarm(100)
+    while os.getppid() == parent:
+        os.sched_yield()
+def on_a_new_thread(work):
+    from concurrent.futures import ThreadPoolExecutor
+    return ThreadPoolExecutor(1).submit(work).result()
+"""
+
+
+@pytest.mark.parametrize(
+    ("steps", "threads"),
+    [
+        ("team(); fork(); print(team())", 2),
+        ("import tftune; use(); fork(); use(); fork(); print(team())", 2),
+        ("fork(); load(); print(team())", 2),
+        ("orphan(); print(team())", 2),
+        ("team(); fork(); load().omp_set_num_threads(1); print(team())", 1),
+        # The parent's threads are lost before the library can end them.
+        ("use(); fork(); print(team())", 1),
+        ("use(); orphan(); print(team())", 1),
+        ("use(); fork(); team(); fork(); print(team())", 1),
+        ("use(); fork(); print(on_a_new_thread(team))", 2),
+    ],
+)
+def test_a_child_has_all_the_threads_that_it_can_start(python, steps, threads, two_cpus):
+    assert python("-c", PRELUDE + steps, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1") == f"{threads}\n"
+
+
+def test_pytorch_works_in_a_child_whatever_the_parent_asked_of_tftune(python):
+    code = """import os, signal, numpy as np, torch, tftune.torch
+torch.set_num_threads(2)
+ctx, w = tftune.Context(), np.ones((512, 512), "f")
+def step():
+    weight = torch.from_numpy(w.copy())
+    weight.grad = torch.from_numpy(w)
+    tftune.torch.Adam([weight]).step()
+for work in (
+    lambda: ctx.pack(w),
+    lambda: ctx.weights(tftune.quantize(w, "q8_0"), "q8_0", 512, 512),
+    lambda: ctx.gemm(w, w),
+    step,
+    lambda: tftune.torch.accelerate(torch.nn.Linear(512, 512)),
+):
+    work()
+    if not (pid := os.fork()):
+        signal.alarm(20)
+        os._exit(int(torch.ones(1 << 20).sum()) != 1 << 20)
+    print(os.waitpid(pid, 0)[1], torch.get_num_threads())"""
+    assert python("-c", code) == "0 2\n" * 5
 
 
 def test_dataloader_workers(ctx):

@@ -18,8 +18,8 @@ class HostTeam {
   int outer_;
 };
 
-/// In the child of a fork() the library runs on one thread, since libgomp would hang there. The library detects a
-/// fork() itself, unless it is first loaded after the fork: then call this before any other function.
+/// Keeps the main thread's calls on one thread, as in a child that has inherited its parent's OpenMP pool. The library
+/// detects that itself, and at a fork() that it sees, it ends the caller's idle pool so that the child has threads.
 void note_fork();
 
 }  // namespace tftune

@@ -1,7 +1,6 @@
 #include "bindings.hpp"
 #include "tftune/context.hpp"
 #include "tftune/error.hpp"
-#include "tftune/threads.hpp"
 
 namespace tftune::python {
 namespace {
@@ -29,7 +28,6 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
 
   module.def("version", version);
-  module.def("note_fork", note_fork);
   bind_context(module);
   bind_products(module);
   bind_tensor_ops(module);

@@ -4,20 +4,12 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import _process
-
-# Asked before the extension module loads libgomp itself.
-_forked = _process.inherited_openmp()
-
-from . import _native  # noqa: E402
-from ._context import Context, ProfileWarning  # noqa: E402
-from ._formats import dequantize, dequantize_q1, quantize, quantize_q1, weight_formats  # noqa: E402
-from ._knobs import Choice  # noqa: E402
-from ._native import DeviceError, LayoutChoice, PackedMatrix, PackedQ1, Weights  # noqa: E402
-from ._tuning import Evaluation, TuneResult, tune  # noqa: E402
-
-if _forked:
-    _native.note_fork()
+from . import _native
+from ._context import Context, ProfileWarning
+from ._formats import dequantize, dequantize_q1, quantize, quantize_q1, weight_formats
+from ._knobs import Choice
+from ._native import DeviceError, LayoutChoice, PackedMatrix, PackedQ1, Weights
+from ._tuning import Evaluation, TuneResult, tune
 
 __version__ = _native.version()
 __all__ = [
