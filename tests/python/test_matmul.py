@@ -98,6 +98,32 @@ def test_bad_arguments_are_refused_by_name(ctx):
             call()
 
 
+def test_weights_in_another_order_are_refused(ctx):
+    halves, stack = normal(64, 32).astype(np.float16), normal(3, 64, 32)
+    for call in (
+        lambda: ctx.weights(halves, "f16", 32, 64),
+        lambda: ctx.weights(memoryview(halves), "f16", 32, 64),
+        lambda: ctx.weights(torch.from_numpy(halves).bfloat16(), "bf16", 32, 64),
+        lambda: ctx.weights(tftune.quantize(stack[0], "q8_0"), "q8_0", 32, 64),
+        lambda: ctx.weights(tftune.quantize(stack, "q8_0"), "q8_0", 32, 64, experts=3),
+        lambda: ctx.weights(tftune.quantize(stack, "q8_0"), "q8_0", 3, 32, experts=64),
+        lambda: ctx.pack_q1(tftune.quantize_q1(normal(256, 128)), 128, 256),
+        lambda: tftune.dequantize(halves, "f16", 32, 64),
+    ):
+        with pytest.raises(ValueError, match="a row for each output"):
+            call()
+
+
+def test_weights_may_have_their_axes_joined_or_split(ctx):
+    stack, x, routes = normal(3, 4, 64).astype(np.float16), normal(1, 64), np.array([[2]])
+    for data in (
+        *(stack.reshape(shape) for shape in [(-1,), (12, 64), (3, 256), (3, 4, 8, 8), (1, 3, 2, 2, 64)]),
+        np.asfortranarray(stack),
+        stack.view(np.uint8),
+    ):
+        assert_near(ctx.matmul(x, ctx.weights(data, "f16", 4, 64, experts=3), routes=routes)[0], x @ stack[2].T)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_short_way_gives_the_long_ways_results_and_errors(ctx):
     torch.manual_seed(0)

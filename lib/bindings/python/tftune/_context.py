@@ -196,7 +196,7 @@ class Context:
         """
         name = format_name("weights", format)
         sizes = integer("weights: n", n), integer("weights: k", k), integer("weights: experts", experts)
-        return _native.pack_weights(self._native, block_bytes("weights: data", data, name), name, *sizes)
+        return _native.pack_weights(self._native, block_bytes("weights: data", data, name, *sizes), name, *sizes)
 
     def matmul(
         self,
@@ -221,8 +221,8 @@ class Context:
 
     def pack_q1(self, blocks: Blocks, n: int, k: int) -> PackedQ1:
         """A copy of 1-bit weights [n, k] for gemm_q1, from the bytes of a GGUF tensor of type Q1_0."""
-        data = block_bytes("pack_q1: blocks", blocks, "q1_0")
-        return _native.pack_q1(self._native, data, integer("pack_q1: n", n), integer("pack_q1: k", k))
+        sizes = integer("pack_q1: n", n), integer("pack_q1: k", k)
+        return _native.pack_q1(self._native, block_bytes("pack_q1: blocks", blocks, "q1_0", *sizes), *sizes)
 
     def gemm_q1(
         self, x: ArrayT, w: PackedQ1, bias: Array | None = None, *, out: ArrayT | None = None, config: Knobs = None

@@ -1,23 +1,45 @@
 """Converts between fp32 weights and the bytes of GGUF's formats."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import FLOAT, FLOAT_OR_BF16, Array, integer, type_name, view
+from ._arrays import ANY_FLOAT, FLOAT, Array, View, integer, type_name, view
 
 Blocks: TypeAlias = bytes | bytearray | memoryview | Array
 
 
-def block_bytes(what: str, blocks: Blocks, format: str) -> NDArray[np.uint8]:
-    """Weights of 16 bits may also come as an array of their own type."""
+def _require_rows(what: str, shape: tuple[int, ...], wanted: tuple[int, int, int]) -> None:
+    """An array of the right size must be flat, or have axes that end where the rows and the experts end.
+
+    `wanted` is the experts, the rows of each, and the elements of a row.
+    """
+    experts, n, row = wanted
+    axes = tuple(size for size in shape if size != 1)
+    if math.prod(shape) != math.prod(wanted) or 0 in shape or len(axes) <= 1:
+        return
+    ends = {math.prod(axes[axis:]) for axis in range(len(axes) + 1)}
+    if not ({row, n * row} <= ends or axes in ((experts * n, row), (experts, n * row))):
+        raise ValueError(
+            f"{what} must be flat, or have a row for each output as in the shape {wanted[experts == 1 :]}; got {shape}"
+        )
+
+
+def block_bytes(what: str, blocks: Blocks, format: str, n: int, k: int, experts: int = 1) -> NDArray[np.uint8]:
+    """Weights of 16 bits may also come as an array of their own type. The caller checks the size."""
+    given: View | memoryview
     if isinstance(blocks, bytes | bytearray | memoryview):
-        return np.frombuffer(blocks, np.uint8)
-    if (format, type_name(blocks)) in (("bf16", "bfloat16"), ("f16", "float16")):
-        return np.ascontiguousarray(view(what, blocks, FLOAT_OR_BF16 if format == "bf16" else None)).view(np.uint8)
-    return np.ascontiguousarray(view(what, blocks, (np.dtype("uint8"),)))
+        given, data = memoryview(blocks), np.frombuffer(blocks, np.uint8)
+    else:
+        own_type = (format, type_name(blocks)) in (("bf16", "bfloat16"), ("f16", "float16"))
+        given = view(what, blocks, ANY_FLOAT if own_type else (np.dtype("uint8"),))
+        data = np.ascontiguousarray(given).view(np.uint8)
+    if given.ndim > 1:
+        _require_rows(what, given.shape or (), (experts, n, _native.weights_bytes(format, k) // given.itemsize))
+    return data
 
 
 def format_name(what: str, format: object) -> str:
@@ -43,8 +65,8 @@ def quantize(weights: Array, format: str) -> NDArray[np.uint8]:
 def dequantize(data: Blocks, format: str, n: int, k: int) -> NDArray[np.float32]:
     """The weights [n, k] that the bytes stand for."""
     name = format_name("dequantize", format)
-    blocks = block_bytes("dequantize: data", data, name)
-    expected = integer("dequantize: n", n, 0) * _native.weights_bytes(name, integer("dequantize: k", k, 0))
+    n, k = integer("dequantize: n", n, 0), integer("dequantize: k", k, 0)
+    blocks, expected = block_bytes("dequantize: data", data, name, n, k), n * _native.weights_bytes(name, k)
     if blocks.size != expected:
         raise ValueError(f"dequantize: n={n},k={k} takes {expected} bytes as {name}; got {blocks.size}")
     weights = np.empty((n, k), np.float32)
