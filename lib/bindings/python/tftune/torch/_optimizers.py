@@ -15,6 +15,7 @@ from .. import _native
 from .._adam import PRECISIONS, norm_limit
 from .._arrays import integer
 from .._context import Context
+from ._shards import is_sharded, local, sharded_like, whole_norm, with_shard
 from ._weight import is_plain
 
 _LACKING = ("capturable", "differentiable")
@@ -59,6 +60,8 @@ def _is_gapless(tensor: torch.Tensor) -> bool:
 
 class Adam(torch.optim.Adam):
     """torch.optim.Adam for dense fp32, bf16 and fp16 parameters on the CPU, on torch.get_num_threads() threads.
+
+    Of a DTensor, such as FSDP2's, each process steps its own shard.
 
     A 16-bit parameter gets fp32 moments and an fp32 master copy. With `master_weights=False` a bf16 one gets neither:
     it and its bf16 moments are rounded stochastically, by `seed`.
@@ -143,25 +146,33 @@ class Adam(torch.optim.Adam):
 
     def _operands(self, parameter: torch.Tensor, gradient: torch.Tensor, amsgrad: bool) -> list[Any]:
         """The arrays of an AdamTypedUpdate, dense and in one order of elements. One that is absent is None."""
-        _require_plain("parameters", parameter, _TYPES)
+        shard, sharded = local(parameter), is_sharded(parameter)
+        _require_plain("parameters", shard, _TYPES)
         _require_plain("gradients", gradient, (parameter.dtype,))
         mixed = self._has_master(parameter)
         if parameter.dtype is torch.float16 and not mixed:
             raise TypeError("tftune's Adam needs master_weights=True for float16, which cannot hold the second moment")
         state, dtype = self.state[parameter], torch.float32 if mixed else parameter.dtype
-        flat = parameter if _is_gapless(parameter) else parameter.contiguous()
+        flat = shard if _is_gapless(shard) else shard.contiguous()
+        whole = parameter if sharded else flat  # The state is sharded too, as a distributed checkpoint expects.
         if not state:
             state["step"] = torch.zeros((), dtype=torch.float32, device="cpu")
         if mixed and _MASTER not in state:
-            state[_MASTER] = flat.float()
+            state[_MASTER] = whole.float()
+        arrays = {}
         for name in (*_MOMENTS[: 3 if amsgrad else 2], *([_MASTER] if mixed else [])):
             if name not in state:
-                state[name] = torch.zeros_like(flat, dtype=dtype)
-            _require_plain("moments", state[name], _TYPES)
-            state[name] = _in_order_of(flat, state[name], dtype)
-        m, v, max_v = map(state.get, _MOMENTS)
+                state[name] = torch.zeros_like(whole, dtype=dtype)
+            stored = local(sharded_like(parameter, state[name])) if sharded else state[name]
+            _require_plain("moments", stored, _TYPES)
+            arrays[name] = _in_order_of(flat, stored, dtype)
+            if not sharded:
+                state[name] = arrays[name]
+            elif arrays[name] is not local(state[name]):
+                state[name] = with_shard(parameter, arrays[name])
+        m, v, max_v = map(arrays.get, _MOMENTS)
         g = _in_order_of(flat, gradient, parameter.dtype)
-        return [state[_MASTER] if mixed else flat, g, m, v, max_v if amsgrad else None, flat if mixed else None]
+        return [arrays[_MASTER] if mixed else flat, g, m, v, max_v, flat if mixed else None]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """One step. If it raises, no parameter has changed."""
@@ -177,7 +188,7 @@ class Adam(torch.optim.Adam):
         # A GradScaler sets found_inf and grad_scale for the length of a step.
         if getattr(self, "found_inf", None):
             return
-        entries, stepped = [], []
+        entries, stepped, gradients = [], [], []
         for group in self.param_groups:
             _require_supported(group)
             numbers = group["lr"], *group["betas"], group["eps"], group["weight_decay"]
@@ -185,8 +196,9 @@ class Adam(torch.optim.Adam):
             decoupled, maximize = bool(group["decoupled_weight_decay"]), bool(group["maximize"])
             settings = _native.AdamSettings(lr, beta1, beta2, eps, decay, decoupled, maximize)
             for parameter in group["params"]:
-                if parameter.grad is not None:
-                    arrays = self._operands(parameter, parameter.grad, group["amsgrad"])
+                if (gradient := parameter.grad) is not None:
+                    gradients.append(sharded_like(parameter, gradient) if is_sharded(parameter) else gradient)
+                    arrays = self._operands(parameter, local(gradients[-1]), group["amsgrad"])
                     step = int(self.state[parameter]["step"]) + 1
                     extents = [(0, 0) if one is None else (one.data_ptr(), one.nbytes) for one in arrays]
                     entries.append((settings, step, _PRECISIONS[arrays[0].dtype, arrays[1].dtype], extents))
@@ -194,11 +206,17 @@ class Adam(torch.optim.Adam):
         if not stepped:
             return
         loss_scale, limit = getattr(self, "grad_scale", None), norm_limit("max_grad_norm", self.max_grad_norm)
-        options = _native.AdamStepOptions(
-            1 if loss_scale is None else 1 / float(loss_scale), False, limit, self.seed, True
-        )
+        scale = 1 if loss_scale is None else 1 / float(loss_scale)
         context = (self._context or _default_context())._native
-        norm = _native.adam(context, entries, options, "cpu", {}, torch.get_num_threads())
+
+        def run(scale: float, limit: float) -> float:
+            options = _native.AdamStepOptions(scale, False, limit, self.seed, True)
+            return _native.adam(context, entries, options, "cpu", {}, torch.get_num_threads())
+
+        if not (limit and any(map(is_sharded, gradients))):
+            norm = run(scale, limit)
+        elif math.isfinite(norm := scale * whole_norm(gradients)):
+            run(scale * min(1, limit / (norm + 1e-6)), 0)  # As in torch.nn.utils.clip_grad_norm_.
         self.grad_norm = norm if limit else None
         if not math.isfinite(norm):
             warnings.warn(
@@ -206,8 +224,8 @@ class Adam(torch.optim.Adam):
             )
             return
         for parameter, (p, *_, copy) in stepped:
-            if (flat := p if copy is None else copy) is not parameter:
-                parameter.copy_(flat)
+            if (flat := p if copy is None else copy) is not parameter and flat is not local(parameter):
+                local(parameter).copy_(flat)
         torch._foreach_add_([self.state[parameter]["step"] for parameter, _ in stepped], 1)
         torch.autograd.graph.increment_version([parameter for parameter, _ in stepped])
 
