@@ -1,13 +1,13 @@
 import copy
+import importlib
 import io
+import multiprocessing
 import pickle
 import weakref
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
-import transformers
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
@@ -39,6 +39,7 @@ def serves_current_weights(layer, calls=7):
 
 @pytest.mark.parametrize("routes", [["packed"], ["direct"], ROUTES])
 def test_gpt2_generates_the_same(context, routes, tmp_path):
+    transformers = pytest.importorskip("transformers")
     config = transformers.GPT2Config(vocab_size=301, n_embd=48, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
     model = transformers.GPT2LMHeadModel.from_pretrained(tmp_path)
@@ -80,7 +81,7 @@ CHANGES = {
     "parameter assigned": lambda layer: setattr(layer, "weight", nn.Parameter(torch.randn(32, 32))),
     "bias": lambda layer: layer.bias.data.add_(1),
     "numpy": lambda layer: layer.weight.detach().numpy().fill(1),
-    "dlpack": lambda layer: np.from_dlpack(layer.weight.detach()).fill(1),
+    "dlpack": lambda layer: torch.from_dlpack(layer.weight.detach()).fill_(1),
     "storage": lambda layer: layer.weight.untyped_storage().fill_(0),
     "out": lambda layer: torch.mm(torch.ones(32, 2), torch.ones(2, 32), out=layer.weight.data),
     "init": lambda layer: layer.reset_parameters(),
@@ -121,7 +122,7 @@ def test_a_changed_weight_is_packed_again_once_it_rests(context):
 
 
 @pytest.mark.parametrize("alias_first", [True, False])
-@pytest.mark.parametrize("alias", [torch.Tensor.detach, torch.Tensor.numpy, np.from_dlpack])
+@pytest.mark.parametrize("alias", [torch.Tensor.detach, torch.Tensor.numpy, torch.from_dlpack])
 def test_writes_through_a_kept_alias_are_seen(context, alias, alias_first):
     layer = nn.Linear(32, 32).requires_grad_(False)
     kept = alias(layer.weight) if alias_first else None
@@ -147,8 +148,56 @@ def test_memory_of_another_owner_is_read_in_place(context):
     assert "not PyTorch's" in report.unpacked[""]
 
 
+@pytest.mark.parametrize("keep_weights", [True, False])
+def test_quantised_weights_stay_so_in_shared_memory(context, keep_weights):
+    layer, x = nn.Linear(64, 96).requires_grad_(False), torch.randn(3, 64)
+    report = accelerate(layer, context=context, weights="q8_0", keep_weights=keep_weights)
+    expected = layer(x)
+    assert torch.equal(layer.share_memory()(x), expected)
+    assert (report.formats, report.unpacked, products(context)) == ({"": "q8_0"}, {}, 2)
+
+
+def in_another_process(change):
+    def run(weight):
+        process = multiprocessing.get_context("fork").Process(target=change, args=[weight])
+        process.start()
+        process.join()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("change", "calls"),
+    [
+        (lambda weight: weight[50, 3].fill_(9), 1),
+        (lambda weight: weight.data.neg_(), 1),
+        (in_another_process(torch.Tensor.neg_), 1),
+        (in_another_process(lambda weight: weight[50, 3].fill_(9)), 3),
+    ],
+)
+def test_quantised_weights_follow_shared_memory(context, change, calls):
+    layer, x = nn.Linear(64, 96).requires_grad_(False).share_memory(), torch.ones(3, 64)
+    report = accelerate(layer, context=context, weights="q8_0")
+    layer(x)
+    change(layer.weight)
+    assert_close([layer(x) for _ in range(calls)][-1], nn.functional.linear(x, layer.weight, layer.bias))
+    assert (report.formats, list(report.unpacked)) == ({"": "f32"}, [""])
+    assert "q8_0" not in str(report)
+    fresh = copy.deepcopy(layer)
+    accelerate(fresh, context=context, weights="q8_0")
+    assert torch.equal([layer(x) for _ in range(5)][-1], fresh(x))
+    assert (report.formats, report.unpacked) == ({"": "q8_0"}, {})
+
+
+def test_a_pytorch_that_is_too_old_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0+cpu"))
+    with pytest.raises(ImportError, match=r"needs PyTorch 2\.7 or later; this is 2\.6\.0"):
+        importlib.reload(tftune.torch)
+
+
 def test_a_mapped_checkpoint_is_packed(context, tmp_path):
-    safetensors.torch.save_file(other_weights(), tmp_path / "weights")
+    safetensors = pytest.importorskip("safetensors")
+    pytest.importorskip("safetensors.torch").save_file(other_weights(), tmp_path / "weights")
     layer = nn.Linear(32, 32)
     with safetensors.safe_open(tmp_path / "weights", "pt") as file:
         layer.weight = nn.Parameter(file.get_slice("weight")[...].data)

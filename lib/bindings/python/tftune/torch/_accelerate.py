@@ -17,8 +17,10 @@ from .._process import private_file_mappings
 from . import _watch
 from ._experts import ExpertsForward, has_experts_interface
 from ._forward import Forward, TiedEmbedding, take_out
+from ._freed import FreedWeight
 from ._layer import LayerForward, weight_order
-from ._packing import OWN_FORMATS, FreedWeight, pack
+from ._packing import OWN_FORMATS, pack
+from ._parents import read_by_parents
 from ._report import Acceleration
 from ._routes import ROUTES, Route
 from ._weight import Router, Weight, is_dense, is_plain
@@ -82,7 +84,9 @@ def _install(model: torch.nn.Module, layers: dict[str, Forward], router: Router)
             if "packed" not in form.routes:
                 continue
             try:
-                if router.keep_weights or uses[id(weight.tensor)] > 1:
+                if layer.awaits_call:
+                    moved += _watch.unmap(weight.tensor, mappings)
+                elif router.keep_weights or uses[id(weight.tensor)] > 1:
                     moved += _watch.unmap(weight.tensor, mappings)
                     weight.current(weight.tensor, form, at_once=True)
                 else:
@@ -142,10 +146,13 @@ def accelerate(
     found = {name: _forward_for(module, router) for name, module in model.named_modules()}
     layers = {name: one for name, one in found.items() if isinstance(one, Forward)}
     skipped = {name: one for name, one in found.items() if isinstance(one, str)}
-    moved = _install(model, layers, router)
-    if reason := _why_no_change([weight for one in layers.values() for weight in one.weights], skipped):
+    read = read_by_parents(model)
+    for layer in layers.values():
+        layer.awaits_call = isinstance(layer, LayerForward) and layer.module in read
+    report = Acceleration(router, layers, skipped, _install(model, layers, router))
+    if reason := _why_no_change([weight for name in report.layers for weight in layers[name].weights], report.skipped):
         warnings.warn(f"accelerate has no effect: {reason}", stacklevel=2)
-    return Acceleration(router, layers, skipped, moved)
+    return report
 
 
 def restore(model: torch.nn.Module) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from ._forward import Forward, is_observed, may_compile, needs_gradient
-from ._packing import FreedWeight, sizes
+from ._freed import FreedWeight
+from ._packing import sizes
 from ._weight import Router, Weight, is_dense, is_plain
 
 

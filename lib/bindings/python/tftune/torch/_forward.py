@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ._packing import FreedWeight, sizes
+from ._freed import FreedWeight
+from ._packing import sizes
 from ._weight import Weight
 
 _by_handle: "weakref.WeakValueDictionary[int, Forward]" = weakref.WeakValueDictionary()
@@ -58,6 +59,7 @@ class Forward:
         self.module = module
         self.weights = weights
         self.frees = False
+        self.awaits_call = False  # A parent reads the weight itself, and has not called the module so far.
         self.tied: list[Forward] = []  # They are put in and taken out with this one.
         # A tensor, so that one compiled graph serves all layers that are alike.
         self.handle = torch.tensor(id(self), device="cpu")

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from . import _watch
 from ._forward import Forward, is_observed, may_compile, needs_gradient
-from ._packing import FreedWeight
+from ._freed import FreedWeight
 from ._routes import Race, row_class
 from ._weight import Form, Router, Weight, is_dense, is_plain
 
@@ -73,7 +73,7 @@ class LayerForward(Forward):
         matrix = weight.values() if type(weight) is FreedWeight else weight
         return torch.nn.functional.linear(x, matrix if self.weight.rows_are_outputs else matrix.T, bias)
 
-    def _admit(self, x: torch.Tensor, weight: Any, bias: Any) -> _Admitted | None:
+    def _admit(self, x: torch.Tensor, weight: Any, bias: Any, readers: int) -> _Admitted | None:
         if not is_dense(weight, 2):
             self.weight.forget()
             return None
@@ -84,6 +84,9 @@ class LayerForward(Forward):
             return None
         if bias is not None and not (is_dense(bias, 1) and bias.dtype is form.dtype and len(bias) == form.n):
             return None
+        if self.awaits_call and "packed" in form.routes:
+            self.weight.current(weight, form, readers, at_once=True)
+        self.awaits_call = False
         fixed = [weight] if bias is None else [weight, bias]
         guard = torch._C._dynamo.guards.TensorGuards(
             x,
@@ -109,7 +112,7 @@ class LayerForward(Forward):
             or (known.has_gradients and _is_grad_enabled())
             or _has_function_mode()
             or forward_ad._current_level >= 0
-        ) and (known := self._admit(x, weight, bias)) is None:
+        ) and (known := self._admit(x, weight, bias, readers)) is None:
             return None
         own, form, (elements, threads) = self.weight, known.form, call
         if elements == 0:

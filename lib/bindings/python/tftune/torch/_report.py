@@ -4,9 +4,12 @@ import weakref
 from collections import Counter
 
 from ._forward import Forward, take_out
-from ._packing import FreedWeight
+from ._freed import FreedWeight
+from ._packing import OWN_FORMATS
 from ._routes import ROUTES, Timing
 from ._weight import Router, Weight, is_dense
+
+_AWAITS_CALL = "its parent reads its weight, so it is accelerated only once it is called"
 
 
 def _megabytes(count: int) -> str:
@@ -23,14 +26,18 @@ class Acceleration:
         self._router = router
         # The layers own their forwards, so a packed copy is freed when its layer is deleted, replaced or restored.
         self._layers = weakref.WeakValueDictionary(layers)
-        self.skipped = skipped
-        """The reason for each linear layer that was left as it was, by name."""
+        self._skipped = skipped
         self.moved_bytes = moved
         """The bytes of weights that were copied from a memory-mapped checkpoint file into ordinary memory."""
 
     @property
     def layers(self) -> list[str]:
-        return list(self._layers)
+        return [name for name, layer in self._layers.items() if not layer.awaits_call]
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The reason for each linear layer that is left to PyTorch, by name."""
+        return self._skipped | {name: _AWAITS_CALL for name, layer in self._layers.items() if layer.awaits_call}
 
     def _weights(self) -> list[tuple[str, Weight]]:
         """By the layer's name, or for experts by the parameter's."""
@@ -38,14 +45,15 @@ class Acceleration:
             (name if len(layer.weights) == 1 else f"{name}.{weight.name}".lstrip("."), weight)
             for name, layer in self._layers.items()
             for weight in layer.weights
+            if not layer.awaits_call
         ]
 
     @property
     def formats(self) -> dict[str, str]:
-        """The format in which tftune reads each weight, such as "bf16" or "q8_0"."""
+        """The format in which each weight is read now, such as "bf16" or "q8_0"."""
         dense = ((name, weight, weight.tensor) for name, weight in self._weights())
         return {
-            name: weight.form(tensor).format
+            name: weight.form(tensor).format if weight.packed else OWN_FORMATS[tensor.dtype]
             for name, weight, tensor in dense
             if is_dense(tensor, 2) or is_dense(tensor, 3)
         }
@@ -88,11 +96,12 @@ class Acceleration:
         self.undo()
 
     def __str__(self) -> str:
-        lines = [f"{len(self._layers)} linear layers accelerated; packed weights take {_megabytes(self.packed_bytes)}"]
+        lines = [f"{len(self.layers)} linear layers accelerated; packed weights take {_megabytes(self.packed_bytes)}"]
         if self.moved_bytes:
             lines.append(f"{_megabytes(self.moved_bytes)} of weights moved from a mapped file into memory")
         wanted = self._router.format
-        for format, count in Counter(self.formats.values()).items():
+        unpacked = self.unpacked
+        for format, count in Counter(one for name, one in self.formats.items() if name not in unpacked).items():
             if wanted or format != "f32":
                 reason = (
                     f", since their rows are no whole number of {wanted}'s blocks"
@@ -104,7 +113,7 @@ class Acceleration:
             twice = sum(1 for _, weight in self._weights() if weight.packed and type(weight.tensor) is not FreedWeight)
             lines.append(f"{_megabytes(self.freed_bytes)} of original weights freed")
             lines += [f"{twice} not freed: another module uses the weight"] * (twice > 0)
-        for what, reasons in (("not packed", self.unpacked), ("left to PyTorch", self.skipped)):
+        for what, reasons in (("not packed", unpacked), ("left to PyTorch", self.skipped)):
             lines += [f"{count} {what}: {reason}" for reason, count in Counter(reasons.values()).items()]
         if timings := self.timings:
             lines.append("     m       n      k  threads    torch us   direct us   packed us  route")

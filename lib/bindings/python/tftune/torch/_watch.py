@@ -6,10 +6,14 @@ nothing as no clone is kept, and it is unchanged for as long as that mark stays.
 pointer before, so a weight is marked only while nothing else refers to its memory.
 """
 
+import ctypes
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
+
+from ._copy import copied
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,10 @@ FOREIGN = Unwatchable("its memory is shared, or is not PyTorch's")
 _STATE = "_tftune_seal"
 
 _storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_data_address"]  # PyTorch's stubs lack it.
+# PyTorch 2.7 has this function only in its builds for CUDA. There, a storage's count follows its vtable pointer.
+_storage_uses: Callable[[int], int] = vars(torch._C).get(
+    "_storage_Use_Count", lambda storage: ctypes.c_uint32.from_address(storage + 8).value
+)
 
 
 def address(tensor: torch.Tensor) -> int:
@@ -39,8 +47,10 @@ def address(tensor: torch.Tensor) -> int:
 
 
 def _has_other_users(weight: torch.Tensor, readers: int = 0) -> bool:
-    # Two references to the storage are expected: the weight and the storage's Python object.
-    return bool(weight._use_count() > 1 + readers or torch._C._storage_Use_Count(weight.untyped_storage()._cdata) > 2)
+    # Two references to the storage are expected: the weight and the storage's Python object. Before PyTorch 2.10 that
+    # object counts only while it is held.
+    storage = weight.untyped_storage()
+    return bool(weight._use_count() > 1 + readers or _storage_uses(storage._cdata) > 2)
 
 
 def seal(weight: torch.Tensor, readers: int) -> Seal | Unwatchable:
@@ -64,6 +74,36 @@ def seal(weight: torch.Tensor, readers: int) -> Seal | Unwatchable:
     return fresh
 
 
+def _version(weight: torch.Tensor) -> tuple[int, int, int]:
+    return address(weight), weight.nbytes, 0 if weight.is_inference() else weight._version
+
+
+class Checksums:
+    """Stands for the content of a weight in shared memory, which takes no mark, and which other processes may write.
+
+    Reading all of it would cost more than the product, so each call compares one part, and the next call the next.
+    """
+
+    _PART_BYTES = 8192
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        self._version, self._calls = _version(weight), 0
+        self._sums = [self._sum(0)]
+
+    def _sum(self, part: int) -> int:
+        (start, size, _), first = self._version, part * self._PART_BYTES
+        return zlib.crc32((ctypes.c_char * min(self._PART_BYTES, size - first)).from_address(start + first))
+
+    def complete(self) -> None:
+        """Until this call only the first part is compared, so that a weight that keeps changing costs little."""
+        self._sums = self._sums[:1] + [self._sum(part) for part in range(1, -(-self._version[1] // self._PART_BYTES))]
+
+    def match(self, weight: torch.Tensor) -> bool:
+        self._calls += 1
+        part = self._calls % len(self._sums)
+        return _version(weight) == self._version and self._sum(part) == self._sums[part]
+
+
 def unmap(weight: torch.Tensor, mappings: Iterable[range]) -> int:
     """Copies a weight that is memory-mapped from a checkpoint, and so cannot be marked, into PyTorch's own memory.
 
@@ -73,5 +113,5 @@ def unmap(weight: torch.Tensor, mappings: Iterable[range]) -> int:
     if _has_other_users(weight) or not any(start in mapping for mapping in mappings):
         return 0
     with torch.inference_mode(weight.is_inference()):
-        weight.data = weight.detach().clone()
+        weight.data = copied(weight.detach())
     return int(weight.nbytes)

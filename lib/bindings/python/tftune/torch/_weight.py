@@ -7,7 +7,8 @@ import torch
 
 from .. import _native
 from . import _watch
-from ._packing import OWN_FORMATS, FreedWeight, Packed, fitting_format, pack, sizes
+from ._freed import FreedWeight
+from ._packing import OWN_FORMATS, Packed, fitting_format, pack, sizes
 from ._routes import Race, Route
 
 # Packing takes as long as several calls, so a weight that has changed must first stay the same for this many.
@@ -37,6 +38,10 @@ class Form:
     format: str
     routes: tuple[Route, ...]  # Empty if the caller's routes leave none for it.
     without_packing: tuple[Route, ...]
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.format != OWN_FORMATS[self.dtype]
 
 
 @dataclass(slots=True)
@@ -74,6 +79,7 @@ class Weight:
         self.router = router
         self.unpacked_because = ""
         self._copy: _Copy | None = None
+        self._checksums: _watch.Checksums | None = None
 
     @property
     def tensor(self) -> Any:
@@ -106,8 +112,13 @@ class Weight:
         """The packed copy of what the tensor holds now, if there is one yet."""
         if type(tensor) is FreedWeight:
             return tensor.packed
-        seal = _watch.seal(tensor, readers)
-        if type(seal) is _watch.Unwatchable:
+        seal: object = _watch.seal(tensor, readers)
+        if seal is _watch.FOREIGN and form.is_quantised and tensor.is_shared():
+            at_once |= self._checksums is None  # Moving to shared memory is no change.
+            if self._checksums is None or not self._checksums.match(tensor):
+                self._checksums = _watch.Checksums(tensor)
+            seal = self._checksums
+        elif type(seal) is _watch.Unwatchable:
             self._copy, self.unpacked_because = None, seal.reason
             return None
         copy, view = self._copy, (seal, tensor.storage_offset(), form)
@@ -117,6 +128,8 @@ class Weight:
         if copy.packed is None:
             copy.calls += 1
             if at_once or copy.calls > _CALLS_BEFORE_REPACKING:
+                if type(seal) is _watch.Checksums:
+                    seal.complete()
                 copy.packed = pack(self.router.context, tensor, self.rows_are_outputs, form.format)
                 self.unpacked_because = ""
         return copy.packed
