@@ -172,7 +172,7 @@ TEST_SUITE("lookup") {
       return problem;
     };
     std::vector<Entry> entries;
-    while (entries.size() < 200) entries.push_back(marked_entry(drawn(), 1000 + std::ssize(entries)));
+    while (entries.size() < 200) entries.push_back(marked_entry(drawn(), 4112 + 16 * std::ssize(entries)));
     const Machine machine{detect_cpu()};
     const Profile profile{{{hardware_of(machine.cpu), entries}}};
     for (int round = 0; round < 300; ++round) {
@@ -188,7 +188,7 @@ TEST_SUITE("lookup") {
       const double least = distance(std::ranges::min(entries, {}, distance));
       const auto found = nearest_config(profile, machine, require_op("gemm"), asked);
       REQUIRE(found.has_value() == (least < 1000));
-      if (found) CHECK(distance(entries.at(int_knob(*found, "kc") - 1000)) == doctest::Approx(least));
+      if (found) CHECK(distance(entries.at((int_knob(*found, "kc") - 4112) / 16)) == doctest::Approx(least));
     }
   }
 
@@ -309,7 +309,8 @@ TEST_SUITE("lookup") {
 
   TEST_CASE("a call's own knobs go over the profile's") {
     const Listening listening(dump(profile_json({marked_entry(gemm_problem(8), 40)})));
-    const Choice choice = GemmPlan(listening.context, {.m = 8, .n = 256, .k = 256}, {.config = {{"mc", 7}}}).choice();
+    const Choice choice =
+        GemmPlan(listening.context, {.m = 8, .n = 256, .k = 256}, {.threads = 1, .config = {{"mc", 7}}}).choice();
     CHECK(choice.source == Source::overridden);
     CHECK(int_knob(choice.config, "mc") == 7);
     CHECK(int_knob(choice.config, "kc") == 40);

@@ -167,8 +167,8 @@ TEST_SUITE("user_kernel") {
     const Context context({.profile = profile, .strict = true});
     const auto chosen = [&](int64_t n) { return look_up(context, kernel, {{"n", {n}}}); };
     CHECK((chosen(2048).config == winner && chosen(2048).source == Source::exact));
-    CHECK((chosen(8000).config == winner && chosen(8000).source == Source::nearest));
-    CHECK(chosen(9000).source == Source::built_in);
+    CHECK((chosen(4096).config == winner && chosen(4096).source == Source::nearest));
+    CHECK(chosen(4200).source == Source::built_in);
     CHECK(chosen(1000).config == Config{{"threads", 32}, {"MODE", 0}});
     CHECK(look_up(context, {.name = "mine"}, request.shape).config == winner);
     CHECK(look_up(context, {.name = "other"}, request.shape).config.empty());

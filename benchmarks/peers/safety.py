@@ -42,6 +42,17 @@ class Ratio:
         return f"{self.estimate:.3f} +- {self.margin:.3f}"
 
 
+def product_base(arena: Arena) -> Json:
+    """A product as llama.cpp runs it, without its shape."""
+    return {
+        "op": "matmul",
+        "dtype": "f32",
+        "attributes": {"weights": "q4_k"},
+        "threads": arena.threads,
+        "cache": "cold",
+    }
+
+
 def compare(arena: Arena, problem: Json, config: Json, default: Json) -> tuple[Ratio, float]:
     """Also returns the default's nanoseconds."""
     ratios, default_ns = [], []
@@ -105,13 +116,7 @@ def time_shapes(arena: Arena, draw: random.Random, bases: Sequence[Json], profil
 def time_models(arena: Arena, profile: Path, known_ns: dict[str, float]) -> str:
     """`known_ns` keeps the times of products that get their default, which only weigh the others."""
     totals: dict[str, Ratio] = {}
-    base = {
-        "op": "matmul",
-        "dtype": "f32",
-        "attributes": {"weights": "q4_k"},
-        "threads": arena.threads,
-        "cache": "cold",
-    }
+    base = product_base(arena)
     for model, layers in MODELS.items():
         for m in BATCHES:
             products = [base | {"shape": {"m": m, "n": n, "k": k}} for n, k in layers if n < 50000 or m <= 16]

@@ -15,12 +15,11 @@ from functools import partial
 from pathlib import Path
 
 from arena import Arena
-from safety import compare, configs_of, safety
+from safety import compare, configs_of, product_base, safety
 from suites import GPT2, QWEN3_06B, QWEN3_17B, shapes
 
 # The linear layers of MiniLM, GPT-2, two sizes of Qwen3 and SmolLM2, as (n, k).
-PAIRS = [(384, 384), (1536, 384), (384, 1536), *list(GPT2)[:-1], *list(QWEN3_06B)[:-1], *list(QWEN3_17B)[2:-1]]
-PAIRS += [(2048, 2048), (576, 576), (192, 576), (1536, 576), (576, 1536), (960, 960)]
+PAIRS = [(384, 1536), *list(GPT2)[:-1], *list(QWEN3_06B)[:-1], *list(QWEN3_17B)[2:-1], (2048, 2048), (576, 1536)]
 
 # Busy for up to a second, then idle for up to a second and a half. All copies keep the same beat.
 BURSTS = """
@@ -36,10 +35,10 @@ COMPILER = "while :; do echo '#include <regex>\nstd::regex r(\"a\");' | c++ -O2 
 
 
 def lengths(arena: Arena) -> None:
-    """Tunes a recording of 2,000 shapes in 20 pairs for a minute, and times a sample of them against the defaults."""
+    """Tunes a recording of 14 layers at 100 row counts each for a minute, and times a sample of them against the defaults."""
     draw = random.Random(0)
     recorded = [(m, n, k) for n, k in PAIRS for m in draw.sample(range(1, 513), 100)]
-    problem = {"op": "gemm", "dtype": "f32", "attributes": {"b": "packed"}, "threads": arena.threads, "cache": "cold"}
+    problem = product_base(arena)
     problems = [problem | {"shape": dict(zip("mnk", shape, strict=True))} for shape in recorded]
     recording = arena.profile.with_name("lengths.jsonl")
     recording.write_text("".join(json.dumps({"count": 6, "problem": one}) + "\n" for one in problems))

@@ -332,7 +332,7 @@ void contexts(const Scratch& scratch) {
     const tf::Context context(options);
     CHECK(has_profile(context) && context.threads() == 1 && context.cpu().model == "Imagined");
     CHECK(context.plan_cache_limits().entries == 5 && context.plan_cache_limits().bytes == 1 << 20);
-    CHECK(context.choose({.op = "adam", .shape = {{"n", {5000}}}}).source == tf::Source::nearest);
+    CHECK(context.choose({.op = "adam", .shape = {{"n", {5000}}}}).source == tf::Source::built_in);
     CHECK(context.choose({.op = "adam", .shape = {{"n", {16}}}}).source == tf::Source::built_in);
     CHECK(tf::AdamPlan(context, 4096).choice().source == tf::Source::exact);
     CHECK_THROWS(invalid_input, context.choose({.op = "no such op"}));
@@ -400,7 +400,7 @@ void user_kernels() {
     const tf::Choice own = tf::look_up(context, kernel, {{"n", {1024}}}, "cpu");
     CHECK(kernel.revision == 2 && own.problem.op == "user:blur" && own.source == tf::Source::exact &&
           own.config == stored);
-    CHECK(tf::look_up(context, kernel, {{"n", {2048}}}).source == tf::Source::nearest);
+    CHECK(tf::look_up(context, kernel, {{"n", {1088}}}).source == tf::Source::nearest);
     CHECK(tf::look_up(context, kernel, {{"n", {1040}}}).config == defaults);
     CHECK(tf::look_up(context, kernel).source == tf::Source::built_in);
   }

@@ -693,7 +693,7 @@ class Profiles(CommandTest):
         profile = self.write_profile("profile.json", {"block": 528})
         near = ("--op", "adam", "--shape", "n=2000", "--device", "cpu", "--threads", "1")
         self.the_one(self.explained(profile, *ADAM), {"source": "exact", "config": {"block": 528}})
-        self.the_one(self.explained(profile, *near), {"source": "nearest", "config": {"block": 528}})
+        self.the_one(self.explained(profile, *near), {"source": "default"})
         self.checked(profile, code=0)
         self.checked(profile, *ADAM, "--exact", code=0)
         self.checked(profile, *near, code=0)

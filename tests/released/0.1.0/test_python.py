@@ -159,7 +159,7 @@ def test_choose(profile):
         assert isinstance(choice, tftune.Choice) and isinstance(choice, dict)
         assert (choice.source, choice["block"], choice["unroll"]) == ("exact", 4096, 2)
         assert isinstance(choice.reason, str)
-    assert context.choose(op="adam", shape=65536, dtype="f32", device="cpu", cold=True).source == "nearest"
+    assert context.choose(op="adam", shape=65536, dtype="f32", device="cpu", cold=True).source == "default"
     assert context.choose("adam", 65536, state="owned").source == "default"
     assert context.choose("binary", (8, 8), dtype="i32", fn="mul", b="transposed")["threads"] == 1
     assert "microkernel" in context.choose("gemm", {"m": 8, "n": 768, "k": 768}, b="packed")

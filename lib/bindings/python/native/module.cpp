@@ -28,6 +28,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
 
   module.def("version", version);
+  module.def("usual_profile_path", usual_profile_path);
   bind_context(module);
   bind_products(module);
   bind_tensor_ops(module);

@@ -7,16 +7,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from .. import _native
 from .._context import Context
 from .._knobs import Choice
 from ._configs import Knobs
-
-
-def _usual_profile() -> Path:
-    """The one that a Context reads."""
-    config = Path(os.environ.get("XDG_CONFIG_HOME", ""))
-    users = (config if config.is_absolute() else Path.home() / ".config") / "tftune/profile.json"
-    return Path(os.environ.get("TFTUNE_PROFILE") or users)
 
 
 @functools.lru_cache(maxsize=4)
@@ -42,7 +36,7 @@ class Entry:
 
     def __init__(self, profile: str | PathLike[str] | None, knobs: Knobs, where: dict[str, Any]) -> None:
         """`where` has the arguments of Context.lookup that name the plain entry."""
-        self.profile = Path(profile or _usual_profile())
+        self.profile = Path(profile or _native.usual_profile_path())
         context = _context_for(self.profile)
         own = where | {"attributes": where["attributes"] | {"configs": f"{where['revision']:08x}"}}
         options: dict[str, Any] = {"space": knobs.values, "default": knobs.defaults[0], "constraint": knobs.allows}
