@@ -310,7 +310,7 @@ TEST_SUITE("lookup") {
   TEST_CASE("a call's own knobs go over the profile's") {
     const Listening listening(dump(profile_json({marked_entry(gemm_problem(8), 40)})));
     const Choice choice =
-        GemmPlan(listening.context, {.m = 8, .n = 256, .k = 256}, {.threads = 1, .config = {{"mc", 7}}}).choice();
+        GemmPlan(listening.context, {.m = 8, .n = 256, .k = 256}, {.config = {{"mc", 7}}, .threads = 1}).choice();
     CHECK(choice.source == Source::overridden);
     CHECK(int_knob(choice.config, "mc") == 7);
     CHECK(int_knob(choice.config, "kc") == 40);

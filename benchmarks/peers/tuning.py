@@ -35,7 +35,7 @@ COMPILER = "while :; do echo '#include <regex>\nstd::regex r(\"a\");' | c++ -O2 
 
 
 def lengths(arena: Arena) -> None:
-    """Tunes a recording of 14 layers at 100 row counts each for a minute, and times a sample of them against the defaults."""
+    """Tunes a recording of 14 layers at 100 row counts each for a minute, and times a sample of them."""
     draw = random.Random(0)
     recorded = [(m, n, k) for n, k in PAIRS for m in draw.sample(range(1, 513), 100)]
     problem = product_base(arena)
