@@ -97,19 +97,17 @@ def time_shapes(arena: Arena, draw: random.Random, bases: Sequence[Json], profil
         problem = random_problem(draw, bases)
         problems[json.dumps(problem)] = problem
     # Where both sides get the same config, they run the same plan.
-    ratios = [
-        (compare(arena, choice, choice["config"], default)[0], choice)
-        for choice, default in configs_of(arena, list(problems.values()), profile)
-        if choice["config"] != default
-    ]
+    pairs = [pair for pair in configs_of(arena, list(problems.values()), profile) if pair[0]["config"] != pair[1]]
+    ratios = [(compare(arena, choice, choice["config"], default)[0], choice) for choice, default in pairs]
     if not ratios:
         return "every shape gets its default"
-    slower = sum(ratio.estimate - ratio.margin > 1.03 for ratio, _ in ratios)
+    slower = [pair for pair, (ratio, _) in zip(pairs, ratios, strict=True) if ratio.estimate - ratio.margin > 1.03]
+    again = [str(compare(arena, choice, choice["config"], default)[0]) for choice, default in slower]
     worst, choice = max(ratios, key=lambda pair: pair[0].estimate)
     mean = statistics.geometric_mean(ratio.estimate for ratio, _ in ratios)
     return (
-        f"{len(ratios)} get a tuned config, and take {mean:.3f} of the time; {slower} over 3% slower;"
-        f" the worst {worst}, {choice['op']} {choice['shape']} {choice['config']}"
+        f"{len(ratios)} get a tuned config, and take {mean:.3f} of the time; {len(slower)} over 3% slower,"
+        f" which timed again take {again}; the worst {worst}, {choice['op']} {choice['shape']} {choice['config']}"
     )
 
 

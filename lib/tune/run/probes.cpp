@@ -10,6 +10,17 @@ namespace {
 
 constexpr size_t most_probe_rounds = 9;
 
+/// A winner on a slice is probed on calls of up to this many times the length, and must gain this much there.
+constexpr double wider_slice_factor = 4;
+constexpr double least_whole_gain = 0.01;
+
+/// The sizes between two probes are not timed, so each must gain enough to cover what those may lose.
+constexpr double least_reach_gain = 0.03;
+
+bool gains(const std::optional<Ratio>& ratio, double least) {
+  return ratio && ratio->high < 1 && ratio->estimate < 1 - least;
+}
+
 /// Three such steps go as far as an entry may serve.
 const double step_factor = std::cbrt(nearest_cutoff);
 
@@ -22,6 +33,18 @@ int64_t step_towards(int64_t extent, int64_t limit) {
 
 }  // namespace
 
+Problem Probes::part_of(const Job& job, double call_seconds) const {
+  return timed_problem(machine_, job, call_seconds, memory_allowance(machine_, job.problem) / 2);
+}
+
+Entry Probes::with_default(Entry entry) const {
+  entry.config = job_.tunable->op().default_config(machine_, job_.problem);
+  entry.evidence.tuned_ns = entry.evidence.default_ns;
+  entry.evidence.ratio = {};
+  entry.evidence.reach = {};
+  return entry;
+}
+
 std::optional<Ratio> Probes::compare(const Job& job, const Problem& timed, const Config& config) {
   const std::array sides{job.tunable->op().default_config(machine_, job.problem), config};
   workers_.open(job, timed, estimated_seconds(machine_, *job.tunable, timed));
@@ -33,14 +56,14 @@ std::optional<Ratio> Probes::compare(const Job& job, const Problem& timed, const
       std::vector<double> times =
           shuffled_round(2, random_, [&](size_t side) { return workers_.sample(sides[side], usual_sample_seconds); });
       if (const auto conditions = workers_.take_conditions(); workers_.doubts(conditions)) {
-        disturbance = conditions;
+        disturbance_ = conditions;
         continue;
       }
       samples.start_block();
       samples.add_round(std::move(times));
       if (samples.blocks() < least_rounds) continue;
       ratio = samples.ratio(1, 0);
-      if (ratio->high < 1 - tie_band / 2 || ratio->low > 1 - tie_band / 2) break;
+      if (ratio->high < 1 - least_whole_gain || ratio->low > 1 - least_whole_gain) break;
     }
   } catch (const CandidateFailure&) {
     return Ratio{};
@@ -48,7 +71,21 @@ std::optional<Ratio> Probes::compare(const Job& job, const Problem& timed, const
   return ratio;
 }
 
-bool Probes::helps(Job job, const Entry& entry, const Problem& problem, double call_seconds) {
+void Probes::probe_whole(Entry& entry) {
+  const Problem wider = part_of(job_, wider_slice_factor * call_seconds_);
+  if (entry.evidence.slice.empty() || wider.shape == entry.evidence.slice) return;
+  const std::optional<Ratio> ratio = compare(job_, wider, entry.config);
+  if (!ratio) entry.evidence.conditions = disturbance_;
+  if (!gains(ratio, least_whole_gain)) entry = with_default(entry);
+}
+
+std::optional<Entry> Probes::probe_again(const Entry& entry) {
+  const std::optional<Ratio> ratio = compare(job_, timed(), entry.config);
+  return ratio && ratio->estimate >= 1 ? std::optional(with_default(entry)) : std::nullopt;
+}
+
+bool Probes::helps(const Entry& entry, const Problem& problem) {
+  Job job = job_;
   const Op& op = job.tunable->op();
   try {
     job.problem = op.canonical(problem);
@@ -56,16 +93,14 @@ bool Probes::helps(Job job, const Entry& entry, const Problem& problem, double c
     const Config defaults = op.default_config(machine_, problem);
     const Config config = adapt(machine_, op, entry, problem, defaults);
     if (config == defaults || op.why_illegal(machine_, problem, defaults, config)) return false;
-    const auto ratio =
-        compare(job, timed_problem(machine_, job, call_seconds, memory_allowance(machine_, problem) / 2), config);
-    return ratio && is_sure_gain(*ratio);
+    return gains(compare(job, part_of(job, call_seconds_), config), least_reach_gain);
   } catch (const Error&) {
     return false;  // The op refuses this shape, or it does not fit in memory.
   }
 }
 
-Reach Probes::reach(const Job& job, const Entry& entry, const Line& line, double call_seconds, double deadline) {
-  const int64_t own = line.extent_of(job.problem);
+Reach Probes::reach(const Entry& entry, const Line& line, double deadline) {
+  const int64_t own = line.extent_of(job_.problem);
   const auto farthest = static_cast<int64_t>(nearest_cutoff);
   struct End {
     int64_t reached, limit;
@@ -78,13 +113,13 @@ Reach Probes::reach(const Job& job, const Entry& entry, const Line& line, double
       End& end = ends[turn % 2];
       if (!open(end)) continue;
       const int64_t next = step_towards(end.reached, end.limit);
-      helps(job, entry, line.at(job.problem, next), call_seconds) ? end.reached = next : end.limit = end.reached;
+      helps(entry, line.at(job_.problem, next)) ? end.reached = next : end.limit = end.reached;
     }
   } catch (const Stopped& stop) {
     if (stop.interrupted) throw;
   }
   const auto bound = [&](const End& end) {
-    return Shape{{line.dimension, line.at(job.problem, end.reached).shape.at(line.dimension)}};
+    return Shape{{line.dimension, line.at(job_.problem, end.reached).shape.at(line.dimension)}};
   };
   return {bound(ends[0]), bound(ends[1])};
 }

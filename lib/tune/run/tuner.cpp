@@ -28,9 +28,6 @@ constexpr double overrun_share = 0.06;
 constexpr double probes_share = 0.2;
 constexpr double most_probes_seconds = 2;
 
-/// A winner on a slice is probed on calls of up to this many times the length.
-constexpr double wider_slice_factor = 4;
-
 /// A spec's problem that an interrupted run had finished gets this much of its usual share of the budget.
 constexpr double repeated_share = 0.25;
 
@@ -240,8 +237,8 @@ class Tuner {
     report();
     const bool built_in = !is_user_op(job.problem.op);
     const double probes_seconds = built_in ? std::min(probes_share * slot_seconds, most_probes_seconds) : 0;
-    const double call_seconds = std::clamp(slot_seconds / 100, 0.004, longest_call_seconds);
-    const Problem timed = part_of(job, call_seconds);
+    Probes probes(workers_, machine_, job, std::clamp(slot_seconds / 100, 0.004, longest_call_seconds));
+    const Problem timed = probes.timed();
     slot_seconds = std::max(slot_seconds - probes_seconds, std::min(slot_seconds, shortest_slot_seconds));
     workers_.stop_at(end_ + overrun_share * options_.budget_seconds);
     workers_.open(job, timed, estimated_seconds(machine_, *job.tunable, timed));
@@ -266,26 +263,15 @@ class Tuner {
     };
     auto entry = profile_.tune(*job.tunable, job.problem, workers_, budget, control, random_, state);
     if (entry && timed.shape != job.problem.shape) entry->evidence.slice = timed.shape;
-    if (!entry || !built_in || !entry->evidence.ratio.is_gain() || workers_.doubts(entry->evidence.conditions))
-      return entry;
-
-    // Blocks that share a slice evenly among the threads may suit the whole far less.
-    if (const Problem wider = part_of(job, wider_slice_factor * call_seconds); wider != timed) {
-      const std::optional<Ratio> ratio = probes_.compare(job, wider, entry->config);
-      if (!ratio) entry->evidence.conditions = probes_.disturbance;
-      if (!ratio || !is_sure_gain(*ratio)) return with_default(job, *entry);
-    }
-    entry->evidence.reach =
-        probes_.reach(job, *entry, representatives_ ? representatives_->line_of(index) : usual_line(job), call_seconds,
-                      std::min(steady_seconds() + 2 * probes_seconds, spare_until));
-    winners_.emplace_back(index, timed);
+    if (!entry || !built_in || workers_.doubts(entry->evidence.conditions)) return entry;
+    if (entry->evidence.ratio.is_gain()) probes.probe_whole(*entry);
+    if (!entry->evidence.ratio.is_gain()) return entry;
+    entry->evidence.reach = probes.reach(*entry, representatives_ ? representatives_->line_of(index) : usual_line(job),
+                                         std::min(steady_seconds() + 2 * probes_seconds, spare_until));
+    winners_.emplace_back(index, probes);
     last_probes_seconds_ +=
         refresh_seconds + 4 * least_rounds * (usual_sample_seconds + 1e-9 * entry->evidence.default_ns);
     return entry;
-  }
-
-  Problem part_of(const Job& job, double call_seconds) const {
-    return timed_problem(machine_, job, call_seconds, memory_allowance(machine_, job.problem) / 2);
   }
 
   /// Each gain so far allows the next problem a little more risk. That keeps the expected share of false gains among
@@ -295,22 +281,11 @@ class Tuner {
     return usual_tail * std::min(static_cast<double>(gains + 1) / static_cast<double>(planned_), 1.0);
   }
 
-  Entry with_default(const Job& job, Entry entry) const {
-    entry.config = job.tunable->op().default_config(machine_, job.problem);
-    entry.evidence.tuned_ns = entry.evidence.default_ns;
-    entry.evidence.ratio = {};
-    entry.evidence.reach = {};
-    return entry;
-  }
-
-  /// A virtual machine's CPUs move between cores, which can turn a gain into a loss for seconds on end.
   void probe_winners_again() {
     try {
-      for (const auto& [index, timed] : winners_) {
+      for (auto& [index, probes] : winners_) {
         if (result_.interrupted) break;
-        const Outcome& outcome = result_.outcomes[index];
-        const std::optional<Ratio> ratio = probes_.compare(outcome.job, timed, outcome.entry.config);
-        if (ratio && ratio->estimate >= 1) record(index, with_default(outcome.job, outcome.entry));
+        if (const auto other = probes.probe_again(result_.outcomes[index].entry)) record(index, *other);
       }
     } catch (const Stopped& stop) {
       result_.interrupted = stop.interrupted;
@@ -343,13 +318,12 @@ class Tuner {
   Journal journal_;
   WorkerPool workers_;
   std::mt19937_64 random_{std::random_device()()};
-  Probes probes_{workers_, machine_, random_};
   std::vector<double> shares_;
   std::optional<Representatives> representatives_;
-  std::vector<std::pair<size_t, Problem>> winners_;  ///< Built-in ops' jobs, and what was timed for each.
-  double last_probes_seconds_ = 0;                   ///< Kept for probing those again at the end.
-  double kept_for_others_ = 0;                       ///< Seconds that the running job must leave.
-  std::map<size_t, SearchState> searches_;           ///< Of the jobs that are to be tried again.
+  std::vector<std::pair<size_t, Probes>> winners_;  ///< The jobs of built-in ops that have one.
+  double last_probes_seconds_ = 0;                  ///< Kept for probing those again at the end.
+  double kept_for_others_ = 0;                      ///< Seconds that the running job must leave.
+  std::map<size_t, SearchState> searches_;          ///< Of the jobs that are to be tried again.
   size_t finished_ = 0;
   size_t planned_ = 0;
   bool attempted_ = false;
