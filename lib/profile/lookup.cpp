@@ -185,11 +185,13 @@ Config adapt(const Machine& machine, const Op& op, const Entry& entry, const Pro
   if (!is_user_op(problem.op) && defaults.contains("threads") && entry.problem.shape != problem.shape) {
     // A CPU kernel's defaults follow the shape. What the search left at its default says nothing for another shape.
     const Config own_defaults = op.default_config(machine, entry.problem);
+    // With several axes, a block is a tile, which suits the caches and not the size.
+    const bool flat = std::ranges::all_of(problem.shape, [](const auto& named) { return named.second.size() == 1; });
     for (const KnobSpec& knob : op.spec().knobs) {
       const auto stored = config.find(knob.name);
       if (stored == config.end() || !defaults.contains(knob.name)) continue;
       const auto& usual = own_defaults.at(knob.name);
-      if (int64_t* const piece = knob.scales ? std::get_if<int64_t>(&stored->second) : nullptr) {
+      if (int64_t* const piece = knob.scales && flat ? std::get_if<int64_t>(&stored->second) : nullptr) {
         const double scaled =
             static_cast<double>(*piece) * std::exp2(size_octaves(problem) - size_octaves(entry.problem));
         *piece = round_up(static_cast<int64_t>(std::clamp<double>(std::round(scaled), 1, max_elements)), piece_granule);

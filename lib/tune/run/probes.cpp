@@ -1,6 +1,7 @@
 #include "tune/run/probes.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "profile/lookup.hpp"
 #include "tune/measure/statistics.hpp"
@@ -22,13 +23,17 @@ bool gains(const std::optional<Ratio>& ratio, double least) {
 }
 
 /// Three such steps go as far as an entry may serve.
-const double step_factor = std::cbrt(nearest_cutoff);
+const double long_step = std::cbrt(nearest_cutoff);
+
+/// A time rises in stairs, as tiles and threads fill up. Only a gain beyond this ratio, at both ends of a long step,
+/// covers the stairs between them. Smaller gains take steps of half the length.
+constexpr double long_step_ratio = 0.75;
 
 /// The next extent to probe, on the way to `limit`. It is odd, since tuned sizes are round and hide the cost of tails.
-int64_t step_towards(int64_t extent, int64_t limit) {
+int64_t step_towards(int64_t extent, int64_t limit, double factor) {
   const auto from = static_cast<double>(extent);
-  return limit > extent ? std::min(static_cast<int64_t>(std::ceil(from * step_factor)) | 1, limit)
-                        : std::max((static_cast<int64_t>(from / step_factor) - 1) | 1, limit);
+  return limit > extent ? std::min(static_cast<int64_t>(std::ceil(from * factor)) | 1, limit)
+                        : std::max((static_cast<int64_t>(from / factor) - 1) | 1, limit);
 }
 
 }  // namespace
@@ -84,18 +89,19 @@ std::optional<Entry> Probes::probe_again(const Entry& entry) {
   return ratio && ratio->estimate >= 1 ? std::optional(with_default(entry)) : std::nullopt;
 }
 
-bool Probes::helps(const Entry& entry, const Problem& problem) {
+std::optional<double> Probes::gain_at(const Entry& entry, const Problem& problem) {
   Job job = job_;
   const Op& op = job.tunable->op();
   try {
     job.problem = op.canonical(problem);
-    if (job.problem != problem) return false;
+    if (job.problem != problem) return std::nullopt;
     const Config defaults = op.default_config(machine_, problem);
     const Config config = adapt(machine_, op, entry, problem, defaults);
-    if (config == defaults || op.why_illegal(machine_, problem, defaults, config)) return false;
-    return gains(compare(job, part_of(job, call_seconds_), config), least_reach_gain);
+    if (config == defaults || op.why_illegal(machine_, problem, defaults, config)) return std::nullopt;
+    const std::optional<Ratio> ratio = compare(job, part_of(job, call_seconds_), config);
+    return gains(ratio, least_reach_gain) ? std::optional(ratio->estimate) : std::nullopt;
   } catch (const Error&) {
-    return false;  // The op refuses this shape, or it does not fit in memory.
+    return std::nullopt;  // The op refuses this shape, or it does not fit in memory.
   }
 }
 
@@ -104,16 +110,21 @@ Reach Probes::reach(const Entry& entry, const Line& line, double deadline) {
   const auto farthest = static_cast<int64_t>(nearest_cutoff);
   struct End {
     int64_t reached, limit;
+    bool strides;
   };
-  std::array ends{End{own, std::max(line.least, divide_up(own, farthest))},
-                  End{own, std::min(line.most, own * farthest)}};
+  const bool strides = entry.evidence.ratio.estimate < long_step_ratio;
+  std::array ends{End{own, std::max(line.least, divide_up(own, farthest)), strides},
+                  End{own, std::min(line.most, own * farthest), strides}};
   const auto open = [](const End& end) { return end.reached != end.limit; };
   try {
     for (size_t turn = 1; std::ranges::any_of(ends, open) && workers_.now() < deadline; ++turn) {
       End& end = ends[turn % 2];
       if (!open(end)) continue;
-      const int64_t next = step_towards(end.reached, end.limit);
-      helps(entry, line.at(job_.problem, next)) ? end.reached = next : end.limit = end.reached;
+      const int64_t next = step_towards(end.reached, end.limit, end.strides ? long_step : std::sqrt(long_step));
+      const std::optional<double> ratio = gain_at(entry, line.at(job_.problem, next));
+      const bool strode = std::exchange(end.strides, ratio && *ratio < long_step_ratio);
+      if (strode && !end.strides) continue;  // A short step is tried in its place.
+      ratio ? end.reached = next : end.limit = end.reached;
     }
   } catch (const Stopped& stop) {
     if (stop.interrupted) throw;

@@ -31,7 +31,9 @@ class Probes {
  private:
   Problem part_of(const Job& job, double call_seconds) const;
   Entry with_default(Entry entry) const;
-  bool helps(const Entry& entry, const Problem& problem);
+
+  /// The entry's time over the default's on another problem; nothing unless that is a gain which may be relied on.
+  std::optional<double> gain_at(const Entry& entry, const Problem& problem);
 
   /// The config's time over the default's, on `timed`, which is the job's problem or a slice of it. The interval is
   /// over rounds on one allocation. It is a tie if the config fails there, and nothing if the machine is too disturbed.
