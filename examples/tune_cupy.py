@@ -74,5 +74,5 @@ class Blur:
 if __name__ == "__main__":
     profile = sys.argv[1] if len(sys.argv) > 1 else "blur.json"
     print(Blur(4096).tune(jobs=min(len(os.sched_getaffinity(0)), 8), budget="10s", output=profile).summary())
-    choice = tftune.Context(profile).lookup("blur", {"n": 3000}, space=SPACE, device="cuda:0")
-    print(f"n=3000 gets {choice} ({choice.source})")
+    choice = tftune.Context(profile).lookup("blur", {"n": 4096}, space=SPACE, device="cuda:0")
+    print(f"n=4096 gets {choice} ({choice.source})")

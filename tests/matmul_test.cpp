@@ -341,7 +341,7 @@ TEST_SUITE("matmul") {
     }
   }
 
-  TEST_CASE("a problem without an entry takes that of the other type of activations, or gemm_q1's") {
+  TEST_CASE("a problem without an entry takes gemm_q1's, but not that of the other type of activations") {
     const auto entry = [](const char* op, Problem problem, int64_t kc) {
       problem.shape = {{"m", {8}}, {"n", {64}}, {"k", {512}}};
       problem.threads = 1;
@@ -356,7 +356,7 @@ TEST_SUITE("matmul") {
       return int_knob(MatmulPlan(context, {{format, 64, 512}, 8, x}).choice().config, "kc");
     };
     CHECK(kc_of("q8_0", FloatType::f32) == 96);
-    CHECK(kc_of("Q8_0", FloatType::bf16) == 96);
+    CHECK(kc_of("Q8_0", FloatType::bf16) != 96);
     CHECK(kc_of("q1_0", FloatType::f32) == 384);
     CHECK(kc_of("q4_0", FloatType::f32) != 96);
   }

@@ -245,8 +245,8 @@ TEST_SUITE("optimizer") {
     REQUIRE(advice_at(64).size() == 3);
     CHECK_HAS(advice_at(64)[1], "n=8192 ran 10.0x as fast per element, so per-call overhead matters");
     CHECK_HAS(advice_at(64)[2], "1 of 3 threads");
-    REQUIRE(advice_at(9000).size() == 1);
-    CHECK_HAS(advice_at(9000)[0], "n=8192 was measured at 100 GB/s, 1.25x as fast as the default");
+    REQUIRE(advice_at(8 * kibi).size() == 1);
+    CHECK_HAS(advice_at(8 * kibi)[0], "n=8192 was measured at 100 GB/s, 1.25x as fast as the default");
     CHECK_HAS(advice_at(gibi).at(0), "16 GiB fits no cache");
     CHECK_HAS(advice_at(gibi).at(1), "4.0x as fast per element, so the step is memory-bound");
     CHECK_HAS(advice_at(mebi).at(0), "`tftune tune --op adam --shape n=1Mi --attr state=owned`");

@@ -247,8 +247,8 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
   found.covered = true;
   found.stale = why_stale(entry, op, driver_of(machine, problem));
   // Such an entry holds the default of its day, which may be slower than today's.
-  const bool outdated = !found.stale.empty() && !is_user_op(problem.op) && !entry.evidence.ratio.is_gain() &&
-                        entry.evidence.baseline.empty();
+  const bool outdated = entry.revision != op.spec().revision && !is_user_op(problem.op) &&
+                        !entry.evidence.ratio.is_gain() && entry.evidence.baseline.empty();
   const std::string remarks = remarks_on(entry.evidence);
   choice.config = outdated ? found.defaults : serving.config;
   choice.source = serving.exact ? Source::exact : Source::nearest;

@@ -157,6 +157,7 @@ class Profiles(GateTest):
         super().setUp()
         (problem,) = self.planned(*SMALL_GEMM, "--threads=1")
         self.old = self.write_profile([(problem, {"kc": 16})])
+        self.old["devices"][0]["entries"][0]["evidence"]["reach"] = {"least": {"m": 24}, "most": {"m": 30}}
         self.new = json.loads(json.dumps(self.old))
         self.entry = self.new["devices"][0]["entries"][0]
 

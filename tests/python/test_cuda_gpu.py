@@ -41,7 +41,7 @@ def test_the_benchmarks_kernels_agree_with_pytorch_when_tuned(name, shape, tmp_p
 @needs_gpu
 def test_the_cupy_example(python, tmp_path):
     pytest.importorskip("cupy")
-    assert "(nearest)" in python(ROOT / "examples/tune_cupy.py", tmp_path / "profile.json")
+    assert "(exact)" in python(ROOT / "examples/tune_cupy.py", tmp_path / "profile.json")
 
 
 @needs_gpu

@@ -42,7 +42,8 @@ class TrackedSampler final : public Sampler {
       // One slow build of a batch must leave time to measure the others.
       const auto worth_waiting = [&] { return now() < std::lerp(started_, control_.deadline(state_.best), 0.6); };
       const auto build = [&] { control_.builder->finish(config, worth_waiting); };
-      control_.in_process&& control_.builder->options().jobs == 1 ? announce(config, Step::build, build) : build();
+      const bool on_this_thread = control_.in_process && control_.builder->options().jobs == 1;
+      on_this_thread ? announce(config, Step::build, build) : build();
     }
     const Stopwatch watch(state_.spent.measuring_seconds);
     ++state_.spent.samples;
