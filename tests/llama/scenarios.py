@@ -64,6 +64,14 @@ def formats():
     return [kind for kind in FORMATS.values() if kind < count]
 
 
+def no_rows():
+    twins, x = Twins(FORMATS["q8_0"]), normal(2, K)
+    graph = Graph(ggml)
+    empty = ggml.mul_mat(graph.arena, twins.ours.tensor, ggml.view_2d(graph.arena, graph.input(x), K, 0, 4 * K, 0))
+    assert graph.compute(empty, 2).size == 0
+    twins.check(product(x))
+
+
 def products():
     for kind in formats():
         twins = Twins(kind)

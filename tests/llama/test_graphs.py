@@ -50,6 +50,10 @@ def test_ggml_can_read_and_write_packed_weights(scenario):
     assert sum("ggml runs GET_ROWS" in line for line in scenario("other_uses")) == 1
 
 
+def test_a_product_of_no_rows_unpacks_nothing(scenario):
+    assert [line.split()[0] for line in scenario("no_rows")] == ["took"]
+
+
 def test_it_says_what_it_leaves(scenario):
     unknown, account = scenario("refusals", formats="Q8_0, q9")
     assert "'q9'" in unknown

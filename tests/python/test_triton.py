@@ -422,3 +422,15 @@ def test_what_pytorchs_compiler_gets(python, tmp_path):
         "address table": [[64], []],
         "triton's own": [[64, 128, 256], []],
     }
+
+
+def test_it_can_take_the_place_of_tritons_decorator(monkeypatch):
+    monkeypatch.setattr(triton, "autotune", lambda configs, key, **more: tftune.triton.autotune(configs, key, **more))
+
+    @triton.autotune([triton.Config({"VALUE": 3})], [], pre_hook=lambda named, reset_only=False: None)
+    @triton.jit
+    def fill(x, VALUE: tl.constexpr):
+        tl.store(x, VALUE)
+
+    fill[(1,)](x := torch.zeros(1, device=DEVICE))
+    assert x.item() == 3

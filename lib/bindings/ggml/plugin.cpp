@@ -32,6 +32,8 @@ class Plugin final : public ExtraBufferType, public OpHandler {
 
   bool prepare(int threads, const Tensor& op, size_t& scratch_bytes) override {
     intake_.report();
+    // ggml skips an empty op, such as the last layer's in a micro-batch that has no outputs. It needs no weights.
+    if (std::ranges::count(op.extents, 0) > 0) return false;
     const bool served = serves(op);
     for (const Tensor* source : std::span(op.sources).subspan(served ? 1 : 0)) {
       Weight* const weight = source != nullptr ? weight_of(*source) : nullptr;

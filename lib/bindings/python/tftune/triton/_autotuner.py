@@ -16,7 +16,7 @@ import torch
 import triton
 from torch._C._dynamo import eval_frame
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime import Autotuner, driver
+from triton.runtime import Autotuner, autotuner, driver
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from .._arrays import integer
@@ -43,6 +43,9 @@ _MOST_ATTEMPTS = 4
 
 # The errors for which Triton's own tuner passes over a config.
 _DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+
+# From its own module, since a program may put this decorator in the place of triton.autotune.
+_TRITONS_SIGNATURE = inspect.signature(autotuner.autotune)
 
 # Two searches at once would disturb each other's times.
 _lock = threading.RLock()
@@ -271,5 +274,5 @@ def autotune(
         return Limits(seconds, evaluations, given_jobs or usual_jobs, tolerance)
 
     leading = list(configs or ()), list(key or ()), prune_configs_by, reset_to_zero, restore_value
-    options = dict(inspect.signature(triton.autotune).bind(*leading, *triton_arguments, **triton_options).arguments)
+    options = dict(_TRITONS_SIGNATURE.bind(*leading, *triton_arguments, **triton_options).arguments)
     return lambda fn: Tuner(fn, options, None if prune_configs_by else whole, constraint, limits, profile)
