@@ -136,25 +136,35 @@ void Intake::note_packed(const Weights& weights) {
   account_.tensors += 1;
   account_.bytes += weights.bytes();
   account_.formats.insert(description.format);
-  account_.tuned_tensors += std::ranges::any_of(std::array{1, 8, 64, 512}, [&](int64_t m) {
-    const MatmulDescription product{.weights = description, .m = m, .experts_used = description.experts > 1 ? 1 : 0};
-    return MatmulPlan::cached(context_, product).choice().source != Source::built_in;
-  });
+  account_.kinds[{description.format, description.n, description.k, description.experts}] += 1;
   has_news_ = true;
 }
 
-void Intake::report() {
+/// At the rows of generation, or of a prompt's usual batches.
+bool Intake::has_entries(const WeightsDescription& weights, int threads) const {
+  for (int64_t m = 1; m <= 512; m += m < 16 ? 1 : m) {
+    const MatmulDescription product{.weights = weights, .m = m, .experts_used = weights.experts > 1 ? 1 : 0};
+    if (MatmulPlan(context_, product, {.threads = threads}).choice().source != Source::built_in) return true;
+  }
+  return false;
+}
+
+void Intake::report(int threads) {
   if (!has_news_) return;
   const std::scoped_lock lock(mutex_);
   if (racing_ || !has_news_.exchange(false)) return;
   const Account account = std::exchange(account_, {});
   std::string line = fmt::format("took no weights from ggml {}", host_.version());
   if (account.tensors > 0) {
+    int64_t tuned_tensors = 0;
+    for (const auto& [kind, tensors] : account.kinds) {
+      const auto& [format, n, k, experts] = kind;
+      if (has_entries({format, n, k, experts}, threads)) tuned_tensors += tensors;
+    }
     line = fmt::format(
         "took {} tensor{} ({:.0f} MiB of {}) from ggml {}, {}", account.tensors, account.tensors == 1 ? "" : "s",
         account.bytes / 0x1p20, fmt::join(account.formats, ", "), host_.version(),
-        account.tuned_tensors == 0 ? "with default configs"
-                                   : fmt::format("with the profile's configs for {}", account.tuned_tensors));
+        tuned_tensors == 0 ? "with default configs" : fmt::format("with the profile's configs for {}", tuned_tensors));
   }
   for (const auto& [reason, types] : account.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
   if (account.tensors == 0 && account.left.empty()) line += ", which offered none";

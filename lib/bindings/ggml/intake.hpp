@@ -26,14 +26,16 @@ class Intake {
   void note_packed(const Weights& weights);
 
   /// Says what was taken and left since the last time, if anything. ggml gives no sign when a model has loaded, so
-  /// this is called before each graph.
-  void report();
+  /// this is called before each graph, with its threads.
+  void report(int threads);
 
  private:
   /// Each of these is empty if there is no objection.
   std::string objection_to(const Tensor& op, Words own_type);
   std::string objection_to_format(const WeightFormat& format, Words own_type);
   std::string objection_to_size(const Tensor& w);
+
+  bool has_entries(const WeightsDescription& weights, int threads) const;
 
   const Host& host_;
   const Context& context_;
@@ -50,7 +52,9 @@ class Intake {
 
   std::atomic<bool> has_news_ = true;
   struct Account {
-    int64_t tensors = 0, tuned_tensors = 0, bytes = 0;
+    int64_t tensors = 0, bytes = 0;
+    std::map<std::tuple<std::string, int64_t, int64_t, int64_t>, int64_t>
+        kinds;  ///< Tensors by format, n, k and experts.
     std::set<std::string> formats;
     std::map<std::string, std::set<std::string>> left;  ///< Types by the reason.
   } account_;

@@ -31,7 +31,7 @@ class Plugin final : public ExtraBufferType, public OpHandler {
   OpHandler* handler(const Tensor& /*op*/) override { return this; }
 
   bool prepare(int threads, const Tensor& op, size_t& scratch_bytes) override {
-    intake_.report();
+    intake_.report(threads);
     // ggml skips an empty op, such as the last layer's in a micro-batch that has no outputs. It needs no weights.
     if (std::ranges::count(op.extents, 0) > 0) return false;
     const bool served = serves(op);
