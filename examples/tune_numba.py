@@ -58,5 +58,5 @@ result = tftune.tune(
 )
 print(f"{result.best}: {result.cost / 1e6:.2f} ms, {result.default_cost / result.cost:.1f} times as fast as untiled")
 
-choice = tftune.Context(profile).lookup("symmetrize", {"n": 1200}, space=space)
-print(f"n=1200 gets {choice} ({choice.source})")
+choice = tftune.Context(profile).lookup("symmetrize", {"n": n}, space=space)
+print(f"n={n} gets {choice} ({choice.source})")

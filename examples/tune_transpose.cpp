@@ -48,9 +48,9 @@ int main(int argc, char** argv) try {
   std::printf("%s takes %.0f ns, and the default %.0f ns\n", tftune::to_string(report.best).c_str(), report.cost,
               report.default_cost);
 
-  // This part needs only tftune::runtime. A shape that was not tuned gets the nearest one's config.
+  // This part needs only tftune::runtime.
   const tftune::Context context({.profile = profile});
-  std::puts(tftune::to_string(tftune::look_up(context, kernel, {{"n", {600}}})).c_str());
+  std::puts(tftune::to_string(tftune::look_up(context, kernel, {{"n", {n}}})).c_str());
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

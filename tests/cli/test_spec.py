@@ -217,4 +217,4 @@ class SpecTest(CommandTest):
         self.assertGreater(result["tried"], 1)
         self.assertEqual(self.explained("--shape", "n=96")["config"], result["config"])
         output = self.run_program(self.profile, program="example-tune-transpose")[0]
-        self.assertIn("source: nearest", output)
+        self.assertIn("source: exact", output)

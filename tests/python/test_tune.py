@@ -186,4 +186,4 @@ def test_a_type_in_a_shape_is_told_where_to_go(ctx):
 
 def test_the_numba_example(python, tmp_path):
     example = Path(__file__).parents[2] / "examples/tune_numba.py"
-    assert "nearest" in python(example, tmp_path / "p.json")
+    assert "(exact)" in python(example, tmp_path / "p.json")
