@@ -106,7 +106,8 @@ TEST_SUITE("tuner") {
 
   TEST_CASE("a winner reaches as far as it was seen to help, and at most four times") {
     const ToyRun run;
-    const TuneResult result = run.tune({run.job(1000, "local"), run.job(1000, "good"), run.job(1000, "a")});
+    const TuneResult result =
+        run.tune({run.job(1000, "local"), run.job(1000, "good"), run.job(1000, "a"), run.job(8, "not_at_ten")});
     const Profile profile = read_profile(run.profile);
     const auto kernel_at = [&](int64_t n, const char* kernels) {
       return text_knob(look_up(profile, run.machine, toy_tunable().op(), run.job(n, kernels).problem).choice.config,
@@ -116,6 +117,8 @@ TEST_SUITE("tuner") {
     for (const int64_t n : {250, 499, 2001, 4000}) CHECK(kernel_at(n, "local") == "plain");
     for (const int64_t n : {250, 4000}) CHECK(kernel_at(n, "good") == "good");
     for (const int64_t n : {249, 4001}) CHECK(kernel_at(n, "good") == "plain");
+    CHECK(kernel_at(9, "not_at_ten") == "not_at_ten");
+    CHECK(kernel_at(10, "not_at_ten") == "plain");
     CHECK(result.outcomes[2].entry.evidence.reach.most.empty());
   }
 

@@ -41,6 +41,7 @@ class ToyTrial final : public Trial {
     if (kernel == "kills_tuner") kill(getppid(), SIGKILL);
     std::fill(output_.begin(), output_.end() - (kernel == "skips_tail" ? 1 : 0), 1);
     if (kernel == "local") return output_.size() >= 500 && output_.size() <= 2000 ? 70 : 190;
+    if (kernel == "not_at_ten") return output_.size() == 10 ? 190 : 70;
     if (kernel == "for_slices") return problem_.cache == CacheState::cold ? 70 : 190;
     if (kernel == "fleeting") return std::filesystem::exists(problem_.attributes["log"] + ".later") ? 190 : 70;
     return kernel == "skips_tail" ? 10 : kernel == "good" ? 70 : 100;

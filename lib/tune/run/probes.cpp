@@ -29,11 +29,15 @@ const double long_step = std::cbrt(nearest_cutoff);
 /// covers the stairs between them. Smaller gains take steps of half the length.
 constexpr double long_step_ratio = 0.75;
 
+/// Up to this extent, each fills the tiles in another way, so each is probed.
+constexpr int64_t few = 16;
+
 /// The next extent to probe, on the way to `limit`. It is odd, since tuned sizes are round and hide the cost of tails.
 int64_t step_towards(int64_t extent, int64_t limit, double factor) {
+  if (limit > extent ? extent < few : extent <= few) return extent + (limit > extent ? 1 : -1);
   const auto from = static_cast<double>(extent);
   return limit > extent ? std::min(static_cast<int64_t>(std::ceil(from * factor)) | 1, limit)
-                        : std::max((static_cast<int64_t>(from / factor) - 1) | 1, limit);
+                        : std::max({(static_cast<int64_t>(from / factor) - 1) | 1, limit, few});
 }
 
 }  // namespace
