@@ -39,6 +39,11 @@ Json finding_json(const Finding& finding) {
   if (!finding.schedule_note.empty()) json["schedule_note"] = finding.schedule_note;
   if (finding.more_seconds > 0 && std::isfinite(finding.more_seconds)) json["more_seconds"] = finding.more_seconds;
   if (!finding.first_bad_commit.empty()) json["first_bad_commit"] = finding.first_bad_commit;
+  for (const GrownFunction& function : finding.attribution.functions) {
+    json["functions"].push_back(
+        {{"name", function.name}, {"baseline_ns", function.baseline_ns}, {"median_ns", function.candidate_ns}});
+  }
+  if (!finding.attribution.note.empty()) json["functions_note"] = finding.attribution.note;
   return json;
 }
 

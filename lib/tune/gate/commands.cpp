@@ -25,7 +25,7 @@ struct CommandSide {
   /// Gives each of the names a reading, unless the program ran to its end without it.
   Readings run(const Names& names, Clock clock, bool filters) {
     std::string failure;
-    Readings readings = harness->run(names, clock, failure);
+    Readings readings = harness->run(names, clock, 0.025, failure);
     for (const std::string& name : names) {
       if (failure.empty() || readings.contains(name)) continue;
       if (filters && names.size() > 1) {
@@ -71,8 +71,8 @@ class CommandPairing final : public Pairing {
  public:
   explicit CommandPairing(const CommandSetting& setting)
       : setting_(setting),
-        sides_{CommandSide("baseline", setting.baseline, setting),
-               CommandSide("candidate", setting.candidate, setting)} {
+        sides_{CommandSide("baseline", setting.baseline, setting_),
+               CommandSide("candidate", setting.candidate, setting_)} {
     try {
       add_subjects();
     } catch (const Settled& settled) {
@@ -171,7 +171,7 @@ class CommandPairing final : public Pairing {
 
   void add_subjects() {
     const std::array<Names, 2> lists = list_or_fall_back();
-    const std::string note = setting_.harness != nullptr ? "" : fallback_.empty() ? sides_[1].harness->note : fallback_;
+    const std::string note = setting_.harness != nullptr ? "" : fallback_;
     if (!note.empty()) notes_.insert(note);
     const std::set<std::string> before(lists[0].begin(), lists[0].end());
     std::set<std::string> after;
@@ -204,7 +204,7 @@ class CommandPairing final : public Pairing {
 
   /// The benchmarks that one run takes along with this one. Peak memory is a process's, so it needs runs of its own.
   Names group_of(const std::string& name) const {
-    if (!sides_[1].harness->shares_runs() || (setting_.memory && is_suite())) return {name};
+    if (std::isfinite(sides_[1].harness->start_seconds) || (setting_.memory && is_suite())) return {name};
     std::set<std::string> group{name};
     for (const size_t subject : due) {
       if (!benchmarks_.at(names_[subject]).settled) group.insert(names_[subject]);

@@ -211,6 +211,8 @@ GateResult run_gate(Pairing& pairing, const GateOptions& options) {
   for (WatchedTest& test : tests) {
     Finding& finding = result.findings.emplace_back(test.close());
     if (finding.ratio) finding.schedule_note = pairing.schedule_note(result.findings.size() - 1);
+    if (finding.verdict == Verdict::regression)
+      finding.attribution = pairing.attribute(result.findings.size() - 1, typical_times(finding));
     if (finding.verdict == Verdict::missing && may_be_missing(finding.name, options))
       finding.verdict = Verdict::removed;
   }

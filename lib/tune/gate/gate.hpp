@@ -29,6 +29,7 @@ struct Finding {
   /// If it is inconclusive: about how much more budget would decide it. Infinite if none would, and 0 if it is unknown.
   double more_seconds = 0;
   std::string first_bad_commit{};
+  Attribution attribution{};
 
   void remark(const std::string& text) { note += (note.empty() ? "" : "; ") + text; }
   bool together() const { return !blocks.empty() && blocks.back().together; }

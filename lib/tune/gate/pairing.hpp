@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tune/gate/attribution.hpp"
 #include "tune/measure/process.hpp"
 
 namespace tftune {
@@ -71,6 +72,9 @@ class Pairing {
 
   /// Why the subject was scheduled as it was, if that needs saying.
   virtual std::string schedule_note(size_t /*subject*/) const { return ""; }
+
+  /// Samples both sides of a regression whose typical times are given. Throws Stopped.
+  virtual Attribution attribute(size_t /*subject*/, const Round& /*times*/) { return {}; }
 
   /// The name of the harness, for commands.
   virtual std::string harness() const { return ""; }

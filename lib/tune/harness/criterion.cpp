@@ -48,7 +48,7 @@ class Criterion final : public Harness {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock /*clock*/, std::string& failure) override {
+  Readings run(std::span<const std::string> names, Clock /*clock*/, double /*seconds*/, std::string& failure) override {
     const std::string& name = names.front();
     // The list has the start of a long name, and three dots.
     const bool shortened = name.size() > 100 && name.ends_with("...");
@@ -83,12 +83,14 @@ class Criterion final : public Harness {
 }  // namespace
 
 const HarnessKind criterion_harness{
-    "criterion", "Criterion",
+    "criterion",
+    "Criterion",
     [](const LastCommand& command) {
       return is_cargo_bench(command) ||
              starts_executable_with(command, {"This executable is a Criterion.rs benchmark."});
     },
     ": Warming up for ",
+    0.025,
     [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<Criterion>(program); }};
 
 }  // namespace tftune

@@ -24,7 +24,7 @@ class GoogleBenchmark final : public Harness {
 
   std::vector<std::string> list() override {
     CommandResult result;
-    double start_seconds = INFINITY;
+    start_seconds = INFINITY;
     for (int attempt = 0; attempt < 2; ++attempt) {
       result = program_.run({"--benchmark_list_tests=true", "--benchmark_format=console"});
       if (!result.failure.empty()) throw ListingFailed(result.failure);
@@ -44,7 +44,7 @@ class GoogleBenchmark final : public Harness {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock clock, std::string& failure) override {
+  Readings run(std::span<const std::string> names, Clock clock, double /*seconds*/, std::string& failure) override {
     const std::string& name = names.front();
     const std::filesystem::path file = program_.scratch("report.json");
     // Versions since 1.8 prefer the time with a unit, and those before take none.
@@ -104,7 +104,7 @@ const HarnessKind gbench_harness{
       return starts_executable_with(command, {"[--benchmark_list_tests={true|false}]",
                                               "_ZN9benchmark22RunSpecifiedBenchmarks", "libbenchmark_main.so"});
     },
-    gbench_mark,
+    gbench_mark, 0.025,
     [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<GoogleBenchmark>(program); }};
 
 }  // namespace tftune

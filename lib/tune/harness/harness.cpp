@@ -64,7 +64,7 @@ int64_t shell_waits(Program& program) {
 Usage usage_of(const CommandResult& result, int64_t usual_waits) {
   // A shell and its child overlap for a moment.
   const bool parallel = result.cpu_ns > 1.02 * result.wall_ns + 2e5;
-  return {result.wall_ns, result.cpu_ns, parallel, result.waits - usual_waits, result.written_bytes};
+  return {result.wall_ns, result.cpu_ns, parallel, result.waits - usual_waits, result.written_bytes, true};
 }
 
 }  // namespace tftune

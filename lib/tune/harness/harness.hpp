@@ -15,6 +15,7 @@ struct Usage {
   bool parallel = false;      ///< It took more CPU time than wall time.
   int64_t waits = 0;          ///< How often it gave up its CPU by itself, beyond what starting takes.
   int64_t written_bytes = 0;  ///< To files and sockets.
+  bool of_process = false;    ///< The last three cover all the benchmarks of the run.
 };
 
 /// One benchmark in one run.
@@ -42,17 +43,15 @@ class Harness {
   explicit Harness(Program& program) : program_(program) {}
   virtual ~Harness() = default;
 
-  /// It comes first, and once.
+  /// Every benchmark that the command would run by itself, with a name as often as it occurs. It comes first, and once.
   virtual std::vector<std::string> list() = 0;
 
-  /// A benchmark that the run did not reach has no reading. If the run then failed, `failure` says how.
-  virtual Readings run(std::span<const std::string> names, Clock clock, std::string& failure) = 0;
+  /// Runs these benchmarks in as few processes as it can, and times each for about `seconds`, or with 0 as briefly as
+  /// it can. A benchmark that the run did not reach has no reading. If the run then failed, `failure` says how.
+  virtual Readings run(std::span<const std::string> names, Clock clock, double seconds, std::string& failure) = 0;
 
-  /// Whether one run should take all the benchmarks that are due, since starting the program is slow.
-  virtual bool shares_runs() const { return false; }
-
-  /// What the user should know of how the program is timed; empty if nothing.
-  std::string note{};
+  /// What a run takes if it times nothing. list() sets it. Infinite if every run has all the benchmarks.
+  double start_seconds = 0;
 
  protected:
   Program& program_;
@@ -62,7 +61,8 @@ struct HarnessKind {
   std::string_view name;   ///< As for --harness.
   std::string_view title;  ///< For people.
   bool (*recognises)(const LastCommand& command);
-  std::string_view output_mark;  ///< A text that the framework prints in a normal run.
+  std::string_view output_mark;  ///< A text that the framework prints when it times a benchmark, and not as it lists.
+  double sample_seconds;  ///< How long one benchmark is timed in a run. In a large suite it gets a third of that.
   std::unique_ptr<Harness> (*make)(Program& program);
 };
 

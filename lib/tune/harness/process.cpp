@@ -20,24 +20,17 @@ class ProcessHarness final : public Harness {
 
   /// This run also fills the page cache. Its times do not count.
   std::vector<std::string> list() override {
+    start_seconds = INFINITY;
     const CommandResult result = program_.run();
     if (!result.failure.empty()) throw ListingFailed(result.failure);
     std::vector<std::string> names;
     for (const auto& reading : readings_of(result)) names.push_back(reading.first);
     if (!names.empty()) return names;
-    for (const HarnessKind* kind : harness_kinds()) {
-      if (kind->output_mark.empty() || (result.output + result.errors).find(kind->output_mark) == std::string::npos)
-        continue;
-      note = fmt::format(
-          "this looks like a {} suite, and is timed as one process, which hides how fast its benchmarks are; "
-          "if the command passes added arguments on to the suite, use --harness {}",
-          kind->title, kind->name);
-    }
     usual_waits_ = shell_waits(program_);
     return {whole_process};
   }
 
-  Readings run(std::span<const std::string> /*names*/, Clock clock, std::string& failure) override {
+  Readings run(std::span<const std::string> /*names*/, Clock clock, double /*seconds*/, std::string& failure) override {
     const CommandResult result = program_.run();
     failure = result.failure;
     if (!failure.empty()) return {};
@@ -48,8 +41,6 @@ class ProcessHarness final : public Harness {
     return readings;
   }
 
-  bool shares_runs() const override { return true; }
-
  private:
   int64_t usual_waits_ = 0;
 };
@@ -57,7 +48,11 @@ class ProcessHarness final : public Harness {
 }  // namespace
 
 const HarnessKind process_harness{
-    "process", "program", [](const LastCommand& /*command*/) { return true; }, "",
+    "process",
+    "program",
+    [](const LastCommand& /*command*/) { return true; },
+    "",
+    0.025,
     [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<ProcessHarness>(program); }};
 
 }  // namespace tftune

@@ -38,8 +38,8 @@ LastCommand::LastCommand(const ShellCommand& command) : folder(command.folder) {
   if (!reachable) words.clear();
 }
 
-Program::Program(std::string side_name, ShellCommand shell_command, const WorkerOptions& workers, double deadline,
-                 bool memory)
+Program::Program(std::string side_name, ShellCommand shell_command, const WorkerOptions& workers,
+                 const double& deadline, bool memory)
     : side(std::move(side_name)),
       command(std::move(shell_command)),
       workers_(workers),
@@ -58,13 +58,15 @@ CommandResult Program::run_instead(const std::string& text, const std::vector<st
     words.emplace_back("sh");
     words.insert(words.end(), arguments.begin(), arguments.end());
   }
+  words.insert(words.begin(), launcher.begin(), launcher.end());
   const double left = deadline_ - steady_seconds();
   CommandOptions options{.folder = command.folder,
                          .timeout_seconds = std::min(left, patience_seconds),
                          .keep_output = keeps_output,
                          .environment = environment,
                          .cpu = cpu,
-                         .exact_memory = memory_};
+                         .exact_memory = memory_,
+                         .stalled = stalled};
   options.environment.insert(command.environment.begin(), command.environment.end());
   CommandResult result = workers_.run(words, options);
   if (result.timed_out && left <= patience_seconds) throw Stopped(false);

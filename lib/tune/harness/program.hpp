@@ -24,8 +24,8 @@ struct LastCommand {
 
 class Program {
  public:
-  /// `side` is "baseline" or "candidate". With `memory`, runs report their peak memory.
-  Program(std::string side, ShellCommand command, const WorkerOptions& workers, double deadline, bool memory);
+  /// `side` is "baseline" or "candidate". The deadline may move. With `memory`, runs report their peak memory.
+  Program(std::string side, ShellCommand command, const WorkerOptions& workers, const double& deadline, bool memory);
 
   /// Runs the command with these arguments added. Throws Stopped at the deadline, and Error if the command cannot be
   /// run or leaves processes running.
@@ -44,10 +44,16 @@ class Program {
   double patience_seconds = INFINITY;  ///< A later run that takes longer counts as hung.
   double longest_seconds = 0;          ///< Of the runs so far.
   bool keeps_output = false;
+  /// The suite is behind make or a script, and may not get added arguments.
+  bool hides_suite = false;
+  /// Later runs are trials, whose times do not count. They throw Error if they load code that is not this side's.
+  bool on_trial = false;
+  bool stalled = false;                 ///< As CommandOptions::stalled.
+  std::vector<std::string> launcher{};  ///< Goes before the shell in later runs, as a profiler does.
 
  private:
   WorkerPool workers_;
-  double deadline_;
+  const double& deadline_;
   bool memory_;
   std::optional<ScratchFolder> scratch_;
 };

@@ -29,6 +29,7 @@ class PytestBenchmark final : public Harness {
   }
 
   std::vector<std::string> list() override {
+    start_seconds = INFINITY;
     std::vector<std::string> names;
     const CommandResult result =
         ask(nullptr, {"--collect-only"}, [&](const Json& line) { names.push_back(text_at(line, "name")); });
@@ -36,7 +37,7 @@ class PytestBenchmark final : public Harness {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock clock, std::string& failure) override {
+  Readings run(std::span<const std::string> names, Clock clock, double /*seconds*/, std::string& failure) override {
     std::vector<std::string> arguments{"--benchmark-only", "--benchmark-enable", "--benchmark-max-time=0.05",
                                        "--benchmark-min-time=0.0005", "--benchmark-min-rounds=2"};
     if (clock == Clock::cpu) arguments.emplace_back("--benchmark-timer=time.process_time");
@@ -47,8 +48,6 @@ class PytestBenchmark final : public Harness {
     failure = result.failure;
     return readings;
   }
-
-  bool shares_runs() const override { return true; }
 
  private:
   static Reading reading_of(const Json& line) {
@@ -89,7 +88,8 @@ class PytestBenchmark final : public Harness {
 }  // namespace
 
 const HarnessKind pytest_harness{
-    "pytest", "pytest-benchmark",
+    "pytest",
+    "pytest-benchmark",
     [](const LastCommand& command) {
       return std::ranges::any_of(command.words, [](const std::string& word) {
         const std::string name = std::filesystem::path(word).filename();
@@ -97,6 +97,7 @@ const HarnessKind pytest_harness{
       });
     },
     "OPS: Operations Per Second",
+    0.025,
     [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<PytestBenchmark>(program); }};
 
 }  // namespace tftune

@@ -147,6 +147,15 @@ pid_t spawn_command(const std::vector<std::string>& command, const CommandOption
   return pid;
 }
 
+/// Lets a process group run for a moment, and then holds it for four times as long as that really took.
+void stall(pid_t group) {
+  const double start = steady_seconds();
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  kill(-group, SIGSTOP);
+  std::this_thread::sleep_for(std::chrono::duration<double>(4 * (steady_seconds() - start)));
+  kill(-group, SIGCONT);
+}
+
 /// By this process and the children that it has reaped; 0 if the kernel does not count.
 int64_t bytes_written() {
   std::string name;
@@ -190,7 +199,8 @@ CommandResult run_command(const std::vector<std::string>& arguments, const Comma
   while (waits[2].revents == 0 && !interrupted()) {
     const double left = start + options.timeout_seconds - steady_seconds();
     if ((result.timed_out = left <= 0)) break;
-    poll(waits.data(), waits.size(), static_cast<int>(std::min(left, 0.2) * 1000) + 1);
+    if (options.stalled) stall(pid);
+    poll(waits.data(), waits.size(), options.stalled ? 0 : static_cast<int>(std::min(left, 0.2) * 1000) + 1);
     for (const size_t output : {0, 1}) scanners[output].read_from(outputs[output].reading);
   }
   if (waits[2].revents == 0) {

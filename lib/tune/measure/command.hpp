@@ -22,6 +22,7 @@ struct CommandOptions {
   int cpu = -1;  ///< Unless negative, the program is bound to this CPU.
   /// A program's peak memory otherwise counts as at least this process's. This process must be a subreaper.
   bool exact_memory = false;
+  bool stalled = false;  ///< The program is kept stopped for four fifths of the time.
 };
 
 struct CommandResult {

@@ -56,7 +56,8 @@ class Worker {
                            .timeout_seconds = number_at(request, "seconds"),
                            .keep_output = request["keep_output"],
                            .cpu = request["cpu"],
-                           .exact_memory = request["exact_memory"]};
+                           .exact_memory = request["exact_memory"],
+                           .stalled = request["stalled"]};
     for (const auto& [name, value] : request["environment"].items()) options.environment[name] = text_from_bytes(value);
     const CommandResult result = run_contained(arguments, options);
     Json reply{{"exit_code", result.exit_code.value_or(-1)}};

@@ -63,7 +63,8 @@ CommandResult WorkerPool::run(const std::vector<std::string>& arguments, const C
              {"keep_output", options.keep_output},
              {"environment", Json::object()},
              {"cpu", options.cpu},
-             {"exact_memory", options.exact_memory}};
+             {"exact_memory", options.exact_memory},
+             {"stalled", options.stalled}};
   for (const std::string& argument : arguments) about["run"].push_back(bytes_json(argument));
   for (const auto& [name, value] : options.environment) about["environment"][name] = bytes_json(value);
   const Json reply = request(about, options.timeout_seconds + open_patience_seconds);
