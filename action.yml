@@ -12,14 +12,14 @@ inputs:
     description: A branch or commit. By default the pull request's target, or the commit before a push
     default: ""
   threshold:
-    description: The slowdown that matters
+    description: The slowdown that matters. For some benchmarks, add --threshold PATTERN=10% to args
     default: 5%
   budget:
-    description: The most time to spend on measuring
-    default: 3m
+    description: The most time to spend on measuring, such as 5m. By default it follows the suite's size
+    default: ""
   args:
     description: More arguments for tftune gate, such as --bisect or --metric memory
-    default: --on-inconclusive warn
+    default: ""
   working-directory:
     description: Where both commands run
     default: .

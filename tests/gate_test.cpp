@@ -176,7 +176,7 @@ TEST_SUITE("gate") {
     const auto verdict_with = [](Verdict extra, const std::vector<std::string>& allowed = {}) {
       SimulatedPairing pairing({1}, 0.001, 1);
       pairing.add({"gemm m=8", extra});
-      return run_gate(pairing, {.deadline = 10, .allow_missing = allowed}).verdict;
+      return run_gate(pairing, {.rules = {.excused = allowed}, .deadline = 10}).verdict;
     };
     CHECK(verdict_with(Verdict::missing) == Verdict::regression);
     CHECK(verdict_with(Verdict::missing, {"gem", "gemm m="}) == Verdict::regression);
@@ -200,7 +200,7 @@ TEST_SUITE("gate") {
     for (const Verdict only : {Verdict::added, Verdict::unmeasured, Verdict::missing}) {
       SimulatedPairing pairing({}, 0, 1);
       pairing.add({"gemm", only});
-      const GateResult result = run_gate(pairing, {.deadline = 10, .allow_missing = {"gemm"}});
+      const GateResult result = run_gate(pairing, {.rules = {.excused = {"gemm"}}, .deadline = 10});
       CHECK(result.verdict == Verdict::inconclusive);
       CHECK(!result.comparable);
     }

@@ -1,10 +1,9 @@
-#include <charconv>
-
 #include "base/fail.hpp"
 #include "commands/commands.hpp"
 #include "commands/gates.hpp"
 #include "commands/output.hpp"
 #include "render/gate_formats.hpp"
+#include "render/gate_text.hpp"
 #include "render/terminal.hpp"
 #include "tune/harness/harness.hpp"
 
@@ -15,18 +14,6 @@ struct GateOutput {
   const GateFormat* format;
   std::filesystem::path file;
 };
-
-/// Rejects a bare number of 1 or more, since it could be a percentage or a ratio.
-double parse_threshold(std::string_view typed) {
-  const std::string_view text = trim(typed);
-  double value = 0;
-  const auto [rest, status] = std::from_chars(text.begin(), text.end(), value);
-  const std::string_view unit = trim({rest, text.end()});
-  if (status != std::errc() || !(value > 0) || !(unit == "%" ? value <= 1000 : unit.empty() && value < 1)) {
-    reject("--threshold must be a slowdown above zero and up to 1000%, such as 5% or 0.05; got '{}'", typed);
-  }
-  return unit.empty() ? value : value / 100;
-}
 
 /// Rejects, before any measuring, an output that cannot be written or would overwrite an input or another output.
 std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
@@ -54,20 +41,23 @@ std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
 }
 
 Exit gate(const GateArguments& arguments) {
-  GateReport report{.mode = {}, .baseline = {}, .candidate = {}, .threshold = parse_threshold(arguments.threshold)};
+  GateReport report{.rules = {.excused = arguments.allow_missing}};
+  for (const std::string& typed : arguments.thresholds) report.rules.add_threshold(typed);
   const std::vector<GateOutput> outputs = parse_outputs(arguments);
   run_gates(arguments, report);
 
-  print(arguments.json ? dump(gate_json(report), 2) + "\n" : gate_text(report));
+  print(arguments.json ? dump(gate_json(report), 2) + "\n" : gate_text(report, output_width()));
   std::fflush(stdout);
   for (const GateOutput& output : outputs) write_output(output.file, output.format->render(report));
   if (const std::string warning = gate_warning(report); arguments.json && !warning.empty()) warn(warning);
   if (report.result.verdict == Verdict::regression) return Exit::failed_check;
   if (report.result.verdict == Verdict::pass) return Exit::success;
   if (!report.result.comparable) {
-    const auto unmeasured =
-        std::ranges::find_if(report.result.findings, [](const Finding& one) { return one.verdict != Verdict::pass; });
-    warn(fmt::format("nothing could be compared; {}: {}", unmeasured->name, unmeasured->note));
+    const std::vector<Finding>& findings = report.result.findings;
+    auto first = std::ranges::find_if(findings, &Finding::uncompared);
+    if (first == findings.end())
+      first = std::ranges::find_if(findings, [](const Finding& one) { return one.verdict != Verdict::pass; });
+    warn(fmt::format("{} was not compared: {}", first->name, first->note));
     return Exit::inconclusive;
   }
   if (arguments.on_inconclusive == "fail") return Exit::inconclusive;
@@ -113,6 +103,7 @@ void add_gate(CLI::App& app, Commands& commands) {
   };
   std::vector<std::string> harnesses{"auto"};
   for (const HarnessKind* kind : harness_kinds()) harnesses.emplace_back(kind->name);
+  const std::string harness_help = fmt::format("The suite's framework: {}", fmt::join(harnesses, ", "));
   add(commands_group, "--build", arguments->build, "CMD", "A shell command that builds either side")->needs(base);
   parser->add_flag("--bisect", arguments->bisect, "Name the first commit of each regression")
       ->group(commands_group)
@@ -120,7 +111,7 @@ void add_gate(CLI::App& app, Commands& commands) {
   parser->add_flag("--fresh", arguments->fresh, "Build the base again, though its build was kept")
       ->group(commands_group)
       ->needs(base);
-  add(commands_group, "--harness", arguments->harness, "auto|gbench|pytest|criterion|process", "The suite's framework")
+  add(commands_group, "--harness", arguments->harness, "NAME", harness_help.c_str())
       ->transform(among(harnesses))
       ->needs(command);
   add(commands_group, "--schedule", arguments->schedule, "auto|turns|together",
@@ -132,10 +123,12 @@ void add_gate(CLI::App& app, Commands& commands) {
       ->transform(among({"time", "memory"}))
       ->needs(command);
 
-  add("Verdict", "--threshold", arguments->threshold, "5%", "The slowdown that matters");
-  add("Verdict", "--budget", arguments->budget, "60s", "The most time to take");
-  add("Verdict", "--allow-missing", arguments->allow_missing, "NAME",
-      "A benchmark that may be missing: its name, or the first words of it");
+  add("Verdict", "--threshold", arguments->thresholds, "[PATTERN=]5%",
+      "The slowdown that matters: to all benchmarks, or to those that match");
+  add("Verdict", "--budget", arguments->budget, "TIME",
+      "The most time to take, builds aside. Default: by the suite's size");
+  add("Verdict", "--allow-missing", arguments->allow_missing, "PATTERN",
+      "Benchmarks that may be gone, or not compared: a name or its first words, with * for any text");
   add("Verdict", "--on-inconclusive", arguments->on_inconclusive, "fail|warn",
       "warn exits with 0 when noise makes the result inconclusive")
       ->transform(CLI::IsMember({"fail", "warn"}, CLI::ignore_case).description(""));
@@ -147,6 +140,14 @@ void add_gate(CLI::App& app, Commands& commands) {
   for (CLI::Option* option : parser->get_options()) {
     if (option->get_group() == "Selectors") command->excludes(option);
   }
+  parser->footer(R"(Examples:
+  tftune gate --base main --build 'cmake -B build && cmake --build build' --cmd build/benchmarks
+  tftune gate --base main --cmd 'pytest benchmarks' --threshold 2% --threshold '*disk*=20%'
+  tftune gate --base main --cmd 'go test -bench . ./...' --bisect
+  tftune gate --baseline-profile old.json --profile new.json
+
+A line "Tftune-Accept: PATTERN" in a commit's message accepts an intended regression.
+Exit codes: 0 all was compared and passed, 1 a failure, 2 bad usage, 3 not all was decided.)");
   commands.push_back({parser, [arguments] { return gate(*arguments); }});
 }
 

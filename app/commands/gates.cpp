@@ -88,7 +88,7 @@ class Gates {
          .candidate = std::move(candidate),
          .workers = workers_,
          .deadline = start_budget(),
-         .threshold = report_.threshold,
+         .threshold = report_.rules.least_threshold(),
          .cache_bytes = report_.machine.cpu.caches.back().size_bytes,
          .harness = named != harness_kinds().end() ? *named : nullptr,
          .schedule = static_cast<Schedule>(index_among(schedule_names, arguments_.schedule, "--schedule")),
@@ -126,16 +126,35 @@ class Gates {
     status_.clear();
   }
 
+  /// `stage` is empty for the gate that is reported.
   GateResult run(Pairing& pairing, const std::string& stage) {
+    // A log gets a line for each tenth.
     const auto show = [&](size_t decided, size_t all, const std::string& name) {
-      status_.show(fmt::format("{}{} of {} decided", stage, decided, all), name);
+      status_.show(fmt::format("{}{}% of {} decided", stage, 10 * decided / all * 10, counted(all, "benchmark")), name);
     };
-    return run_gate(pairing, {report_.threshold, deadline_, arguments_.allow_missing, show, arguments_.under_load});
+    return run_gate(pairing, {report_.rules, deadline_, show, arguments_.under_load, stage.empty()});
+  }
+
+  /// A trailer that matches nothing is no error, since a commit's message is hard to change.
+  void check_patterns(const std::vector<Subject>& subjects) const {
+    if (std::ranges::all_of(subjects, [](const Subject& one) { return one.verdict.has_value(); })) return;
+    const auto is_unused = [&](const std::string& pattern) {
+      return std::ranges::none_of(subjects, [&](const Subject& one) { return pattern_matches(pattern, one.name); });
+    };
+    for (const auto& [pattern, threshold] : report_.rules.thresholds) {
+      if (is_unused(pattern))
+        reject("--threshold: no benchmark matches '{}'; the first is named '{}'", pattern, subjects.front().name);
+    }
+    for (const std::string& pattern : report_.rules.accepted) {
+      if (is_unused(pattern))
+        warn(fmt::format("no benchmark matches '{}: {}' in a commit's message", accept_trailer, pattern));
+    }
   }
 
   void report(Pairing& pairing) {
     status_.clear();
     for (const std::string& note : pairing.notes()) warn(note);
+    check_patterns(pairing.subjects());
     report_.result = run(pairing, "");
     status_.clear();
     report_.seconds = steady_seconds() - started_;
@@ -144,7 +163,7 @@ class Gates {
 
   const GateArguments& arguments_;
   GateReport& report_;
-  double budget_ = parse_seconds(arguments_.budget);
+  double budget_ = arguments_.budget.empty() ? INFINITY : parse_seconds(arguments_.budget);
   double started_ = 0, deadline_ = 0;
   WorkerOptions workers_ = start_measuring(arguments_.under_load);
   StatusLine status_;

@@ -17,15 +17,14 @@ struct GateArguments {
   std::vector<std::string> metrics;
   bool bisect = false;
   bool fresh = false;
-  std::string threshold = "5%";
-  std::string budget = "60s";
+  std::string budget;
   std::string on_inconclusive = "fail";
-  std::vector<std::string> allow_missing, outputs;
+  std::vector<std::string> thresholds, allow_missing, outputs;
   bool under_load = false;
   bool json = false;
 };
 
-/// Fills in the report, of which only the threshold is set.
+/// Fills in the report, of which only the rules are set.
 void run_gates(const GateArguments& arguments, GateReport& report);
 
 }  // namespace tftune::app

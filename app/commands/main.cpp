@@ -18,6 +18,16 @@ Exit complain(Exit exit, std::string_view message) {
   return exit;
 }
 
+/// Leaves out what each option needs and excludes. A wrong combination gets its own message.
+class HelpFormatter final : public CLI::Formatter {
+  std::string make_option_opts(const CLI::Option* option) const override {
+    if (option->get_type_size() == 0) return "";
+    const std::string type = option->get_type_name();
+    return fmt::format("{}{}{}", type.empty() ? "" : " " + type, option->get_expected_max() > 1 ? " ..." : "",
+                       option->get_required() ? " REQUIRED" : "");
+  }
+};
+
 Exit run(int argc, char** argv) {
   // A file size limit is then an error that can be reported.
   // This comes first, since Clang's OpenMP writes a file as it starts.
@@ -28,6 +38,7 @@ Exit run(int argc, char** argv) {
       "tftune");
   app.set_version_flag("--version", fmt::format("tftune {}", version()));
   app.require_subcommand(0, 1);
+  app.formatter(std::make_shared<HelpFormatter>());
   Commands commands;
   for (const auto add : {add_detect, add_ops, add_bench, add_tune, add_gate, add_profile, add_layout, add_report})
     add(app, commands);
@@ -44,6 +55,11 @@ Exit run(int argc, char** argv) {
   if (name == "complete") {
     complete(app, {argv + 2, end});
     return Exit::success;
+  }
+  std::string help_flag = "--help";
+  if (name == "help") {
+    std::rotate(argv + 1, argv + 2, end);
+    end[-1] = help_flag.data();
   }
   try {
     app.parse(static_cast<int>(own_end - argv), argv);

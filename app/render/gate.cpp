@@ -16,6 +16,7 @@ double resolution(const Ratio& ratio) { return std::max(ratio.high / ratio.estim
 Json finding_json(const Finding& finding) {
   Json json{{"name", finding.name},
             {"verdict", to_string(finding.verdict)},
+            {"threshold", finding.threshold},
             {"blocks", finding.blocks.size()},
             {"note", finding.note}};
   const Ratio ratio = finding.ratio.value_or(Ratio{});
@@ -53,8 +54,8 @@ std::string budget_advice(const GateReport& report) {
   for (const Finding& finding : report.result.findings) more += finding.more_seconds;
   if (more == 0) return " A longer --budget would let it measure more.";
   if (std::isinf(more)) return "";
-  // Rounded up to two digits, which is more than the estimate is good for.
-  const double total = std::ceil(report.seconds + more);
+  // Another run starts anew, and may be less lucky. Two digits are more than the estimate is good for.
+  const double total = std::ceil(report.seconds + std::max(more, report.seconds / 2));
   const double unit = std::pow(10, std::max(std::floor(std::log10(total)) - 1, 0.0));
   return fmt::format(" A --budget of about {:.0f}s would decide it.", std::ceil(total / unit) * unit);
 }
@@ -86,10 +87,31 @@ std::string shown_verdict(const Finding& finding) {
   return !finding.improved() ? to_string(finding.verdict) : finding.metric == Metric::memory ? "smaller" : "faster";
 }
 
-std::string shown_note(const Finding& finding) {
-  if (finding.schedule_note.empty()) return finding.note;
-  return fmt::format("{}{}{}{}", finding.together() ? "" : "in turns, since ", finding.schedule_note,
-                     finding.note.empty() ? "" : "; ", finding.note);
+std::string shown_note(const Finding& finding, const GateReport& report) {
+  std::vector<std::string> parts;
+  if (finding.threshold != report.rules.threshold)
+    parts.push_back(fmt::format("its threshold is {:g}%", 100 * finding.threshold));
+  if (!finding.schedule_note.empty())
+    parts.push_back((finding.together() ? "" : "in turns, since ") + finding.schedule_note);
+  if (!finding.note.empty()) parts.push_back(finding.note);
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+std::string shown_growth(const GrownFunction& function) {
+  return fmt::format("+{} ({} to {})", format_duration(function.candidate_ns - function.baseline_ns),
+                     format_duration(function.baseline_ns), format_duration(function.candidate_ns));
+}
+
+std::vector<const Finding*> by_concern(const GateResult& result) {
+  std::vector<const Finding*> sorted;
+  sorted.reserve(result.findings.size());
+  for (const Finding& finding : result.findings) sorted.push_back(&finding);
+  std::ranges::stable_sort(sorted, {}, [](const Finding* one) {
+    const double ratio = one->ratio.value_or(Ratio{}).estimate;
+    return std::tuple(!fails(one->verdict), !one->uncompared(), one->verdict == Verdict::pass, one->verdict,
+                      !one->improved(), one->improved() ? ratio : -ratio);
+  });
+  return sorted;
 }
 
 std::string gate_warning(const GateReport& report) {
@@ -116,27 +138,23 @@ std::string gate_summary(const GateReport& report) {
   tally.reserve(counts.size());
   for (const auto& [verdict, count] : counts) tally.push_back(fmt::format("{} {}", count, verdict.second));
   std::string text = fmt::format("{}: {}, at a threshold of {:g}%, in {:.1f} s.", to_string(result.verdict),
-                                 fmt::join(tally, ", "), 100 * report.threshold, report.seconds);
+                                 fmt::join(tally, ", "), 100 * report.rules.threshold, report.seconds);
   const auto any = [&](Verdict verdict) { return counts.contains({verdict, to_string(verdict)}); };
+  const auto uncompared = std::ranges::count_if(result.findings, &Finding::uncompared);
   if (!result.comparable)
-    return text + " Nothing could be compared." + (any(Verdict::inconclusive) ? budget_advice(report) : "");
+    text += uncompared == 0 ? " Nothing could be compared."
+                            : fmt::format(" {} could not be compared.", counted(uncompared, "benchmark"));
   text += schedule_sentence(report);
   if (report.mode == "results" && coarsest > 0) {
     text += fmt::format(" These saved results resolve a change of {:.1f}% or more in every benchmark.", 100 * coarsest);
   }
-  if (result.verdict == Verdict::inconclusive) text += budget_advice(report);
-  if (any(Verdict::missing)) text += " --allow-missing NAME accepts a rename.";
+  if (result.verdict == Verdict::inconclusive && any(Verdict::inconclusive)) text += budget_advice(report);
+  if (any(Verdict::missing) || (uncompared > 0 && any(Verdict::unmeasured)))
+    text += " --allow-missing NAME excuses a benchmark that is gone or cannot be compared.";
+  if (any(Verdict::regression) && report.mode == "base")
+    text += fmt::format(" If a regression is intended, add a line \"{}: NAME\" to a commit's message.", accept_trailer);
   if (const std::string warning = gate_warning(report); !warning.empty()) text += " " + warning;
   return text;
-}
-
-std::string gate_text(const GateReport& report) {
-  Table table({"benchmark", ">baseline", ">candidate", ">change", "95% interval", "verdict", ""});
-  for (const Finding& finding : report.result.findings) {
-    const auto cells = measured_cells(finding);
-    table.add({finding.name, cells[0], cells[1], cells[2], cells[3], shown_verdict(finding), shown_note(finding)});
-  }
-  return (report.result.findings.empty() ? "" : table.text()) + gate_summary(report) + "\n";
 }
 
 Json gate_json(const GateReport& report) {
@@ -147,7 +165,7 @@ Json gate_json(const GateReport& report) {
           {"comparable", report.result.comparable},
           {"mode", report.mode},
           {"harness", report.harness.empty() ? Json() : Json(report.harness)},
-          {"threshold", report.threshold},
+          {"threshold", report.rules.threshold},
           {"confidence", gate_confidence},
           {"seconds", report.seconds},
           {"machine", machine_json(report.machine)},

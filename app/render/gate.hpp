@@ -1,4 +1,4 @@
-// A gate's result for a terminal and as JSON.
+// A gate's result as JSON, and the words that all its formats share.
 #pragma once
 
 #include "base/json.hpp"
@@ -7,10 +7,10 @@
 namespace tftune::app {
 
 struct GateReport {
-  std::string mode;  ///< "exe", "profile", "results", "cmd" or "base".
-  std::string baseline;
-  std::string candidate;
-  double threshold = 0;
+  GateRules rules;
+  std::string mode{};  ///< "exe", "profile", "results", "cmd" or "base".
+  std::string baseline{};
+  std::string candidate{};
   double seconds = 0;
   Machine machine{};
   GateResult result{};
@@ -26,8 +26,14 @@ std::array<std::string, 4> measured_cells(const Finding& finding);
 /// As to_string, but "faster" or "smaller" for a certain gain.
 std::string shown_verdict(const Finding& finding);
 
-/// The note, with why the sides took turns.
-std::string shown_note(const Finding& finding);
+/// The note, with why the sides took turns, and a threshold of the benchmark's own.
+std::string shown_note(const Finding& finding, const GateReport& report);
+
+/// "+1.20 ms (3.10 ms to 4.30 ms)".
+std::string shown_growth(const GrownFunction& function);
+
+/// Failures first, then what else holds up a pass. Within a verdict, the largest change comes first.
+std::vector<const Finding*> by_concern(const GateResult& result);
 
 /// Says so if any verdict rests on a disturbed machine; else empty.
 std::string gate_warning(const GateReport& report);
@@ -35,7 +41,6 @@ std::string gate_warning(const GateReport& report);
 /// The verdict and its reason in one sentence or two. It holds no text from the user.
 std::string gate_summary(const GateReport& report);
 
-std::string gate_text(const GateReport& report);
 Json gate_json(const GateReport& report);
 
 }  // namespace tftune::app

@@ -35,24 +35,37 @@ std::string inert(const std::string& text) {
 /// Within a code element GitHub makes no link of an address, a user's name or an issue's number.
 std::string markdown_code(const std::string& text) { return text.empty() ? "" : "<code>" + inert(text) + "</code>"; }
 
+std::string markdown_attributions(std::span<const Finding* const> findings) {
+  std::string text;
+  std::set<std::string> notes;
+  for (const Finding* finding : findings) {
+    const auto& [functions, note] = finding->attribution;
+    if (!functions.empty()) text += fmt::format("- {}\n", markdown_code(finding->name));
+    for (const GrownFunction& function : functions)
+      text += fmt::format("  - {} in {}\n", shown_growth(function), markdown_code(function.name));
+    if (!note.empty() && notes.insert(note).second)
+      text += fmt::format("{} {}\n", functions.empty() ? "- " + markdown_code(finding->name) + ":" : "  -",
+                          markdown_code(note));
+  }
+  return text.empty() ? "" : "\n#### Where the time went\n\n" + text;
+}
+
 std::string gate_markdown(const GateReport& report) {
   std::string text = fmt::format("### Performance gate: {}\n\n{}\n\nBaseline {}, candidate {}, on {}.\n",
                                  to_string(report.result.verdict), gate_summary(report), markdown_code(report.baseline),
                                  markdown_code(report.candidate), markdown_code(report.machine.cpu.model));
-  std::vector<Finding> findings = report.result.findings;
+  const std::vector<const Finding*> findings = by_concern(report.result);
   if (findings.empty()) return text;
-  std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
-    return std::tuple(!fails(finding.verdict), finding.verdict != Verdict::inconclusive, !finding.ratio);
-  });
   text += "\n| Benchmark | Baseline | Candidate | Change | 95% interval | Verdict | Note |\n";
   text += "|---|--:|--:|--:|---|---|---|\n";
-  const size_t rows = std::min(findings.size(), most_markdown_rows);
-  for (const Finding& finding : std::span(findings).first(rows)) {
-    text += fmt::format("| {0} | {1} | {2}{3}{2} | {4} |\n", markdown_code(finding.name),
-                        fmt::join(measured_cells(finding), " | "), fails(finding.verdict) ? "**" : "",
-                        shown_verdict(finding), markdown_code(shown_note(finding)));
+  const auto rows = std::span(findings).first(std::min(findings.size(), most_markdown_rows));
+  for (const Finding* finding : rows) {
+    text += fmt::format("| {0} | {1} | {2}{3}{2} | {4} |\n", markdown_code(finding->name),
+                        fmt::join(measured_cells(*finding), " | "), fails(finding->verdict) ? "**" : "",
+                        shown_verdict(*finding), markdown_code(shown_note(*finding, report)));
   }
-  return rows == findings.size() ? text : text + fmt::format("\nAnd {} more.\n", findings.size() - rows);
+  if (rows.size() < findings.size()) text += fmt::format("\nAnd {} more.\n", findings.size() - rows.size());
+  return text + markdown_attributions(rows);
 }
 
 std::string described(const Finding& finding) {

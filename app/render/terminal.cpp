@@ -15,10 +15,10 @@ void put(std::FILE* stream, std::string text) {
   std::fwrite(text.data(), 1, text.size(), stream);
 }
 
-/// 0 unless standard error is a terminal.
-size_t terminal_width() {
+/// 0 unless the stream is a terminal.
+size_t terminal_width(int stream = STDERR_FILENO) {
   winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+  return ioctl(stream, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
 }
 
 void erase_status() {
@@ -36,6 +36,26 @@ void warn(std::string_view message) {
 }
 
 void print_json(const Json& json) { print(dump(json, 2) + "\n"); }
+
+size_t output_width() {
+  const size_t width = terminal_width(STDOUT_FILENO);
+  return width > 0 ? std::max<size_t>(width, 20) : 100;
+}
+
+std::string wrapped(std::string_view text, size_t width, size_t indent) {
+  const size_t room = width - indent;
+  std::string lines;
+  while (!text.empty()) {
+    size_t end = text.size() <= room ? text.size() : text.rfind(' ', room);
+    if (end == text.npos || end == 0) {
+      // Not within a character of UTF-8.
+      for (end = room; end > 1 && (text[end] & 0xC0) == 0x80;) --end;
+    }
+    lines += fmt::format("{:{}}{}\n", "", indent, text.substr(0, end));
+    text = trim(text.substr(end));
+  }
+  return lines;
+}
 
 Table::Table(std::vector<std::string> headings) {
   for (std::string& heading : headings) {

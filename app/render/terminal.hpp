@@ -16,6 +16,12 @@ void warn(std::string_view message);
 
 void print_json(const Json& json);
 
+/// The columns of the terminal that standard output is on, or 100 for a log.
+size_t output_width();
+
+/// Lines of at most `width` bytes with their indent, broken between words where that can be done.
+std::string wrapped(std::string_view text, size_t width, size_t indent = 0);
+
 /// Columns as wide as their widest cell.
 class Table {
  public:

@@ -4,46 +4,22 @@
 #include <future>
 
 #include "base/fail.hpp"
-#include "tune/gate/pairings.hpp"
+#include "tune/gate/listing.hpp"
 #include "tune/measure/statistics.hpp"
 
 namespace tftune {
 namespace {
 
-constexpr size_t most_command_benchmarks = 10000;
-
 /// Going together starts a benchmark's series anew, which pays only if there is time for this many more rounds.
 constexpr double least_rounds_together = 6;
 
-using Names = std::vector<std::string>;
+/// A pass with more benchmarks than this gives each of them less time.
+constexpr double many_benchmarks = 64;
+
+/// It bounds a filter's length, and what is lost with a run that crashes or meets the deadline.
+constexpr double most_in_a_run = 100;
+
 using State = Reading::State;
-
-struct CommandSide {
-  CommandSide(const char* name, const ShellCommand& command, const CommandSetting& setting)
-      : program(name, command, setting.workers, setting.deadline, setting.memory) {}
-
-  /// Gives each of the names a reading, unless the program ran to its end without it.
-  Readings run(const Names& names, Clock clock, bool filters) {
-    std::string failure;
-    Readings readings = harness->run(names, clock, 0.025, failure);
-    for (const std::string& name : names) {
-      if (failure.empty() || readings.contains(name)) continue;
-      if (filters && names.size() > 1) {
-        readings.merge(run({name}, clock, filters));  // One benchmark's crash must not be blamed on those after it.
-      } else {
-        readings[name] = {State::failed, failure};
-      }
-    }
-    for (auto& [name, reading] : readings) {
-      if (reading.state == State::timed && !(reading.ns > 0 && std::isfinite(reading.ns)))
-        reading = {State::unreadable, fmt::format("its time is {}", reading.ns)};
-    }
-    return readings;
-  }
-
-  Program program;
-  std::unique_ptr<Harness> harness;
-};
 
 /// Nothing if both sides have a time.
 std::optional<Settled> why_untimed(const std::array<Readings, 2>& run, const std::string& name) {
@@ -53,8 +29,8 @@ std::optional<Settled> why_untimed(const std::array<Readings, 2>& run, const std
   const auto note = [&](size_t side) { return run[side].at(name).note; };
   if (state(0) == State::failed) return Settled(Verdict::unmeasured, "the baseline failed: " + note(0));
   if (state(1) == State::failed) return Settled(Verdict::wrong, "the candidate failed: " + note(1));
-  if (state(0) == State::skipped)
-    return Settled(Verdict::skipped, (state(1) == State::skipped ? "" : "by the baseline: ") + note(0));
+  if (state(0) == State::skipped && state(1) == State::skipped) return Settled(Verdict::skipped, note(0));
+  if (state(0) == State::skipped) return Settled(Verdict::unmeasured, "only the baseline skips it: " + note(0));
   if (state(1) == State::skipped) return Settled(Verdict::missing, "only the candidate skips it: " + note(1));
   if (!state(0) && !state(1)) return Settled(Verdict::unmeasured, "neither side reported it when asked to run it");
   for (const size_t side : {1, 0}) {
@@ -71,10 +47,14 @@ class CommandPairing final : public Pairing {
  public:
   explicit CommandPairing(const CommandSetting& setting)
       : setting_(setting),
-        sides_{CommandSide("baseline", setting.baseline, setting_),
-               CommandSide("candidate", setting.candidate, setting_)} {
+        sides_{CommandSide("baseline", setting.baseline, setting, deadline),
+               CommandSide("candidate", setting.candidate, setting, deadline)} {
+    deadline = setting.deadline;
+    const auto whole_name = [&] { return is_suite() ? "the suite" : whole_process; };
     try {
+      list_benchmarks(sides_, setting.harness, listing_);
       add_subjects();
+      try_out();
     } catch (const Settled& settled) {
       subjects_ = {{whole_name(), settled.verdict, settled.what()}};
     } catch (const Stopped& stop) {
@@ -83,7 +63,7 @@ class CommandPairing final : public Pairing {
     }
   }
 
-  std::string harness() const override { return std::string(kind_->name); }
+  std::string harness() const override { return std::string(listing_.kind->name); }
 
   void start_pass() override {
     for (auto& [name, benchmark] : benchmarks_) benchmark.rounds.clear();
@@ -92,7 +72,7 @@ class CommandPairing final : public Pairing {
   /// One pass's runs serve a benchmark's time and its memory, and all the benchmarks that share them.
   Round measure_block(size_t subject) override {
     Benchmark& benchmark = benchmarks_.at(names_[subject]);
-    if (benchmark.rounds.empty() && !benchmark.settled) measure(group_of(names_[subject]));
+    if (benchmark.awaits_run()) measure(group_of(names_[subject]));
     if (benchmark.settled) throw Settled(*benchmark.settled);
     const bool memory = subjects_[subject].metric == Metric::memory;
     const auto value = [&](const Reading& reading) {
@@ -120,6 +100,8 @@ class CommandPairing final : public Pairing {
 
  private:
   struct Benchmark {
+    bool awaits_run() const { return rounds.empty() && !settled; }
+
     Scheduler scheduler;
     std::vector<ReadingPair> rounds{};  ///< Of this pass.
     bool together = false;
@@ -128,66 +110,27 @@ class CommandPairing final : public Pairing {
     std::optional<Settled> settled{};
   };
 
-  bool is_suite() const { return kind_ != &process_harness; }
-  std::string whole_name() const { return is_suite() ? "the suite" : whole_process; }
-
-  std::array<Names, 2> list() {
-    std::array<Names, 2> lists;
-    for (const size_t index : {0, 1}) {
-      CommandSide& side = sides_[index];
-      side.harness = kind_->make(side.program);
-      side.program.keeps_output = true;
-      // `cargo bench` builds as it lists, so only a plain program's first run has a limit.
-      side.program.patience_seconds = index == 1 && !is_suite() ? patience() : INFINITY;
-      try {
-        lists[index] = side.harness->list();
-      } catch (const ListingFailed& failure) {
-        throw Settled(index == 1 ? Verdict::wrong : Verdict::unmeasured,
-                      fmt::format("the {} failed: {}", side.program.side, failure.what()));
-      }
-      side.program.keeps_output = false;
-      if (lists[index].size() > most_command_benchmarks)
-        reject("the {} has benchmarks under more than {} names", side.program.side, most_command_benchmarks);
-    }
-    return lists;
-  }
-
-  /// A command may only look like a suite, as `make pytest` does, or run tests that are no benchmarks.
-  std::array<Names, 2> list_or_fall_back() {
-    const bool guessed = is_suite() && setting_.harness == nullptr;
-    try {
-      std::array<Names, 2> lists = list();
-      if (!is_suite() || !lists[0].empty() || !lists[1].empty()) return lists;
-      if (!guessed || kind_ != &pytest_harness) reject("the {} suite lists no benchmark", kind_->title);
-      fallback_ = "no test uses pytest-benchmark's fixture, so the whole process is timed";
-    } catch (const Settled& settled) {
-      if (!guessed || settled.verdict != Verdict::unmeasured) throw;
-      fallback_ = fmt::format("the whole process is timed, since it does not list {}'s benchmarks: {}", kind_->title,
-                              settled.what());
-    }
-    kind_ = &process_harness;
-    return list();
-  }
+  bool is_suite() const { return listing_.kind != &process_harness; }
 
   void add_subjects() {
-    const std::array<Names, 2> lists = list_or_fall_back();
-    const std::string note = setting_.harness != nullptr ? "" : fallback_;
-    if (!note.empty()) notes_.insert(note);
-    const std::set<std::string> before(lists[0].begin(), lists[0].end());
-    std::set<std::string> after;
-    for (const std::string& name : lists[1]) {
-      if (!after.insert(name).second) {
-        notes_.insert(fmt::format("several benchmarks are named {}, and only the first is gated", name));
-      } else if (before.contains(name)) {
-        add({.name = name, .note = note}, name);
-        if (setting_.memory && is_suite()) add_memory(name);
-      } else {
+    if (!listing_.note.empty()) notes_.insert(listing_.note);
+    const std::multiset<std::string> before(listing_.names[0].begin(), listing_.names[0].end());
+    const std::multiset<std::string> after(listing_.names[1].begin(), listing_.names[1].end());
+    std::set<std::string> seen;
+    for (const std::string& name : listing_.names[1]) {
+      if (!seen.insert(name).second) continue;
+      if (!before.contains(name)) {
         add({name, Verdict::added, "only the candidate has it"}, name);
+      } else if (before.count(name) > 1 || after.count(name) > 1) {
+        add({name, Verdict::unmeasured, "several benchmarks have this name; give each its own"}, name);
+      } else {
+        add({.name = name, .note = listing_.note}, name);
+        if (setting_.memory && is_suite()) add_memory(name);
       }
     }
     if (setting_.memory && !is_suite()) add_memory(whole_process);
     for (const std::string& name : before) {
-      if (!after.contains(name)) add({name, Verdict::missing, "only the baseline has it"}, name);
+      if (seen.insert(name).second) add({name, Verdict::missing, "only the baseline has it"}, name);
     }
   }
 
@@ -200,14 +143,53 @@ class CommandPairing final : public Pairing {
     benchmarks_.try_emplace(name, Benchmark{Scheduler(setting_.schedule, setting_.threshold, setting_.cache_bytes)});
   }
 
-  double patience() const { return 5 + 50 * sides_[0].program.longest_seconds; }
+  /// A benchmark may load code only once it runs, so listing a suite does not show all that a checkout uses.
+  void try_out() {
+    if (!is_suite() || setting_.candidate.tree.empty()) return;
+    Names names;
+    for (size_t subject = 0; subject < subjects_.size(); ++subject) {
+      if (!subjects_[subject].verdict && (names.empty() || names.back() != names_[subject]))
+        names.push_back(names_[subject]);
+    }
+    for (const size_t index : {0, 1}) {
+      sides_[index].program.on_trial = true;
+      for (auto first = names.begin(), last = first; first != names.end(); first = last) {
+        last += std::min<ptrdiff_t>(names.end() - first, most_in_a_run);
+        run_alone(index, {first, last}, 0);
+      }
+      sides_[index].program.on_trial = false;
+    }
+  }
 
-  /// The benchmarks that one run takes along with this one. Peak memory is a process's, so it needs runs of its own.
+  /// How long each benchmark of this pass is timed, unless its run takes long to start.
+  double pass_seconds() const {
+    return listing_.kind->sample_seconds * std::clamp(many_benchmarks / static_cast<double>(due.size()), 1.0 / 3, 1.0);
+  }
+
+  double sample_seconds(const Names& group) const {
+    if (!is_suite() || std::isinf(sides_[0].start_seconds())) return pass_seconds();
+    return std::max(pass_seconds(), sides_[0].start_seconds() / static_cast<double>(2 * group.size()));
+  }
+
+  /// The benchmarks that one run takes along with this one: enough to make up for starting it, and no more, since the
+  /// two sides' samples of a benchmark should be close in time.
   Names group_of(const std::string& name) const {
-    if (std::isfinite(sides_[1].harness->start_seconds) || (setting_.memory && is_suite())) return {name};
+    const double start = std::max(sides_[0].start_seconds(), sides_[1].start_seconds());
+    // Peak memory is a process's, so it needs runs of its own.
+    const auto is_loner = [&](const std::string& one) {
+      return (setting_.memory && is_suite()) ||
+             (std::isfinite(start) &&
+              (benchmarks_.at(one).scheduler.needs_own_run() || sides_[0].is_slow(one) || sides_[1].is_slow(one)));
+    };
+    if (is_loner(name)) return {name};
+    const double most = std::isinf(start) ? INFINITY : std::min(4 * start / pass_seconds(), most_in_a_run);
+    const bool together = benchmarks_.at(name).scheduler.wants_together();
     std::set<std::string> group{name};
     for (const size_t subject : due) {
-      if (!benchmarks_.at(names_[subject]).settled) group.insert(names_[subject]);
+      if (static_cast<double>(group.size()) >= most) break;
+      const Benchmark& other = benchmarks_.at(names_[subject]);
+      if (other.awaits_run() && other.scheduler.wants_together() == together && !is_loner(names_[subject]))
+        group.insert(names_[subject]);
     }
     return {group.begin(), group.end()};
   }
@@ -217,7 +199,7 @@ class CommandPairing final : public Pairing {
     std::ranges::copy_if(group, std::back_inserter(together), [&](const std::string& name) {
       Benchmark& benchmark = benchmarks_.at(name);
       const bool has_time = benchmark.together || setting_.schedule == Schedule::together ||
-                            setting_.deadline - now() > least_rounds_together * benchmark.round_seconds;
+                            deadline - now() > least_rounds_together * benchmark.round_seconds;
       if (!has_time && benchmark.scheduler.wants_together())
         benchmark.scheduler.rule_out("the budget is too short to start anew together");
       return benchmark.scheduler.wants_together();
@@ -233,17 +215,19 @@ class CommandPairing final : public Pairing {
   void run_together(const Names& names) {
     const int cpu = sched_getcpu();  // The scheduler woke this thread on an idle CPU, if there is one.
     for (CommandSide& side : sides_)
-      std::tie(side.program.cpu, side.program.patience_seconds) = std::pair(cpu, 2 * patience());
+      std::tie(side.program.cpu, side.program.patience_seconds) = std::pair(cpu, 2 * candidate_patience(sides_));
     const size_t first = toss() ? 1 : 0;
+    const double seconds = sample_seconds(names);
     std::array<Readings, 2> run;
     // Both workers were started by this thread, and so outlive the other.
-    auto other = std::async(std::launch::async, [&] { return sides_[1 - first].run(names, Clock::cpu, false); });
-    run[first] = sides_[first].run(names, Clock::cpu, false);
+    auto other =
+        std::async(std::launch::async, [&] { return sides_[1 - first].run(names, Clock::cpu, seconds, false); });
+    run[first] = sides_[first].run(names, Clock::cpu, seconds, false);
     run[1 - first] = other.get();
     for (const std::string& name : names) {
       Benchmark& benchmark = benchmarks_.at(name);
       if (why_untimed(run, name)) {
-        benchmark.scheduler.rule_out("the two sides fail when they run at once");
+        benchmark.scheduler.fail_together(names.size() > 1);
       } else if (const ReadingPair readings{run[0].at(name), run[1].at(name)};
                  benchmark.scheduler.add_together(readings)) {
         benchmark.rounds = {readings};
@@ -252,9 +236,13 @@ class CommandPairing final : public Pairing {
     }
   }
 
+  Readings run_alone(size_t side, const Names& names, double seconds) {
+    sides_[side].program.cpu = -1;
+    sides_[side].program.patience_seconds = side == 1 ? candidate_patience(sides_) : baseline_patience_seconds;
+    return sides_[side].run(names, Clock::wall, seconds, true);
+  }
+
   void take_turns(const Names& names) {
-    const auto is_new = [&](const std::string& name) { return benchmarks_.at(name).round_seconds == 0; };
-    const bool trial = is_suite() && std::ranges::any_of(names, is_new);
     const auto round = [&](bool candidate_first) {
       Names open = names;
       std::erase_if(open, [&](const std::string& name) { return benchmarks_.at(name).settled.has_value(); });
@@ -262,37 +250,32 @@ class CommandPairing final : public Pairing {
       const size_t first = candidate_first ? 1 : 0;
       const double start = now();
       std::array<Readings, 2> run;
-      for (const size_t index : {first, 1 - first}) {
-        sides_[index].program.cpu = -1;
-        sides_[index].program.patience_seconds = index == 1 ? patience() : INFINITY;
-        run[index] = sides_[index].run(open, Clock::wall, is_suite());
-      }
+      for (const size_t side : {first, 1 - first}) run[side] = run_alone(side, open, sample_seconds(open));
       for (const std::string& name : open) {
         Benchmark& benchmark = benchmarks_.at(name);
         benchmark.round_seconds = now() - start;
         benchmark.settled = why_untimed(run, name);
-        if (!benchmark.settled)
-          benchmark.scheduler.add_turns(benchmark.rounds.emplace_back(ReadingPair{run[0].at(name), run[1].at(name)}));
+        if (benchmark.settled) continue;
+        benchmark.rounds.push_back({run[0].at(name), run[1].at(name)});
+        benchmark.scheduler.add_turns(benchmark.rounds.back(), open.size() > 1);
       }
     };
     // A suite's first round is one, since it may turn out to be the last in turns. The baseline goes first, to show how
-    // long the candidate may take.
+    // long the candidate may take. In a large suite, more blocks are worth more than balanced ones.
+    const auto is_new = [&](const std::string& name) { return benchmarks_.at(name).round_seconds == 0; };
+    const bool first = is_suite() && std::ranges::any_of(names, is_new);
+    const bool single = first || (is_suite() && static_cast<double>(due.size()) > many_benchmarks);
     LoadMeter meter;
-    const Conditions conditions = trial ? (round(false), meter.take()) : alternate(usual_block_seconds, round);
+    const Conditions conditions =
+        single ? (round(!first && toss()), meter.take()) : alternate(usual_block_seconds, round);
     for (const std::string& name : names)
       std::tie(benchmarks_.at(name).together, benchmarks_.at(name).conditions) = std::pair(false, conditions);
   }
 
-  static const HarnessKind* recognised(const ShellCommand& command) {
-    return *std::ranges::find_if(
-        harness_kinds(), [last = LastCommand(command)](const HarnessKind* kind) { return kind->recognises(last); });
-  }
-
   CommandSetting setting_;
-  const HarnessKind* kind_ = setting_.harness != nullptr ? setting_.harness : recognised(setting_.candidate);
-  std::array<CommandSide, 2> sides_;
-  std::string fallback_;  ///< Why a command that looked like a suite is timed as a process.
-  Names names_;           ///< Of each subject's benchmark.
+  CommandSides sides_;
+  Listing listing_;
+  Names names_;  ///< Of each subject's benchmark.
   std::map<std::string, Benchmark> benchmarks_;
 };
 

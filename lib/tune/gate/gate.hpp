@@ -3,18 +3,18 @@
 
 #include "profile/profile.hpp"
 #include "tune/gate/pairing.hpp"
+#include "tune/gate/rules.hpp"
 
 namespace tftune {
 
 constexpr double gate_confidence = 0.95;
 
 struct GateOptions {
-  double threshold = 0.05;
-  double deadline = 0;  ///< On the pairing's clock.
-  /// Benchmarks that may be missing: whole names, or their first words.
-  std::vector<std::string> allow_missing{};
+  GateRules rules{};
+  double deadline = INFINITY;  ///< On the pairing's clock. Without one, the time follows the suite's size.
   std::function<void(size_t decided, size_t all, const std::string& name)> on_progress{};
   bool under_load = false;  ///< Disturbed blocks are not measured again.
+  bool attributes = true;   ///< Finds where the time of each regression went.
 };
 
 struct Finding {
@@ -30,8 +30,14 @@ struct Finding {
   double more_seconds = 0;
   std::string first_bad_commit{};
   Attribution attribution{};
+  double threshold = 0;
+  bool elsewhere = false;  ///< As Subject::elsewhere.
 
   void remark(const std::string& text) { note += (note.empty() ? "" : "; ") + text; }
+  /// Whether it should have been compared, and was not.
+  bool uncompared() const {
+    return verdict == Verdict::unmeasured ? !elsewhere : verdict == Verdict::inconclusive && !ratio;
+  }
   bool together() const { return !blocks.empty() && blocks.back().together; }
 
   /// Whether it passes with a gain that is certain, and of a percent or more.
@@ -40,7 +46,8 @@ struct Finding {
 
 struct GateResult {
   Verdict verdict = Verdict::pass;  ///< Pass, regression or inconclusive.
-  /// False if the verdict is inconclusive because nothing could be compared, as opposed to noise.
+  /// False if the verdict is inconclusive because a benchmark could not be compared, or none could, as opposed to
+  /// noise.
   bool comparable = true;
   std::vector<Finding> findings;
 };

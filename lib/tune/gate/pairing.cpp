@@ -6,8 +6,8 @@
 namespace tftune {
 
 std::string to_string(Verdict verdict) {
-  constexpr std::array names{"pass",    "regression", "inconclusive", "wrong",  "missing",
-                             "removed", "new",        "unmeasured",   "skipped"};
+  constexpr std::array names{"pass",    "regression", "inconclusive", "wrong",      "missing", "accepted",
+                             "removed", "excused",    "new",          "unmeasured", "skipped"};
   return names.at(static_cast<size_t>(verdict));
 }
 

@@ -1,6 +1,7 @@
 // The gate's interface to the baseline and the candidate. Tests implement it with a simulated clock.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <random>
@@ -20,10 +21,12 @@ enum class Verdict {
   inconclusive,  ///< The budget ended first.
   wrong,         ///< The candidate crashed, hung or gave a wrong result.
   missing,       ///< Only the baseline has it.
-  removed,       ///< Missing, but allowed by --allow-missing.
+  accepted,      ///< A regression, or inconclusive, but accepted by a commit's trailer.
+  removed,       ///< Missing, but excused.
+  excused,       ///< Unmeasured, but excused.
   added,         ///< Only the candidate has it. Spelled "new".
   unmeasured,    ///< It cannot be compared on this machine.
-  skipped,       ///< The baseline's suite skips it.
+  skipped,       ///< Both sides' suites skip it.
 };
 
 enum class Metric { time, memory };
@@ -36,6 +39,7 @@ struct Subject {
   std::optional<Verdict> verdict{};  ///< Set if it is known without timing.
   std::string note{};
   Metric metric = Metric::time;
+  bool elsewhere = false;  ///< It is unmeasured since it concerns only other machines, which does not hold up a pass.
 };
 
 /// Thrown to stop measuring one subject and give it this verdict.
@@ -83,6 +87,9 @@ class Pairing {
 
   /// The subjects that get a block in this pass, for a pairing that measures several at once.
   std::vector<size_t> due;
+
+  /// When runs are cut short. The gate may move it between passes.
+  double deadline = INFINITY;
 
  protected:
   /// Calls round(candidate_first) for about `seconds`. Each side goes first as often as the other, so that neither

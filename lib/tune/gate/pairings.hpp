@@ -35,7 +35,7 @@ struct CommandSetting {
   ShellCommand baseline, candidate;
   WorkerOptions workers;
   double deadline;
-  double threshold;
+  double threshold;                      ///< The least of any benchmark.
   int64_t cache_bytes;                   ///< Of the outermost cache.
   const HarnessKind* harness = nullptr;  ///< Null to recognise it from the candidate's command.
   Schedule schedule = Schedule::automatic;

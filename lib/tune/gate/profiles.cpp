@@ -70,17 +70,22 @@ class ProfilePairing final : public WorkerPairing {
       return;
     }
     if (!narrows_to(setting_.selection, problem, hardware.kind)) return;
-    if (const std::string obstacle = place(problem, hardware); !obstacle.empty()) {
+    bool elsewhere = true;
+    if (const std::string obstacle = place(problem, hardware, elsewhere); !obstacle.empty()) {
       if (hardware.kind == "gpu") problem.device = "gpu";
-      add({fmt::format("{} on {}", subject_name(problem), to_string(hardware)), Verdict::unmeasured, obstacle});
+      add({.name = fmt::format("{} on {}", subject_name(problem), to_string(hardware)),
+           .verdict = Verdict::unmeasured,
+           .note = obstacle,
+           .elsewhere = elsewhere});
     } else if (!selected_) {
       add_job({.tunable = &require_tunable(problem.op), .problem = problem});
     }
   }
 
   /// Gives a changed entry's problem a device of this machine, or says why it cannot be measured here. If the selectors
-  /// bring problems, those are timed in place of the entries, and only the hardware matters.
-  std::string place(Problem& problem, const Hardware& hardware) {
+  /// bring problems, those are timed in place of the entries, and only the hardware matters. `elsewhere` is cleared if
+  /// the entry serves this machine all the same.
+  std::string place(Problem& problem, const Hardware& hardware, bool& elsewhere) {
     const Problem stored = problem;
     std::optional<std::string> device;
     if (match(hardware, hardware_of(devices_.cpu())) != Match::none) device = "cpu";
@@ -97,6 +102,7 @@ class ProfilePairing final : public WorkerPairing {
     if (selected_) return "";
     problem.device = *device;
     const Op* op = find_op(problem.op);
+    elsewhere = op != nullptr;
     if (op == nullptr) return "not a built-in op; name its spec with --spec, or a program that runs it with --cmd";
     if (problem.threads > devices_.most_threads)
       return fmt::format("this process may use only {} threads", devices_.most_threads);

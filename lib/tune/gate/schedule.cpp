@@ -22,12 +22,12 @@ double log_ratio(const ReadingPair& readings) { return std::log(readings[1].ns /
 
 }  // namespace
 
-std::string Scheduler::objection() const {
-  if (!turns_.front()[0].usage || !turns_.front()[1].usage) return "its times are not CPU times";
+std::string Scheduler::objection(std::span<const ReadingPair> turns) const {
+  if (!turns.front()[0].usage || !turns.front()[1].usage) return "its times are not CPU times";
   for (const size_t side : {1, 0}) {
     const std::string who = side == 1 ? "the candidate " : "the baseline ";
     size_t busy_runs = 0;
-    for (const ReadingPair& readings : turns_) {
+    for (const ReadingPair& readings : turns) {
       const Usage usage = readings[side].usage.value_or(Usage{.parallel = true});
       if (usage.parallel) return who + "uses several CPUs";
       if (usage.written_bytes > 0) return who + "writes to a file";
@@ -35,9 +35,9 @@ std::string Scheduler::objection() const {
       const bool clocks_agree = std::abs(usage.wall_ns / usage.cpu_ns - 1) < std::min(threshold_ / 4, 0.01);
       busy_runs += usage.waits <= 0 || clocks_agree ? 1 : 0;
     }
-    if (2 * busy_runs < turns_.size()) return who + "waits";
+    if (2 * busy_runs < turns.size()) return who + "waits";
   }
-  const auto [least, most] = std::minmax(turns_.front()[0].peak_bytes, turns_.front()[1].peak_bytes);
+  const auto [least, most] = std::minmax(turns.front()[0].peak_bytes, turns.front()[1].peak_bytes);
   if (static_cast<double>(most) > most_memory_growth * static_cast<double>(least) && least + most > cache_bytes_ / 2)
     return "one side takes more memory, and might push the other out of the cache";
   return "";
@@ -46,14 +46,23 @@ std::string Scheduler::objection() const {
 bool Scheduler::wants_together() const {
   if (asked_ == Schedule::turns || turns_.empty() || !ruled_out_.empty()) return false;
   if (asked_ == Schedule::together) return turns_.front()[0].usage && turns_.front()[1].usage;
-  return agreed_ || objection().empty();
+  return agreed_ || objection(turns_).empty();
 }
 
-void Scheduler::add_turns(const ReadingPair& readings) {
-  if (turns_.size() < most_trial_rounds) turns_.push_back(readings);
+void Scheduler::add_turns(const ReadingPair& readings, bool shared) {
+  const bool unclear = asked_ == Schedule::automatic && shared && readings[0].usage && readings[1].usage &&
+                       readings[0].usage->of_process && !objection({&readings, 1}).empty();
+  if (!unclear && turns_.size() < most_trial_rounds) turns_.push_back(readings);
+  needs_own_run_ = (unclear || failed_together_) && (turns_.empty() || wants_together());
+}
+
+void Scheduler::fail_together(bool shared) {
+  if (!shared || failed_together_) rule_out("the two sides fail when they run at once");
+  failed_together_ = true;
 }
 
 bool Scheduler::add_together(const ReadingPair& readings) {
+  needs_own_run_ = failed_together_ = false;
   if (agreed_ || asked_ == Schedule::together) return true;
   together_logs_.push_back(log_ratio(readings));
   const auto all_off = [&, together = median(together_logs_)](double sign) {
@@ -68,7 +77,7 @@ bool Scheduler::add_together(const ReadingPair& readings) {
 
 std::string Scheduler::note() const {
   if (asked_ == Schedule::turns || turns_.empty()) return "";
-  const std::string reason = !ruled_out_.empty() ? ruled_out_ : agreed_ ? "" : objection();
+  const std::string reason = !ruled_out_.empty() ? ruled_out_ : agreed_ ? "" : objection(turns_);
   return reason.empty() || !wants_together() ? reason : "CPU time may hide a change, since " + reason;
 }
 

@@ -25,8 +25,14 @@ class Scheduler {
   /// Whether the next round should be run together.
   bool wants_together() const;
 
-  /// A round in turns, in which both sides were timed.
-  void add_turns(const ReadingPair& readings);
+  /// Whether the next round should have no other benchmark, to show whose doing it was that spoiled a shared one.
+  bool needs_own_run() const { return needs_own_run_; }
+
+  /// A round in turns, in which both sides were timed. `shared` says that its processes ran other benchmarks too.
+  void add_turns(const ReadingPair& readings, bool shared);
+
+  /// A side had no time for it in a round together.
+  void fail_together(bool shared);
 
   /// Whether that round counts. If it does not, the next is in turns.
   bool add_together(const ReadingPair& readings);
@@ -37,8 +43,8 @@ class Scheduler {
   std::string note() const;
 
  private:
-  /// What the rounds in turns have against running together; empty if nothing.
-  std::string objection() const;
+  /// What these rounds in turns have against running together; empty if nothing.
+  std::string objection(std::span<const ReadingPair> turns) const;
 
   Schedule asked_;
   double threshold_;
@@ -46,6 +52,8 @@ class Scheduler {
   std::vector<ReadingPair> turns_;
   std::vector<double> together_logs_;
   bool agreed_ = false;
+  bool needs_own_run_ = false;
+  bool failed_together_ = false;
   std::string ruled_out_;
 };
 

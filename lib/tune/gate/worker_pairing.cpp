@@ -56,7 +56,7 @@ Workload WorkerPairing::selected_workload() {
 
 std::unique_ptr<WorkerPool> WorkerPairing::new_workers(const WorkerOptions& options) const {
   auto workers = std::make_unique<WorkerPool>(options);
-  workers->stop_at(setting_.deadline);
+  workers->stop_at(deadline);
   return workers;
 }
 

@@ -31,7 +31,7 @@ bool narrows_to(const Selection& selection, const Problem& problem, const std::s
 
 class WorkerPairing : public Pairing {
  protected:
-  explicit WorkerPairing(GateSetting setting) : setting_(std::move(setting)) {}
+  explicit WorkerPairing(GateSetting setting) : setting_(std::move(setting)) { deadline = setting_.deadline; }
 
   /// `timed` is the job's problem or a slice. The subject is unmeasured if `copies` of its buffers do not fit in
   /// memory.

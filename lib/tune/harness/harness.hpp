@@ -64,6 +64,14 @@ struct HarnessKind {
   std::string_view output_mark;  ///< A text that the framework prints when it times a benchmark, and not as it lists.
   double sample_seconds;  ///< How long one benchmark is timed in a run. In a large suite it gets a third of that.
   std::unique_ptr<Harness> (*make)(Program& program);
+  /// Variables with which the framework, wherever a command starts it, times nothing and makes this file.
+  Environment (*probe)(const std::filesystem::path& file) = nullptr;
+};
+
+/// Thrown by the list() of process_harness if the program starts this framework.
+struct HiddenSuite : std::exception {
+  explicit HiddenSuite(const HarnessKind* found) : kind(found) {}
+  const HarnessKind* kind;
 };
 
 extern const HarnessKind gbench_harness, pytest_harness, criterion_harness, process_harness;

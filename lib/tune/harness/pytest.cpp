@@ -1,4 +1,5 @@
-// pytest-benchmark. pytest loads the plug-in of pytest_plugin.py, which selects the tests and reports on each.
+// pytest-benchmark and pytest-codspeed. The environment has pytest load the plug-in of pytest_plugin.py, which selects
+// the tests and reports on each.
 #include <fstream>
 
 #include "base/fail.hpp"
@@ -11,17 +12,28 @@ constexpr const char* pytest_plugin =
 #include "pytest_plugin.inc"
     ;
 
-constexpr int no_tests_exit_code = 5;
+/// One word of PYTEST_ADDOPTS, whatever the text holds.
+std::string pytest_word(std::string_view text) {
+  std::string word;
+  for (const char letter : text) word += {'\\', letter};
+  return word;
+}
 
 class PytestBenchmark final : public Harness {
  public:
   explicit PytestBenchmark(Program& program) : Harness(program), text_(program.command.text) {
     const std::filesystem::path file = program.scratch("tftune_gate_plugin.py");
     std::ofstream(file) << pytest_plugin;
-    const char* const inherited = std::getenv("PYTHONPATH");
-    environment_ = {{"TFTUNE_PYTEST_FOLDER", file.parent_path()},
-                    {"PYTHONPATH", file.parent_path().string() +
-                                       (inherited != nullptr && *inherited != 0 ? ":" + std::string(inherited) : "")}};
+    const std::filesystem::path folder = file.parent_path();
+    const auto put_first = [&](const char* name, const std::string& value, char separator) {
+      const Environment& own = program.command.environment;
+      const char* const rest = own.contains(name) ? own.at(name).c_str() : std::getenv(name);
+      environment_[name] = rest != nullptr && *rest != 0 ? value + separator + rest : value;
+    };
+    environment_ = {{"TFTUNE_PYTEST_FOLDER", folder}, {"CODSPEED_PROFILE_FOLDER", folder}};
+    put_first("PYTHONPATH", folder, ':');
+    put_first("PYTEST_PLUGINS", file.stem(), ',');
+    put_first("PYTEST_ADDOPTS", "-o cache_dir=" + pytest_word((folder / "cache").native()), ' ');
     // A command that sets the path itself must keep the plug-in on it.
     constexpr std::string_view assignment = "PYTHONPATH=";
     for (size_t at = 0; (at = text_.find(assignment, at)) != std::string::npos;)
@@ -29,21 +41,19 @@ class PytestBenchmark final : public Harness {
   }
 
   std::vector<std::string> list() override {
-    start_seconds = INFINITY;
     std::vector<std::string> names;
     const CommandResult result =
-        ask(nullptr, {"--collect-only"}, [&](const Json& line) { names.push_back(text_at(line, "name")); });
-    if (!result.failure.empty() && result.exit_code != no_tests_exit_code) throw ListingFailed(result.failure);
+        ask({{"names", nullptr}}, [&](const Json& line) { names.push_back(text_at(line, "name")); });
+    if (!result.failure.empty()) throw ListingFailed(result.failure);
+    start_seconds = 1e-9 * result.wall_ns;
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock clock, double /*seconds*/, std::string& failure) override {
-    std::vector<std::string> arguments{"--benchmark-only", "--benchmark-enable", "--benchmark-max-time=0.05",
-                                       "--benchmark-min-time=0.0005", "--benchmark-min-rounds=2"};
-    if (clock == Clock::cpu) arguments.emplace_back("--benchmark-timer=time.process_time");
+  Readings run(std::span<const std::string> names, Clock clock, double seconds, std::string& failure) override {
     Readings readings;
-    const CommandResult result = ask(std::vector(names.begin(), names.end()), arguments,
-                                     [&](const Json& line) { readings[text_at(line, "name")] = reading_of(line); });
+    const CommandResult result =
+        ask({{"names", std::vector(names.begin(), names.end())}, {"seconds", seconds}, {"cpu", clock == Clock::cpu}},
+            [&](const Json& line) { readings[text_at(line, "name")] = reading_of(line); });
     for (auto& reading : readings) reading.second.peak_bytes = result.peak_bytes;
     failure = result.failure;
     return readings;
@@ -51,8 +61,13 @@ class PytestBenchmark final : public Harness {
 
  private:
   static Reading reading_of(const Json& line) {
+    if (line.contains("foreign")) {
+      reject("the `benchmark` fixture of {} is a {}; the gate needs that of pytest-benchmark or pytest-codspeed",
+             text_at(line, "name"), text_at(line, "foreign"));
+    }
     if (line.contains("skipped")) return {Reading::State::skipped, text_at(line, "skipped")};
     if (line.contains("failed")) return {Reading::State::failed, text_at(line, "failed")};
+    if (!line.contains("ns")) return {Reading::State::unreadable, "it does not call its benchmark fixture"};
     Reading reading{.ns = number_at(line, "ns")};
     if (line.contains("cpu_ns")) {
       const double wall_ns = number_at(line, "wall_ns");
@@ -63,21 +78,13 @@ class PytestBenchmark final : public Harness {
     return reading;
   }
 
-  /// The plug-in runs the tests of these names, or with null lists them all. It writes a line of JSON for each.
-  CommandResult ask(const Json& names, std::vector<std::string> arguments,
-                    const std::function<void(const Json&)>& take) {
-    std::ofstream(program_.scratch("request.json"))
-        << dump({{"names", names}, {"tree", program_.command.tree.string()}});
+  /// The plug-in runs the tests of the request's names, or with null lists them all. It writes a line of JSON for each.
+  CommandResult ask(const Json& request, const std::function<void(const Json&)>& take) {
+    std::ofstream(program_.scratch("request.json")) << dump(request);
     const std::filesystem::path file = program_.scratch("report.jsonl");
-    arguments.insert(arguments.end(),
-                     {"-p", "tftune_gate_plugin", "-o", "cache_dir=" + (file.parent_path() / "cache").string()});
-    CommandResult result = program_.run_instead(text_, arguments, environment_);
+    CommandResult result = program_.run_instead(text_, {}, environment_);
     std::ifstream report(file);
-    for (std::string text; std::getline(report, text);) {
-      const Json line = parse_json(text);
-      if (line.contains("foreign")) reject("the {} {}", program_.side, text_at(line, "foreign"));
-      take(line);
-    }
+    for (std::string text; std::getline(report, text);) take(parse_json(text));
     return result;
   }
 
@@ -89,7 +96,7 @@ class PytestBenchmark final : public Harness {
 
 const HarnessKind pytest_harness{
     "pytest",
-    "pytest-benchmark",
+    "pytest",
     [](const LastCommand& command) {
       return std::ranges::any_of(command.words, [](const std::string& word) {
         const std::string name = std::filesystem::path(word).filename();
@@ -97,7 +104,11 @@ const HarnessKind pytest_harness{
       });
     },
     "OPS: Operations Per Second",
-    0.025,
-    [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<PytestBenchmark>(program); }};
+    0.05,
+    [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<PytestBenchmark>(program); },
+    [](const std::filesystem::path& file) {
+      return Environment{
+          {"PYTEST_ADDOPTS", "--collect-only -p no:cacheprovider --junitxml=" + pytest_word(file.native())}};
+    }};
 
 }  // namespace tftune

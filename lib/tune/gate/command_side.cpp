@@ -1,0 +1,86 @@
+#include "tune/gate/command_side.hpp"
+
+#include <cmath>
+
+#include "base/fail.hpp"
+
+namespace tftune {
+namespace {
+
+constexpr size_t most_command_benchmarks = 10000;
+
+}  // namespace
+
+Names CommandSide::list(const HarnessKind& kind) {
+  harness_ = kind.make(program);
+  program.keeps_output = program.on_trial = true;
+  Names names = harness_->list();
+  program.keeps_output = program.on_trial = false;
+  if (names.size() > most_command_benchmarks)
+    reject("the {} has benchmarks under more than {} names", program.side, most_command_benchmarks);
+  const std::string tree = program.command.tree;
+  for (std::string& name : names) {
+    const std::string own = name;
+    for (size_t at = 0; !tree.empty() && (at = name.find(tree, at)) != std::string::npos;)
+      name.replace(at, tree.size(), ".");
+    own_names_[name] = own;
+  }
+  return names;
+}
+
+Readings CommandSide::run_once(const Names& names, Clock clock, double seconds, std::string& failure) {
+  Names own(names.size());
+  std::ranges::transform(names, own.begin(), [&](const std::string& name) {
+    return own_names_.contains(name) ? own_names_.at(name) : name;
+  });
+  Readings all = harness_->run(own, clock, seconds, failure);
+  Readings readings;
+  for (size_t index = 0; index < names.size(); ++index) {
+    if (!all.contains(own[index])) continue;
+    Reading& reading = readings[names[index]] = all.at(own[index]);
+    if (reading.state == Reading::State::timed && !(reading.ns > 0 && std::isfinite(reading.ns)))
+      reading = {Reading::State::unreadable, fmt::format("its time is {}", reading.ns)};
+  }
+  return readings;
+}
+
+Readings CommandSide::run(const Names& names, Clock clock, double seconds, bool apart) {
+  const std::string& first = names.front();
+  if (names.size() == 1 && is_slow(first)) seconds = std::min(seconds, most_seconds_.at(first));
+  apart &= std::isfinite(start_seconds());
+  std::string failure;
+  const double start = steady_seconds();
+  Readings readings = run_once(names, clock, seconds, failure);
+  const double took = steady_seconds() - start;
+
+  // A framework counts only the timed part of an iteration. The faster that is, the more often it repeats the rest.
+  double expected = start_seconds() + 2 * seconds * static_cast<double>(names.size());
+  for (const auto& reading : readings) expected += 3e-9 * reading.second.ns;
+  if (apart && seconds > 0 && took > 1 + 10 * expected) {
+    for (const std::string& name : names) most_seconds_[name] = names.size() > 1 ? INFINITY : seconds * expected / took;
+    if (names.size() == 1 && took >= program.patience_seconds) {
+      readings = run_once(names, clock, 0, failure);
+      if (readings.contains(first)) most_seconds_[first] = std::min(most_seconds_[first], 5e-9 * readings[first].ns);
+    }
+  } else if (apart && names.size() == 1 && is_slow(first) && std::isinf(most_seconds_.at(first))) {
+    most_seconds_.erase(first);  // It only shared a run with a slow one.
+  }
+
+  Names unreached;
+  std::ranges::copy_if(names, std::back_inserter(unreached),
+                       [&](const std::string& name) { return !failure.empty() && !readings.contains(name); });
+  if (!apart || names.size() == 1) {
+    for (const std::string& name : unreached) readings[name] = {Reading::State::failed, failure};
+    return readings;
+  }
+  // One benchmark's crash must not be blamed on the others.
+  const auto middle = unreached.begin() + std::ssize(unreached) / 2;
+  for (const Names& half : {Names(unreached.begin(), middle), Names(middle, unreached.end())}) {
+    if (!half.empty()) readings.merge(run(half, clock, seconds, apart));
+  }
+  return readings;
+}
+
+double candidate_patience(const CommandSides& sides) { return 5 + 50 * sides[0].program.longest_seconds; }
+
+}  // namespace tftune
