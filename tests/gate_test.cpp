@@ -21,6 +21,9 @@ class SimulatedPairing final : public Pairing {
 
   void add(Subject subject) { subjects_.push_back(std::move(subject)); }
   void start_pass() override { ++passes; }
+  Attribution attribute(size_t subject, const Round& /*times*/) override {
+    return {.functions = {{"function " + std::to_string(subject)}}};
+  }
   double now() override { return clock_; }
   double allowance(size_t /*subject*/) const override { return fixed_allowance; }
 
@@ -172,7 +175,7 @@ TEST_SUITE("gate") {
     }
   }
 
-  TEST_CASE("wrong and missing benchmarks fail; new and unmeasured ones are listed") {
+  TEST_CASE("wrong and missing benchmarks fail; unmeasured ones hold up a pass, and new ones do not") {
     const auto verdict_with = [](Verdict extra, const std::vector<std::string>& allowed = {}) {
       SimulatedPairing pairing({1}, 0.001, 1);
       pairing.add({"gemm m=8", extra});
@@ -184,7 +187,8 @@ TEST_SUITE("gate") {
     CHECK(verdict_with(Verdict::missing, {"gemm m=8"}) == Verdict::pass);
     CHECK(verdict_with(Verdict::wrong, {"gemm"}) == Verdict::regression);
     CHECK(verdict_with(Verdict::added) == Verdict::pass);
-    CHECK(verdict_with(Verdict::unmeasured) == Verdict::pass);
+    CHECK(verdict_with(Verdict::unmeasured) == Verdict::inconclusive);
+    CHECK(verdict_with(Verdict::unmeasured, {"*m=8"}) == Verdict::pass);
 
     SimulatedPairing pairing({1, 1}, 0.001, 1);
     pairing.on_block = [&](size_t subject, double& /*ratio*/) {
@@ -194,6 +198,58 @@ TEST_SUITE("gate") {
     CHECK(result.verdict == Verdict::regression);
     CHECK(result.findings[0].verdict == Verdict::pass);
     CHECK(result.findings[1].note == "it crashed");
+  }
+
+  TEST_CASE("a large suite is screened once, and its suspect decided before any other is measured again") {
+    std::vector<double> ratios(400, 1);
+    ratios[350] = 2;
+    SimulatedPairing pairing(ratios, 0.005, 1);
+    const GateResult result = run_gate(pairing, {});
+    CHECK(result.verdict == Verdict::regression);
+    CHECK(result.findings[350].attribution.functions.at(0).name == "function 350");
+    CHECK(result.findings[399].blocks.size() == 1);
+    CHECK(result.findings[399].note.starts_with("the gate had failed"));
+    CHECK(pairing.now() < 31);
+  }
+
+  TEST_CASE("without a budget, the time follows the suite's size") {
+    SimulatedPairing large(std::vector<double>(400, 1), 0.015, 1);
+    CHECK(run_gate(large, {}).verdict == Verdict::pass);
+    CHECK(large.now() > 100);
+    for (const auto& [size, seconds] : {std::pair{2, 60}, {100, 120}}) {
+      SimulatedPairing loud(std::vector<double>(size, 1), 1, 1);
+      CHECK(run_gate(loud, {}).verdict == Verdict::inconclusive);
+      CHECK(loud.now() == doctest::Approx(seconds).epsilon(0.01));
+    }
+  }
+
+  TEST_CASE("a budget that ends in the first pass compares nothing, and asks for enough") {
+    SimulatedPairing first(std::vector<double>(64, 1), 0.005, 1);
+    const GateResult result = run_gate(first, {.deadline = 1});
+    CHECK(!result.comparable);
+    double asked = 1;
+    for (const Finding& finding : result.findings) asked += finding.more_seconds;
+    SimulatedPairing second(std::vector<double>(64, 1), 0.005, 2);
+    CHECK(run_gate(second, {.deadline = asked}).verdict == Verdict::pass);
+  }
+
+  TEST_CASE("a pattern gives a name or its first words, and only * is special") {
+    for (const char* pattern : {"test[a?] x", "test[a?]", "*", "*[a*", "test*x"})
+      CHECK(pattern_matches(pattern, "test[a?] x"));
+    for (const char* pattern : {"", "test", "test[a?] ", "test[ab]", "testa", "Test*", "*y"})
+      CHECK(!pattern_matches(pattern, "test[a?] x"));
+  }
+
+  TEST_CASE("the last threshold that matches holds, and a trailer accepts only what it names") {
+    GateRules rules;
+    for (const char* typed : {"kernel *=30%", "2%", " kernel 1 = 0.1"}) rules.add_threshold(typed);
+    rules.add_trailers("Subject\r\n\r\nSay Tftune-Accept: kernel 1\r\ntftune-accept :  'kernel 2'\r\nMore text\r\n");
+    SimulatedPairing pairing({1.2, 1.2, 2}, 0.001, 1);
+    const GateResult result = run_gate(pairing, {.rules = rules});
+    CHECK(result.findings[0].verdict == Verdict::pass);
+    CHECK(result.findings[1].verdict == Verdict::regression);
+    CHECK(result.findings[2].verdict == Verdict::accepted);
+    CHECK(rules.threshold_of("another") == 0.02);
   }
 
   TEST_CASE("with nothing compared there is no pass") {

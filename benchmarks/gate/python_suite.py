@@ -1,4 +1,4 @@
-"""Four benchmarks for measuring the gate. A call is 100 units of work, and 103 in the one that SLOWED names."""
+"""Four benchmarks for measuring the gate, each COPIES times. A call is 100 units of work, or UNITS if SLOWED names it."""
 
 import json
 import os
@@ -20,6 +20,8 @@ UNITS: dict[str, Callable[[], object]] = {
 
 
 @pytest.mark.parametrize("name", UNITS)
-def test(benchmark: Any, name: str) -> None:
-    units = 103 if os.environ.get("SLOWED") == f"python_suite.py::test[{name}]" else 100
+@pytest.mark.parametrize("copy", range(int(os.environ.get("COPIES", "1"))))
+def test(benchmark: Any, name: str, copy: int) -> None:
+    slowed = os.environ.get("SLOWED") == f"python_suite.py::test[{copy}-{name}]"
+    units = int(os.environ.get("UNITS", "103")) if slowed else 100
     assert benchmark(lambda: [UNITS[name]() and 1 for _ in range(units)]) == [1] * units

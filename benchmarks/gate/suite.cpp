@@ -1,4 +1,5 @@
-// Ten benchmarks for measuring the gate. An iteration is 100 units of work, and 103 in the one that SLOWED names.
+// Ten benchmarks for measuring the gate, each COPIES times. An iteration is 100 units of work, and UNITS in the one
+// that SLOWED names.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -97,18 +98,25 @@ const std::map<std::string, std::function<Unit()>> makers{
     {"copy_in_l2", [] { return copies(1 << 16, 1 << 17); }},
     {"copy_64mib", [] { return copies(1 << 16, 1 << 26); }}};
 
+std::string variable(const char* name, const char* otherwise) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : otherwise;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
-  const char* const slowed = std::getenv("SLOWED");
-  for (const auto& maker : makers) {
-    const int units = slowed != nullptr && maker.first == slowed ? 103 : 100;
-    benchmark::RegisterBenchmark(maker.first.c_str(), [&maker, units, unit = Unit()](benchmark::State& state) mutable {
-      if (!unit) unit = maker.second();
-      while (state.KeepRunning()) {
-        for (int done = 0; done < units; ++done) benchmark::DoNotOptimize(unit());
-      }
-    });
+  for (int copy = 0; copy < std::stoi(variable("COPIES", "1")); ++copy) {
+    for (const auto& maker : makers) {
+      const std::string name = maker.first + "/" + std::to_string(copy);
+      const int units = name == variable("SLOWED", "") ? std::stoi(variable("UNITS", "103")) : 100;
+      benchmark::RegisterBenchmark(name.c_str(), [&maker, units, unit = Unit()](benchmark::State& state) mutable {
+        if (!unit) unit = maker.second();
+        while (state.KeepRunning()) {
+          for (int done = 0; done < units; ++done) benchmark::DoNotOptimize(unit());
+        }
+      });
+    }
   }
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();

@@ -22,10 +22,12 @@ bool Reach::holds(const Shape& own, const Shape& shape) const {
   const auto at_most = [](const std::vector<int64_t>& low, const std::vector<int64_t>& high) {
     return std::ranges::equal(low, high, std::less_equal());
   };
-  return std::ranges::all_of(shape, [&](const auto& named) {
-    const auto bound = [&](const Shape& side) { return (side.contains(named.first) ? side : own).at(named.first); };
-    return at_most(bound(least), named.second) && at_most(named.second, bound(most));
-  });
+  return shape == own || std::ranges::all_of(shape, [&](const auto& named) {
+           const auto bound = [&](const Shape& side) {
+             return (side.contains(named.first) ? side : own).at(named.first);
+           };
+           return at_most(bound(least), named.second) && at_most(named.second, bound(most));
+         });
 }
 
 Position position_of(const Problem& problem) {

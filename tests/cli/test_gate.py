@@ -41,6 +41,47 @@ class Commands(GateTest):
         self.compare({"a": 100, "old": 1}, {"a": 106}, "--threshold=0.07", "--allow-missing=old", code=0)
         self.compare({"old": 1}, {"young": 1}, "--allow-missing=old", "--on-inconclusive=warn", code=3)
 
+    def test_a_threshold_for_the_benchmarks_that_match(self):
+        sides = ({"disk[n=1]": 100, "cpu": 100}, {"disk[n=1]": 115, "cpu": 104})
+        self.compare(*sides, "--threshold=*[n=1]=20%", code=0)
+        verdicts = self.compare(*sides, "--threshold=disk*=20%", "--threshold=3%", code=1)
+        self.assertEqual(verdicts, {"disk[n=1]": "pass", "cpu": "regression"})
+        self.assertEqual([result["threshold"] for result in self.report["results"]], [0.03, 0.2])
+        commands = ("gate", "--baseline-cmd", printing(sides[0]), "--cmd", printing(sides[1]))
+        self.assert_refused((*commands, "--threshold=disc*=20%"), "no benchmark matches 'disc*'")
+
+    def test_a_benchmark_without_a_time_holds_up_a_pass_unless_it_is_excused(self):
+        sides = ({"a": 100, "b": "nan"}, {"a": 100, "b": 500})
+        self.assertEqual(self.compare(*sides, "--on-inconclusive=warn", code=3), {"a": "pass", "b": "unmeasured"})
+        self.assertEqual(self.compare(*sides, "--allow-missing=b", code=0), {"a": "pass", "b": "excused"})
+
+    def test_a_program_that_runs_for_a_set_time_is_not_timed_whole(self):
+        spin = "import time\nend = time.monotonic() + 1\nwhile time.monotonic() < end: pass"
+        (self.folder / "spin.py").write_text(spin)
+        for command in (f"{sys.executable} -S spin.py", f"{sys.executable} -m timeit -n 1 pass"):
+            self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "runs for a set time")
+        work = f"{sys.executable} -Sc 'sum(range(3000000))'"
+        verdicts = self.gate("--baseline-cmd", work, "--cmd", work, *GENEROUS[:2], code=0)
+        self.assertEqual(verdicts, {"whole process": "pass"})
+
+    def test_the_text_has_failures_first_says_a_note_once_and_fits_its_width(self):
+        before = {f"same {index}": 100 for index in range(30)} | {"long/" * 30: 100, "worse": 100, "worst": 100}
+        after = before | {"worse": 110, "worst": 200, "young 1": 1, "young 2": 1}
+        text, _ = self.run_program("gate", "--baseline-cmd", printing(before), "--cmd", printing(after), code=1)
+        rows = [line.split()[0] for line in text.splitlines() if " regression" in line and "%  " in line]
+        self.assertEqual((text.splitlines()[1].split()[0], rows), ("worst", ["worst", "worse"]))
+        self.assertLessEqual(max(map(len, text.splitlines())), 100)
+        self.assertIn("long/" * 30, text.replace("\n", ""))
+        self.assertEqual(text.count("only the candidate has it"), 1)
+        self.assertIn("And 11 more", text)
+
+    def test_help_has_examples_and_no_lists_of_exclusions(self):
+        text, _ = self.run_program("help", "gate")
+        self.assertEqual(text, self.run_program("gate", "--help")[0])
+        self.assertIn("tftune gate --base main", text)
+        self.assertNotIn("Excludes", text)
+        self.assertEqual(self.run_program("help")[0], self.run_program("--help")[0])
+
     def test_the_whole_process_is_timed_without_a_printed_time(self):
         verdicts = self.gate("--baseline-cmd=true", "--cmd=true", *GENEROUS[:2], code=0)
         self.assertEqual(verdicts, {"whole process": "pass"})
@@ -177,6 +218,12 @@ class Profiles(GateTest):
             self.compare("--op=gemm", "--shape=m=25,n=96,k=64", "--shape=m=1,n=1,k=1", code=0), ["pass"] * 2
         )
         self.assertEqual([result["blocks"] > 0 for result in self.report["results"]], [True, False])
+
+    def test_a_budget_that_ends_while_the_changes_are_read_is_no_pass(self):
+        self.entry["config"]["kc"] = 32
+        self.compare(code=0)
+        profiles = ("--baseline-profile", self.profile, "--profile=new.json", "--on-inconclusive=warn")
+        self.assertEqual(self.gate(*profiles, "--budget=0.01ms", code=3), {"1 further change": "unmeasured"})
 
     def test_an_illegal_entry_fails(self):
         self.entry["config"]["kc"] = 0

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -44,6 +45,22 @@ void add_verdicts() {
   add("v/fails", [](benchmark::State& state) { changed ? state.SkipWithError("bad sum") : compute(); });
   add("v/crashes", [](benchmark::State& /*state*/) { changed ? std::abort() : compute(); });
   add("v/broken", [](benchmark::State& state) { state.SkipWithError("no device"); });
+}
+
+void add_oddities() {
+  for (int index = 0; index < 150; ++index)
+    add_fixed(("many/" + std::to_string(index)).c_str(), changed && index == 120 ? 2 : 1);
+  add("many/crashes", [](benchmark::State& state) {
+    if (changed) std::abort();
+    state.SetIterationTime(1);
+  })->UseManualTime();
+  add_fixed("twin/a", 1e-3);
+  add_fixed("twin/a", changed ? 1e-2 : 1e-3);
+  add_fixed("twin/b", 1e-3);
+  add("paused", [](benchmark::State& state) {
+    usleep(2000);
+    state.SetIterationTime(changed ? 1e-7 : 1e-2);
+  })->UseManualTime();
 }
 
 void add_schedules() {
@@ -90,9 +107,14 @@ void add_schedules() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  std::puts("Starting up");
-  add_verdicts();
-  add_schedules();
+  std::printf("[%d] Starting up\n", getpid());
+  if (const char* const one = std::getenv("ONE")) {
+    add_fixed(one, changed && one == std::string("slower") ? 2e-3 : 1e-3);
+  } else {
+    add_verdicts();
+    add_oddities();
+    add_schedules();
+  }
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();
 }

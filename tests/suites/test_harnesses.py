@@ -37,11 +37,30 @@ def test_skipped(benchmark): benchmark(str)
 @pytest.mark.skipif(changed, reason="too slow")
 def test_dropped(benchmark): benchmark(str)
 
+def test_forgets(benchmark): pass
+
 def test_is_no_benchmark(): assert False
 
 def test_busy(benchmark): benchmark(sum, range(40000 if changed else 10000))
 
 def test_sleeps(benchmark): benchmark(lambda: (sum(range(10000)), changed and time.sleep(0.003)))
+"""
+
+CODSPEED_SUITE = """
+import os, pytest
+work = range(100000 if "CHANGED" in os.environ else 10000)
+
+def test_call(benchmark): assert benchmark(sum, work, start=1) == sum(work) + 1
+
+def test_pedantic(codspeed_benchmark):
+    assert codspeed_benchmark.pedantic(sum, setup=lambda: ((work,), {}), rounds=20, warmup_rounds=1) == sum(work)
+
+@pytest.mark.benchmark
+def test_whole(): sum(work)
+
+def test_slower_set_up(benchmark): benchmark.pedantic(sum, [range(10000)], setup=lambda: sum(work) and None, rounds=50)
+
+def test_is_no_benchmark(): assert False
 """
 
 
@@ -107,16 +126,36 @@ class GoogleBenchmark(SuiteTest):
         self.assertEqual([result["verdict"] for result in memory], ["pass", "regression"])
         self.assertAlmostEqual(memory[1]["median_bytes"] - memory[1]["baseline_bytes"], 2**28, delta=2**23)
 
-    def test_a_suite_behind_a_script_is_not_timed_whole_in_silence(self):
+    def test_a_suite_behind_make_is_gated_in_all_its_programs(self):
+        shutil.copy(google_suite(), self.folder)
+        (self.folder / "Makefile").write_text("bench:\n\tONE=slower ./suite 2>&1 | cat\n\tONE=same ./suite\n")
+        self.assertEqual(list(self.gate("make bench").values()), ["regression", "pass"])
+
+    def test_a_suite_that_cannot_be_driven_is_refused(self):
         (self.folder / "run.sh").write_text(f'{google_suite()} --benchmark_filter=^v/slower "$@"')
-        self.assertEqual(self.gate("sh run.sh", "--threshold=1000%", code=0), {"whole process": "pass"})
-        self.assertIn("--harness gbench", self.results["whole process"]["note"])
+        sides = ("gate", "--baseline-cmd=sh run.sh", "--cmd=sh run.sh")
+        for more in ((), ("--harness=process",)):
+            self.assert_refused((*sides, *more), "add --harness gbench")
         self.assertEqual(list(self.gate("sh run.sh", "--harness=gbench").values()), ["regression"])
         (self.folder / "run.sh").write_text(f"{google_suite()} --benchmark_filter=^v/slower")
-        sides = ("gate", "--baseline-cmd=sh run.sh", "--cmd=sh run.sh")
-        self.assert_refused((*sides, "--harness=gbench"), "must pass its arguments on")
+        self.assert_refused((*sides, "--harness=gbench"), "benchmarks that the gate did not ask for")
+        both = f"{google_suite()} --benchmark_filter=^v/slower && {google_suite()} --benchmark_filter=^v/same"
+        self.assert_refused(("gate", "--baseline-cmd", both, "--cmd", both), "the gate did not ask for")
         empty = f"{google_suite()} --benchmark_filter=absent"
         self.assert_refused(("gate", "--baseline-cmd", empty, "--cmd", empty), "lists no benchmark")
+
+    def test_benchmarks_share_the_runs_of_a_program_that_starts_slowly_and_a_crash_is_blamed_on_one(self):
+        verdicts = self.gate(f"echo >>starts; sleep 0.1; {google_suite()} --benchmark_filter=^many")
+        failed = {name.split("/")[1]: verdict for name, verdict in verdicts.items() if verdict != "pass"}
+        self.assertEqual((len(verdicts), failed), (151, {"120": "regression", "crashes": "wrong"}))
+        self.assertLess(len((self.folder / "starts").read_text()), 2 * len(verdicts))
+
+    def test_a_shared_name_holds_up_a_pass(self):
+        verdicts = self.gate(f"{google_suite()} --benchmark_filter=^twin", code=3)
+        self.assertEqual(list(verdicts.values()), ["unmeasured", "pass"])
+
+    def test_a_gain_that_repeats_an_untimed_set_up_far_more_often_is_no_hang(self):
+        self.assertTrue(self.only("paused", code=0)["improved"])
 
 
 class PytestBenchmark(SuiteTest):
@@ -125,7 +164,7 @@ class PytestBenchmark(SuiteTest):
         (self.folder / "pytest.ini").write_text("[pytest]\naddopts = --benchmark-disable -x\n")
         verdicts = {name.partition("::test_")[2]: one for name, one in self.gate(f"PYTHONPATH=. {PYTEST}").items()}
         expected = {"same[a b]": "pass", "same[a b c::[d]]": "pass", "slower": "regression", "crashes": "wrong"}
-        expected |= {"fails": "wrong", "skipped": "skipped", "dropped": "missing"}
+        expected |= {"fails": "wrong", "skipped": "skipped", "dropped": "missing", "forgets": "unmeasured"}
         self.assertEqual(verdicts, expected | {"busy": "regression", "sleeps": "regression"})
         self.assertAlmostEqual(self.results["test_it.py::test_slower"]["ratio"], 1.85)
         schedules = [self.results[f"test_it.py::test_{name}"]["schedule"] for name in ("busy", "sleeps", "slower")]
@@ -136,11 +175,33 @@ class PytestBenchmark(SuiteTest):
         (self.folder / "test_it.py").write_text("import os\nassert 'BROKEN' not in os.environ\ndef test(): pass\n")
         sides = ("gate", "--baseline-cmd", PYTEST, "--threshold=1000%", "--budget=200s")
         output, errors = self.run_program(*sides, "--cmd", PYTEST)
-        self.assertRegex(output + errors, "(?s)whole process.*no test uses pytest-benchmark")
+        self.assertRegex(output + errors, "(?s)whole process.*no pytest suite")
         self.assertRegex(self.run_program(*sides, "--cmd", f"BROKEN=1 {PYTEST}", code=1)[0], "the suite +wrong")
-        (self.folder / "Makefile").write_text("pytest:\n\ttrue\n")
-        output, _ = self.run_program("gate", "--baseline-cmd=make pytest", "--cmd=make pytest", *sides[3:])
-        self.assertRegex(output, "whole process .* pass .* does not list pytest-benchmark's")
+
+    def test_behind_make_in_two_runs_of_pytest(self):
+        for name in ("same", "slower"):
+            (self.folder / f"{name}.py").write_text(PYTHON_SUITE)
+        (self.folder / "Makefile").write_text(f"b:\n\t{PYTEST} same.py -k 'test_same and d' >log\n\t{PYTEST} slower.py -k test_slower\n")
+        self.assertEqual(list(self.gate("make b").values()), ["pass", "regression"])
+
+    def test_a_fixture_of_another_make_is_refused(self):
+        fixture = "import pytest\n@pytest.fixture\ndef benchmark(): return lambda call: call()\n"
+        (self.folder / "test_it.py").write_text(fixture + "def test(benchmark): benchmark(str)\n")
+        command = f"{PYTEST} -p no:benchmark"
+        self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "needs that of pytest-benchmark or")
+
+
+class PytestCodspeed(SuiteTest):
+    def test_its_fixtures_and_its_mark_with_and_without_its_flag(self):
+        python = BUILD / "suites/codspeed/bin/python"
+        if not python.exists():
+            self.skipTest("scripts/test-suites installs pytest-codspeed")
+        (self.folder / "test_it.py").write_text(CODSPEED_SUITE)
+        expected = dict.fromkeys(("call", "pedantic", "whole"), "regression") | {"slower_set_up": "pass"}
+        for flag in ("", "--codspeed"):
+            verdicts = self.gate(f"{python} -B -m pytest {flag}", "--threshold=100%")
+            self.assertEqual({name.partition("::test_")[2]: one for name, one in verdicts.items()}, expected)
+        self.assertEqual([file.name for file in self.folder.iterdir()], ["test_it.py"])
 
 
 class Criterion(SuiteTest):

@@ -24,14 +24,6 @@ bool list_as(const HarnessKind& kind, bool hidden, CommandSides& sides, Listing&
   return !listing.names[0].empty() || !listing.names[1].empty();
 }
 
-[[noreturn]] void refuse_hidden(const HarnessKind& kind, const std::string& obstacle) {
-  reject(
-      "the command runs a {} suite that the gate cannot drive ({}), and the time of the whole process would not show a "
-      "slowdown. Give --cmd the suite's own command, with no pipe or redirection, and put what must come before it in "
-      "--build. If a script passes its arguments on to the suite, add --harness {}",
-      kind.title, obstacle, kind.name);
-}
-
 }  // namespace
 
 void list_benchmarks(CommandSides& sides, const HarnessKind* asked, Listing& listing) {
@@ -67,7 +59,7 @@ void list_benchmarks(CommandSides& sides, const HarnessKind* asked, Listing& lis
       return;
     } catch (const HiddenSuite& found) {
       if (is_suite(found.kind, true)) return listing.note.clear();
-      if (hidden) refuse_hidden(*found.kind, obstacles.at(found.kind));
+      if (hidden) refuse_hidden_suite(*found.kind, obstacles.at(found.kind));
     }
   }
 }

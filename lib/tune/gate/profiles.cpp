@@ -35,14 +35,17 @@ class ProfilePairing final : public WorkerPairing {
     for (const Job& job : workload_.jobs) add_job(job);
     std::ranges::for_each(setting.selection.ops, require_op);
 
+    int64_t unread = 0;
     for (const DeviceDifference& device : difference(before.document, after.document).devices) {
       if (!device.device->hardware)
         notes_.insert("left out: changes to a kind of device that this release does not know");
       for (const EntryDifference& change : device.entries) {
-        if (change.change != Change::updated)
-          add_change(*device.device->hardware, change.after != nullptr ? *change.after : *change.before);
+        if (change.change == Change::updated) continue;
+        if (now() >= deadline) ++unread;
+        if (unread == 0) add_change(*device.device->hardware, change.after != nullptr ? *change.after : *change.before);
       }
     }
+    if (unread > 0) add({counted(unread, "further change"), Verdict::unmeasured, "the budget ended first"});
   }
 
   void start_pass() override { workers_ = new_workers(setting_.workers); }

@@ -29,7 +29,7 @@ class Scheduler {
   bool needs_own_run() const { return needs_own_run_; }
 
   /// A round in turns, in which both sides were timed. `shared` says that its processes ran other benchmarks too.
-  void add_turns(const ReadingPair& readings, bool shared);
+  void add_turns(const ReadingPair& readings, bool shared = false);
 
   /// A side had no time for it in a round together.
   void fail_together(bool shared);

@@ -77,10 +77,11 @@ class GoogleBenchmark final : public Harness {
     start_seconds = INFINITY;
     std::vector<std::string> names = split(start({{"LIST_TESTS", "true"}}).output, '\n');
     const CommandResult idle = start({{"FILTER", "^$"}});
-    if ((idle.output + idle.errors).find(gbench_mark) != std::string::npos)
-      throw ListingFailed("it runs benchmarks that the gate did not ask for");
-    if (!std::filesystem::exists(file)) throw ListingFailed("it does not write its results where the gate asks");
-    if (std::filesystem::file_size(file) > 0) throw ListingFailed("it runs benchmarks that the gate did not ask for");
+    const bool written = std::filesystem::exists(file);
+    if ((idle.output + idle.errors).find(gbench_mark) != std::string::npos ||
+        (written && std::filesystem::file_size(file) > 0))
+      refuse_hidden_suite(gbench_harness, "it runs benchmarks that the gate did not ask for");
+    if (!written) refuse_hidden_suite(gbench_harness, "it does not write its results where the gate asks");
     usual_waits_ = std::max(usual_waits_, shell_waits(program_));
     std::erase(names, "");
     for (const std::string& line : split(idle.output, '\n')) {

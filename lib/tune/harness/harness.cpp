@@ -5,6 +5,7 @@
 #include <fstream>
 #include <set>
 
+#include "base/fail.hpp"
 #include "tune/measure/statistics.hpp"
 
 namespace tftune {
@@ -28,6 +29,14 @@ bool is_executable_with(const std::filesystem::path& file, std::initializer_list
 std::span<const HarnessKind* const> harness_kinds() {
   static constexpr std::array kinds{&pytest_harness, &criterion_harness, &gbench_harness, &process_harness};
   return kinds;
+}
+
+void refuse_hidden_suite(const HarnessKind& kind, const std::string& obstacle) {
+  reject(
+      "the command runs a {} suite that the gate cannot drive ({}), and the time of the whole process would not show a "
+      "slowdown. Give --cmd the suite's own command, with no pipe or redirection, and put what must come before it in "
+      "--build. If a script passes its arguments on to the suite, add --harness {}",
+      kind.title, obstacle, kind.name);
 }
 
 bool starts_executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks) {

@@ -82,6 +82,9 @@ std::span<const HarnessKind* const> harness_kinds();
 /// The name of the one benchmark of a program that reports no times.
 inline const std::string whole_process = "whole process";
 
+/// Throws an Error that says what to write in place of a command that keeps the gate from driving its suite.
+[[noreturn]] void refuse_hidden_suite(const HarnessKind& kind, const std::string& obstacle);
+
 /// Whether the command starts an executable that holds one of these texts.
 bool starts_executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks);
 

@@ -94,7 +94,7 @@ class ProcessHarness final : public Harness {
   /// A program with fixed work takes as much CPU time when it is stalled, and five times as long.
   bool ends_by_the_clock(const CommandResult& usual) {
     constexpr double least_cpu_ns = 2e7;  // Enough for several stalls.
-    if (usual.cpu_ns < least_cpu_ns || usual.cpu_ns < usual.wall_ns / 4) return false;
+    if (usual.cpu_ns < least_cpu_ns || usual.cpu_ns < usual.wall_ns / 10) return false;
     const double patience = std::exchange(program_.patience_seconds, 2e-9 * usual.wall_ns);
     program_.stalled = true;
     const CommandResult stalled = program_.run();
