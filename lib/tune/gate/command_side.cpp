@@ -11,8 +11,9 @@ constexpr size_t most_command_benchmarks = 10000;
 
 }  // namespace
 
-Names CommandSide::list(const HarnessKind& kind) {
+Names CommandSide::list(const HarnessKind& kind, const CommandSide* baseline) {
   harness_ = kind.make(program);
+  if (baseline != nullptr) harness_->baseline = baseline->harness_.get();
   program.keeps_output = program.on_trial = true;
   Names names = harness_->list();
   program.keeps_output = program.on_trial = false;

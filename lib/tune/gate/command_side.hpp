@@ -15,7 +15,7 @@ class CommandSide {
       : program(side, command, setting.workers, deadline, setting.memory) {}
 
   /// Takes a harness of this kind. In the names, "." stands for the checkout's path. Throws as Harness::list.
-  Names list(const HarnessKind& kind);
+  Names list(const HarnessKind& kind, const CommandSide* baseline);
 
   /// Gives each of the names a reading, unless the program ran to its end without it. With `apart`, benchmarks that a
   /// failed run did not reach are run again.

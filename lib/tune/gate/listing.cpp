@@ -15,7 +15,7 @@ bool list_as(const HarnessKind& kind, bool hidden, CommandSides& sides, Listing&
     program.patience_seconds =
         index == 1 && &kind == &process_harness ? candidate_patience(sides) : baseline_patience_seconds;
     try {
-      listing.names[index] = sides[index].list(kind);
+      listing.names[index] = sides[index].list(kind, index == 1 ? sides.data() : nullptr);
     } catch (const ListingFailed& failure) {
       throw Settled(index == 1 ? Verdict::wrong : Verdict::unmeasured,
                     fmt::format("the {} failed: {}", program.side, failure.what()));

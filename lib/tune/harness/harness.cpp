@@ -9,7 +9,6 @@
 #include "tune/measure/statistics.hpp"
 
 namespace tftune {
-namespace {
 
 bool is_executable_with(const std::filesystem::path& file, std::initializer_list<std::string_view> marks) {
   constexpr size_t overlap = 100;
@@ -24,7 +23,11 @@ bool is_executable_with(const std::filesystem::path& file, std::initializer_list
   return false;
 }
 
-}  // namespace
+bool is_launcher(const std::string& word) {
+  static const std::set<std::string> launchers{"chrt",    "env",     "exec",    "nice",
+                                               "numactl", "setarch", "taskset", "timeout"};
+  return launchers.contains(std::filesystem::path(word).filename());
+}
 
 std::span<const HarnessKind* const> harness_kinds() {
   static constexpr std::array kinds{&pytest_harness, &criterion_harness, &gbench_harness, &process_harness};
@@ -40,14 +43,11 @@ void refuse_hidden_suite(const HarnessKind& kind, const std::string& obstacle) {
 }
 
 bool starts_executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks) {
-  // These only start the program that follows them. Any other program would get the suite as a file to read.
-  static const std::set<std::string> launchers{"chrt",    "env",     "exec",    "nice",
-                                               "numactl", "setarch", "taskset", "timeout"};
   bool launched = false;
   for (const std::string& word : command.words) {
     if (word.find('=') != std::string::npos) continue;
     if (is_executable_with(find_program(word, command.folder), marks)) return true;
-    launched |= launchers.contains(std::filesystem::path(word).filename());
+    launched |= is_launcher(word);
     if (!launched) break;
   }
   return false;

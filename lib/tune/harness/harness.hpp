@@ -53,6 +53,9 @@ class Harness {
   /// What a run takes if it times nothing. list() sets it. Infinite if every run has all the benchmarks.
   double start_seconds = 0;
 
+  /// The candidate's harness gets the baseline's, which has listed, so that it can keep that one's names.
+  const Harness* baseline = nullptr;
+
  protected:
   Program& program_;
 };
@@ -84,6 +87,12 @@ inline const std::string whole_process = "whole process";
 
 /// Throws an Error that says what to write in place of a command that keeps the gate from driving its suite.
 [[noreturn]] void refuse_hidden_suite(const HarnessKind& kind, const std::string& obstacle);
+
+/// Whether the file is an executable that holds one of these texts.
+bool is_executable_with(const std::filesystem::path& file, std::initializer_list<std::string_view> marks);
+
+/// Whether this program only starts the one that follows it. Any other would get a suite as a file to read.
+bool is_launcher(const std::string& word);
 
 /// Whether the command starts an executable that holds one of these texts.
 bool starts_executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks);

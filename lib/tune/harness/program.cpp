@@ -9,12 +9,15 @@ LastCommand::LastCommand(const ShellCommand& command) : folder(command.folder) {
   std::optional<std::string> word;
   char quote = 0;
   bool reachable = true;
+  size_t start = 0;
   const auto end_word = [&] {
+    if (word) all_words.push_back({*word, start, words.empty(), folder});
     if (word) words.push_back(*std::exchange(word, std::nullopt));
   };
   const std::string_view text = trim(command.text);
   for (size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
+    if (!word) start = at;
     if (letter == '\\' && quote != '\'' && at + 1 < text.size()) {
       if (text[++at] != '\n') word = word.value_or("") + text[at];
     } else if (letter == quote || (quote == 0 && (letter == '\'' || letter == '"'))) {

@@ -20,6 +20,14 @@ struct LastCommand {
 
   std::vector<std::string> words;
   std::filesystem::path folder;
+
+  struct Word {
+    std::string text;
+    size_t start;  ///< In the command's trimmed text.
+    bool first;    ///< Of its simple command.
+    std::filesystem::path folder;
+  };
+  std::vector<Word> all_words;  ///< Of every simple command, wherever its output goes.
 };
 
 class Program {
