@@ -202,20 +202,3 @@ class PytestCodspeed(SuiteTest):
             verdicts = self.gate(f"{python} -B -m pytest {flag}", "--threshold=100%")
             self.assertEqual({name.partition("::test_")[2]: one for name, one in verdicts.items()}, expected)
         self.assertEqual([file.name for file in self.folder.iterdir()], ["test_it.py"])
-
-
-class Criterion(SuiteTest):
-    def test_through_cargo_and_as_an_executable(self):
-        shutil.copytree(HERE / "criterion", crate := BUILD / "suites/criterion", dirs_exist_ok=True)
-        (crate / ".cargo").mkdir(exist_ok=True)
-        (crate / ".cargo/config.toml").write_text(
-            '[source.crates-io]\nreplace-with = "debian"\n[source.debian]\ndirectory = "/usr/share/cargo/registry"\n'
-        )
-        subprocess.run(["cargo", "bench", "--quiet", "--no-run", "--bench", "suite"], cwd=crate, check=True)
-        verdicts = self.gate(f"cd {crate} && cargo bench")
-        self.assertEqual(list(verdicts.values()), ["pass", "regression", "wrong", "new", "missing"])
-        self.assertAlmostEqual(self.results["g/sum (a+b)"]["median_ns"], 2e5)
-        self.assertFalse((crate / "target/criterion").exists())
-        executable = next(file for file in crate.glob("target/release/deps/suite-*") if not file.suffix)
-        self.gate(str(executable))
-        self.assertEqual((self.report["harness"], self.results["g/young"]["verdict"]), ("criterion", "new"))

@@ -30,7 +30,8 @@ bool is_launcher(const std::string& word) {
 }
 
 std::span<const HarnessKind* const> harness_kinds() {
-  static constexpr std::array kinds{&pytest_harness, &criterion_harness, &gbench_harness, &process_harness};
+  static constexpr std::array kinds{&pytest_harness, &criterion_harness, &go_harness,
+                                    &gbench_harness, &catch2_harness,    &process_harness};
   return kinds;
 }
 

@@ -77,7 +77,7 @@ struct HiddenSuite : std::exception {
   const HarnessKind* kind;
 };
 
-extern const HarnessKind gbench_harness, pytest_harness, criterion_harness, process_harness;
+extern const HarnessKind gbench_harness, pytest_harness, criterion_harness, go_harness, catch2_harness, process_harness;
 
 /// The last is process_harness, which recognises every command.
 std::span<const HarnessKind* const> harness_kinds();
