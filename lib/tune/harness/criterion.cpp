@@ -2,16 +2,13 @@
 #include <numeric>
 
 #include "base/fail.hpp"
-#include "tune/harness/harness.hpp"
+#include "tune/harness/executables.hpp"
 
 namespace tftune {
 namespace {
 
-bool is_cargo_bench(const LastCommand& command) {
-  const auto cargo = std::ranges::find_if(
-      command.words, [](const std::string& word) { return std::filesystem::path(word).filename() == "cargo"; });
-  return std::find(cargo, command.words.end(), "bench") != command.words.end();
-}
+constexpr std::string_view criterion_mark = "This executable is a Criterion.rs benchmark.";
+constexpr std::string_view libtest_mark = "RUST_TEST_NOCAPTURE";
 
 double sum_at(const Json& sample, const char* key) {
   const Json& numbers = array_at(sample, key);
@@ -19,78 +16,155 @@ double sum_at(const Json& sample, const char* key) {
                          [](double sum, const Json& one) { return sum + (one.is_number() ? one.get<double>() : NAN); });
 }
 
-class Criterion final : public Harness {
+/// A filter sees a benchmark's id. The list has its title, which is the start of a long id and three dots, and ends in
+/// a number if an earlier title is the same.
+std::string criterion_pattern(std::string_view title) {
+  const size_t digits = title.find_last_not_of("0123456789") + 1;
+  const std::string_view id = title.substr(0, digits).ends_with(" #") ? title.substr(0, digits - 2) : title;
+  if (id.size() >= 100 && id.ends_with("...")) return "^ *" + regex_literal(id.substr(0, id.size() - 3));
+  return fmt::format("^ *{}({})? *$", regex_literal(id), title.substr(id.size()));
+}
+
+/// An executable that `cargo bench` starts, whatever its harness.
+class BenchTarget : public SuiteExecutable {
  public:
-  explicit Criterion(Program& program) : Harness(program) {
-    const LastCommand command(program.command);
-    const auto has = [&](std::string_view start) {
-      return std::ranges::any_of(command.words, [&](const std::string& word) { return word.starts_with(start); });
-    };
-    const bool has_separator = std::ranges::count(command.words, "--") > 0;
-    if (!is_cargo_bench(command)) {
-      if (!has("--bench")) first_arguments_ = {"--bench"};  // Without it, the executable only tests its benchmarks.
-    } else if (!has_separator) {
-      // Cargo would also run the library's own harness, which refuses Criterion's options.
-      if (!has("--bench")) first_arguments_ = {"--bench", "*"};
-      first_arguments_.emplace_back("--");
-    }
+  BenchTarget(Program& program, Invocation invocation) : SuiteExecutable(program, std::move(invocation)) {
+    label = label.substr(0, label.rfind('-'));  // Cargo adds a hash, which differs between the sides.
+    if (invocation_.environment.contains("CARGO_PKG_NAME"))
+      label = invocation_.environment.at("CARGO_PKG_NAME") + "/" + label;
   }
 
-  std::vector<std::string> list() override {
-    const CommandResult result = run_with({"--list"});
+ protected:
+  /// The benchmarks that the user's filter selects. Without --bench, an executable only tests them.
+  std::vector<std::string> listed() {
+    std::vector<std::string> arguments =
+        arguments_without({"b",
+                           "baseline",
+                           "baseline-lenient",
+                           "c",
+                           "color",
+                           "colour",
+                           "confidence-level",
+                           "format",
+                           "load-baseline",
+                           "measurement-time",
+                           "noise-threshold",
+                           "nresamples",
+                           "output-format",
+                           "plotting-backend",
+                           "profile-time",
+                           "s",
+                           "sample-size",
+                           "save-baseline",
+                           "significance-level",
+                           "warm-up-time"},
+                          {"bench", "discard-baseline", "n", "noplot", "q", "quick", "quiet", "v", "verbose"});
+    arguments.insert(arguments.begin(), {"--bench", "--list"});
+    const CommandResult result = start_aside(arguments);
     if (!result.failure.empty()) throw ListingFailed(result.failure);
+    if ((result.output + result.errors).find(criterion_harness.output_mark) != std::string::npos)
+      throw ListingFailed("it ran its benchmarks when asked to list them");
+    start_seconds = 1e-9 * result.wall_ns;
     std::vector<std::string> names;
     for (const std::string& line : split(result.output, '\n')) {
-      if (line.ends_with(": bench") || line.ends_with(": benchmark")) names.push_back(line.substr(0, line.rfind(':')));
+      if (line.ends_with(": bench") || line.ends_with(": benchmark"))
+        names.emplace_back(trim(line.substr(0, line.rfind(':'))));
     }
-    // Before version 0.4, times are whole seconds.
-    if (!run_with({"--list", "--warm-up-time", seconds_}).failure.empty()) seconds_ = "1";
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock /*clock*/, double /*seconds*/, std::string& failure) override {
-    const std::string& name = names.front();
-    // The list has the start of a long name, and three dots.
-    const bool shortened = name.size() > 100 && name.ends_with("...");
-    const std::string filter =
-        "^" + regex_literal(name.substr(0, name.size() - (shortened ? 3 : 0))) + (shortened ? "" : "$");
-    const CommandResult result = run_with({filter, "--warm-up-time", seconds_, "--measurement-time", seconds_,
-                                           "--sample-size", "10", "--nresamples", "10", "--noplot"});
-    failure = result.failure;
-    if (!failure.empty()) return {};
-    std::error_code none;
-    for (const auto& file : std::filesystem::recursive_directory_iterator(home_, none)) {
-      if (!file.path().native().ends_with("/new/sample.json")) continue;
-      const Json sample = read_json(file, gibi);
-      return {{name, {.ns = sum_at(sample, "times") / sum_at(sample, "iters"), .peak_bytes = result.peak_bytes}}};
-    }
-    return {};
-  }
-
- private:
   /// The results go to an empty folder, so the user's own stay as they are.
-  CommandResult run_with(std::vector<std::string> arguments) {
-    arguments.insert(arguments.begin(), first_arguments_.begin(), first_arguments_.end());
+  CommandResult start_aside(const std::vector<std::string>& arguments) {
     home_ = program_.scratch("criterion");
-    return program_.run(arguments, {{"CRITERION_HOME", home_}});
+    return start(arguments, {{"CRITERION_HOME", home_}});
   }
 
-  std::vector<std::string> first_arguments_;
-  std::string seconds_ = "0.05";
   std::filesystem::path home_;
 };
 
+/// Its benchmarks cannot be timed, but are listed, so that the gate does not pass without them.
+class OtherBenchTarget final : public BenchTarget {
+ public:
+  using BenchTarget::BenchTarget;
+
+  /// Every library and program has Rust's own harness, which mostly holds only tests.
+  std::vector<std::string> list() override {
+    return is_executable_with(invocation_.file, {libtest_mark}) ? listed() : std::vector{label};
+  }
+
+  Readings run(std::span<const std::string> names, double /*seconds*/, std::string& /*failure*/) override {
+    Readings readings;
+    for (const std::string& name : names) {
+      readings[name] = {Reading::State::unreadable,
+                        fmt::format("the target {} does not use Criterion; name the others with --bench", label)};
+    }
+    return readings;
+  }
+};
+
+class CriterionTarget final : public BenchTarget {
+ public:
+  using BenchTarget::BenchTarget;
+
+  std::vector<std::string> list() override {
+    std::vector<std::string> names = listed();
+    // Before version 0.4, times are whole seconds. Some versions check them only when they are not asked to list.
+    whole_seconds_ = !names.empty() && !start_aside({"--bench", "^$", "--warm-up-time", "0.5"}).failure.empty();
+    return names;
+  }
+
+  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
+    std::vector<std::string> patterns(names.size());
+    std::ranges::transform(names, patterns.begin(), criterion_pattern);
+    const auto time = [&](double wanted) { return whole_seconds_ ? "1" : fmt::format("{:.6f}", wanted + 1e-6); };
+    const CommandResult result =
+        start_aside({"--bench", fmt::format("{}", fmt::join(patterns, "|")), "--warm-up-time", time(seconds / 4),
+                     "--measurement-time", time(seconds), "--sample-size", "10", "--nresamples", "10", "--noplot"});
+    failure = result.failure;
+    Readings readings;
+    std::error_code none;
+    for (const auto& file : std::filesystem::recursive_directory_iterator(home_, none)) {
+      if (!file.path().native().ends_with("/new/benchmark.json")) continue;
+      const Json sample = read_json(file.path().parent_path() / "sample.json", gibi);
+      const std::string title(trim(text_at(read_json(file, gibi), "title")));
+      readings[title].ns = sum_at(sample, "times") / sum_at(sample, "iters");
+    }
+    return readings;
+  }
+
+ private:
+  bool whole_seconds_ = false;
+};
+
+bool is_criterion_executable(const std::filesystem::path& file) { return is_executable_with(file, {criterion_mark}); }
+
+constexpr ExecutableFramework criterion_framework{
+    .kind = &criterion_harness,
+    .is_suite = is_criterion_executable,
+    .open =
+        [](Program& program, Invocation invocation) {
+          const bool ours = invocation.file.empty() || is_criterion_executable(invocation.file);
+          return (ours ? open_executable<CriterionTarget> : open_executable<OtherBenchTarget>)(program,
+                                                                                               std::move(invocation));
+        },
+    .tool = "cargo",
+    // The last line guards the user's results from an executable that escapes the runner.
+    .hook = R"sh(for system in UNKNOWN_LINUX_GNU UNKNOWN_LINUX_MUSL ALPINE_LINUX_MUSL; do
+  export "CARGO_TARGET_$(uname -m | tr a-z A-Z)_${system}_RUNNER=$TFTUNE_RUNNER"
+done
+export CRITERION_HOME="$tftune_records/criterion")sh",
+    .timing_flag = "--bench"};
+
 }  // namespace
 
-const HarnessKind criterion_harness{
-    "criterion",
-    "Criterion",
-    [](const LastCommand& command) {
-      return is_cargo_bench(command) ||
-             starts_executable_with(command, {"This executable is a Criterion.rs benchmark."});
-    },
-    ": Warming up for ",
-    0.025,
-    [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<Criterion>(program); }};
+const HarnessKind criterion_harness{"criterion",
+                                    "Criterion",
+                                    [](const LastCommand& command) {
+                                      return runs_subcommand(command, "cargo", "bench") ||
+                                             starts_executable_with(command, {criterion_mark});
+                                    },
+                                    ": Warming up for ",
+                                    0.05,
+                                    [](Program& program) { return executables_harness(program, criterion_framework); }};
 
 }  // namespace tftune

@@ -1,0 +1,2 @@
+//! A target that does not use Criterion.
+fn main() {}

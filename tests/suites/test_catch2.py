@@ -1,0 +1,37 @@
+"""The gate on Catch2's benchmarks."""
+
+import subprocess
+
+from harness import BUILD
+from test_harnesses import HERE, SuiteTest
+
+SUITE = BUILD / "suites/catch2"
+ODD = '~odd, "name" <a&b> [c] \\d'
+
+
+class Catch2(SuiteTest):
+    @classmethod
+    def setUpClass(cls):
+        source = HERE / "catch2_suite.cpp"
+        if not SUITE.exists() or SUITE.stat().st_mtime < source.stat().st_mtime:
+            SUITE.parent.mkdir(exist_ok=True)
+            subprocess.run(["c++", "-std=c++14", source, "-o", SUITE], check=True)
+
+    def test_each_benchmark_gets_its_own_verdict_with_the_users_specs_and_flags(self):
+        flags = "-r compact -o mine.txt --benchmark-samples=500 --benchmark-no-analysis -a"
+        verdicts = self.gate(f"{SUITE} '[timed],[failing]' {flags}", "--threshold=1000%")
+        expected = {f"{ODD}/first/same": "pass", f"{ODD}/second/slower": "regression", "repeats/sleep": "pass"}
+        self.assertEqual(verdicts, expected | {"repeats/sleep #2": "pass", "fails/sum": "wrong", "throws/sum": "wrong"})
+        self.assertEqual(self.report["harness"], "catch2")
+        self.assertGreater(self.results[f"{ODD}/second/slower"]["median_ns"], 1e8)
+        self.assertIn("bad sum", self.results["fails/sum"]["note"])
+        self.assertIn("bad index", self.results["throws/sum"]["note"])
+        self.assertFalse((self.folder / "mine.txt").exists())
+
+    def test_a_section_behind_a_script_that_passes_its_arguments_on(self):
+        (self.folder / "run.sh").write_text(f"{SUITE} '*odd*' -c second \"$@\"")
+        self.assertEqual(self.gate("sh run.sh", "--harness=catch2"), {f"{ODD}/second/slower": "regression"})
+
+    def test_a_test_that_fails_before_any_benchmark_fails_the_suite(self):
+        self.assertEqual(list(self.gate(f"BROKEN=1 {SUITE} plain").values()), ["wrong"])
+        self.assertIn("in plain", self.report["results"][0]["note"])

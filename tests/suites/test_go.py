@@ -1,0 +1,55 @@
+"""The gate on Go's benchmarks."""
+
+import shutil
+
+from harness import BUILD
+from test_harnesses import HERE, SuiteTest
+
+
+class Go(SuiteTest):
+    def setUp(self):
+        super().setUp()
+        shutil.copytree(HERE / "go", self.folder, dirs_exist_ok=True)
+        (temporary := self.folder / "with space").mkdir()
+        self.environment |= {"GOCACHE": str(BUILD / "suites/go"), "GOFLAGS": "-vet=off", "TMPDIR": str(temporary)}
+
+    def executable(self):
+        self.shell("go", "test", "-c", "-o", "suite.test")
+        return "./suite.test"
+
+    def test_go_test_gates_each_package_with_the_users_filter_and_flags(self):
+        flags = "-run '^$' -bench 'Same|Slower' -benchtime 20s -count 5 -benchmem"
+        verdicts = self.gate(f'TEXT="it\'s \\$HOME" GOFLAGS=-vet=off nice go test {flags} ./...')
+        parts = {"a_(b+[c]|d": 1000, "size": 400, "size-2": 600, "size/large": 1000, "size#01": 400, "logs": 200}
+        times = {f"gated.BenchmarkSame/{part}": ns for part, ns in parts.items()} | {"gated/other.BenchmarkSlower": 500}
+        self.assertEqual(verdicts, dict.fromkeys(times, "pass") | {"gated.BenchmarkSlower": "regression"})
+        self.assertEqual({name: round(self.results[name]["median_ns"]) for name in times}, times)
+        self.assertEqual(self.report["harness"], "go")
+
+    def test_failures_and_skips_fall_on_their_own_benchmarks(self):
+        verdicts = self.gate(f"{self.executable()} -test.bench 'Odd|Afterwards' -test.cpuprofile=cpu.out")
+        expected = {"fails": "wrong", "panics": "wrong", "skipped": "skipped", "dropped": "missing"}
+        expected |= {"untimed": "unmeasured", "last": "pass", "part": "wrong"}
+        self.assertEqual({name.split("/")[1]: verdict for name, verdict in verdicts.items()}, expected)
+        for name, note in (("fails", "bad sum"), ("panics", "panic: bad index"), ("skipped", "no GPU")):
+            self.assertIn(note, self.results[f"gated.BenchmarkOdd/{name}"]["note"])
+        self.assertFalse((self.folder / "cpu.out").exists())
+        self.assertEqual(list(self.gate("./suite.test -test.bench=AtOnce").values()), ["wrong"])
+        self.assertIn("in BenchmarkPanicsAtOnce: panic: no input", self.report["results"][0]["note"])
+
+    def test_each_cpu_count_is_a_benchmark(self):
+        verdicts = self.gate(f"{self.executable()} -test.bench=CPUs -test.cpu 1,3")
+        self.assertEqual(verdicts, {"gated.BenchmarkCPUs-1": "pass", "gated.BenchmarkCPUs-3": "regression"})
+
+    def test_every_suite_of_a_command_is_gated(self):
+        verdicts = self.gate(f"{self.executable()} -test.bench=Slower > log && ./suite.test -test.bench=Same/logs")
+        self.assertEqual(verdicts, {"gated.BenchmarkSlower": "regression", "gated.BenchmarkSame/logs": "pass"})
+        (self.folder / "run.sh").write_text("./suite.test -test.bench=Slower")
+        command = "sh run.sh && ./suite.test -test.bench=Same/logs"
+        self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "cannot reach")
+
+    def test_behind_make_and_behind_a_script_that_passes_its_arguments_on(self):
+        (self.folder / "Makefile").write_text("bench:\n\tgo test -bench Slower | cat\n")
+        (self.folder / "run.sh").write_text(f'{self.executable()} -test.bench=Slower "$@"')
+        for command in ("make bench", "sh run.sh"):
+            self.assertEqual(self.gate(command, "--harness=go"), {"gated.BenchmarkSlower": "regression"})
