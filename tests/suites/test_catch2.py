@@ -31,6 +31,12 @@ class Catch2(SuiteTest):
     def test_a_section_behind_a_script_that_passes_its_arguments_on(self):
         (self.folder / "run.sh").write_text(f"{SUITE} '*odd*' -c second \"$@\"")
         self.assertEqual(self.gate("sh run.sh", "--harness=catch2"), {f"{ODD}/second/slower": "regression"})
+        (self.folder / "run.sh").write_text(f'{SUITE} repeats "$@"; {SUITE} fails "$@"')
+        sides = ("gate", "--baseline-cmd=sh run.sh", "--cmd=sh run.sh", "--harness=catch2")
+        self.assertIn("one Catch2 executable", self.json_of(*sides, code=3)["results"][0]["note"])
+
+    def test_plain_tests_are_timed_whole(self):
+        self.assertEqual(self.gate(f"{SUITE} plain", "--threshold=1000%", code=0), {"whole process": "pass"})
 
     def test_a_test_that_fails_before_any_benchmark_fails_the_suite(self):
         self.assertEqual(list(self.gate(f"BROKEN=1 {SUITE} plain").values()), ["wrong"])

@@ -33,11 +33,11 @@ class Criterion(SuiteTest):
         executable = next(file for file in CRATE.glob("target/release/deps/suite-*") if not file.suffix)
         (self.folder / "Makefile").write_text(f"bench:\n\tcd {CRATE} && cargo bench --lib --bench suite long\n")
         flags = "--noplot --sample-size 50 --save-baseline=mine long --warm-up-time 9"
-        for command, *more in (
-            (f"cd {CRATE} && cargo bench --workspace --bench suite -- {flags}",),
-            (f"CRITERION_HOME=mine {executable} {flags}",),
-            ("make bench", "--harness=criterion"),
+        for command in (
+            f"cd {CRATE} && cargo bench --workspace --bench suite -- {flags}",
+            f"CRITERION_HOME=mine {executable} {flags}",
+            "make bench",
         ):
-            self.assertEqual(self.gate(command, *more), {LONG: "regression"})
+            self.assertEqual(self.gate(command), {LONG: "regression"})
             self.assertEqual(self.report["harness"], "criterion")
-        self.assertFalse((self.folder / "mine").exists())
+        self.assertFalse((self.folder / "mine").exists() or (CRATE / "target/criterion").exists())

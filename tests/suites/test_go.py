@@ -5,6 +5,8 @@ import shutil
 from harness import BUILD
 from test_harnesses import HERE, SuiteTest
 
+ONE_BENCHMARK = 'package other\nimport "testing"\nfunc BenchmarkOne(b *testing.B) { b.ReportMetric(%d, "ns/op") }\n'
+
 
 class Go(SuiteTest):
     def setUp(self):
@@ -46,10 +48,26 @@ class Go(SuiteTest):
         self.assertEqual(verdicts, {"gated.BenchmarkSlower": "regression", "gated.BenchmarkSame/logs": "pass"})
         (self.folder / "run.sh").write_text("./suite.test -test.bench=Slower")
         command = "sh run.sh && ./suite.test -test.bench=Same/logs"
-        self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "cannot reach")
+        self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "runs beside another suite")
 
     def test_behind_make_and_behind_a_script_that_passes_its_arguments_on(self):
-        (self.folder / "Makefile").write_text("bench:\n\tgo test -bench Slower | cat\n")
-        (self.folder / "run.sh").write_text(f'{self.executable()} -test.bench=Slower "$@"')
+        (self.folder / "Makefile").write_text("bench:\n\tgo test -bench Slower -benchtime 1x | cat\n")
+        (self.folder / "run.sh").write_text(f'{self.executable()} -test.bench=Slower -test.benchtime=1x "$@"')
         for command in ("make bench", "sh run.sh"):
-            self.assertEqual(self.gate(command, "--harness=go"), {"gated.BenchmarkSlower": "regression"})
+            self.assertEqual(self.gate(command), {"gated.BenchmarkSlower": "regression"})
+        (self.folder / "run.sh").write_text("./suite.test -test.bench=Slower -test.benchtime=1x")
+        self.assert_refused(("gate", "--baseline-cmd=sh run.sh", "--cmd=sh run.sh"), "the gate cannot drive")
+
+    def test_sides_that_write_one_executable_are_not_taken_for_the_same(self):
+        for name, ns in (("old", 200), ("new", 900)):
+            (self.folder / "other/other_test.go").write_text(ONE_BENCHMARK % ns)
+            self.shell("go", "test", "-c", "-o", name, "./other")
+        shutil.copy(self.folder / "old", self.folder / "used")
+        old, new = (f"cp {name} used && ./used -test.bench=." for name in ("old", "new"))
+        self.assertAlmostEqual(
+            self.json_of("gate", "--baseline-cmd", old, "--cmd", new, code=1)["results"][0]["ratio"], 4.5
+        )
+        self.assert_refused(("gate", "--baseline-cmd", f"{old} | cat", "--cmd", f"{new} | cat"), "was built again")
+
+    def test_plain_tests_are_timed_whole(self):
+        self.assertEqual(self.gate(self.executable(), "--threshold=1000%", code=0), {"whole process": "pass"})

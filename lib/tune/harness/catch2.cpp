@@ -189,22 +189,22 @@ class Catch2 final : public SuiteExecutable {
   bool crashed_ = false;                         ///< The last run did not reach all its test cases.
 };
 
-constexpr ExecutableFramework catch2_framework{.kind = &catch2_harness,
-                                               .is_suite =
-                                                   [](const std::filesystem::path& file) {
-                                                     return is_executable_with(file, {catch2_flag, catch2_library});
-                                                   },
-                                               .open = open_executable<Catch2>};
+bool is_catch2_executable(const std::filesystem::path& file) {
+  return is_executable_with(file, {catch2_flag, catch2_library});
+}
 
 }  // namespace
 
-const HarnessKind catch2_harness{"catch2",
-                                 "Catch2",
-                                 [](const LastCommand& command) {
-                                   return starts_executable_with(command, {catch2_flag, catch2_library});
-                                 },
-                                 "benchmark name     ",
-                                 0.1,
-                                 [](Program& program) { return executables_harness(program, catch2_framework); }};
+const HarnessKind catch2_harness{
+    "catch2",
+    "Catch2",
+    [](const LastCommand& command) {
+      return starts_executable_with(command, {catch2_flag, catch2_library});
+    },
+    "benchmark name     ",
+    0.1,
+    [](Program& program) {
+      return executables_harness(program, {&catch2_harness, is_catch2_executable, open_executable<Catch2>});
+    }};
 
 }  // namespace tftune

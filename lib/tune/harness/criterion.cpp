@@ -1,4 +1,6 @@
 // Criterion, for Rust: `cargo bench`, or a benchmark's executable. It has only a wall clock.
+#include <sys/utsname.h>
+
 #include <numeric>
 
 #include "base/fail.hpp"
@@ -108,8 +110,8 @@ class CriterionTarget final : public BenchTarget {
 
   std::vector<std::string> list() override {
     std::vector<std::string> names = listed();
-    // Before version 0.4, times are whole seconds. Some versions check them only when they are not asked to list.
-    whole_seconds_ = !names.empty() && !start_aside({"--bench", "^$", "--warm-up-time", "0.5"}).failure.empty();
+    // Before version 0.4, times are whole seconds.
+    whole_seconds_ = !names.empty() && !start_aside({"--bench", "--list", "--warm-up-time", "0.5"}).failure.empty();
     return names;
   }
 
@@ -138,22 +140,41 @@ class CriterionTarget final : public BenchTarget {
 
 bool is_criterion_executable(const std::filesystem::path& file) { return is_executable_with(file, {criterion_mark}); }
 
-constexpr ExecutableFramework criterion_framework{
-    .kind = &criterion_harness,
-    .is_suite = is_criterion_executable,
-    .open =
-        [](Program& program, Invocation invocation) {
-          const bool ours = invocation.file.empty() || is_criterion_executable(invocation.file);
-          return (ours ? open_executable<CriterionTarget> : open_executable<OtherBenchTarget>)(program,
-                                                                                               std::move(invocation));
-        },
-    .tool = "cargo",
-    // The last line guards the user's results from an executable that escapes the runner.
-    .hook = R"sh(for system in UNKNOWN_LINUX_GNU UNKNOWN_LINUX_MUSL ALPINE_LINUX_MUSL; do
-  export "CARGO_TARGET_$(uname -m | tr a-z A-Z)_${system}_RUNNER=$TFTUNE_RUNNER"
-done
-export CRITERION_HOME="$tftune_records/criterion")sh",
-    .timing_flag = "--bench"};
+std::unique_ptr<SuiteExecutable> open_bench_target(Program& program, Invocation invocation) {
+  const bool ours = invocation.file.empty() || is_criterion_executable(invocation.file);
+  return (ours ? open_executable<CriterionTarget> : open_executable<OtherBenchTarget>)(program, std::move(invocation));
+}
+
+/// Each names the program through which cargo starts this machine's executables.
+std::vector<std::string> cargo_runner_variables() {
+  utsname system{};
+  uname(&system);
+  std::string machine = system.machine;
+  for (char& letter : machine) letter = static_cast<char>(std::toupper(letter));
+  std::vector<std::string> names;
+  for (const char* rest : {"UNKNOWN_LINUX_GNU", "UNKNOWN_LINUX_MUSL", "ALPINE_LINUX_MUSL"})
+    names.push_back(fmt::format("CARGO_TARGET_{}_{}_RUNNER", machine, rest));
+  return names;
+}
+
+std::unique_ptr<Harness> make_criterion(Program& program) {
+  // CRITERION_HOME guards the user's results from an executable that escapes the runner.
+  const std::string hook = fmt::format(R"(export CRITERION_HOME="$tftune_records/criterion" {}="$TFTUNE_RUNNER")",
+                                       fmt::join(cargo_runner_variables(), R"(="$TFTUNE_RUNNER" )"));
+  return executables_harness(
+      program, {&criterion_harness, is_criterion_executable, open_bench_target, "cargo", hook, "--bench"});
+}
+
+Environment probe_criterion(const std::filesystem::path& file) {
+  const std::string script = fmt::format(
+      R"(case " $* " in *" --bench "*) grep -qF '{}' "$1" && exec mkdir -p "$CRITERION_HOME"; esac; exec "$@")",
+      criterion_mark);
+  Environment environment{{"CRITERION_HOME", file}, {"TFTUNE_CARGO_PROBE", script}};
+  // Cargo splits a runner at its spaces.
+  for (const std::string& name : cargo_runner_variables())
+    environment[name] = R"(/bin/sh -c eval${IFS}"$TFTUNE_CARGO_PROBE" sh)";
+  return environment;
+}
 
 }  // namespace
 
@@ -165,6 +186,7 @@ const HarnessKind criterion_harness{"criterion",
                                     },
                                     ": Warming up for ",
                                     0.05,
-                                    [](Program& program) { return executables_harness(program, criterion_framework); }};
+                                    make_criterion,
+                                    probe_criterion};
 
 }  // namespace tftune

@@ -79,12 +79,13 @@ class Interception {
     std::vector<Invocation> found;
     std::ifstream index(folder_ / "index");
     for (std::string record; std::getline(index, record);) found.push_back(read_record(folder_ / record));
-    const bool timed = (result.output + result.errors).find(framework_.kind->output_mark) != std::string::npos;
-    if (timed && !found.empty()) {
-      reject("the {} also runs {} benchmarks that the gate cannot reach; name their executable in the command itself",
-             program_.side, framework_.kind->title);
-    }
-    if (found.empty() && (timed || text == whole_command.script)) return {whole_command};
+    const std::string printed = result.output + result.errors;
+    const auto ran = [&](const HarnessKind* kind) {
+      return !kind->output_mark.empty() && printed.find(kind->output_mark) != std::string::npos;
+    };
+    if (const auto other = std::ranges::find_if(harness_kinds(), ran); other != harness_kinds().end() && !found.empty())
+      refuse_hidden_suite(**other, "it runs beside another suite; give each a gate of its own");
+    if (found.empty() && (ran(framework_.kind) || text == whole_command.script)) return {whole_command};
     return found;
   }
 
@@ -96,18 +97,27 @@ class Interception {
   }
 
   /// The command, with one of our scripts before each executable and tool of the framework that it names.
-  std::string intercepted() const {
+  std::string intercepted() {
     const std::string_view text = trim(program_.command.text);
     const LastCommand command(program_.command);
     std::string changed;
     size_t copied = 0;
     size_t launcher = text.size();  // Where it starts.
     bool settled = false;
+    size_t step = 0;
+    bool nested = false;
     for (const LastCommand::Word& word : command.all_words) {
-      if (word.first) std::tie(launcher, settled) = std::pair(text.size(), false);
+      if (word.first) std::tie(step, launcher, settled) = std::tuple(word.start, text.size(), false);
+      nested |= word.first && word.text.starts_with('(');
       if (settled || word.text.find('=') != std::string::npos) continue;
       const bool is_tool = !framework_.tool.empty() && std::filesystem::path(word.text).filename() == framework_.tool;
       if (is_tool || framework_.is_suite(find_program(word.text, word.folder))) {
+        // Earlier steps may set up what this side needs in a folder that both use, so they precede each run.
+        if (changed.empty() && !nested && !command.words.empty() &&
+            step == command.all_words[command.all_words.size() - command.words.size()].start) {
+          set_up_ = text.substr(0, step);
+          set_up_builds_ = step > 0 && !is_tool;
+        }
         const size_t from = std::min(launcher, word.start);
         changed += fmt::format("{}{} {} ", text.substr(copied, word.start - copied),
                                as_shell_word((folder_ / (is_tool ? "tool" : "record")).native()),
@@ -127,10 +137,12 @@ class Interception {
     const std::vector<std::string> words = read_null_ended(record / "words");
     const Environment before = read_environment(folder_ / "environment");
     const Environment after = read_environment(record / "environment");
+    std::error_code missing;
     Invocation invocation{.file = find_program(words.at(2), words[0]),
                           .arguments = {words.begin() + 3, words.end()},
-                          .launcher = words[1],
+                          .before = set_up_ + words[1],
                           .script = fmt::format("cd {} || exit\n", as_shell_word(words[0]))};
+    if (!set_up_builds_) invocation.built = std::filesystem::last_write_time(invocation.file, missing);
     std::ranges::set_difference(after, before, std::inserter(invocation.environment, invocation.environment.end()));
     for (const auto& [name, value] : invocation.environment)
       invocation.script += fmt::format("export {}={}\n", name, as_shell_word(value));
@@ -144,12 +156,14 @@ class Interception {
   Program& program_;
   const ExecutableFramework& framework_;
   std::filesystem::path folder_;
+  std::string set_up_;  ///< The steps before the suite, if that is the last and only one.
+  bool set_up_builds_ = false;
 };
 
 class ExecutablesHarness final : public Harness {
  public:
-  ExecutablesHarness(Program& program, const ExecutableFramework& framework)
-      : Harness(program), framework_(framework) {}
+  ExecutablesHarness(Program& program, ExecutableFramework framework)
+      : Harness(program), framework_(std::move(framework)) {}
 
   std::vector<std::string> list() override {
     std::vector<Place> places;
@@ -216,7 +230,7 @@ class ExecutablesHarness final : public Harness {
     return explained ? readings : Readings();
   }
 
-  const ExecutableFramework& framework_;
+  ExecutableFramework framework_;
   std::vector<std::unique_ptr<SuiteExecutable>> executables_;
   std::map<std::string, Place> places_;
   std::map<std::string, std::string> names_;  ///< By the name with its executable's label.
@@ -225,6 +239,11 @@ class ExecutablesHarness final : public Harness {
 }  // namespace
 
 CommandResult SuiteExecutable::start(const std::vector<std::string>& arguments, const Environment& environment) {
+  std::error_code missing;
+  if (invocation_.built && *invocation_.built != std::filesystem::last_write_time(invocation_.file, missing)) {
+    reject("the {}'s {} was built again by a later step; give each side and suite a build folder of its own",
+           program_.side, invocation_.file.string());
+  }
   // The harness's variables go after the user's, which they replace.
   std::string ours;
   for (const auto& [name, value] : environment) ours += fmt::format("export {}={}\n", name, as_shell_word(value));
@@ -233,7 +252,7 @@ CommandResult SuiteExecutable::start(const std::vector<std::string>& arguments, 
   const std::filesystem::path output = program_.scratch("output");
   if (!hidden) std::ofstream(script) << fmt::format("ours={}\n{} \"$@\"\n", as_shell_word(ours), invocation_.script);
   const std::string text =
-      hidden ? ours + invocation_.script : invocation_.launcher + "/bin/sh " + as_shell_word(script.native());
+      hidden ? ours + invocation_.script : invocation_.before + "/bin/sh " + as_shell_word(script.native());
   const bool kept = std::exchange(program_.keeps_output, true);
   // Benchmarks may log more than a program's kept output holds.
   CommandResult result =
@@ -266,9 +285,11 @@ std::unique_ptr<Harness> executables_harness(Program& program, const ExecutableF
 }
 
 bool runs_subcommand(const LastCommand& command, std::string_view tool, std::string_view subcommand) {
+  std::vector<std::string> words = command.words;
+  if (words.empty()) std::ranges::transform(command.all_words, std::back_inserter(words), &LastCommand::Word::text);
   const auto found = std::ranges::find_if(
-      command.words, [&](const std::string& word) { return std::filesystem::path(word).filename() == tool; });
-  return std::find(found, command.words.end(), subcommand) != command.words.end();
+      words, [&](const std::string& word) { return std::filesystem::path(word).filename() == tool; });
+  return std::find(found, words.end(), subcommand) != words.end();
 }
 
 }  // namespace tftune

@@ -15,8 +15,11 @@ struct Invocation {
   std::filesystem::path file{};
   std::vector<std::string> arguments{};
   Environment environment{};  ///< What the command added or changed.
-  std::string launcher{};     ///< Shell text, such as "taskset -c 1 ".
-  std::string script{};       ///< Shell text that starts it in its folder and environment, if arguments follow.
+  /// Shell text that goes before it: the command's earlier steps, and a launcher such as "taskset -c 1 ".
+  std::string before{};
+  std::string script{};  ///< Shell text that starts it in its folder and environment, if arguments follow.
+  /// When its file was written, unless the steps before it may write it again.
+  std::optional<std::filesystem::file_time_type> built{};
 };
 
 /// One executable of a suite. Its names need only differ from each other.
@@ -52,8 +55,8 @@ struct ExecutableFramework {
   std::unique_ptr<SuiteExecutable> (*open)(Program& program, Invocation invocation);
   // The rest is for a framework whose tool builds and starts the executables.
   std::string_view tool{};
-  std::string_view hook{};  ///< Shell text that makes the tool start its executables through $TFTUNE_RUNNER.
-  ///< It may keep files in $tftune_records.
+  /// Shell text that makes the tool start its executables through $TFTUNE_RUNNER. It may keep files in $tftune_records.
+  std::string hook{};
   std::string_view timing_flag{};  ///< The tool passes it to benchmarks, and not to whatever else it runs.
   bool deletes_executables = false;
 };
@@ -65,7 +68,7 @@ std::unique_ptr<SuiteExecutable> open_executable(Program& program, Invocation in
 
 std::unique_ptr<Harness> executables_harness(Program& program, const ExecutableFramework& framework);
 
-/// Whether the command has the tool's name, and the subcommand after it.
+/// Whether the last command, or one whose output goes elsewhere, has the tool's name, and the subcommand after it.
 bool runs_subcommand(const LastCommand& command, std::string_view tool, std::string_view subcommand);
 
 }  // namespace tftune

@@ -200,16 +200,20 @@ class GoTest final : public SuiteExecutable {
   std::map<std::string, Listed> listed_;
 };
 
-constexpr ExecutableFramework go_framework{
-    .kind = &go_harness,
-    .is_suite = [](const std::filesystem::path& file) { return is_executable_with(file, {go_mark}); },
-    .open = open_executable<GoTest>,
-    .tool = "go",
-    // `go test` would leave out the symbols, which a profiler needs. The variable hides what `go env -w` has stored.
-    .hook = R"sh(GOFLAGS="-ldflags=-s=false -exec=$TFTUNE_RUNNER ${GOFLAGS:-$(go env GOFLAGS 2> /dev/null)}"
-export GOFLAGS)sh",
-    .timing_flag = "-test.bench",
-    .deletes_executables = true};
+std::unique_ptr<Harness> make_go(Program& program) {
+  // `go test` would leave out the symbols, which a profiler needs. The variable hides what `go env -w` has stored.
+  const char* const hook =
+      R"sh(GOFLAGS="-ldflags=-s=false -exec=$TFTUNE_RUNNER ${GOFLAGS:-$(go env GOFLAGS 2> /dev/null)}"
+export GOFLAGS)sh";
+  return executables_harness(
+      program, {.kind = &go_harness,
+                .is_suite = [](const std::filesystem::path& file) { return is_executable_with(file, {go_mark}); },
+                .open = open_executable<GoTest>,
+                .tool = "go",
+                .hook = hook,
+                .timing_flag = "-test.bench",
+                .deletes_executables = true});
+}
 
 }  // namespace
 
@@ -221,6 +225,6 @@ const HarnessKind go_harness{"go",
                              },
                              " ns/op",
                              0.03,
-                             [](Program& program) { return executables_harness(program, go_framework); }};
+                             make_go};
 
 }  // namespace tftune
