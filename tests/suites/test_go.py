@@ -37,7 +37,7 @@ class Go(SuiteTest):
             self.assertIn(note, self.results[f"gated.BenchmarkOdd/{name}"]["note"])
         self.assertFalse((self.folder / "cpu.out").exists())
         self.assertEqual(list(self.gate("./suite.test -test.bench=AtOnce").values()), ["wrong"])
-        self.assertIn("in BenchmarkPanicsAtOnce: panic: no input", self.report["results"][0]["note"])
+        self.assertIn("panic: no input", self.report["results"][0]["note"])
 
     def test_each_cpu_count_is_a_benchmark(self):
         verdicts = self.gate(f"{self.executable()} -test.bench=CPUs -test.cpu 1,3")

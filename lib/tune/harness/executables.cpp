@@ -84,7 +84,8 @@ class Interception {
       return !kind->output_mark.empty() && printed.find(kind->output_mark) != std::string::npos;
     };
     if (const auto other = std::ranges::find_if(harness_kinds(), ran); other != harness_kinds().end() && !found.empty())
-      refuse_hidden_suite(**other, "it runs beside another suite; give each a gate of its own");
+      reject("the {} has a {} suite that runs beside another suite; give each a gate of its own", program_.side,
+             (*other)->title);
     if (found.empty() && (ran(framework_.kind) || text == whole_command.script)) return {whole_command};
     return found;
   }

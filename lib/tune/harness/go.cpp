@@ -148,7 +148,11 @@ class GoTest final : public SuiteExecutable {
       const GoOutput output(result.output);
       if (!result.failure.empty()) failure = failure_of(result, output);
       for (const GoBenchmark& benchmark : output.benchmarks) {
-        if (benchmark.reading) found[{full_name(benchmark), cpu}] = *benchmark.reading;
+        if (!benchmark.reading) continue;
+        // While a panic ends the process, Go may still print an empty result for its benchmark.
+        const bool empty = benchmark.reading->state == Reading::State::unreadable ||
+                           (benchmark.reading->state == Reading::State::timed && !(benchmark.reading->ns > 0));
+        if (!empty || result.failure.empty()) found[{full_name(benchmark), cpu}] = *benchmark.reading;
       }
     }
     Readings readings;
