@@ -116,11 +116,6 @@ class GoTest final : public SuiteExecutable {
       const std::vector<std::string> flag = split(own[at] + "=" + (at + 1 < own.size() ? own[at + 1] : ""), '=');
       if (flag.size() > 1 && (flag[0] == "-test.cpu" || flag[0] == "--test.cpu")) cpus = split(flag[1], ',');
     }
-    const CommandResult idle = start_with("^$", "1x", "");
-    if (!idle.failure.empty()) throw ListingFailed(idle.failure);
-    if (idle.output.find(go_harness.output_mark) != std::string::npos)
-      throw ListingFailed("it ran its benchmarks when asked to run none");
-    start_seconds = 1e-9 * idle.wall_ns;
     std::vector<std::string> names;
     for (const std::string& cpu : cpus) {
       const CommandResult result = start_with("", "1x", cpu);
@@ -134,6 +129,12 @@ class GoTest final : public SuiteExecutable {
       }
       if (!result.failure.empty() && !explained) throw ListingFailed(failure_of(result, output));
     }
+    if (names.empty()) return names;
+    const CommandResult idle = start_with("^$", "1x", "");
+    if (!idle.failure.empty()) throw ListingFailed(idle.failure);
+    if (idle.output.find(go_harness.output_mark) != std::string::npos)
+      throw ListingFailed("it ran its benchmarks when asked to run none");
+    start_seconds = 1e-9 * idle.wall_ns;
     return names;
   }
 

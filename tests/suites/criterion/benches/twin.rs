@@ -7,7 +7,12 @@ fn twin(criterion: &mut Criterion) {
     let mut add = |name: &str, micros: u64| {
         let mut group = criterion.benchmark_group("g");
         group.warm_up_time(Duration::from_millis(2)).measurement_time(Duration::from_millis(10));
-        group.bench_function(name, |bencher| bencher.iter_custom(|count| Duration::from_micros(micros * count)));
+        group.bench_function(name, |bencher| {
+            bencher.iter_custom(|iterations| {
+                std::thread::sleep(Duration::from_micros(100 * iterations));
+                Duration::from_micros(micros * iterations)
+            })
+        });
     };
     add("panics", 300);
     add("twice", 300);
