@@ -42,9 +42,8 @@ class ProcessHarness final : public Harness {
     for (const HarnessKind* kind : harness_kinds()) {
       if (!kind->output_mark.empty() && printed.find(kind->output_mark) != std::string::npos) throw HiddenSuite(kind);
     }
-    for (const auto& [mark, title] : other_frameworks) {
-      if (printed.find(mark) != std::string::npos) refuse(fmt::format("uses {}, which runs for a set time", title));
-    }
+    if (const std::string_view title = framework_without_harness(printed); !title.empty())
+      refuse(fmt::format("uses {}, which runs for a set time", title));
     program_.on_trial = false;
     // The first run may have been slow for cold caches, so a second one must agree.
     if (program_.side == "baseline" && ends_by_the_clock(result) && ends_by_the_clock(program_.run()))
@@ -107,6 +106,13 @@ class ProcessHarness final : public Harness {
 };
 
 }  // namespace
+
+std::string_view framework_without_harness(std::string_view printed) {
+  for (const auto& [mark, title] : other_frameworks) {
+    if (printed.find(mark) != std::string_view::npos) return title;
+  }
+  return "";
+}
 
 const HarnessKind process_harness{
     "process",
