@@ -46,9 +46,10 @@ class Go(SuiteTest):
     def test_every_suite_of_a_command_is_gated(self):
         verdicts = self.gate(f"{self.executable()} -test.bench=Slower > log && ./suite.test -test.bench=Same/logs")
         self.assertEqual(verdicts, {"gated.BenchmarkSlower": "regression", "gated.BenchmarkSame/logs": "pass"})
-        (self.folder / "run.sh").write_text("./suite.test -test.bench=Slower")
-        command = "sh run.sh && ./suite.test -test.bench=Same/logs"
-        self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "runs beside another suite")
+        (self.folder / "run.sh").write_text("./suite.test -test.bench=Slower -test.benchtime=1x")
+        for first in ("sh run.sh", "echo tftune-time-ns: 5", "/usr/bin/python3 -m timeit -n 1 -r 1"):
+            command = f"{first} && ./suite.test -test.bench=Same/logs"
+            self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "runs beside another suite")
 
     def test_behind_make_and_behind_a_script_that_passes_its_arguments_on(self):
         (self.folder / "Makefile").write_text("bench:\n\tgo test -bench Slower -benchtime 1x | cat\n")

@@ -80,13 +80,19 @@ class Interception {
     std::ifstream index(folder_ / "index");
     for (std::string record; std::getline(index, record);) found.push_back(read_record(folder_ / record));
     const std::string printed = result.output + result.errors;
-    const auto ran = [&](const HarnessKind* kind) {
-      return !kind->output_mark.empty() && printed.find(kind->output_mark) != std::string::npos;
-    };
-    if (const auto other = std::ranges::find_if(harness_kinds(), ran); other != harness_kinds().end() && !found.empty())
-      reject("the {} has a {} suite that runs beside another suite; give each a gate of its own", program_.side,
-             (*other)->title);
-    if (found.empty() && (ran(framework_.kind) || text == whole_command.script)) return {whole_command};
+    std::vector<std::string_view> escaped;  // The suites that timed their benchmarks all the same.
+    for (const HarnessKind* kind : harness_kinds()) {
+      if (!kind->output_mark.empty() && printed.find(kind->output_mark) != std::string::npos)
+        escaped.push_back(kind->title);
+    }
+    const bool hidden = found.empty() && std::erase(escaped, framework_.kind->title) > 0;
+    if (const std::string_view other = framework_without_harness(printed); !other.empty()) escaped.push_back(other);
+    if (!result.printed_ns.empty()) escaped.emplace_back("a program that prints its own times");
+    if ((hidden || !found.empty()) && !escaped.empty()) {
+      reject("in the {}, {} runs beside another suite, and would not be compared; give each a gate of its own",
+             program_.side, escaped.front());
+    }
+    if (hidden || (found.empty() && text == whole_command.script)) return {whole_command};
     return found;
   }
 
