@@ -186,6 +186,7 @@ TEST_SUITE("gate") {
     CHECK(verdict_with(Verdict::missing, {"gemm"}) == Verdict::pass);
     CHECK(verdict_with(Verdict::missing, {"gemm m=8"}) == Verdict::pass);
     CHECK(verdict_with(Verdict::wrong, {"gemm"}) == Verdict::regression);
+    CHECK(verdict_with(Verdict::skipped) == Verdict::pass);
     CHECK(verdict_with(Verdict::added) == Verdict::pass);
     CHECK(verdict_with(Verdict::unmeasured) == Verdict::inconclusive);
     CHECK(verdict_with(Verdict::unmeasured, {"*m=8"}) == Verdict::pass);

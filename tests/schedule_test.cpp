@@ -67,6 +67,20 @@ TEST_SUITE("schedule") {
     CHECK(scheduler.add_together({busy_for(100), busy_for(100)}));
   }
 
+  TEST_CASE("what spoils a shared run is not held against a benchmark before it has run alone") {
+    const Reading writes = with_usage({.wall_ns = 100, .cpu_ns = 100, .written_bytes = 1, .of_process = true});
+    Scheduler scheduler(Schedule::automatic, 0.02, 32 * mebi);
+    scheduler.add_turns({writes, writes}, true);
+    CHECK((scheduler.needs_own_run() && !scheduler.wants_together()));
+    scheduler.add_turns({busy_for(100), busy_for(100)});
+    CHECK((!scheduler.needs_own_run() && scheduler.wants_together()));
+    scheduler.fail_together(true);
+    scheduler.add_turns({busy_for(100), busy_for(100)}, true);
+    CHECK((scheduler.needs_own_run() && scheduler.wants_together()));
+    scheduler.fail_together(false);
+    CHECK(!scheduler.wants_together());
+  }
+
   TEST_CASE("the last command is the one that added arguments would reach") {
     using Words = std::vector<std::string>;
     const LastCommand last({R"(make; cd 'a b' && A=1 ./run "x; y" \& '' a#b )", "top"});

@@ -57,7 +57,7 @@ Exit gate(const GateArguments& arguments) {
     auto first = std::ranges::find_if(findings, &Finding::uncompared);
     if (first == findings.end())
       first = std::ranges::find_if(findings, [](const Finding& one) { return one.verdict != Verdict::pass; });
-    warn(fmt::format("{} was not compared: {}", first->name, first->note));
+    warn(fmt::format("not compared: {}: {}", first->name, first->note));
     return Exit::inconclusive;
   }
   if (arguments.on_inconclusive == "fail") return Exit::inconclusive;

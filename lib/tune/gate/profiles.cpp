@@ -1,5 +1,6 @@
 // Two profiles: the configs that they give on this machine, wherever those differ.
 #include <algorithm>
+#include <future>
 
 #include "base/fail.hpp"
 #include "problem/user_op.hpp"
@@ -27,8 +28,10 @@ class ProfilePairing final : public WorkerPairing {
   ProfilePairing(const GateSetting& setting, const std::filesystem::path& baseline,
                  const std::filesystem::path& candidate)
       : WorkerPairing(setting), selected_(brings_problems(setting.selection)) {
+    auto other =
+        std::async(std::launch::async, [&] { return GatedProfile(baseline); });  // Reading takes of the budget.
     GatedProfile after(candidate);
-    GatedProfile before(baseline);
+    GatedProfile before = other.get();
     baseline_ = std::move(before.profile);
     candidate_ = std::move(after.profile);
     if (selected_) workload_ = selected_workload();
