@@ -6,6 +6,7 @@
 #include "runtime/context.hpp"
 #include "tune/gate/pairings.hpp"
 #include "tune/git/bisect.hpp"
+#include "tune/sides/sides.hpp"
 
 namespace tftune::app {
 namespace {
@@ -77,10 +78,6 @@ class Gates {
             .environment = {{"TFTUNE_PROFILE", std::filesystem::absolute(profile)}, {"TFTUNE_AUTOTUNE", "off"}}};
   }
 
-  ShellCommand in(const Checkout& checkout) const {
-    return {.text = arguments_.command, .folder = checkout.folder, .tree = checkout.top};
-  }
-
   std::unique_ptr<Pairing> pair(ShellCommand baseline, ShellCommand candidate, std::set<std::string> only = {}) {
     const auto named = std::ranges::find(harness_kinds(), arguments_.harness, &HarnessKind::name);
     return pair_commands(
@@ -97,27 +94,26 @@ class Gates {
   }
 
   void against_base() {
-    Repository repository({arguments_.build, arguments_.fresh, workers_,
-                           [&](const std::string& what) { status_.show("building " + what, ""); }});
+    Repository repository(workers_);
     const std::string base = repository.merge_base(arguments_.base);
     std::tie(report_.mode, report_.baseline) = std::pair("base", repository.describe(base));
     const bool changed = repository.has_changes();
     report_.candidate = repository.describe(repository.head()) + (changed ? ", with uncommitted changes" : "");
     if (base == repository.head() && !changed)
       warn("HEAD is the base and has no changes, so both sides are the same code");
-    const Checkout after = repository.built_tree();
-    if (const std::string& top = after.top;
-        (arguments_.command + " " + arguments_.build).find(top) != std::string::npos)
-      warn(fmt::format(
-          "--cmd or --build names {}, so the base would use your tree too; give paths from the working directory",
-          top));
-    const Checkout before = repository.built(base);
-    report(*pair(in(before), in(after)));
+    Sides sides(repository, {.command = arguments_.command,
+                             .build = arguments_.build,
+                             .shared = arguments_.shared,
+                             .fresh = arguments_.fresh,
+                             .workers = workers_,
+                             .on_build = [&](const std::string& what) { status_.show("building " + what, ""); },
+                             .on_warning = warn});
+    const std::array<ShellCommand, 2> built = sides.build(base);
+    report(*pair(built[0], built[1]));
     if (!arguments_.bisect) return;
     const auto gate_commit = [&](const std::string& commit, const std::set<std::string>& names) {
-      const Checkout checkout = repository.built(commit);
       try {
-        return run(*pair(in(before), in(checkout), names), "bisecting: ");
+        return run(*pair(built[0], sides.build_step(commit), names), "bisecting: ");
       } catch (const Error& error) {
         throw BuildFailed(error.what());  // It lacks the program, for example.
       }

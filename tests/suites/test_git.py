@@ -3,7 +3,6 @@
 import os
 
 from harness import CommandTest, wait_for
-from test_harnesses import PYTEST
 
 
 class GitTest(CommandTest):
@@ -36,19 +35,19 @@ class GitTest(CommandTest):
         self.git("commit", "-q", "--allow-empty", "-m", subject)
         return self.git("rev-parse", "HEAD")
 
-
-class Base(GitTest):
     def gate(self, *more, code):
         return {result["name"]: result for result in self.json_of(*self.gating, *more, code=code)["results"]}
 
+    def snapshot(self, folder=None):
+        files = (file for file in (folder or self.folder).rglob("*") if file.is_file())
+        return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
+
+
+class Base(GitTest):
     def builds(self):
         return len((self.outside / "builds").read_text())
 
-    def snapshot(self):
-        files = (file for file in self.folder.rglob("*") if file.is_file() and file.name != "program")
-        return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
-
-    def test_it_compares_with_the_merge_base_keeps_that_build_and_changes_nothing(self):
+    def test_it_compares_with_the_merge_base_builds_both_sides_and_changes_nothing(self):
         self.git("checkout", "-q", "main")
         self.commit("Faster on main", a=10, b=10)
         self.git("checkout", "-q", "topic")
@@ -57,12 +56,11 @@ class Base(GitTest):
         self.write({"untracked": "mine"}, a=100, b=150)
         before = self.snapshot()
         self.environment |= {"GIT_DIR": ".git", "GIT_INDEX_FILE": ".git/index"}
-        for more, builds in (((), 2), ((), 3), (("--fresh",), 5)):
+        for more, builds in (((), 2), ((), 4), (("--fresh",), 6)):
             results = self.gate(*more, code=1)
             self.assertEqual((results["a"]["ratio"], results["b"]["ratio"], self.builds()), (1, 1.5, builds))
-        self.environment["CFLAGS"] = "-O0"
-        self.gate(code=1)
-        self.assertEqual((self.builds(), self.snapshot()), (7, before))
+        self.assertEqual(self.snapshot(), before)
+        self.assertEqual((self.outside / "cache/tftune").stat().st_mode & 0o777, 0o700)
 
     def test_a_kill_during_the_bases_build_leaves_the_repository_alone_and_no_half_build(self):
         self.commit("Slower", a=200, b=100)
@@ -72,9 +70,10 @@ class Base(GitTest):
         before = self.snapshot()
         with self.start(*self.gating) as process:
             wait_for((self.outside / "builds.hung").exists)
+            (self.outside / "builds.stall").unlink()
+            self.assertEqual(self.gate(code=1)["a"]["ratio"], 2, "a second gate takes checkouts of its own")
             process.kill()
         self.assertEqual(self.snapshot(), before)
-        (self.outside / "builds.stall").unlink()
         self.assertEqual(self.gate(code=1)["a"]["ratio"], 2)
 
     def test_from_a_subfolder_with_a_submodule_and_tags_at_their_old_commits(self):
@@ -85,9 +84,12 @@ class Base(GitTest):
         self.commit("First")
         self.git("tag", "-a", "v1", "-m", "v1")
         self.folder /= "deep/library"
-        self.commit("Slower", a=300, b=100)
+        self.commit("Slower", a=200, b=100)
+        self.write({"untracked": "a 300\na 300\n"})
         self.folder = self.folder.parent
-        self.gating = ("gate", "--base=v1", "--cmd=git describe && sed 's/^/tftune-time-ns: /' library/times")
+        self.environment["GIT_DEFAULT_REF_FORMAT"] = "reftable"
+        command = "git describe && cat library/times library/untracked | sed 's/^/tftune-time-ns: /'"
+        self.gating = ("gate", "--base=v1", "--cmd", command)
         self.assertAlmostEqual(self.gate(code=1)["a"]["ratio"], 3)
 
     def test_bisect_names_each_benchmarks_first_bad_commit_past_merges_and_broken_builds(self):
@@ -127,18 +129,3 @@ class Base(GitTest):
         self.folder = self.outside
         self.environment["GIT_CEILING_DIRECTORIES"] = str(self.outside.parent)
         self.assert_refused(self.gating, "--base needs a git repository")
-
-    def test_a_python_package_that_is_installed_from_the_users_tree_is_not_compared_with_itself(self):
-        suite = (
-            "import itertools, pytest, mine\n@pytest.mark.benchmark(timer=itertools.count(0, mine.SECONDS).__next__)\n"
-        )
-        self.git("checkout", "-q", "main")
-        self.commit(
-            "A package",
-            {"src/mine/__init__.py": "SECONDS = 0.01", "test_it.py": suite + "def test(benchmark): benchmark(str)"},
-        )
-        self.write({"src/mine/__init__.py": "SECONDS = 0.02"})
-        self.environment["PYTHONPATH"] = str(self.folder / "src")
-        self.assert_refused(("gate", "--base=main", "--cmd", PYTEST), "put PYTHONPATH=src before the command")
-        self.gating = ("gate", "--base=main", "--budget=200s", f"--cmd=PYTHONPATH=src {PYTEST}")
-        self.assertAlmostEqual(self.gate(code=1)["test_it.py::test"]["ratio"], 2)

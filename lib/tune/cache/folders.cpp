@@ -34,6 +34,7 @@ std::filesystem::path cache_folder(std::string_view kind) {
   if (root.empty()) return {};
   std::error_code refused;
   std::filesystem::create_directories(root / kind, refused);
+  chmod(root.c_str(), S_IRWXU);  // It holds copies of the user's code.
   return !refused && access((root / kind).c_str(), W_OK) == 0 ? root / kind : "";
 }
 
@@ -48,13 +49,14 @@ int64_t cache_limit_bytes() {
   return mebibytes * mebi;
 }
 
-Descriptor lock_entry(const std::filesystem::path& entry) {
+Descriptor lock_entry(const std::filesystem::path& entry, bool alone) {
   // Another process may remove the entry before this one has locked it.
   for (;;) {
-    if (mkdir(entry.c_str(), 0777) != 0 && errno != EEXIST) fail_on_file("make", entry);
+    if (mkdir(entry.c_str(), S_IRWXU) != 0 && errno != EEXIST) fail_on_file("make", entry);
     Descriptor lock = open_folder(entry);
     if (!lock.valid() && errno != ENOENT) fail_on_file("read", entry);
-    while (flock(lock.get(), LOCK_SH) != 0 && errno == EINTR) {
+    if (alone && flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return Descriptor();
+    while (!alone && flock(lock.get(), LOCK_SH) != 0 && errno == EINTR) {
     }
     struct stat held {};
     struct stat named {};

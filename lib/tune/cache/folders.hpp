@@ -20,8 +20,9 @@ std::filesystem::path cache_folder(std::string_view kind);
 /// What each kind may hold: TFTUNE_CACHE_MIB, or 2 GiB. Throws if that is no number.
 int64_t cache_limit_bytes();
 
-/// Makes the entry if it is missing, marks it as used, and waits for a shared lock.
-Descriptor lock_entry(const std::filesystem::path& entry);
+/// Makes the entry if it is missing, marks it as used, and waits for a shared lock. With `alone` the lock is
+/// exclusive, and the result is invalid if another process has one.
+Descriptor lock_entry(const std::filesystem::path& entry, bool alone = false);
 
 /// Locks an entry that is complete. If it is not, or with `again`, it is emptied first and `fill` makes its content. A
 /// `fill` that throws or is killed leaves it incomplete.

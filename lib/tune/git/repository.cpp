@@ -1,61 +1,64 @@
 #include "tune/git/repository.hpp"
 
-#include <sys/file.h>
-
 #include <fstream>
+#include <sstream>
 
 #include "base/fail.hpp"
-#include "tune/cache/folders.hpp"
 
 namespace tftune {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Builds and checkouts take as long as they take.
-constexpr double longest_build_seconds = 1e6;
+/// What git prints with -z.
+std::vector<std::string> git_records(const std::string& text) {
+  std::vector<std::string> records;
+  std::istringstream input(text);
+  for (std::string record; std::getline(input, record, '\0');) records.push_back(record);
+  return records;
+}
 
-constexpr size_t shown_build_lines = 30;
+/// An index has "MODE HASH STAGE\tPATH" for each file and submodule.
+fs::path indexed_path(const std::string& record) { return record.substr(record.find('\t') + 1); }
 
-/// A kept build must not be compared with one from other tools.
-std::string toolchain_stamp() {
-  const CpuInfo cpu = detect_cpu();
-  std::string stamp = fmt::format("{} {}", cpu.model, cpu.isa);
-  for (const char* tool : {"cc", "c++", "gcc", "g++", "clang", "clang++", "rustc", "python3"})
-    stamp += file_stamp(find_program(tool, {}));
-  for (const char* name : {"CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "RUSTFLAGS", "RUSTUP_TOOLCHAIN",
-                           "CMAKE_BUILD_TYPE"}) {
-    if (const char* const value = std::getenv(name)) stamp += fmt::format("{}={};", name, value);
+/// A copy of what a build has left would pass for up to date, or lead back to the user's tree.
+bool is_build_output(const fs::path& top, const fs::path& place, const Sources& tracked) {
+  fs::path folder;
+  for (const fs::path& name : place) {
+    if (name == "CMakeCache.txt" || name == "CMakeFiles") return true;
+    if (tracked.holds(folder /= name)) continue;
+    std::error_code unreadable;
+    for (const char* mark : {"CMakeCache.txt", "CACHEDIR.TAG", "pyvenv.cfg", "conda-meta", "meson-private"}) {
+      if (fs::exists(top / folder / mark, unreadable)) return true;
+    }
   }
-  return stamp;
+  return !fs::is_symlink(top / place) && is_compiled(top / place);
 }
 
 }  // namespace
 
-Repository::Repository(Options options) : options_(std::move(options)) {
+Repository::Repository(const WorkerOptions& workers) : tools_(workers) {
   // A git hook sets these, and they would lead every command in a checkout back to the user's repository.
   for (const char* name : {"GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"}) unsetenv(name);
   const CommandResult result = try_git({"rev-parse", "--show-toplevel"});
   if (!result.failure.empty()) reject("--base needs a git repository: {}", result.failure);
   top_ = result.output.substr(0, result.output.size() - 1);
-  prefix_ = fs::relative(fs::current_path(), top_);
 }
 
 CommandResult Repository::try_git(std::vector<std::string> arguments, const fs::path& folder,
-                                  const Environment& environment) {
+                                  const Environment& environment, std::string_view input) {
   // Without the first option, `git status` would rewrite the user's index.
-  arguments.insert(arguments.begin(),
-                   {"git", "--no-optional-locks", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"});
-  return workers_.run(
-      arguments,
-      {.folder = folder, .timeout_seconds = longest_build_seconds, .keep_output = true, .environment = environment});
+  arguments.insert(arguments.begin(), {"git", "--no-optional-locks", "-c", "core.hooksPath=/dev/null", "-c",
+                                       "core.fsmonitor=false", "-c", "core.splitIndex=false"});
+  return tools_.run(arguments, folder, environment, input);
 }
 
 std::string Repository::git(const std::vector<std::string>& arguments, const fs::path& folder,
-                            const Environment& environment) {
-  const CommandResult result = try_git(arguments, folder, environment);
+                            const Environment& environment, std::string_view input) {
+  CommandResult result = try_git(arguments, folder, environment, input);
   if (!result.failure.empty()) reject("git {} failed: {}", fmt::join(arguments, " "), result.failure);
-  return std::string(trim(result.output));
+  if (result.output.ends_with('\n')) result.output.pop_back();
+  return result.output;
 }
 
 std::string Repository::merge_base(const std::string& reference) {
@@ -86,68 +89,84 @@ std::vector<std::string> Repository::suspects(const std::string& bad, const std:
   return commits;
 }
 
-/// The source's own git writes the files, so that its filters apply, and a partial clone fetches what it lacks.
-void Repository::check_out(const fs::path& source, const std::string& commit, const fs::path& target) {
-  const fs::path store = source / git({"rev-parse", "--git-common-dir"}, source);
-  const fs::path own = target / ".git";
-  git({"init", "--quiet", "--template=", "--object-format=" + git({"rev-parse", "--show-object-format"}, source),
-       target});
-  std::ofstream(own / "objects/info/alternates") << (store / "objects").string() << '\n';
-  if (fs::exists(store / "shallow")) fs::copy(store / "shallow", own / "shallow");
-  std::ofstream(own / "HEAD") << commit << '\n';
-  // Builds often take their version from `git describe`.
-  std::ofstream(own / "packed-refs") << try_git({"show-ref", "--tags"}, source).output;
-  git({"-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "--work-tree=" + target.string(), "read-tree",
-       "--no-recurse-submodules", "--reset", "-u", commit},
-      source, {{"GIT_INDEX_FILE", own / "index"}});
-  // "MODE TYPE HASH\tPATH" for each folder and submodule.
-  for (const std::string& line : split(git({"ls-tree", "-r", "-d", "-z", commit}, source), '\0')) {
-    constexpr std::string_view submodule = "160000 commit ";
-    if (!line.starts_with(submodule)) continue;
-    const size_t tab = line.find('\t');
-    const std::string path = line.substr(tab + 1);
-    // One that the user has not checked out stays empty here too.
-    if (!fs::exists(source / path / ".git")) continue;
-    in_context(fmt::format("the submodule {} may need a `git fetch`", path),
-               [&] { check_out(source / path, line.substr(submodule.size(), tab - submodule.size()), target / path); });
+std::vector<std::string> Repository::messages(const std::string& base) {
+  return git_records(git({"log", "-z", "--no-show-signature", "--format=%B", base + "..HEAD", "--"}));
+}
+
+Sources Repository::snapshot() {
+  Sources sources;
+  add_snapshot({}, sources);
+  return sources;
+}
+
+/// The files are copied as they are: `git add` would touch the user's objects, and run filters that store more.
+void Repository::add_snapshot(const fs::path& place, Sources& sources) {
+  const fs::path origin = top_ / place;
+  const std::string index = git({"ls-files", "--stage", "-z"}, origin);
+  if (const CommandResult commit = try_git({"rev-parse", "--verify", "HEAD"}, origin); commit.failure.empty())
+    sources.parts.push_back({place, origin, std::string(trim(commit.output)), index});
+  const auto add = [&](const fs::path& file) {
+    const fs::file_status status = fs::symlink_status(top_ / file);
+    if (fs::is_directory(status) && fs::exists(top_ / file / ".git")) return add_snapshot(file, sources);
+    // The index still has the files of a folder that a link has replaced.
+    const fs::path folder = (top_ / file).parent_path();
+    if (fs::exists(status) && !fs::is_other(status) && fs::canonical(folder) == folder)
+      sources.files[file] = top_ / file;
+  };
+  for (const std::string& record : git_records(index)) add(place / indexed_path(record));
+  std::vector<fs::path> untracked;
+  for (std::string& name : git_records(git({"ls-files", "--others", "--exclude-standard", "-z"}, origin))) {
+    if (name.ends_with('/')) name.pop_back();
+    if (!is_build_output(top_, place / name, sources)) untracked.push_back(place / name);
+  }
+  std::ranges::for_each(untracked, add);
+  sources.untracked.insert(untracked.begin(), untracked.end());
+}
+
+Sources Repository::exported(const std::string& commit, const fs::path& folder) {
+  Sources sources;
+  fs::remove_all(folder);
+  add_export({}, commit, folder, sources);
+  return sources;
+}
+
+/// The user's own git writes the files, so that its filters and sparse patterns apply, as they did to the user's tree.
+void Repository::add_export(const fs::path& place, const std::string& commit, const fs::path& folder,
+                            Sources& sources) {
+  const fs::path origin = top_ / place;
+  const fs::path target = folder / "files" / place;
+  fs::create_directories(target);
+  fs::remove(folder / "index");
+  const Environment own{{"GIT_INDEX_FILE", folder / "index"}, {"GIT_WORK_TREE", target}};
+  git({"-c", "index.sparse=false", "read-tree", "--no-recurse-submodules", "--reset", "-u", commit}, origin, own);
+  const std::string index = git({"ls-files", "--stage", "--full-name", "-z"}, origin, own);
+  sources.parts.push_back({place, origin, commit, index});
+  for (const std::string& record : git_records(index)) {
+    const fs::path path = indexed_path(record);
+    // A submodule that the user has not checked out stays empty here too.
+    if (record.starts_with("160000 ") && fs::exists(origin / path / ".git")) {
+      in_context(fmt::format("the submodule {} may need a `git fetch`", path.string()),
+                 [&] { add_export(place / path, split(record, ' ')[1], folder, sources); });
+    } else if (fs::exists(fs::symlink_status(target / path))) {
+      sources.files[place / path] = target / path;
+    }
   }
 }
 
-void Repository::build(const fs::path& folder, const std::string& what) {
-  if (options_.build.empty()) return;
-  if (options_.on_build) options_.on_build(what);
-  const CommandResult result =
-      workers_.run({"/bin/sh", "-c", "exec 2>&1\n" + options_.build},
-                   {.folder = folder, .timeout_seconds = longest_build_seconds, .keep_output = true});
-  if (result.failure.empty()) return;
-  const std::vector<std::string> lines = split(trim(result.output), '\n');
-  throw BuildFailed(fmt::format("{}\nthe build of {} failed: {}",
-                                fmt::join(std::span(lines).last(std::min(lines.size(), shown_build_lines)), "\n"), what,
-                                result.failure));
-}
-
-Checkout Repository::built_tree() {
-  build({}, "your tree");
-  return {top_, {}};
-}
-
-Checkout Repository::built(const std::string& commit) {
-  Checkout checkout;
-  fs::path checkouts = cache_folder("checkouts");
-  if (checkouts.empty()) checkouts = (checkout.scratch = std::make_shared<ScratchFolder>())->path();
-  const fs::path entry =
-      checkouts / hashed_name(dump({top_.string(), prefix_.string(), commit, options_.build, toolchain_stamp()}));
-  checkout.top = entry / "tree";
-  checkout.folder = checkout.top / prefix_;
-  const bool again = options_.fresh && rebuilt_.insert(commit).second;
-  checkout.lock = complete_entry(entry, again, [&] {
-    check_out(top_, commit, checkout.top);
-    if (!fs::is_directory(checkout.folder))
-      throw BuildFailed(fmt::format("{} has no folder {}", describe(commit), prefix_.string()));
-    build(checkout.folder, describe(commit));
-    trim_cache(checkouts, cache_limit_bytes());
-  });
-  return checkout;
+void Repository::attach(const Sources& sources, const fs::path& copy) {
+  for (const auto& [place, origin, commit, index] : sources.parts) {
+    const fs::path store = origin / git({"rev-parse", "--git-common-dir"}, origin);
+    const fs::path own = copy / place / ".git";
+    git({"init", "--quiet", "--template=", "--object-format=" + git({"rev-parse", "--show-object-format"}, origin),
+         copy / place},
+        {}, {{"GIT_DEFAULT_REF_FORMAT", "files"}});
+    std::ofstream(own / "objects/info/alternates") << (store / "objects").string() << '\n';
+    if (fs::exists(store / "shallow")) fs::copy(store / "shallow", own / "shallow");
+    std::ofstream(own / "HEAD") << commit << '\n';
+    std::ofstream(own / "packed-refs") << try_git({"show-ref", "--tags"}, origin).output;
+    git({"update-index", "-z", "--index-info"}, copy / place, {}, index);
+    try_git({"update-index", "-q", "--ignore-submodules", "--refresh"}, copy / place);
+  }
 }
 
 }  // namespace tftune

@@ -1,23 +1,11 @@
-// The git repository around the working directory, and built checkouts of its commits.
-//
-// A checkout lies in the cache and borrows the repository's objects. It is no worktree of git's own, since git would
-// list that in the user's repository until someone pruned it.
+// The git repository around the working directory, which is only read.
 #pragma once
 
-#include <set>
-
 #include "tftune/error.hpp"
-#include "tune/harness/program.hpp"
+#include "tune/git/sources.hpp"
+#include "tune/worker/tool_runner.hpp"
 
 namespace tftune {
-
-/// Holds a checkout in the cache for as long as it lives.
-struct Checkout {
-  std::filesystem::path top;
-  std::filesystem::path folder;  ///< The one that corresponds to the working directory.
-  Descriptor lock{};
-  std::shared_ptr<ScratchFolder> scratch{};  ///< Where it lies if there is no cache.
-};
 
 /// A build's command failed.
 struct BuildFailed : Error {
@@ -26,24 +14,13 @@ struct BuildFailed : Error {
 
 class Repository {
  public:
-  struct Options {
-    std::string build;   ///< A shell command, or empty.
-    bool fresh = false;  ///< Builds a commit again even if the cache has it.
-    WorkerOptions workers;
-    std::function<void(const std::string& what)> on_build{};
-  };
-
   /// Throws if the working directory is in no repository.
-  explicit Repository(Options options);
+  explicit Repository(const WorkerOptions& workers);
+
+  const std::filesystem::path& top() const { return top_; }
 
   /// The latest commit that HEAD and `reference` share. Throws, with advice for a shallow clone, if there is none.
   std::string merge_base(const std::string& reference);
-
-  /// The user's own tree, with its uncommitted changes, after the build. Throws BuildFailed.
-  Checkout built_tree();
-
-  /// Throws BuildFailed.
-  Checkout built(const std::string& commit);
 
   std::string head() { return git({"rev-parse", "HEAD"}); }
   bool has_changes();
@@ -53,24 +30,36 @@ class Repository {
     return git({"log", "-1", "--no-show-signature", "--format=%h %s", commit});
   }
 
+  /// The full messages of the commits that HEAD has and `base` lacks, the latest first.
+  std::vector<std::string> messages(const std::string& base);
+
   /// The commits that lead to `bad`, itself included, and to none of `good`. Those that halve them best come first.
   std::vector<std::string> suspects(const std::string& bad, const std::vector<std::string>& good);
 
+  /// The user's tree as it is, without ignored files, and without untracked ones that a build has left.
+  Sources snapshot();
+
+  /// The files of a commit, which are written under `folder`. That is emptied first.
+  Sources exported(const std::string& commit, const std::filesystem::path& folder);
+
+  /// Makes a copy of the sources a repository, since builds often ask git for their version. It borrows the user's
+  /// objects. It is no worktree, which git would list in the user's repository until someone pruned it.
+  void attach(const Sources& sources, const std::filesystem::path& copy);
+
  private:
   CommandResult try_git(std::vector<std::string> arguments, const std::filesystem::path& folder = {},
-                        const Environment& environment = {});
+                        const Environment& environment = {}, std::string_view input = {});
 
-  /// What it printed. Throws if it fails.
+  /// What it printed, without a last newline. Throws if it fails.
   std::string git(const std::vector<std::string>& arguments, const std::filesystem::path& folder = {},
-                  const Environment& environment = {});
+                  const Environment& environment = {}, std::string_view input = {});
 
-  void check_out(const std::filesystem::path& source, const std::string& commit, const std::filesystem::path& target);
-  void build(const std::filesystem::path& folder, const std::string& what);
+  void add_snapshot(const std::filesystem::path& place, Sources& sources);
+  void add_export(const std::filesystem::path& place, const std::string& commit, const std::filesystem::path& folder,
+                  Sources& sources);
 
-  Options options_;
-  WorkerPool workers_{options_.workers};
-  std::filesystem::path top_, prefix_;
-  std::set<std::string> rebuilt_;
+  ToolRunner tools_;
+  std::filesystem::path top_;
 };
 
 }  // namespace tftune

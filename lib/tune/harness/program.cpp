@@ -1,11 +1,25 @@
 #include "tune/harness/program.hpp"
 
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
 #include "base/fail.hpp"
 #include "tune/measure/contained.hpp"
 
 namespace tftune {
+namespace {
 
-LastCommand::LastCommand(const ShellCommand& command) : folder(command.folder) {
+bool runs_privileged(const std::pair<const std::string, bool>& file) {
+  struct stat status {};
+  return file.second && geteuid() != 0 && stat(file.first.c_str(), &status) == 0 &&
+         ((status.st_mode & (S_ISUID | S_ISGID)) != 0 ||
+          getxattr(file.first.c_str(), "security.capability", nullptr, 0) > 0);
+}
+
+}  // namespace
+
+LastCommand::LastCommand(const ShellCommand& command) : folder(command.folder), environment(command.environment) {
   std::optional<std::string> word;
   char quote = 0;
   bool reachable = true;
@@ -66,10 +80,17 @@ CommandResult Program::run_instead(const std::string& text, const std::vector<st
                          .environment = environment,
                          .cpu = cpu,
                          .exact_memory = memory_,
-                         .stalled = stalled};
+                         .stalled = stalled,
+                         .watch_files = on_trial && command.check_trial};
   options.environment.insert(command.environment.begin(), command.environment.end());
   CommandResult result = workers_.run(words, options);
+  // A watched program cannot gain privileges, so a command with sudo in it goes unwatched.
+  if (result.exit_code.value_or(0) != 0 && std::ranges::any_of(result.files, runs_privileged)) {
+    options.watch_files = false;
+    result = workers_.run(words, options);
+  }
   if (result.timed_out && left <= patience_seconds) throw Stopped(false);
+  if (on_trial && command.check_trial) command.check_trial(result, text == command.text);
   // The shell's codes for a program that it cannot find or run.
   if (const int code = result.exit_code.value_or(0); code == 126 || code == 127)
     reject("the {} cannot be run: {}", side, result.failure);

@@ -11,6 +11,9 @@ struct ShellCommand {
   std::filesystem::path folder{};  ///< Empty for the caller's.
   Environment environment{};
   std::filesystem::path tree{};  ///< With --base: the top of the checkout whose code is to be timed.
+  /// With --base: sees each trial run, and throws Error if it loaded the wrong code. `whole` is false for another
+  /// command in this one's place.
+  std::function<void(const CommandResult& result, bool whole)> check_trial{};
 };
 
 /// The words of a shell command's last simple command, without their quotes, and the folder that a `cd` before it leads
@@ -20,6 +23,7 @@ struct LastCommand {
 
   std::vector<std::string> words;
   std::filesystem::path folder;
+  Environment environment;
 };
 
 class Program {

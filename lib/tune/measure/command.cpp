@@ -17,6 +17,7 @@
 #include <thread>
 
 #include "base/fail.hpp"
+#include "tune/measure/file_watch.hpp"
 #include "tune/measure/process.hpp"
 #include "tune/measure/sampler.hpp"
 
@@ -166,9 +167,16 @@ int64_t bytes_written() {
 
 }  // namespace
 
-std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder) {
-  const char* const path = std::getenv("PATH");
-  for (const std::string& place : split(word.find('/') == std::string::npos && path != nullptr ? path : ".", ':')) {
+std::string variable_in(const Environment& environment, const std::string& name) {
+  if (environment.contains(name)) return environment.at(name);
+  const char* const inherited = std::getenv(name.c_str());
+  return inherited != nullptr ? inherited : "";
+}
+
+std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder,
+                                   const Environment& environment) {
+  const std::string path = word.find('/') == std::string::npos ? variable_in(environment, "PATH") : ".";
+  for (const std::string& place : split(path, ':')) {
     std::error_code missing;
     if (auto file = folder / place / word; std::filesystem::is_regular_file(file, missing)) return file;
   }
@@ -183,7 +191,9 @@ CommandResult run_command(const std::vector<std::string>& arguments, const Comma
   Pipe ended;
   const ProgramWatch watch;
   const double start = steady_seconds();
-  const pid_t pid = spawn_command(arguments, options, outputs);
+  FileWatch files;
+  const auto spawn = [&] { return spawn_command(arguments, options, outputs); };
+  const pid_t pid = options.watch_files ? files.start(spawn) : spawn();
   // The program is left unreaped, so that its process group's number stays its own until the group is killed.
   std::jthread waiter([&] {
     siginfo_t info{};
@@ -217,6 +227,7 @@ CommandResult run_command(const std::vector<std::string>& arguments, const Comma
   for (const timeval& time : {usage.ru_utime, usage.ru_stime}) result.cpu_ns += 1e9 * time.tv_sec + 1e3 * time.tv_usec;
   result.peak_bytes = usage.ru_maxrss * kibi;
   result.waits = usage.ru_nvcsw;
+  files.finish(result);
   watch.finish(waited);
   if (interrupted()) throw Stopped(true);
   for (const size_t output : {0, 1}) {

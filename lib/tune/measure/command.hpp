@@ -22,7 +22,8 @@ struct CommandOptions {
   int cpu = -1;  ///< Unless negative, the program is bound to this CPU.
   /// A program's peak memory otherwise counts as at least this process's. This process must be a subreaper.
   bool exact_memory = false;
-  bool stalled = false;  ///< The program is kept stopped for four fifths of the time.
+  bool stalled = false;      ///< The program is kept stopped for four fifths of the time.
+  bool watch_files = false;  ///< As FileWatch, which slows the program.
 };
 
 struct CommandResult {
@@ -41,10 +42,16 @@ struct CommandResult {
   int64_t peak_bytes = 0;     ///< The resident memory of the largest.
   int64_t waits = 0;          ///< How often they gave up a CPU by themselves.
   int64_t written_bytes = 0;  ///< To anything but the two outputs.
+  /// With watch_files: each file that was read or run, and whether it was run. Empty if the kernel cannot tell.
+  std::map<std::string, bool> files{};
 };
 
+/// The value that a program gets with this environment; empty if it gets none.
+std::string variable_in(const Environment& environment, const std::string& name);
+
 /// The file that would run for a command's first word in that folder; empty if there is none.
-std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder);
+std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder,
+                                   const Environment& environment = {});
 
 /// No shell is involved; a bare program name is looked up in PATH. Standard input is empty, and both outputs are read
 /// and not shown. A timeout or an interrupt kills the program's process group.

@@ -57,7 +57,8 @@ class Worker {
                            .keep_output = request["keep_output"],
                            .cpu = request["cpu"],
                            .exact_memory = request["exact_memory"],
-                           .stalled = request["stalled"]};
+                           .stalled = request["stalled"],
+                           .watch_files = request["watch_files"]};
     for (const auto& [name, value] : request["environment"].items()) options.environment[name] = text_from_bytes(value);
     const CommandResult result = run_contained(arguments, options);
     Json reply{{"exit_code", result.exit_code.value_or(-1)}};

@@ -31,6 +31,7 @@ void visit_command_result(auto& result, const auto& visit) {
   visit("peak_bytes", result.peak_bytes);
   visit("waits", result.waits);
   visit("written_bytes", result.written_bytes);
+  visit("files", result.files);
 }
 
 using TrialOpener = std::function<std::unique_ptr<Trial>(const Context&, const Problem&, const Json& request)>;

@@ -64,7 +64,8 @@ CommandResult WorkerPool::run(const std::vector<std::string>& arguments, const C
              {"environment", Json::object()},
              {"cpu", options.cpu},
              {"exact_memory", options.exact_memory},
-             {"stalled", options.stalled}};
+             {"stalled", options.stalled},
+             {"watch_files", options.watch_files}};
   for (const std::string& argument : arguments) about["run"].push_back(bytes_json(argument));
   for (const auto& [name, value] : options.environment) about["environment"][name] = bytes_json(value);
   const Json reply = request(about, options.timeout_seconds + open_patience_seconds);

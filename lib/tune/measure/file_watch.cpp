@@ -1,0 +1,104 @@
+#include "tune/measure/file_watch.hpp"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <future>
+
+#include "base/text.hpp"
+
+namespace tftune {
+namespace {
+
+struct WatchedCall {
+  uint32_t number;
+  bool has_folder;  ///< A folder's descriptor goes before the path.
+  bool runs;        ///< Otherwise the flags of open() follow the path.
+};
+
+constexpr std::array watched_calls{
+#ifdef SYS_open
+    WatchedCall{SYS_open, false, false},
+#endif
+    WatchedCall{SYS_openat, true, false}, WatchedCall{SYS_execve, false, true}, WatchedCall{SYS_execveat, true, true}};
+
+/// Filters this thread and what it starts. The result is invalid if the kernel refuses.
+Descriptor listen_to_calls() {
+  std::vector<sock_filter> filter{{BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)}};
+  for (const WatchedCall& call : watched_calls) {
+    filter.push_back({BPF_JMP | BPF_JEQ | BPF_K, 0, 1, call.number});
+    filter.push_back({BPF_RET | BPF_K, 0, 0, SECCOMP_RET_USER_NOTIF});
+  }
+  filter.push_back({BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW});
+  const sock_fprog program{static_cast<uint16_t>(filter.size()), filter.data()};
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  // The last flag makes Linux before 5.7 refuse. Some of those could hold a call, but not let it go on.
+  constexpr auto flags =
+      SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW | SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
+  return Descriptor(static_cast<int>(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program)));
+}
+
+/// The regular file that a held call is about to run or read, without symbolic links; else nothing.
+std::filesystem::path file_of_call(const seccomp_notif& held, const WatchedCall& call) {
+  const size_t path_argument = call.has_folder ? 1 : 0;
+  if (!call.runs && (held.data.args[path_argument + 1] & (O_WRONLY | O_RDWR | O_DIRECTORY)) != 0) return {};
+  const std::filesystem::path process = fmt::format("/proc/{}", held.pid);
+  const Descriptor memory(open((process / "mem").c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, PATH_MAX + 1> name{};
+  if (pread(memory.get(), name.data(), PATH_MAX, static_cast<off_t>(held.data.args[path_argument])) <= 0) return {};
+  // These would lead to this process's own files.
+  if (const std::string_view text = name.data(); text.starts_with("/proc/") || text.starts_with("/dev/")) return {};
+  const int folder = call.has_folder ? static_cast<int>(held.data.args[0]) : AT_FDCWD;
+  const std::filesystem::path file =
+      process / (folder == AT_FDCWD ? "cwd" : fmt::format("fd/{}", folder)) / name.data();
+  std::error_code missing;
+  return std::filesystem::is_regular_file(file, missing) ? std::filesystem::canonical(file, missing) : "";
+}
+
+}  // namespace
+
+pid_t FileWatch::start(const std::function<pid_t()>& spawn) {
+  // A filter stays with its thread for good, so the program is started by a thread that then ends.
+  std::promise<void> listening;
+  auto spawned = std::async(std::launch::async, [&] {
+    listener_ = listen_to_calls();
+    listening.set_value();
+    return spawn();
+  });
+  listening.get_future().wait();
+  if (listener_.valid()) {
+    server_ = std::jthread([this](const std::stop_token& stop) {
+      for (pollfd wait{listener_.get(), POLLIN, 0}; !stop.stop_requested() && (wait.revents & POLLHUP) == 0;) {
+        if (poll(&wait, 1, 20) > 0 && (wait.revents & POLLIN) != 0) answer_call();
+      }
+    });
+  }
+  return spawned.get();
+}
+
+void FileWatch::answer_call() {
+  seccomp_notif held{};
+  if (ioctl(listener_.get(), SECCOMP_IOCTL_NOTIF_RECV, &held) != 0) return;
+  ++calls_;
+  const WatchedCall& call =
+      *std::ranges::find(watched_calls, static_cast<uint32_t>(held.data.nr), &WatchedCall::number);
+  if (const std::filesystem::path file = file_of_call(held, call); !file.empty()) files_[file] |= call.runs;
+  seccomp_notif_resp reply{.id = held.id, .val = 0, .error = 0, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+  ioctl(listener_.get(), SECCOMP_IOCTL_NOTIF_SEND, &reply);
+}
+
+void FileWatch::finish(CommandResult& result) {
+  server_ = {};
+  result.files = std::move(files_);
+  result.waits = std::max<int64_t>(result.waits - calls_, 0);  // Each held call gave up the CPU.
+}
+
+}  // namespace tftune

@@ -1,0 +1,26 @@
+// The variables that keep what build tools install and cache inside one side's folder.
+#pragma once
+
+#include "tune/sides/checkout.hpp"
+#include "tune/sides/project.hpp"
+#include "tune/sides/redirection.hpp"
+#include "tune/worker/tool_runner.hpp"
+
+namespace tftune {
+
+/// Changes with the CPU, the compilers, the system's packages and the variables that builds usually read.
+std::string toolchain_stamp();
+
+/// Takes for tools, and not for sources, what a variable such as CARGO_HOME puts into the tree, as in many a CI job.
+void find_tools_in_tree(Project& project);
+
+/// Also redirects Cargo's folders, if they lie outside.
+Environment own_places(const Project& project, const SideFolder& side, ToolRunner& tools, Redirection& redirection);
+
+/// The same, with the compilers behind ccache if it is installed. A timed command must not get it.
+Environment with_ccache(Environment environment, const SideFolder& side);
+
+/// Puts a folder first in a search path.
+void search_first(Environment& environment, const std::string& name, const std::filesystem::path& folder);
+
+}  // namespace tftune

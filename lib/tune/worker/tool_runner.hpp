@@ -1,0 +1,22 @@
+// Runs git, builds and other tools, which take as long as they take, and whose output is needed byte for byte.
+#pragma once
+
+#include "tune/user/scratch_folder.hpp"
+#include "tune/worker/worker_pool.hpp"
+
+namespace tftune {
+
+class ToolRunner {
+ public:
+  explicit ToolRunner(const WorkerOptions& workers) : workers_(workers) {}
+
+  /// The result's `output` is whole. A bare program name is looked up in the PATH that the tool gets.
+  CommandResult run(std::vector<std::string> arguments, const std::filesystem::path& folder = {},
+                    const Environment& environment = {}, std::string_view input = {});
+
+ private:
+  WorkerPool workers_;
+  ScratchFolder scratch_;
+};
+
+}  // namespace tftune
