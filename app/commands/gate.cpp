@@ -114,12 +114,13 @@ void add_gate(CLI::App& app, Commands& commands) {
   std::vector<std::string> harnesses{"auto"};
   for (const HarnessKind* kind : harness_kinds()) harnesses.emplace_back(kind->name);
   add(commands_group, "--build", arguments->build, "CMD", "A shell command that builds either side")->needs(base);
+  add(commands_group, "--share", arguments->shared, "PATH",
+      "An ignored file or folder that both sides need, such as data")
+      ->needs(base);
   parser->add_flag("--bisect", arguments->bisect, "Name the first commit of each regression")
       ->group(commands_group)
       ->needs(base);
-  parser->add_flag("--fresh", arguments->fresh, "Build the base again, though its build was kept")
-      ->group(commands_group)
-      ->needs(base);
+  parser->add_flag("--fresh", arguments->fresh, "Build both sides from nothing")->group(commands_group)->needs(base);
   add(commands_group, "--harness", arguments->harness, "auto|gbench|pytest|criterion|process", "The suite's framework")
       ->transform(among(harnesses))
       ->needs(command);

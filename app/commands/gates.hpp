@@ -14,7 +14,7 @@ struct GateArguments {
   std::string baseline_exe, exe, baseline_profile, profile, baseline_results, baseline_command, command;
   std::string base, build;
   std::string harness = "auto", schedule = "auto";
-  std::vector<std::string> metrics;
+  std::vector<std::string> metrics, shared;
   bool bisect = false;
   bool fresh = false;
   std::string threshold = "5%";

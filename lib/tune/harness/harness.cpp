@@ -37,7 +37,7 @@ bool starts_executable_with(const LastCommand& command, std::initializer_list<st
   bool launched = false;
   for (const std::string& word : command.words) {
     if (word.find('=') != std::string::npos) continue;
-    if (is_executable_with(find_program(word, command.folder), marks)) return true;
+    if (is_executable_with(find_program(word, command.folder, command.environment), marks)) return true;
     launched |= launchers.contains(std::filesystem::path(word).filename());
     if (!launched) break;
   }
@@ -57,7 +57,9 @@ std::string regex_literal(std::string_view text) {
 /// A program that ends at once may spare the shell its wait, so this one sleeps, and the sleep is taken off again.
 int64_t shell_waits(Program& program) {
   std::vector<double> waits(5);
+  const bool on_trial = std::exchange(program.on_trial, false);  // A watched program waits for its watcher.
   for (double& count : waits) count = static_cast<double>(program.run_instead("/bin/sleep 0.005").waits);
+  program.on_trial = on_trial;
   return std::llround(median(waits)) - 1;
 }
 

@@ -18,10 +18,9 @@ class PytestBenchmark final : public Harness {
   explicit PytestBenchmark(Program& program) : Harness(program), text_(program.command.text) {
     const std::filesystem::path file = program.scratch("tftune_gate_plugin.py");
     std::ofstream(file) << pytest_plugin;
-    const char* const inherited = std::getenv("PYTHONPATH");
+    const std::string inherited = variable_in(program.command.environment, "PYTHONPATH");
     environment_ = {{"TFTUNE_PYTEST_FOLDER", file.parent_path()},
-                    {"PYTHONPATH", file.parent_path().string() +
-                                       (inherited != nullptr && *inherited != 0 ? ":" + std::string(inherited) : "")}};
+                    {"PYTHONPATH", file.parent_path().string() + (inherited.empty() ? "" : ":" + inherited)}};
     // A command that sets the path itself must keep the plug-in on it.
     constexpr std::string_view assignment = "PYTHONPATH=";
     for (size_t at = 0; (at = text_.find(assignment, at)) != std::string::npos;)
@@ -74,9 +73,7 @@ class PytestBenchmark final : public Harness {
     CommandResult result = program_.run_instead(text_, arguments, environment_);
     std::ifstream report(file);
     for (std::string text; std::getline(report, text);) {
-      const Json line = parse_json(text);
-      if (line.contains("foreign")) reject("the {} {}", program_.side, text_at(line, "foreign"));
-      take(line);
+      take(parse_json(text));
     }
     return result;
   }

@@ -94,17 +94,3 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Iterator[None]:
             return
         own_timer = any("timer" in marker.kwargs for marker in item.iter_markers("benchmark"))
         report(name=name, ns=1e9 * statistics.stats.mean, **({} if own_timer else usage))
-
-
-def pytest_sessionfinish() -> None:
-    """With an installed copy of the code under test, both sides of a gate would time the same code."""
-    tree = Path(REQUEST["tree"]).resolve()
-    for name, module in list(sys.modules.items()) if REQUEST["tree"] else ():
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if "." in name or not file or tree in Path(file).resolve().parents or Path(file).name != "__init__.py":
-            continue
-        for folder in (".", "src"):
-            if (tree / folder / name / "__init__.py").exists():
-                advice = f"put PYTHONPATH={folder} before the command, or install it in --build"
-                report(foreign=f"imports {name} from {Path(file).parent}, and not from its own checkout; {advice}")
-                return
