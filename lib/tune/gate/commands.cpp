@@ -136,7 +136,7 @@ class CommandPairing final : public Pairing {
     for (const size_t index : {0, 1}) {
       CommandSide& side = sides_[index];
       side.harness = kind_->make(side.program);
-      side.program.keeps_output = true;
+      side.program.keeps_output = side.program.on_trial = true;
       // `cargo bench` builds as it lists, so only a plain program's first run has a limit.
       side.program.patience_seconds = index == 1 && !is_suite() ? patience() : INFINITY;
       try {
@@ -145,7 +145,7 @@ class CommandPairing final : public Pairing {
         throw Settled(index == 1 ? Verdict::wrong : Verdict::unmeasured,
                       fmt::format("the {} failed: {}", side.program.side, failure.what()));
       }
-      side.program.keeps_output = false;
+      side.program.keeps_output = side.program.on_trial = false;
       if (lists[index].size() > most_command_benchmarks)
         reject("the {} has benchmarks under more than {} names", side.program.side, most_command_benchmarks);
     }
@@ -265,7 +265,9 @@ class CommandPairing final : public Pairing {
       for (const size_t index : {first, 1 - first}) {
         sides_[index].program.cpu = -1;
         sides_[index].program.patience_seconds = index == 1 ? patience() : INFINITY;
+        sides_[index].program.on_trial = trial;
         run[index] = sides_[index].run(open, Clock::wall, is_suite());
+        sides_[index].program.on_trial = false;
       }
       for (const std::string& name : open) {
         Benchmark& benchmark = benchmarks_.at(name);
