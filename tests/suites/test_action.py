@@ -90,3 +90,20 @@ class Action(GitTest):
         self.package(self.outside / "server/owner/tftune/releases/download/v1" / name)
         self.assertEqual(self.run_action("v1", threshold="60%")[0], 0, self.log)
         self.assertFalse((self.action / "built").exists())
+
+    def test_it_fetches_the_bases_commit_of_a_shallow_submodule(self):
+        library, self.folder = self.outside / "my repo", self.outside / "user"
+        self.environment |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "protocol.file.allow"}
+        self.environment["GIT_CONFIG_VALUE_0"] = "always"
+        self.folder.mkdir()
+        self.git("init", "-q", "-b", "main")
+        self.git("submodule", "-q", "add", "-b", "main", library.as_uri(), "a library")
+        self.commit("First")
+        self.git("checkout", "-q", "-b", "bump")
+        self.git("-C", "a library", "checkout", "-q", "origin/topic")
+        self.commit("Bump")
+        self.git("clone", "-q", "--depth=1", "--recursive", "--shallow-submodules", self.folder.as_uri(), "../runner")
+        self.folder = self.outside / "runner"
+        code, summary, _ = self.run_action(build="", cmd="sed 's/^/tftune-time-ns: /' 'a library/times'")
+        self.assertEqual(code, 1, self.log)
+        self.assertIn("+50.0%", summary)
