@@ -181,7 +181,9 @@ class PytestBenchmark(SuiteTest):
     def test_behind_make_in_two_runs_of_pytest(self):
         for name in ("same", "slower"):
             (self.folder / f"{name}.py").write_text(PYTHON_SUITE)
-        (self.folder / "Makefile").write_text(f"b:\n\t{PYTEST} same.py -k 'test_same and d' >log\n\t{PYTEST} slower.py -k test_slower\n")
+        (self.folder / "Makefile").write_text(
+            f"b:\n\t{PYTEST} same.py -k 'test_same and d' >log\n\t{PYTEST} slower.py -k test_slower\n"
+        )
         self.assertEqual(list(self.gate("make b").values()), ["pass", "regression"])
 
     def test_a_fixture_of_another_make_is_refused(self):

@@ -1,5 +1,6 @@
 """The two sides of `gate --base` are built alike, and each runs its own code. The programs print made-up times."""
 
+import json
 import os
 import shlex
 import shutil
@@ -211,3 +212,17 @@ class Python(SidesTest):
         self.search_first(self.venv / "bin")
         self.assertIn(f"imported {self.site}/mine/__init__.py, an installed copy", self.refusal("python run.py"))
         self.assertEqual(self.ratio("PYTHONPATH=src python run.py"), 3)
+
+    def test_an_extension_that_only_the_users_tree_has_is_not_left_out(self):
+        self.package()
+        self.write({"src/mine/native.so": ""})
+        self.assertIn("lacks the extension src/mine/native.so", self.refusal("PYTHONPATH=src python3 run.py"))
+
+    def test_pure_python_that_cannot_be_installed_runs_from_each_sides_sources(self):
+        self.package({"pyproject.toml": '[build-system]\nrequires = ["absent"]\nbuild-backend = "absent"\n'})
+        origin = {"url": self.folder.as_uri(), "dir_info": {}}
+        self.write({self.site / "mine-1.dist-info/direct_url.json": json.dumps(origin)})
+        shutil.copytree(self.folder / "src/mine", self.site / "mine")
+        self.assertEqual(self.ratio(".venv/bin/python run.py"), 3)
+        self.commit("An extension", {"native.c": NATIVE})
+        self.assertIn("your environment has a package from your tree", self.refusal(".venv/bin/python run.py"))

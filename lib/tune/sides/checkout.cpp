@@ -46,7 +46,8 @@ std::string inputs_stamp(const SideFolder& side, const Sources& sources) {
   }
   std::string stamp;
   std::set<fs::path> names;
-  for (const fs::path input : inputs) {
+  for (const std::string& text : inputs) {
+    const fs::path input = text;
     if (input.extension() != ".rs") names.insert(input.filename());
     if (!lies_in(input, side.top)) {
       stamp += input.native() + file_stamp(input);

@@ -97,7 +97,7 @@ void Provenance::check(const CommandResult& result, bool whole) {
     if (!lies_in(file, side_.top)) {
       if (ran || is_code(file)) others[file] = ran;
     } else if (file.filename() != "pyvenv.cfg" && file.filename() != "zzz-tftune.pth") {
-      own_.insert(file);
+      if (own_.insert(file).second && file.filename() == "__init__.py") check_extensions(file.parent_path());
     }
   }
   for (const auto& [file, ran] : others) {
@@ -125,6 +125,23 @@ void Provenance::check(const CommandResult& result, bool whole) {
         "{} read no file of its checkout, so both sides would time the same code. It ran {}. Have --cmd run what the "
         "checkout holds, or what --build makes there",
         name_, fmt::join(programs, ", "));
+  }
+}
+
+/// A package whose extension is not built may go on without it, and a change to the extension would then pass.
+void Provenance::check_extensions(const fs::path& package) const {
+  const auto is_extension = [](const fs::path& file) { return file.extension() == ".so"; };
+  if (!lies_in(package, side_.tree) || !installed_module(package).empty()) return;
+  std::error_code missing;
+  for (const auto& entry : fs::directory_iterator(project_.top / package.lexically_relative(side_.tree), missing)) {
+    const fs::path& file = entry.path();
+    if (!is_extension(file) || project_.lends(file) ||
+        std::ranges::any_of(by_name_, [&](const auto& own) { return is_extension(own.first); }))
+      continue;
+    reject(
+        "{} lacks the extension {}, which is built in your tree. Install the tree with `pip install -e .`, or give "
+        "--build the command that builds it",
+        name_, file.lexically_relative(project_.top).string());
   }
 }
 

@@ -23,6 +23,7 @@ class Provenance {
   void check(const CommandResult& result, bool whole);
 
  private:
+  void check_extensions(const std::filesystem::path& package) const;
   void check_outside(const std::filesystem::path& file, bool ran) const;
 
   std::string name_;

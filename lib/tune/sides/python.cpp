@@ -79,8 +79,8 @@ Pythons::Python* Pythons::add(const fs::path& interpreter) {
   const std::vector<std::string> lines = split(result.output, '\n');
   if (!result.failure.empty() || lines.size() < 4) return nullptr;
   const auto answer = std::span(lines).last<3>();
-  for (const fs::path prefix : answer.last<2>()) {
-    if (lies_in(prefix, project_.top) && prefix != project_.top) project_.tools.push_back(prefix);
+  for (const std::string& prefix : answer.last<2>()) {
+    if (lies_in(prefix, project_.top) && prefix != project_.top) project_.tools.emplace_back(prefix);
   }
   return known->second =
              &by_prefix_.try_emplace(answer[1], Python{answer[0], answer[1], answer[1] != answer[2]}).first->second;
