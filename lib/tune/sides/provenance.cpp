@@ -118,9 +118,10 @@ void Provenance::check(const CommandResult& result, bool whole) {
   const bool contained = std::ranges::any_of(
       others, [](const auto& file) { return file.first.filename() == "docker" || file.first.filename() == "podman"; });
   if (whole && result.failure.empty() && !result.files.empty() && own_.empty() && !contained) {
-    std::erase_if(others, [](const auto& file) { return !file.second; });
     std::vector<std::string> programs;
-    for (const auto& [file, ran] : others) programs.push_back(file);
+    for (const auto& [file, ran] : others) {
+      if (ran) programs.push_back(file);
+    }
     reject(
         "{} read no file of its checkout, so both sides would time the same code. It ran {}. Have --cmd run what the "
         "checkout holds, or what --build makes there",
