@@ -101,6 +101,7 @@ class Gates {
     report_.candidate = repository.describe(repository.head()) + (changed ? ", with uncommitted changes" : "");
     if (base == repository.head() && !changed)
       warn("HEAD is the base and has no changes, so both sides are the same code");
+    for (const std::string& message : repository.messages(base)) report_.rules.add_trailers(message);
     Sides sides(repository, {.command = arguments_.command,
                              .build = arguments_.build,
                              .shared = arguments_.shared,

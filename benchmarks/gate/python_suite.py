@@ -1,4 +1,4 @@
-"""Four benchmarks for measuring the gate, each COPIES times. A call is 100 units of work, or UNITS if SLOWED names it."""
+"""Four benchmarks to measure the gate, each COPIES times. A call is 100 units of work, or UNITS if SLOWED names it."""
 
 import json
 import os

@@ -85,6 +85,11 @@ class Action(GitTest):
         self.assertEqual(self.run_action(threshold="60%")[0], 0, self.log)
         self.assertEqual((self.action / "built").read_text(), "\n")
 
+    def test_by_default_a_gate_that_decides_nothing_fails_the_job(self):
+        self.assertNotIn("warn", ACTION["inputs"]["args"]["default"])
+        code, _, outputs = self.run_action(cmd="sh program; sleep 600", budget="1s")
+        self.assertEqual((code, outputs.get("verdict")), (3, "inconclusive"), self.log)
+
     def test_it_takes_a_releases_package_if_there_is_one_for_the_runner(self):
         name = self.shell(self.action / "scripts/action", "package-name").strip()
         self.package(self.outside / "server/owner/tftune/releases/download/v1" / name)

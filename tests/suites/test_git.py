@@ -92,6 +92,17 @@ class Base(GitTest):
         self.gating = ("gate", "--base=v1", "--cmd", command)
         self.assertAlmostEqual(self.gate(code=1)["a"]["ratio"], 3)
 
+    def test_a_trailer_accepts_a_regression_until_its_commit_is_in_the_base(self):
+        self.commit("Check more\n\nTftune-Accept: a\nTftune-Accept: typo", a=200, b=100)
+        self.commit("Harmless")
+        self.assertEqual([result["verdict"] for result in self.gate(code=0).values()], ["accepted", "pass"])
+        self.assertIn("no benchmark matches 'Tftune-Accept: typo'", self.run_program(*self.gating)[1])
+        self.write(a=200, b=200)
+        self.assertEqual(self.gate(code=1)["b"]["verdict"], "regression")
+        self.git("branch", "-f", "main")
+        self.write(a=300, b=100)
+        self.assertEqual(self.gate(code=1)["a"]["verdict"], "regression")
+
     def test_bisect_names_each_benchmarks_first_bad_commit_past_merges_and_broken_builds(self):
         self.commit("Harmless")
         first_a = self.commit("Slow a", a=200, b=100)

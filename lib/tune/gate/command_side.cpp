@@ -52,9 +52,13 @@ Readings CommandSide::run(const Names& names, Clock clock, double seconds, bool 
   const double start = steady_seconds();
   Readings readings = run_once(names, clock, seconds, failure);
   const double took = steady_seconds() - start;
+  // The listing may have been slow for cold caches, or for being watched.
+  const double timed = seconds * static_cast<double>(names.size());
+  if (failure.empty() && std::isfinite(start_seconds()))
+    harness_->start_seconds = std::min(start_seconds(), std::max(took - timed, took / 2));
 
   // A framework counts only the timed part of an iteration. The faster that is, the more often it repeats the rest.
-  double expected = start_seconds() + 2 * seconds * static_cast<double>(names.size());
+  double expected = start_seconds() + 2 * timed;
   for (const auto& reading : readings) expected += 3e-9 * reading.second.ns;
   if (apart && seconds > 0 && took > 1 + 10 * expected) {
     for (const std::string& name : names) most_seconds_[name] = names.size() > 1 ? INFINITY : seconds * expected / took;

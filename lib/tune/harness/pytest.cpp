@@ -26,9 +26,8 @@ class PytestBenchmark final : public Harness {
     std::ofstream(file) << pytest_plugin;
     const std::filesystem::path folder = file.parent_path();
     const auto put_first = [&](const char* name, const std::string& value, char separator) {
-      const Environment& own = program.command.environment;
-      const char* const rest = own.contains(name) ? own.at(name).c_str() : std::getenv(name);
-      environment_[name] = rest != nullptr && *rest != 0 ? value + separator + rest : value;
+      const std::string rest = variable_in(program.command.environment, name);
+      environment_[name] = rest.empty() ? value : value + separator + rest;
     };
     environment_ = {{"TFTUNE_PYTEST_FOLDER", folder}, {"CODSPEED_PROFILE_FOLDER", folder}};
     put_first("PYTHONPATH", folder, ':');

@@ -101,7 +101,7 @@ def time_pedantic(
 @pytest.hookimpl(hookwrapper=True)
 def pytest_cmdline_main(config: Any) -> Iterator[None]:
     """Overrides the options that would keep a benchmark from being timed, or store or judge its results."""
-    options = {"collectonly": REQUEST["names"] is None, "maxfail": 0}
+    options: dict[str, Any] = {"collectonly": REQUEST["names"] is None, "maxfail": 0}
     if hasattr(config.option, "numprocesses"):
         options.update(numprocesses=0, dist="no")
     if hasattr(config.option, "benchmark_storage"):
