@@ -57,7 +57,7 @@ Exit gate(const GateArguments& arguments) {
     auto first = std::ranges::find_if(findings, &Finding::uncompared);
     if (first == findings.end())
       first = std::ranges::find_if(findings, [](const Finding& one) { return one.verdict != Verdict::pass; });
-    warn(fmt::format("{} was not compared: {}", first->name, first->note));
+    warn(fmt::format("not compared: {}: {}", first->name, first->note));
     return Exit::inconclusive;
   }
   if (arguments.on_inconclusive == "fail") return Exit::inconclusive;
@@ -105,12 +105,13 @@ void add_gate(CLI::App& app, Commands& commands) {
   for (const HarnessKind* kind : harness_kinds()) harnesses.emplace_back(kind->name);
   const std::string harness_help = fmt::format("The suite's framework: {}", fmt::join(harnesses, ", "));
   add(commands_group, "--build", arguments->build, "CMD", "A shell command that builds either side")->needs(base);
+  add(commands_group, "--share", arguments->shared, "PATH",
+      "An ignored file or folder that both sides need, such as data")
+      ->needs(base);
   parser->add_flag("--bisect", arguments->bisect, "Name the first commit of each regression")
       ->group(commands_group)
       ->needs(base);
-  parser->add_flag("--fresh", arguments->fresh, "Build the base again, though its build was kept")
-      ->group(commands_group)
-      ->needs(base);
+  parser->add_flag("--fresh", arguments->fresh, "Build both sides from nothing")->group(commands_group)->needs(base);
   add(commands_group, "--harness", arguments->harness, "NAME", harness_help.c_str())
       ->transform(among(harnesses))
       ->needs(command);

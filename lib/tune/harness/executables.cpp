@@ -118,7 +118,7 @@ class Interception {
       nested |= word.first && word.text.starts_with('(');
       if (settled || word.text.find('=') != std::string::npos) continue;
       const bool is_tool = !framework_.tool.empty() && std::filesystem::path(word.text).filename() == framework_.tool;
-      if (is_tool || framework_.is_suite(find_program(word.text, word.folder))) {
+      if (is_tool || framework_.is_suite(find_program(word.text, word.folder, command.environment))) {
         // Earlier steps may set up what this side needs in a folder that both use, so they precede each run.
         if (changed.empty() && !nested && !command.words.empty() &&
             step == command.all_words[command.all_words.size() - command.words.size()].start) {
@@ -145,7 +145,7 @@ class Interception {
     const Environment before = read_environment(folder_ / "environment");
     const Environment after = read_environment(record / "environment");
     std::error_code missing;
-    Invocation invocation{.file = find_program(words.at(2), words[0]),
+    Invocation invocation{.file = find_program(words.at(2), words[0], after),
                           .arguments = {words.begin() + 3, words.end()},
                           .before = set_up_ + words[1],
                           .script = fmt::format("cd {} || exit\n", as_shell_word(words[0]))};
