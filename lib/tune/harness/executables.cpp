@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "base/fail.hpp"
+#include "tune/sides/redirection.hpp"
 
 namespace tftune {
 namespace {
@@ -28,12 +29,6 @@ if $copies; then
 fi
 exec "$tftune_records/record" "$TFTUNE_LAUNCHER" "$@"
 )sh";
-
-std::string as_shell_word(std::string_view text) {
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
-  return word + "'";
-}
 
 std::vector<std::string> read_null_ended(const std::filesystem::path& file) {
   std::vector<std::string> pieces;
@@ -73,7 +68,7 @@ class Interception {
     const std::string runner = folder_ / "tftune-runner";
     const CommandResult result = program_.run_instead(
         fmt::format("tftune_records={0} PATH=$PATH:{0}\n{1}\ncat /proc/self/environ > {0}/environment\n{2}",
-                    as_shell_word(folder_.native()), framework_.hook, text),
+                    shell_quoted(folder_.native()), framework_.hook, text),
         {}, {{"TFTUNE_RUNNER", runner.find_first_of(" \t\n'\"") == std::string::npos ? runner : "tftune-runner"}});
     if (!result.failure.empty()) throw ListingFailed(result.failure);
     std::vector<Invocation> found;
@@ -98,7 +93,7 @@ class Interception {
 
  private:
   void write_script(const char* name, std::string_view text) const {
-    std::ofstream(folder_ / name) << fmt::format("#!/bin/sh\ntftune_records={}\n{}", as_shell_word(folder_.native()),
+    std::ofstream(folder_ / name) << fmt::format("#!/bin/sh\ntftune_records={}\n{}", shell_quoted(folder_.native()),
                                                  text);
     std::filesystem::permissions(folder_ / name, std::filesystem::perms::owner_all);
   }
@@ -127,8 +122,8 @@ class Interception {
         }
         const size_t from = std::min(launcher, word.start);
         changed += fmt::format("{}{} {} ", text.substr(copied, word.start - copied),
-                               as_shell_word((folder_ / (is_tool ? "tool" : "record")).native()),
-                               as_shell_word(text.substr(from, word.start - from)));
+                               shell_quoted((folder_ / (is_tool ? "tool" : "record")).native()),
+                               shell_quoted(text.substr(from, word.start - from)));
         copied = word.start;
         settled = true;
       } else if (launcher == text.size()) {
@@ -148,15 +143,15 @@ class Interception {
     Invocation invocation{.file = find_program(words.at(2), words[0], after),
                           .arguments = {words.begin() + 3, words.end()},
                           .before = set_up_ + words[1],
-                          .script = fmt::format("cd {} || exit\n", as_shell_word(words[0]))};
+                          .script = fmt::format("cd {} || exit\n", shell_quoted(words[0]))};
     if (!set_up_builds_) invocation.built = std::filesystem::last_write_time(invocation.file, missing);
     std::ranges::set_difference(after, before, std::inserter(invocation.environment, invocation.environment.end()));
     for (const auto& [name, value] : invocation.environment)
-      invocation.script += fmt::format("export {}={}\n", name, as_shell_word(value));
+      invocation.script += fmt::format("export {}={}\n", name, shell_quoted(value));
     for (const auto& variable : before) {
       if (!after.contains(variable.first)) invocation.script += fmt::format("unset {}\n", variable.first);
     }
-    invocation.script += fmt::format("eval \"$ours\"\nexec {}", as_shell_word(words[2]));
+    invocation.script += fmt::format("eval \"$ours\"\nexec {}", shell_quoted(words[2]));
     return invocation;
   }
 
@@ -253,17 +248,17 @@ CommandResult SuiteExecutable::start(const std::vector<std::string>& arguments, 
   }
   // The harness's variables go after the user's, which they replace.
   std::string ours;
-  for (const auto& [name, value] : environment) ours += fmt::format("export {}={}\n", name, as_shell_word(value));
+  for (const auto& [name, value] : environment) ours += fmt::format("export {}={}\n", name, shell_quoted(value));
   const bool hidden = invocation_.file.empty();
   const std::filesystem::path script = program_.scratch("start.sh");
   const std::filesystem::path output = program_.scratch("output");
-  if (!hidden) std::ofstream(script) << fmt::format("ours={}\n{} \"$@\"\n", as_shell_word(ours), invocation_.script);
+  if (!hidden) std::ofstream(script) << fmt::format("ours={}\n{} \"$@\"\n", shell_quoted(ours), invocation_.script);
   const std::string text =
-      hidden ? ours + invocation_.script : invocation_.before + "/bin/sh " + as_shell_word(script.native());
+      hidden ? ours + invocation_.script : invocation_.before + "/bin/sh " + shell_quoted(script.native());
   const bool kept = std::exchange(program_.keeps_output, true);
   // Benchmarks may log more than a program's kept output holds.
   CommandResult result =
-      program_.run_instead(fmt::format("exec > {}\n{}", as_shell_word(output.native()), text), arguments);
+      program_.run_instead(fmt::format("exec > {}\n{}", shell_quoted(output.native()), text), arguments);
   program_.keeps_output = kept;
   result.output = read_file(output, gibi);
   peak_bytes = std::max(peak_bytes, result.peak_bytes);
