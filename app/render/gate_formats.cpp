@@ -16,9 +16,7 @@ std::string printable(const std::string& text) {
   std::string valid = Json::parse(dump(text));
   std::ranges::replace_if(
       valid, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
-  for (const char* forbidden : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) {
-    for (size_t at = 0; (at = valid.find(forbidden, at)) != std::string::npos;) valid[at + 2] = '\xBD';  // U+FFFD
-  }
+  for (const char* forbidden : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) valid = replaced(valid, forbidden, "\xEF\xBF\xBD");
   return valid;
 }
 

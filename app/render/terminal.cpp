@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 namespace tftune::app {
 namespace {
@@ -98,16 +97,6 @@ void StatusLine::show(const std::string& subject, const std::string& detail) {
 void StatusLine::clear() {
   if (!subject_.empty()) erase_status();
   subject_.clear();
-}
-
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::strchr("/._-+,:@", letter) != nullptr;
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return word + "'";
 }
 
 std::string format_speedup(const Ratio& ratio) {

@@ -46,9 +46,6 @@ class StatusLine {
   std::string subject_;
 };
 
-/// Quoted if a shell would not take it as it is.
-std::string shell_word(const std::string& text);
-
 /// "1.25x (1.21-1.30)" for a time ratio of 0.8.
 std::string format_speedup(const Ratio& ratio);
 

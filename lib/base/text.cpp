@@ -50,6 +50,19 @@ std::string_view trim(std::string_view text) {
   return text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
 }
 
+std::string replaced(std::string_view text, std::string_view old, std::string_view with) {
+  std::string result;
+  for (size_t at = 0; (at = text.find(old)) != text.npos; text.remove_prefix(at + old.size()))
+    result.append(text.substr(0, at)).append(with);
+  return result.append(text);
+}
+
+std::string shell_word(std::string_view text) {
+  constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+,:@";
+  if (!text.empty() && text.find_first_not_of(plain) == text.npos) return std::string(text);
+  return "'" + replaced(text, "'", R"('\'')") + "'";
+}
+
 std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> pieces;
   for (size_t begin = 0; begin <= text.size();) {

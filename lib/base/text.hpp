@@ -22,6 +22,12 @@ std::string counted(int64_t count, std::string_view noun);
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 
+/// With each `old`, which is not empty, replaced.
+std::string replaced(std::string_view text, std::string_view old, std::string_view with);
+
+/// Quoted if a shell would not take it as it is.
+std::string shell_word(std::string_view text);
+
 /// The trimmed pieces between separators.
 std::vector<std::string> split(std::string_view text, char separator);
 

@@ -141,6 +141,8 @@ class GoogleBenchmark(SuiteTest):
         self.assert_refused((*sides, "--harness=gbench"), "benchmarks that the gate did not ask for")
         both = f"{google_suite()} --benchmark_filter=^v/slower && {google_suite()} --benchmark_filter=^v/same"
         self.assert_refused(("gate", "--baseline-cmd", both, "--cmd", both), "the gate did not ask for")
+        mixed = f"echo 'BenchmarkSum 100 12 ns/op'; {google_suite()} --benchmark_filter=^v/same"
+        self.assert_refused(("gate", "--baseline-cmd", mixed, "--cmd", mixed), "Go runs beside another suite")
         empty = f"{google_suite()} --benchmark_filter=absent"
         self.assert_refused(("gate", "--baseline-cmd", empty, "--cmd", empty), "lists no benchmark")
 

@@ -22,8 +22,7 @@ Names CommandSide::list(const HarnessKind& kind, const CommandSide* baseline) {
   const std::string tree = program.command.tree;
   for (std::string& name : names) {
     const std::string own = name;
-    for (size_t at = 0; !tree.empty() && (at = name.find(tree, at)) != std::string::npos;)
-      name.replace(at, tree.size(), ".");
+    if (!tree.empty()) name = replaced(name, tree, ".");
     own_names_[name] = own;
   }
   return names;

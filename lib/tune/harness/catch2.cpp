@@ -28,10 +28,8 @@ struct CatchCase {
 };
 
 std::string xml_text(std::string text) {
-  for (const auto& [entity, letter] : {std::pair{"&lt;", "<"}, {"&gt;", ">"}, {"&quot;", "\""}, {"&amp;", "&"}}) {
-    for (size_t at = 0; (at = text.find(entity, at)) != std::string::npos; ++at)
-      text.replace(at, std::strlen(entity), letter);
-  }
+  for (const auto& [entity, letter] : {std::pair{"&lt;", "<"}, {"&gt;", ">"}, {"&quot;", "\""}, {"&amp;", "&"}})
+    text = replaced(text, entity, letter);
   return std::string(trim(text));
 }
 

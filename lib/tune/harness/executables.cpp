@@ -68,32 +68,22 @@ class Interception {
     const std::string runner = folder_ / "tftune-runner";
     const CommandResult result = program_.run_instead(
         fmt::format("tftune_records={0} PATH=$PATH:{0}\n{1}\ncat /proc/self/environ > {0}/environment\n{2}",
-                    shell_quoted(folder_.native()), framework_.hook, text),
+                    shell_word(folder_.native()), framework_.hook, text),
         {}, {{"TFTUNE_RUNNER", runner.find_first_of(" \t\n'\"") == std::string::npos ? runner : "tftune-runner"}});
     if (!result.failure.empty()) throw ListingFailed(result.failure);
     std::vector<Invocation> found;
     std::ifstream index(folder_ / "index");
     for (std::string record; std::getline(index, record);) found.push_back(read_record(folder_ / record));
-    const std::string printed = result.output + result.errors;
-    std::vector<std::string_view> escaped;  // The suites that timed their benchmarks all the same.
-    for (const HarnessKind* kind : harness_kinds()) {
-      if (!kind->output_mark.empty() && printed.find(kind->output_mark) != std::string::npos)
-        escaped.push_back(kind->title);
-    }
+    std::vector<std::string_view> escaped = suites_that_ran(result);
     const bool hidden = found.empty() && std::erase(escaped, framework_.kind->title) > 0;
-    if (const std::string_view other = framework_without_harness(printed); !other.empty()) escaped.push_back(other);
-    if (!result.printed_ns.empty()) escaped.emplace_back("a program that prints its own times");
-    if ((hidden || !found.empty()) && !escaped.empty()) {
-      reject("in the {}, {} runs beside another suite, and would not be compared; give each a gate of its own",
-             program_.side, escaped.front());
-    }
+    if (hidden || !found.empty()) refuse_suites_beside(program_, escaped);
     if (hidden || (found.empty() && text == whole_command.script)) return {whole_command};
     return found;
   }
 
  private:
   void write_script(const char* name, std::string_view text) const {
-    std::ofstream(folder_ / name) << fmt::format("#!/bin/sh\ntftune_records={}\n{}", shell_quoted(folder_.native()),
+    std::ofstream(folder_ / name) << fmt::format("#!/bin/sh\ntftune_records={}\n{}", shell_word(folder_.native()),
                                                  text);
     std::filesystem::permissions(folder_ / name, std::filesystem::perms::owner_all);
   }
@@ -122,8 +112,8 @@ class Interception {
         }
         const size_t from = std::min(launcher, word.start);
         changed += fmt::format("{}{} {} ", text.substr(copied, word.start - copied),
-                               shell_quoted((folder_ / (is_tool ? "tool" : "record")).native()),
-                               shell_quoted(text.substr(from, word.start - from)));
+                               shell_word((folder_ / (is_tool ? "tool" : "record")).native()),
+                               shell_word(text.substr(from, word.start - from)));
         copied = word.start;
         settled = true;
       } else if (launcher == text.size()) {
@@ -143,15 +133,15 @@ class Interception {
     Invocation invocation{.file = find_program(words.at(2), words[0], after),
                           .arguments = {words.begin() + 3, words.end()},
                           .before = set_up_ + words[1],
-                          .script = fmt::format("cd {} || exit\n", shell_quoted(words[0]))};
+                          .script = fmt::format("cd {} || exit\n", shell_word(words[0]))};
     if (!set_up_builds_) invocation.built = std::filesystem::last_write_time(invocation.file, missing);
     std::ranges::set_difference(after, before, std::inserter(invocation.environment, invocation.environment.end()));
     for (const auto& [name, value] : invocation.environment)
-      invocation.script += fmt::format("export {}={}\n", name, shell_quoted(value));
+      invocation.script += fmt::format("export {}={}\n", name, shell_word(value));
     for (const auto& variable : before) {
       if (!after.contains(variable.first)) invocation.script += fmt::format("unset {}\n", variable.first);
     }
-    invocation.script += fmt::format("eval \"$ours\"\nexec {}", shell_quoted(words[2]));
+    invocation.script += fmt::format("eval \"$ours\"\nexec {}", shell_word(words[2]));
     return invocation;
   }
 
@@ -248,17 +238,17 @@ CommandResult SuiteExecutable::start(const std::vector<std::string>& arguments, 
   }
   // The harness's variables go after the user's, which they replace.
   std::string ours;
-  for (const auto& [name, value] : environment) ours += fmt::format("export {}={}\n", name, shell_quoted(value));
+  for (const auto& [name, value] : environment) ours += fmt::format("export {}={}\n", name, shell_word(value));
   const bool hidden = invocation_.file.empty();
   const std::filesystem::path script = program_.scratch("start.sh");
   const std::filesystem::path output = program_.scratch("output");
-  if (!hidden) std::ofstream(script) << fmt::format("ours={}\n{} \"$@\"\n", shell_quoted(ours), invocation_.script);
+  if (!hidden) std::ofstream(script) << fmt::format("ours={}\n{} \"$@\"\n", shell_word(ours), invocation_.script);
   const std::string text =
-      hidden ? ours + invocation_.script : invocation_.before + "/bin/sh " + shell_quoted(script.native());
+      hidden ? ours + invocation_.script : invocation_.before + "/bin/sh " + shell_word(script.native());
   const bool kept = std::exchange(program_.keeps_output, true);
   // Benchmarks may log more than a program's kept output holds.
   CommandResult result =
-      program_.run_instead(fmt::format("exec > {}\n{}", shell_quoted(output.native()), text), arguments);
+      program_.run_instead(fmt::format("exec > {}\n{}", shell_word(output.native()), text), arguments);
   program_.keeps_output = kept;
   result.output = read_file(output, gibi);
   peak_bytes = std::max(peak_bytes, result.peak_bytes);

@@ -32,9 +32,8 @@ std::string written_to_pipe(const std::filesystem::path& path, const std::functi
 /// The rows of one report after another, by benchmark.
 std::map<std::string, std::vector<Json>> gbench_rows(std::string text) {
   // A counter that is not finite is written as a word that JSON lacks.
-  for (const std::string_view word : {"\": NaN", "\": -NaN", "\": Infinity", "\": -Infinity"}) {
-    for (size_t at = 0; (at = text.find(word, at)) != std::string::npos;) text.replace(at, word.size(), "\": null");
-  }
+  for (const std::string_view word : {"\": NaN", "\": -NaN", "\": Infinity", "\": -Infinity"})
+    text = replaced(text, word, "\": null");
   std::map<std::string, std::vector<Json>> rows;
   constexpr std::string_view report_end = "\n}\n";
   for (size_t start = 0, end = 0; (end = text.find(report_end, start)) != std::string::npos; start = end) {
@@ -82,6 +81,7 @@ class GoogleBenchmark final : public Harness {
         (written && std::filesystem::file_size(file) > 0))
       refuse_hidden_suite(gbench_harness, "it runs benchmarks that the gate did not ask for");
     if (!written) refuse_hidden_suite(gbench_harness, "it does not write its results where the gate asks");
+    refuse_suites_beside(program_, suites_that_ran(idle));
     usual_waits_ = std::max(usual_waits_, shell_waits(program_));
     std::erase(names, "");
     for (const std::string& line : split(idle.output, '\n')) {

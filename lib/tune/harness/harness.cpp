@@ -9,6 +9,21 @@
 #include "tune/measure/statistics.hpp"
 
 namespace tftune {
+namespace {
+
+/// What frameworks without a harness print. Each runs a benchmark for a set time.
+constexpr std::pair<std::string_view, std::string_view> other_frameworks[] = {{"|    err% |", "nanobench"},
+                                                                              {"sec per loop", "timeit"},
+                                                                              {"Mean +- std dev:", "pyperf"},
+                                                                              {" ns/iter (+/- ", "Rust's libtest"},
+                                                                              {"│ slowest", "Divan"},
+                                                                              {"# JMH version:", "JMH"},
+                                                                              {" runs sampled)", "Benchmark.js"},
+                                                                              {"Rel. StdDev", "pytest-codspeed"},
+                                                                              {"Time (mean ± σ):", "hyperfine"},
+                                                                              {"BenchmarkDotNet", "BenchmarkDotNet"}};
+
+}  // namespace
 
 bool is_executable_with(const std::filesystem::path& file, std::initializer_list<std::string_view> marks) {
   constexpr size_t overlap = 100;
@@ -33,6 +48,26 @@ std::span<const HarnessKind* const> harness_kinds() {
   static constexpr std::array kinds{&pytest_harness, &criterion_harness, &go_harness,
                                     &gbench_harness, &catch2_harness,    &process_harness};
   return kinds;
+}
+
+std::vector<std::string_view> suites_that_ran(const CommandResult& result) {
+  const std::string printed = result.output + result.errors;
+  std::vector<std::string_view> titles;
+  for (const HarnessKind* kind : harness_kinds()) {
+    if (!kind->output_mark.empty() && printed.find(kind->output_mark) != std::string::npos)
+      titles.push_back(kind->title);
+  }
+  for (const auto& [mark, title] : other_frameworks) {
+    if (printed.find(mark) != std::string::npos) titles.push_back(title);
+  }
+  if (!result.printed_ns.empty()) titles.emplace_back("a program that prints its own times");
+  return titles;
+}
+
+void refuse_suites_beside(const Program& program, const std::vector<std::string_view>& titles) {
+  if (titles.empty()) return;
+  reject("in the {}, {} runs beside another suite, and would not be compared; give each a gate of its own",
+         program.side, titles.front());
 }
 
 void refuse_hidden_suite(const HarnessKind& kind, const std::string& obstacle) {

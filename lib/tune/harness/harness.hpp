@@ -88,8 +88,11 @@ inline const std::string whole_process = "whole process";
 /// Throws an Error that says what to write in place of a command that keeps the gate from driving its suite.
 [[noreturn]] void refuse_hidden_suite(const HarnessKind& kind, const std::string& obstacle);
 
-/// The title of a framework that printed this, and that the gate cannot drive; empty if there is none.
-std::string_view framework_without_harness(std::string_view printed);
+/// The titles of the frameworks that timed something in this run, going by its kept output.
+std::vector<std::string_view> suites_that_ran(const CommandResult& result);
+
+/// Throws if there are any. They ran while a harness listed its own suite.
+void refuse_suites_beside(const Program& program, const std::vector<std::string_view>& titles);
 
 /// Whether the file is an executable that holds one of these texts.
 bool is_executable_with(const std::filesystem::path& file, std::initializer_list<std::string_view> marks);

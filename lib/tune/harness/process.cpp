@@ -6,18 +6,6 @@
 namespace tftune {
 namespace {
 
-/// What frameworks without a harness print. Each runs a benchmark for a set time.
-constexpr std::pair<std::string_view, std::string_view> other_frameworks[] = {{"|    err% |", "nanobench"},
-                                                                              {"sec per loop", "timeit"},
-                                                                              {"Mean +- std dev:", "pyperf"},
-                                                                              {" ns/iter (+/- ", "Rust's libtest"},
-                                                                              {"│ slowest", "Divan"},
-                                                                              {"# JMH version:", "JMH"},
-                                                                              {" runs sampled)", "Benchmark.js"},
-                                                                              {"Rel. StdDev", "pytest-codspeed"},
-                                                                              {"Time (mean ± σ):", "hyperfine"},
-                                                                              {"BenchmarkDotNet", "BenchmarkDotNet"}};
-
 Readings readings_of(const CommandResult& result) {
   Readings readings;
   const auto shown = [](const std::string& name) { return name.empty() ? "own time" : name; };
@@ -38,12 +26,11 @@ class ProcessHarness final : public Harness {
     std::vector<std::string> names;
     for (const auto& reading : readings_of(result)) names.push_back(reading.first);
     if (!names.empty()) return names;
-    const std::string printed = result.output + result.errors;
-    for (const HarnessKind* kind : harness_kinds()) {
-      if (!kind->output_mark.empty() && printed.find(kind->output_mark) != std::string::npos) throw HiddenSuite(kind);
+    if (const std::vector<std::string_view> titles = suites_that_ran(result); !titles.empty()) {
+      const auto kind = std::ranges::find(harness_kinds(), titles.front(), &HarnessKind::title);
+      if (kind != harness_kinds().end()) throw HiddenSuite(*kind);
+      refuse(fmt::format("uses {}, which runs for a set time", titles.front()));
     }
-    if (const std::string_view title = framework_without_harness(printed); !title.empty())
-      refuse(fmt::format("uses {}, which runs for a set time", title));
     program_.on_trial = false;
     // The first run may have been slow for cold caches, so a second one must agree.
     if (program_.side == "baseline" && ends_by_the_clock(result) && ends_by_the_clock(program_.run()))
@@ -106,13 +93,6 @@ class ProcessHarness final : public Harness {
 };
 
 }  // namespace
-
-std::string_view framework_without_harness(std::string_view printed) {
-  for (const auto& [mark, title] : other_frameworks) {
-    if (printed.find(mark) != std::string_view::npos) return title;
-  }
-  return "";
-}
 
 const HarnessKind process_harness{
     "process",

@@ -12,16 +12,9 @@ constexpr const char* pytest_plugin =
 #include "pytest_plugin.inc"
     ;
 
-/// One word of PYTEST_ADDOPTS, whatever the text holds.
-std::string pytest_word(std::string_view text) {
-  std::string word;
-  for (const char letter : text) word += {'\\', letter};
-  return word;
-}
-
 class PytestBenchmark final : public Harness {
  public:
-  explicit PytestBenchmark(Program& program) : Harness(program), text_(program.command.text) {
+  explicit PytestBenchmark(Program& program) : Harness(program) {
     const std::filesystem::path file = program.scratch("tftune_gate_plugin.py");
     std::ofstream(file) << pytest_plugin;
     const std::filesystem::path folder = file.parent_path();
@@ -32,11 +25,9 @@ class PytestBenchmark final : public Harness {
     environment_ = {{"TFTUNE_PYTEST_FOLDER", folder}, {"CODSPEED_PROFILE_FOLDER", folder}};
     put_first("PYTHONPATH", folder, ':');
     put_first("PYTEST_PLUGINS", file.stem(), ',');
-    put_first("PYTEST_ADDOPTS", "-o cache_dir=" + pytest_word((folder / "cache").native()), ' ');
+    put_first("PYTEST_ADDOPTS", "-o cache_dir=" + shell_word((folder / "cache").native()), ' ');
     // A command that sets the path itself must keep the plug-in on it.
-    constexpr std::string_view assignment = "PYTHONPATH=";
-    for (size_t at = 0; (at = text_.find(assignment, at)) != std::string::npos;)
-      text_.insert(at += assignment.size(), "${TFTUNE_PYTEST_FOLDER}:");
+    text_ = replaced(program.command.text, "PYTHONPATH=", "PYTHONPATH=${TFTUNE_PYTEST_FOLDER}:");
   }
 
   std::vector<std::string> list() override {
@@ -44,6 +35,7 @@ class PytestBenchmark final : public Harness {
     const CommandResult result =
         ask({{"names", nullptr}}, [&](const Json& line) { names.push_back(text_at(line, "name")); });
     if (!result.failure.empty()) throw ListingFailed(result.failure);
+    if (!names.empty()) refuse_suites_beside(program_, suites_that_ran(result));
     start_seconds = 1e-9 * result.wall_ns;
     return names;
   }
@@ -107,7 +99,7 @@ const HarnessKind pytest_harness{
     [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<PytestBenchmark>(program); },
     [](const std::filesystem::path& file) {
       return Environment{
-          {"PYTEST_ADDOPTS", "--collect-only -p no:cacheprovider --junitxml=" + pytest_word(file.native())}};
+          {"PYTEST_ADDOPTS", "--collect-only -p no:cacheprovider --junitxml=" + shell_word(file.native())}};
     }};
 
 }  // namespace tftune

@@ -61,7 +61,7 @@ std::string advice_on_ignored(std::string_view failure, const Project& project, 
     return fmt::format(
         "{0} is in your tree, but git does not track it, so the checkouts lack it. If it is built from your code, give "
         "--build a command that makes it. If it is data or a tool, add --share {1}",
-        place.string(), shell_quoted((project.top / place).lexically_relative(fs::current_path()).native()));
+        place.string(), shell_word((project.top / place).lexically_relative(fs::current_path()).native()));
   }
   return "";
 }

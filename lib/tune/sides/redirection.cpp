@@ -93,12 +93,6 @@ std::vector<std::string> shell_words(std::string_view command) {
   return words;
 }
 
-std::string shell_quoted(std::string_view text) {
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
-  return quoted + "'";
-}
-
 void Redirection::add(const fs::path& from, const fs::path& to, bool partial) {
   roots_[without_linked_folders(from)] = {to, partial};
 }
@@ -161,7 +155,7 @@ std::string Redirection::in_command(std::string_view command) const {
     const bool plain = change.path.find_first_not_of(fmt::format("{}/.-+", name_letters)) == std::string::npos;
     changed.replace(
         first.begin, last.end - first.begin,
-        plain && first.quote == last.quote ? change.path : quote(first) + shell_quoted(change.path) + quote(last));
+        plain && first.quote == last.quote ? change.path : quote(first) + shell_word(change.path) + quote(last));
   }
   return changed;
 }

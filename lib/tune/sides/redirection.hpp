@@ -9,8 +9,6 @@ namespace tftune {
 /// that hold a path are expanded. A quoted word is given whole, and in pieces, since it may be a command itself.
 std::vector<std::string> shell_words(std::string_view command);
 
-std::string shell_quoted(std::string_view text);
-
 class Redirection {
  public:
   /// Paths in `from`, however symbolic links spell it, go to `to`. The deepest `from` counts, so one that goes to
