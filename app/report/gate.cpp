@@ -1,6 +1,7 @@
 // A gate's verdict, and each benchmark's change with its interval.
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "base/text.hpp"
 #include "report/parts.hpp"
@@ -45,6 +46,30 @@ Html gate_row(const GateRow& row, const Scale& scale, double threshold) {
       unless_empty("<span class=\"badge\">{}</span>", row.verdict));
 }
 
+/// Rows that go under a benchmark's own. A bar is the function's part of the benchmark's added time.
+Html function_rows(const GateRow& row) {
+  constexpr size_t most_functions = 10;
+  const auto time = [](double ns) { return ns > 0 ? time_text(ns) : "0"; };
+  const double added_ns = row.candidate_ns - row.baseline_ns;
+  Html rows;
+  for (const GrownFunction& function : row.attribution.functions | std::views::take(most_functions)) {
+    const double grown_ns = function.candidate_ns - function.baseline_ns;
+    const double percent = added_ns > 0 ? 100 * std::clamp(grown_ns / added_ns, 0.0, 1.0) : 0;
+    rows += html(
+        R"(<tr class="function {}"><td class="name" colspan="2"><code>{}</code></td><td class="figure">{}{}</td><td class="times">{} → {}</td><td class="end">{}</td></tr>
+)",
+        verdict_style(row.verdict), function.name, grown_ns < 0 ? "−" : "+", time(std::abs(grown_ns)),
+        time(function.baseline_ns), time(function.candidate_ns),
+        percent > 0
+            ? html(R"(<span class="meter" title="{0:.0f}% of the added time"><i style="width:{0:.0f}%"></i></span>)",
+                   percent)
+            : Html{});
+  }
+  rows += unless_empty(R"(<tr class="function"><td class="name" colspan="5"><small>{}</small></td></tr>)",
+                       row.attribution.note);
+  return rows;
+}
+
 std::string gate_summary(const GateRun& gate) {
   std::map<std::pair<Concern, std::string>, size_t> counts;
   for (const GateRow& row : gate.rows) {
@@ -73,12 +98,14 @@ Html gate_part(const GateRun& gate, size_t most_rows) {
   for (const GateRow& row : rows) hold_interval(factors, row.ratio);
   const Scale scale = Scale::factors(factors, change_tick);
   Html body;
-  for (const GateRow& row : rows) body += gate_row(row, scale, gate.threshold);
+  for (const GateRow& row : rows) body += html("{}{}", gate_row(row, scale, gate.threshold), function_rows(row));
 
   std::string method = "Change from the baseline to the candidate";
   if (gate.confidence > 0) method += fmt::format(", with intervals at {:.3g}% confidence", 100 * gate.confidence);
   if (gate.threshold > 0)
     method += fmt::format(". The dashed line is the threshold, {:.3g}% slower", 100 * gate.threshold);
+  if (std::ranges::any_of(rows, [](const GateRow& row) { return !row.attribution.functions.empty(); }))
+    method += ". Under a regression are the functions whose time grew, with their part of the added time";
   if (left_out > 0) method += fmt::format(". {} lower-priority benchmarks are not shown", left_out);
   return html(R"(<div class="card"><div class="verdict {}"><b>{}</b><span>{}</span></div>
 <dl class="sides">{}{}<dt>From</dt><dd><code>{}</code></dd></dl>

@@ -41,6 +41,15 @@ void for_each_item(const Json& json, const char* key, const std::function<void(c
     in_context(fmt::format("'{}', item {}", key, ++number), [&] { visit(item); });
 }
 
+Attribution attribution_at(const Json& json) {
+  Attribution attribution{.note = optional_text_at(json, "functions_note")};
+  for_each_item(json, "functions", [&](const Json& item) {
+    attribution.functions.push_back(
+        {text_at(item, "name"), usable(number_at(item, "baseline_ns")), usable(number_at(item, "median_ns"))});
+  });
+  return attribution;
+}
+
 /// Fills in the work and the working set from the op. An op that this release lacks is left out of the charts.
 void add_work(Measurement& measurement) {
   Problem timed = measurement.problem;
@@ -215,7 +224,7 @@ class InputReader {
     for_each_item(json, "results", [&](const Json& item) {
       gate.rows.push_back({text_at(item, "name"), lower_case(trim(optional_text_at(item, "verdict"))), ratio_at(item),
                            quantity_at(item, "baseline_ns"), quantity_at(item, "median_ns"),
-                           optional_text_at(item, "note")});
+                           optional_text_at(item, "note"), attribution_at(item)});
       if (has(item, "improved") && item["improved"] == true)
         gate.rows.back().verdict = optional_text_at(item, "metric") == "memory" ? "smaller" : "faster";
     });

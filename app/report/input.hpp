@@ -1,6 +1,7 @@
 // What a report is made of: the files of `bench`, `tune`, `gate` and `detect`, and profiles, sorted by device.
 #pragma once
 
+#include "tune/gate/attribution.hpp"
 #include "tune/run/hardware_limits.hpp"
 #include "tune/search/tunable.hpp"
 
@@ -62,6 +63,7 @@ struct GateRow {
   double baseline_ns;
   double candidate_ns;
   std::string note;
+  Attribution attribution{};
 };
 
 struct GateRun {

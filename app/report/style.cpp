@@ -108,6 +108,10 @@ circle.ring { fill: var(--card); stroke: var(--c); stroke-width: 1.5 }
 .intervals .bar svg { position: absolute; inset: 0 }
 .intervals .figure { width: 124px } .intervals .times { width: 164px } .intervals .end { width: 146px }
 .intervals .figure b { color: var(--c) }
+.intervals tbody .function { border: 0; color: var(--soft); font-size: 12px }
+.intervals .function td { padding-top: 0 }
+.intervals .function .name { padding-left: 16px }
+.function code { color: var(--ink) }
 .meter { display: block; width: 112px; height: 5px; margin: 5px 0 2px auto; border-radius: 3px; background: var(--rule) }
 .meter i { display: block; height: 100%; border-radius: 3px; background: var(--c) }
 
