@@ -1,10 +1,14 @@
 // Where a regression's time went: the functions that take longer in the candidate than in the baseline.
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <string>
 #include <vector>
 
 namespace tftune {
+
+struct Round;
 
 /// A function's part of the time of one iteration, on each side.
 struct GrownFunction {
@@ -17,5 +21,19 @@ struct Attribution {
   std::vector<GrownFunction> functions{};  ///< A few, with the largest growth first.
   std::string note{};                      ///< What would give them, or better ones; empty if nothing is amiss.
 };
+
+struct SampledBenchmark {
+  /// Runs it on side 0, the baseline, or 1, behind the launcher, for about `seconds`, or with 0 as briefly as it can.
+  /// Returns how the run failed, or nothing. It may throw Error or Stopped.
+  std::function<std::string(size_t side, const std::vector<std::string>& launcher, double seconds)> run;
+  double fixed_seconds = 0;  ///< About what a run takes, if it does fixed work and ignores `seconds`.
+  bool part_of_run = false;  ///< A run does other work too, which cannot be told apart from the benchmark's.
+  double deadline = 0;       ///< On the steady clock.
+  const std::atomic<bool>* interrupted = nullptr;
+};
+
+/// Samples both sides with perf. `times` are those of one iteration. Whatever goes wrong becomes the note: this throws
+/// only Stopped, if the user interrupts.
+Attribution where_time_went(const SampledBenchmark& benchmark, const Round& times);
 
 }  // namespace tftune
