@@ -89,8 +89,8 @@ class SampleComparison {
 
   const Attribution& result() const { return result_; }
 
-  /// Whether it accounts for most of the regression.
-  bool clear() const { return explained_ns_ > 0.6 * regression_ns(); }
+  /// Whether it accounts for most of the regression. One stall of the machine can look like time outside the program.
+  bool clear(bool repeated) const { return inside_ns_ + (repeated ? outside_ns_ : 0) > 0.6 * regression_ns(); }
 
  private:
   double regression_ns() const { return times_[1] - times_[0]; }
@@ -156,14 +156,14 @@ class SampleComparison {
 
   void explain() {
     if (threads_[0] > threads_[1] * std::max(1.3, std::sqrt(times_[1] / times_[0]))) {
-      explained_ns_ = regression_ns();
+      outside_ns_ = regression_ns();
       return remark(fmt::format("it keeps {:.1f} threads busy, and the baseline {:.1f}", threads_[1], threads_[0]));
     }
     explain_outside(waiting_, "waiting, as for a sleep, a lock or I/O");
     explain_outside(kernel_, "in the kernel, as for system calls or page faults");
     for (const auto& [function, time] : ranked(&SampleOwner::function)) {
       if (!is_cause(time) || result_.functions.size() == most_grown_functions) continue;
-      explained_ns_ += time.growth(ns_);
+      inside_ns_ += time.growth(ns_);
       if (function == unnamed_program) {
         remark("to see the program's functions, build it with symbols: no strip, and no -s for the linker");
         continue;
@@ -172,7 +172,7 @@ class SampleComparison {
       result_.functions.push_back(
           {function, std::max(ns_[0] * time.seconds[0], 0.0), std::max(ns_[1] * time.seconds[1], 0.0)});
     }
-    if (explained_ns_ == 0) remark("no function's time grew by more than the noise of sampling");
+    if (inside_ns_ + outside_ns_ == 0) remark("no function's time grew by more than the noise of sampling");
     const double in_python = std::accumulate(samples_.begin(), samples_.end(), 0.0, [](double sum, const auto& sample) {
       return sum + (sample.first.in_python ? sample.second.seconds[1] : 0);
     });
@@ -183,7 +183,7 @@ class SampleComparison {
   void explain_outside(const std::array<double, 2>& shares, const char* where) {
     const double growth = shares[1] * times_[1] - shares[0] * times_[0];
     if (growth < 0.5 * regression_ns() || (shares[1] < shares[0] + 0.04 && shares[1] < 0.5)) return;
-    explained_ns_ += growth;
+    outside_ns_ += growth;
     remark(fmt::format("most of the added time is spent {}", where));
   }
 
@@ -210,7 +210,7 @@ class SampleComparison {
   std::array<double, 2> kernel_{}, waiting_{};  ///< Shares of the time.
   std::array<double, 2> threads_{};             ///< That want a CPU, on average.
   Attribution result_;
-  double explained_ns_ = 0;
+  double inside_ns_ = 0, outside_ns_ = 0;  ///< The growth that is put down to functions, and to anything else.
 };
 
 class SideSampler {
@@ -254,7 +254,9 @@ class SideSampler {
     for (const size_t side : {0, 1}) {
       const std::string failure = benchmark_.run(side, perf_.launcher(period, repeats), seconds);
       if (!failure.empty()) reject("make the {} run under perf ({})", side == 0 ? "baseline" : "candidate", failure);
-      runs[side] = perf_.read();
+      std::optional<PerfRecording> recording = perf_.read();
+      if (!recording) return record(seconds, repeats, expected_seconds);
+      runs[side] = std::move(*recording);
     }
     if (seconds > 0 || fixed_seconds_ > 0) threads_ = std::max(runs[0].running_seconds / own_seconds(runs[0]), 1.0);
     return runs;
@@ -286,7 +288,7 @@ Attribution where_time_went(const SampledBenchmark& benchmark, const Round& time
       sampler.add_round();
       const SampleComparison comparison(sampler.sides(), times, perf);
       found = comparison.result();
-      if (comparison.clear() || steady_seconds() > start + sampling_patience_seconds) break;
+      if (comparison.clear(round > 1) || steady_seconds() > start + sampling_patience_seconds) break;
     }
   } catch (const Stopped& stop) {
     if (stop.interrupted) throw;

@@ -16,6 +16,7 @@ constexpr double debug_information_seconds = 1.5;
 
 struct SourceFunction {
   std::string symbol;
+  bool inlined = false;
   bool in_library = false;  ///< Its source file says so.
 };
 
@@ -45,7 +46,7 @@ bool is_library_source(const std::string& path) {
 /// Of C, C++, Rust and Go. Go's assembly routines have no package, and the name of an inlined lambda says nothing.
 bool is_library_function(const std::string& name) {
   static const std::regex names(
-      R"([<&*]*(mut )?(std|core|alloc|hashbrown)::|<(&?(mut )?\[?[A-Z]\]?|str|char|[iuf](\d+|size))( as (std|core|alloc)::|>)|)"
+      R"([<&*]*(mut )?(std|core|alloc|hashbrown)::|<&?(mut )?(\[?[A-Z]\]?|str|char|[iuf](\d+|size))( as (std|core|alloc)::|>)|)"
       R"(__|operator (new|delete)|operator\(\)$|.*@plt$|(mem(cpy|move|set|cmp)|malloc|free)$|)"
       R"((runtime|internal|bufio|bytes|container|encoding|fmt|io|maps|math|os|reflect|regexp|slices|sort|strconv|strings|)"
       R"(sync|syscall|time|unicode)[./]|type[.:]|(aeshash|cmp|count|index|indexbyte|memeq)body$|gcWriteBarrier)");
@@ -70,10 +71,11 @@ std::string without_template_arguments(std::string_view name) {
   return kept;
 }
 
-/// Leaves out what a compiler adds to a function's clones, and the folder of a Python function's file.
+/// Leaves out what a compiler adds to a function's clones and closures, and the folder of a Python function's file.
 std::string plain_function_name(const std::string& demangled) {
   static const std::regex additions(
-      R"(\(anonymous namespace\)::|\[abi:\w+\]|@@?[A-Z].*|(\.(constprop|isra|part|cold|llvm|lto_priv|__uniq|abi0)\b(\.\d+)*)+$)");
+      R"(\(anonymous namespace\)::|\[abi:\w+\]|@@?[A-Z].*|::\{+(closure|lambda).*|\.func\d[.\d]*$|)"
+      R"((\.(constprop|isra|part|cold|llvm|lto_priv|__uniq|abi0)\b(\.\d+)*)+$)");
   if (demangled.starts_with("py::")) {
     const size_t file = demangled.find(':', 4);
     return fmt::format("{} ({})", demangled.substr(4, file - 4), base_name_of(demangled.substr(file + 1)));
@@ -100,18 +102,20 @@ InlinedFunctions inlined_functions(const std::set<CallStack>& stacks, Perf& perf
   std::map<std::string, std::set<CodePlace>> files;
   for (const CallStack& stack : stacks) {
     for (const CodePlace& place : stack) {
-      // addr2line takes a space for the end of a symbol.
-      if (!place.symbol.empty() && place.symbol.find(' ') == std::string::npos) files[place.file].insert(place);
+      if (!place.symbol.empty() && place.symbol.find_first_of(" \"'\\") == std::string::npos)
+        files[place.file].insert(place);
     }
   }
   InlinedFunctions inlined;
   const double end = steady_seconds() + debug_information_seconds;
   for (const auto& [file, places] : files) {
-    if (is_runtime_file(file)) continue;
+    if (is_runtime_file(file) || file.ends_with(".map")) continue;
     std::vector<std::string> addresses;
     for (const CodePlace& place : places) addresses.push_back(place.symbol + place.offset);
-    const auto lines = perf.filter({"addr2line", "--addresses", "--functions", "--inlines", "--exe=" + file}, addresses,
-                                   end - steady_seconds());
+    // As a file of arguments, since it would cut lines of input at 100 bytes.
+    const auto lines =
+        perf.filter({"addr2line", "--addresses", "--functions", "--inlines", "--exe=" + file, "@/dev/stdin"}, addresses,
+                    end - steady_seconds());
     if (steady_seconds() >= end) return {};
     // An address, and then a name and a source line for each function. The last is the one that has the symbol.
     auto place = places.begin();
@@ -120,7 +124,7 @@ InlinedFunctions inlined_functions(const std::set<CallStack>& stacks, Perf& perf
         ++place;
         ++at;
       } else {
-        inlined[*place].push_back({(*lines)[at], is_library_source((*lines)[at + 1])});
+        inlined[*place].push_back({(*lines)[at], true, is_library_source((*lines)[at + 1])});
       }
     }
   }
@@ -155,7 +159,7 @@ class StackReader {
       for (const SourceFunction& function : functions_at(place)) {
         const std::string name = place.symbol.empty() ? unnamed(place.file) : names_.at(function.symbol);
         if (function.in_library || runtime_files_.at(place.file) || library_symbols_.contains(function.symbol)) {
-          if (owner.function.empty() && !place.symbol.empty()) owner.callee = name;
+          if (owner.function.empty() && !place.symbol.empty() && !function.inlined) owner.callee = name;
         } else if (owner.function.empty()) {
           owner.function = name;
         } else if (name != owner.function) {

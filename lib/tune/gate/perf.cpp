@@ -1,9 +1,13 @@
 #include "tune/gate/perf.hpp"
 
+#include <linux/perf_event.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <fstream>
+#include <regex>
 #include <set>
 #include <sstream>
 
@@ -28,6 +32,60 @@ CodePlace code_place_of(std::string_view line) {
   if (offset < file)
     std::tie(place.symbol, place.offset) = std::pair(line.substr(0, offset), line.substr(offset, file - offset));
   return place;
+}
+
+/// perf keeps a process's mappings across an exec. If the shell's C library lay below the program's, libunwind then
+/// finds no caller of memcpy or malloc. So each exec in the file is rewritten as the birth of a process with no
+/// mappings.
+void forget_mappings_at_exec(const std::string& samples) {
+  constexpr int data_section_at = 40;
+  std::fstream file(samples, std::ios::in | std::ios::out | std::ios::binary);
+  const auto read_at = [&](int64_t at, auto& value) {
+    return file.seekg(at).read(reinterpret_cast<char*>(&value), sizeof value).good();
+  };
+  std::array<int64_t, 2> data{};  // Its offset and size.
+  read_at(data_section_at, data);
+  struct {
+    perf_event_header header;
+    uint32_t process, parent_process, thread, parent_thread;
+  } record{};
+  for (int64_t at = data[0]; at < data[0] + data[1] && read_at(at, record.header) && record.header.size > 0;
+       at += record.header.size) {
+    if (record.header.type != PERF_RECORD_COMM || (record.header.misc & PERF_RECORD_MISC_COMM_EXEC) == 0) continue;
+    read_at(at, record);
+    record = {{PERF_RECORD_FORK, PERF_RECORD_MISC_FORK_EXEC, record.header.size}, record.process, 0, record.process, 0};
+    file.seekp(at).write(reinterpret_cast<const char*>(&record), sizeof record);
+  }
+}
+
+/// Go has frame pointers, and tables that only some builds of perf can read.
+bool lacks_go_callers(const PerfRecording& recording) {
+  double balance = 0;
+  for (const auto& [stack, count] : recording.samples) {
+    if (stack.front().symbol.starts_with("runtime.")) balance += stack.size() == 1 ? count : -count;
+  }
+  return balance > 0;
+}
+
+/// Go's memmove and its like make no frame, so frame pointers lead past the function that called them. Other samples
+/// show which function is called from that next frame.
+void restore_go_callers(PerfRecording& recording) {
+  static const std::regex routines(R"(runtime\.(memmove|memclrNoHeap|memequal|memhash|duff).*|\w+body)");
+  const auto is_frameless = [](const CodePlace& place) { return std::regex_match(place.symbol, routines); };
+  std::map<CodePlace, std::pair<double, CodePlace>> callees;
+  for (const auto& [stack, count] : recording.samples) {
+    for (size_t depth = is_frameless(stack.front()) ? 1 : 0; depth + 1 < stack.size(); ++depth) {
+      // Any innermost function may lack a frame, so it counts only if there is no other.
+      auto& likeliest = callees[stack[depth + 1]];
+      likeliest = std::max(likeliest, {depth == 0 ? count : 1e9 * count, stack[depth]});
+    }
+  }
+  for (const auto& [stack, count] : std::exchange(recording.samples, {})) {
+    CallStack whole = stack;
+    if (stack.size() > 1 && is_frameless(stack.front()) && callees.contains(stack[1]))
+      whole.insert(whole.begin() + 1, callees.at(stack[1]).second);
+    recording.samples[whole] += count;
+  }
 }
 
 /// Follows which threads have a CPU, and which want one.
@@ -62,8 +120,8 @@ Perf::Perf(double deadline, const std::atomic<bool>* interrupted) : deadline_(de
   if (find_program("perf", {}).empty()) reject("install perf (the package linux-perf or linux-tools-generic)");
   CommandResult trial;
   // Some kernels give call stacks only to root.
-  for (const bool callers : {true, false}) {
-    gives_callers_ = callers;
+  for (const Unwinding unwinding : {Unwinding::tables, Unwinding::none}) {
+    unwinding_ = unwinding;
     std::vector<std::string> command = launcher(1, 1);
     command.emplace_back("true");
     trial = run(command, 20);
@@ -92,7 +150,8 @@ std::vector<std::string> Perf::launcher(double period_seconds, int repeats) {
                                  "--event=cpu-clock:u",
                                  fmt::format("--count={:.0f}", 1e9 * period_seconds),
                                  "--output=" + file("samples")};
-  if (gives_callers_) {
+  if (unwinding_ == Unwinding::frame_pointers) words.emplace_back("--call-graph=fp");
+  if (unwinding_ == Unwinding::tables) {
     // Few programs have frame pointers. Only the innermost frames matter, and so the top of the stack is enough.
     words.emplace_back("--call-graph=dwarf,4096");
     words.insert(words.begin() + 1, "PYTHONPERFSUPPORT=1");
@@ -101,17 +160,22 @@ std::vector<std::string> Perf::launcher(double period_seconds, int repeats) {
   return words;
 }
 
-PerfRecording Perf::read() {
+std::optional<PerfRecording> Perf::read() {
+  if (unwinding_ == Unwinding::tables) forget_mappings_at_exec(file("samples"));
   const auto lines = filter({"perf", "--buildid-dir", file("cache"), "script", "--input=" + file("samples"),
                              "--fields=tid,time,ip,sym,symoff,dso", "--ns", "--no-demangle", "--no-inline",
-                             "--max-stack=24", "--show-switch-events", "--show-task-events"},
+                             "--max-stack=24", "--show-switch-events", "--show-task-events", "--show-lost-events"},
                             {}, INFINITY);
   if (!lines) reject("make `perf script` work");
   PerfRecording recording{.period_seconds = period_seconds_};
   ThreadStates states(recording);
   CallStack stack;
+  double kept = 0;
+  double lost = 0;
   const auto end_sample = [&] {
-    if (!stack.empty()) ++recording.samples[std::exchange(stack, {})];
+    if (stack.empty()) return;
+    ++recording.samples[std::exchange(stack, {})];
+    ++kept;
   };
   // An event is "THREAD TIME: WHAT". A sample's frames follow on that line, or each on its own after a tab.
   for (const std::string& line : *lines) {
@@ -125,12 +189,20 @@ PerfRecording Perf::read() {
     if (!(std::istringstream(line) >> thread >> time)) continue;
     const std::string_view event = trim(std::string_view(line).substr(line.find(':') + 1));
     states.add(thread, time, event);
+    if (event.starts_with("PERF_RECORD_LOST lost ")) lost += std::strtod(&line[line.rfind(' ')], nullptr);
     if (!event.empty() && !event.starts_with("PERF_RECORD_")) stack.push_back(code_place_of(event));
     // Python lists its functions for perf in a file with the process's number, and leaves it there.
     if (std::error_code none; event.starts_with("PERF_RECORD_EXIT"))
       std::filesystem::remove(fmt::format("/tmp/perf-{}.map", thread), none);
   }
   end_sample();
+  // A busy machine may keep perf from emptying its buffer in time.
+  if (kept > 0) recording.period_seconds *= 1 + lost / kept;
+  if (unwinding_ == Unwinding::tables && lacks_go_callers(recording)) {
+    unwinding_ = Unwinding::frame_pointers;
+    return std::nullopt;
+  }
+  if (unwinding_ == Unwinding::frame_pointers) restore_go_callers(recording);
   return recording;
 }
 

@@ -32,26 +32,28 @@ class Perf {
   /// Throws Error, which says what to do, if perf does not work here. All members throw Stopped at the deadline.
   Perf(double deadline, const std::atomic<bool>* interrupted);
 
-  bool gives_callers() const { return gives_callers_; }
+  bool gives_callers() const { return unwinding_ != Unwinding::none; }
 
   /// The words that go before a command to run it `repeats` times, and sample it.
   std::vector<std::string> launcher(double period_seconds, int repeats);
 
-  /// Of the latest launcher's run.
-  PerfRecording read();
+  /// Of the latest launcher's run. Nothing if it shows that the program needs another launcher, which later ones are.
+  std::optional<PerfRecording> read();
 
   /// The lines that a tool prints for these lines of input. Nothing if it is missing, fails or takes too long.
   std::optional<std::vector<std::string>> filter(const std::vector<std::string>& command,
                                                  const std::vector<std::string>& input, double patience_seconds);
 
  private:
+  enum class Unwinding { tables, frame_pointers, none };
+
   CommandResult run(const std::vector<std::string>& command, double patience_seconds) const;
   std::string file(const char* name) const { return scratch_.path() / name; }
 
   ScratchFolder scratch_;
   double deadline_;
   const std::atomic<bool>* interrupted_;
-  bool gives_callers_ = true;
+  Unwinding unwinding_ = Unwinding::tables;
   double period_seconds_ = 0;
 };
 
