@@ -129,6 +129,22 @@ class BuildPairing final : public WorkerPairing {
     });
   }
 
+  Attribution attribute(size_t subject, const Round& times) override {
+    const Contest& contest = contests_[subject];
+    if (on_gpu(contest.sides[candidate_side].problem)) return {};
+    workers_ = {};
+    const auto run = [&](size_t side, const std::vector<std::string>& launcher, double seconds) {
+      WorkerOptions options = options_.at(side);
+      options.command.insert(options.command.begin(), launcher.begin(), launcher.end());
+      const auto workers = new_workers(options);
+      workers->open(contest.job, contest.sides.at(side).problem, contest.expected_call_seconds);
+      workers->sample(contest.sides.at(side).config, seconds);
+      return std::string();
+    };
+    return where_time_went({.run = run, .deadline = setting_.deadline, .interrupted = setting_.workers.interrupted},
+                           times);
+  }
+
  private:
   static Subject subject_for(const Problem& problem, bool in_baseline, bool in_candidate) {
     if (!in_candidate) return {subject_name(problem), Verdict::missing, "only the baseline has it"};
