@@ -107,16 +107,31 @@ class Report(CommandTest):
         self.assertLess(percent(fine, "x2"), threshold)
         self.assertLess(threshold, percent(slow, "x1"))
 
+    def test_a_regression_has_its_functions_under_it(self):
+        functions = [{"name": "parse", "baseline_ns": 100, "median_ns": 250}]
+        functions.append({"name": "copy", "baseline_ns": 0, "median_ns": 40})
+        slow = gate_row("slow", "regression", 1.2) | {"functions": functions, "functions_note": "mostly in memcpy"}
+        gate = {"verdict": "regression", "results": [gate_row("fine", "pass", 0.98), slow]}
+        page = self.page_of(gate)
+        self.assertRegex(page.text, r"(?s)slow .*parse \+150 ns 100 ns → 250 ns .*copy \+40.* 0 → 40.*memcpy .*fine ")
+        self.assertEqual([one["style"] for tag, one in page.elements if tag == "i"], ["width:75%", "width:20%"])
+        functions[0].update(baseline_ns=1e308, median_ns=-1)
+        self.assertIn("parse", self.page_of(gate).text)
+        for bad, message in (([{"name": "f"}], "'functions', item 1"), ([7], "'functions', item 1"), (7, "functions")):
+            (self.folder / "bad.json").write_text(json.dumps(gate | {"results": [slow | {"functions": bad}]}))
+            self.assert_refused(("report", "bad.json"), message)
+
     def test_names_stay_text(self):
         bench = self.bench()
         bench["machine"]["cpu"].update(model=HOSTILE, microarchitecture=HOSTILE)
         (result,) = bench["results"]
         result.update(op=HOSTILE, dtype=HOSTILE, attributes={HOSTILE: HOSTILE})
         result["failures"] = [{"config": result["config"] | {HOSTILE: HOSTILE}, "reason": HOSTILE}]
-        row = gate_row(HOSTILE, HOSTILE, 1.1) | {"note": HOSTILE}
+        row = gate_row(HOSTILE, HOSTILE, 1.1) | {"note": HOSTILE, "functions_note": HOSTILE}
+        row["functions"] = [{"name": HOSTILE, "baseline_ns": 1, "median_ns": 2}]
         gate = {"verdict": HOSTILE, "baseline": HOSTILE, "candidate": HOSTILE, "results": [row]}
         page = self.page_of(bench, gate, options=("--title", HOSTILE))
-        self.assertGreater(page.text.count(HOSTILE), 12)
+        self.assertGreater(page.text.count(HOSTILE), 14)
         self.assertEqual(page.having("li", "failed")[0]["title"], HOSTILE)
 
     def test_absurd_figures_leave_the_page_whole(self):
