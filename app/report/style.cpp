@@ -145,6 +145,8 @@ circle.ring { fill: var(--card); stroke: var(--c); stroke-width: 1.5 }
   .intervals .times { color: var(--soft); font-size: 12px; text-align: left }
   .intervals .bar:has(.bare), .intervals .figure:empty { display: none }
   .intervals thead tr { padding: 0 }
+  .intervals .function { padding: 0 0 6px 16px }
+  .function .figure { text-align: left } .intervals .function .times { text-align: right } .function .end { display: none }
   .intervals thead :is(.name, .times, .end) { display: none }
   .heat { display: block }
   .heat dt { padding: 8px 0 2px; text-align: left }

@@ -27,7 +27,7 @@ class Suite(NamedTuple):
 SUITES = {
     "cpp": Suite("work.cpp", "c++ -O2 -g{debug} work.cpp -lbenchmark -o work", "./work"),
     "rust": Suite("work.rs", "rustc --edition 2021 -C opt-level=3 -C debuginfo={debug} work.rs", "./work"),
-    "go": Suite("work_test.go", "go mod init work 2>/dev/null && go test -c", "./work.test -test.bench ."),
+    "go": Suite("work_test.go", "echo module work >go.mod", "go test -bench ."),
     "criterion": Suite("work.rs", f"{CARGO} && cp ../target/release/work .", "./work"),
 }
 

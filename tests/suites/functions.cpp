@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <string>
+#include <thread>
 
 namespace {
 
@@ -77,6 +78,24 @@ void reads(benchmark::State& state) {
   }
 }
 
+void paused(benchmark::State& state) {
+  while (state.KeepRunning()) {
+    state.PauseTiming();
+    for (int time = 0; time < 20; ++time) steady();
+    state.ResumeTiming();
+    grows<int, 10000 * factor>();
+  }
+}
+
+/// Its times are made up, since a busy machine may have no CPU to spare.
+void threads(benchmark::State& state) {
+  while (state.KeepRunning()) {
+    std::array<std::jthread, factor == 1 ? 6 : 1> team;
+    for (std::jthread& thread : team) thread = std::jthread(set_up);
+    state.SetIterationTime(factor == 1 ? 0.1 : 0.18);
+  }
+}
+
 }  // namespace
 
 BENCHMARK(plain);
@@ -84,4 +103,6 @@ BENCHMARK(inlined);
 BENCHMARK(copies);
 BENCHMARK(sleeps);
 BENCHMARK(reads);
+BENCHMARK(paused);
+BENCHMARK(threads)->UseManualTime();
 BENCHMARK_MAIN();

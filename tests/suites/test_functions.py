@@ -1,6 +1,7 @@
 """Where a regression's time went. The changed code takes several times as long, which no noise hides."""
 
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -47,8 +48,9 @@ def programs():
     """The baseline and the candidate, under different names."""
     (BUILD / "suites").mkdir(exist_ok=True)
     files = [BUILD / "suites/functions-old", BUILD / "suites/functions-new"]
+    compiler = ("c++", "-std=c++20", "-O2", "-g1")
     for file, flag in zip(files, ("-UCHANGED", "-DCHANGED"), strict=True):
-        subprocess.run(["c++", "-O2", "-g1", flag, HERE / "functions.cpp", "-lbenchmark", "-o", file], check=True)
+        subprocess.run([*compiler, flag, HERE / "functions.cpp", "-lbenchmark", "-o", file], check=True)
     return files
 
 
@@ -135,6 +137,21 @@ class WithPerf(FunctionsTest):
         for name, where in (("sleeps", "waiting"), ("reads", "in the kernel")):
             self.assertNotIn("steady", self.benchmark(name))
             self.assertIn(f"most of the added time is spent {where}", self.note)
+
+    def test_work_that_is_not_timed_is_not_blamed(self):
+        self.assertEqual(self.benchmark("paused"), ["grows"])
+
+    def test_lost_parallelism_is_not_blamed_on_a_function(self):
+        self.assertEqual(self.benchmark("threads"), [])
+        self.assertIn("threads busy", self.note)
+
+    def test_a_build_of_tftune_is_sampled_in_its_worker(self):
+        adam = ("--op=adam", "--shape=n=4096", "--threads=1", "--budget=200s", "--threshold=3%")
+        arguments = ("gate", "--baseline-exe", BUILD / "tftune", *adam)
+        self.environment["TFTUNE_SLOWED"] = self.json_of(*arguments[:-1], "--threshold=1000%")["results"][0]["name"]
+        output, errors = self.run_program(*arguments, "--exe", BUILD / "tftune-slowed", "--json", code=1)
+        self.assertRegex(json.loads(output)["results"][0]["functions"][0]["name"], "(?i)slowed|steady_seconds|clock|vdso")
+        self.assertNotIn("perf", errors)
 
     def test_a_stripped_program_is_said_to_need_symbols(self):
         for file in programs():

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <thread>
 
 #include "base/fail.hpp"
@@ -147,10 +146,21 @@ class SampleComparison {
     }
   }
 
+  /// In standard errors. A large share hardly moves, and the rest shows its change better.
+  double share_growth(const SampledTime& time) const {
+    if (time.seconds[0] * share_[0] < 0.5) return time.certainty(share_);
+    SampledTime rest;
+    for (const size_t side : {0, 1}) {
+      rest.seconds[side] = all_.seconds[side] - time.seconds[side];
+      rest.variance[side] = all_.variance[side] - time.variance[side] + std::pow(shortest_sample_period, 2);
+    }
+    return -rest.certainty(share_);
+  }
+
   /// Set-up that stays in the samples seems to grow with the time of an iteration, but its share does not. Nor does
   /// that of a function that is most of the benchmark.
   bool is_cause(const SampledTime& time) const {
-    const double certainty = time.certainty(share_);
+    const double certainty = share_growth(time);
     return has_grown(time) && (certainty > 2.5 || (certainty > -2 && time.growth(ns_) > 0.5 * regression_ns()));
   }
 
@@ -161,8 +171,21 @@ class SampleComparison {
     }
     explain_outside(waiting_, "waiting, as for a sleep, a lock or I/O");
     explain_outside(kernel_, "in the kernel, as for system calls or page faults");
+    name_functions([&](const SampledTime& time) { return is_cause(time); });
+    if (inside_ns_ + outside_ns_ == 0) {
+      name_functions([&](const SampledTime& time) { return time.growth(ns_) > 0 && share_growth(time) > 4; });
+      remark(inside_ns_ > 0 ? "this is a small part of the added time, unless most of a run is not timed"
+                            : "no function's time grew by more than the noise of sampling");
+    }
+    double in_python = 0;
+    for (const auto& [owner, time] : samples_) in_python += owner.in_python ? time.seconds[1] : 0;
+    if (in_python > 0.5 * all_.seconds[1] && outside_ns_ == 0)
+      remark("only C functions show: Python's own need Python 3.12 or later, and a kernel that gives perf call stacks");
+  }
+
+  void name_functions(const std::function<bool(const SampledTime&)>& counts) {
     for (const auto& [function, time] : ranked(&SampleOwner::function)) {
-      if (!is_cause(time) || result_.functions.size() == most_grown_functions) continue;
+      if (!counts(time) || result_.functions.size() == most_grown_functions) continue;
       inside_ns_ += time.growth(ns_);
       if (function == unnamed_program) {
         remark("to see the program's functions, build it with symbols: no strip, and no -s for the linker");
@@ -172,12 +195,6 @@ class SampleComparison {
       result_.functions.push_back(
           {function, std::max(ns_[0] * time.seconds[0], 0.0), std::max(ns_[1] * time.seconds[1], 0.0)});
     }
-    if (inside_ns_ + outside_ns_ == 0) remark("no function's time grew by more than the noise of sampling");
-    const double in_python = std::accumulate(samples_.begin(), samples_.end(), 0.0, [](double sum, const auto& sample) {
-      return sum + (sample.first.in_python ? sample.second.seconds[1] : 0);
-    });
-    if (in_python > 0.5 * all_.seconds[1] && in_python * ns_[1] > 0.5 * regression_ns())
-      remark("only C functions show: Python's own need Python 3.12 or later, and a kernel that gives perf call stacks");
   }
 
   void explain_outside(const std::array<double, 2>& shares, const char* where) {

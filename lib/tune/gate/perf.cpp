@@ -123,6 +123,7 @@ Perf::Perf(double deadline, const std::atomic<bool>* interrupted) : deadline_(de
   for (const Unwinding unwinding : {Unwinding::tables, Unwinding::none}) {
     unwinding_ = unwinding;
     std::vector<std::string> command = launcher(1, 1);
+    std::erase(command, "--quiet");
     command.emplace_back("true");
     trial = run(command, 20);
     if (trial.failure.empty()) return;
@@ -143,6 +144,7 @@ std::vector<std::string> Perf::launcher(double period_seconds, int repeats) {
                                  "PERF_CONFIG=/dev/null",
                                  "perf",
                                  "record",
+                                 "--quiet",
                                  "--no-buildid",
                                  "--no-buildid-cache",
                                  "--no-bpf-event",
