@@ -141,8 +141,7 @@ class BuildPairing final : public WorkerPairing {
       workers->sample(contest.sides.at(side).config, seconds);
       return std::string();
     };
-    return where_time_went({.run = run, .deadline = setting_.deadline, .interrupted = setting_.workers.interrupted},
-                           times);
+    return where_time_went({.run = run, .deadline = deadline, .interrupted = setting_.workers.interrupted}, times);
   }
 
  private:

@@ -85,6 +85,19 @@ Readings CommandSide::run(const Names& names, Clock clock, double seconds, bool 
   return readings;
 }
 
+std::string CommandSide::run_behind(const Names& launcher, const std::string& name, double seconds,
+                                    double patience_seconds) {
+  const auto restore = [longest = program.longest_seconds](Program* used) {
+    used->launcher.clear();
+    used->longest_seconds = longest;
+  };
+  const std::unique_ptr<Program, decltype(restore)> restored(&program, restore);
+  std::tie(program.launcher, program.cpu, program.patience_seconds) = std::tuple(launcher, -1, patience_seconds);
+  std::string failure;
+  run_once({name}, Clock::wall, is_slow(name) ? std::min(seconds, most_seconds_.at(name)) : seconds, failure);
+  return failure;
+}
+
 double candidate_patience(const CommandSides& sides) { return 5 + 50 * sides[0].program.longest_seconds; }
 
 }  // namespace tftune

@@ -21,6 +21,9 @@ class CommandSide {
   /// failed run did not reach are run again.
   Readings run(const Names& names, Clock clock, double seconds, bool apart);
 
+  /// Runs one benchmark behind a profiler, and returns how that failed, if it did. Later runs are as without it.
+  std::string run_behind(const Names& launcher, const std::string& name, double seconds, double patience_seconds);
+
   /// Whether the benchmark spends far longer than it times, as with a set-up in each iteration. It must run alone.
   bool is_slow(const std::string& name) const { return most_seconds_.contains(name); }
 

@@ -98,6 +98,19 @@ class CommandPairing final : public Pairing {
     return timed ? benchmarks_.at(names_[subject]).scheduler.note() : "";
   }
 
+  Attribution attribute(size_t subject, const Round& times) override {
+    const std::string& name = names_[subject];
+    const auto run = [&](size_t side, const Names& launcher, double seconds) {
+      return sides_[side].run_behind(launcher, name, seconds, 10 + candidate_patience(sides_));
+    };
+    return where_time_went({.run = run,
+                            .fixed_seconds = is_suite() ? 0 : benchmarks_.at(name).round_seconds / 2,
+                            .part_of_run = !is_suite() && name != whole_process,
+                            .deadline = deadline,
+                            .interrupted = setting_.workers.interrupted},
+                           times);
+  }
+
  private:
   struct Benchmark {
     bool awaits_run() const { return rounds.empty() && !settled; }

@@ -118,6 +118,12 @@ class CriterionTarget final : public BenchTarget {
   Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
     std::vector<std::string> patterns(names.size());
     std::ranges::transform(names, patterns.begin(), criterion_pattern);
+    if (whole_seconds_ && !program_.launcher.empty()) {
+      // A profiler needs no times, but does need a run that shows only the start-up.
+      const std::string mode = seconds > 0 ? fmt::format("--profile-time={}", std::ceil(seconds)) : "--test";
+      failure = start_aside({"--bench", patterns.front(), mode}).failure;
+      return {};
+    }
     const auto time = [&](double wanted) { return whole_seconds_ ? "1" : fmt::format("{:.6f}", wanted + 1e-6); };
     const CommandResult result =
         start_aside({"--bench", fmt::format("{}", fmt::join(patterns, "|")), "--warm-up-time", time(seconds / 4),
