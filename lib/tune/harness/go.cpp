@@ -206,9 +206,10 @@ class GoTest final : public SuiteExecutable {
 };
 
 std::unique_ptr<Harness> make_go(Program& program) {
-  // `go test` would leave out the symbols, which a profiler needs. The variable hides what `go env -w` has stored.
+  // `go test` would leave out the symbols and inlined functions, which a profiler needs. A flag in this variable can
+  // hold no space, and the variable hides what `go env -w` has stored.
   const char* const hook =
-      R"sh(GOFLAGS="-ldflags=-s=false -exec=$TFTUNE_RUNNER ${GOFLAGS:-$(go env GOFLAGS 2> /dev/null)}"
+      R"sh(GOFLAGS="-ldflags=all='-s=false''-w=false' -exec=$TFTUNE_RUNNER ${GOFLAGS:-$(go env GOFLAGS 2> /dev/null)}"
 export GOFLAGS)sh";
   return executables_harness(
       program, {.kind = &go_harness,
