@@ -171,9 +171,15 @@ class SampleComparison {
     }
     explain_outside(waiting_, "waiting, as for a sleep, a lock or I/O");
     explain_outside(kernel_, "in the kernel, as for system calls or page faults");
-    name_functions([&](const SampledTime& time) { return is_cause(time); });
+    name_functions([&](const SampleOwner& owner, const SampledTime& time) {
+      if (owner.function != go_collector) return is_cause(time);
+      if (is_cause(time)) remark("the garbage collector has more work");
+      return false;
+    });
     if (inside_ns_ + outside_ns_ == 0) {
-      name_functions([&](const SampledTime& time) { return time.growth(ns_) > 0 && share_growth(time) > 4; });
+      name_functions([&](const SampleOwner& owner, const SampledTime& time) {
+        return !owner.is_library && time.growth(ns_) > 0 && share_growth(time) > 4;
+      });
       remark(inside_ns_ > 0 ? "this is a small part of the added time, unless most of a run is not timed"
                             : "no function's time grew by more than the noise of sampling");
     }
@@ -183,15 +189,17 @@ class SampleComparison {
       remark("only C functions show: Python's own need Python 3.12 or later, and a kernel that gives perf call stacks");
   }
 
-  void name_functions(const std::function<bool(const SampledTime&)>& counts) {
+  void name_functions(const std::function<bool(const SampleOwner&, const SampledTime&)>& counts) {
     for (const auto& [function, time] : ranked(&SampleOwner::function)) {
-      if (!counts(time) || result_.functions.size() == most_grown_functions) continue;
+      const SampleOwner& owner =
+          std::ranges::find(samples_, function, [](const auto& sample) { return sample.first.function; })->first;
+      if (!counts(owner, time) || result_.functions.size() == most_grown_functions) continue;
       inside_ns_ += time.growth(ns_);
       if (function == unnamed_program) {
         remark("to see the program's functions, build it with symbols: no strip, and no -s for the linker");
         continue;
       }
-      if (result_.functions.empty()) qualify(function, time);
+      if (result_.functions.empty()) qualify(owner, time);
       result_.functions.push_back(
           {function, std::max(ns_[0] * time.seconds[0], 0.0), std::max(ns_[1] * time.seconds[1], 0.0)});
     }
@@ -205,9 +213,8 @@ class SampleComparison {
   }
 
   /// What else there is to say of the first function.
-  void qualify(const std::string& function, const SampledTime& time) {
-    const SampleOwner& owner =
-        std::ranges::find(samples_, function, [](const auto& sample) { return sample.first.function; })->first;
+  void qualify(const SampleOwner& owner, const SampledTime& time) {
+    const std::string& function = owner.function;
     const auto [callee, part] = ranked(&SampleOwner::callee, function).front();
     if (owner.in_python) return;
     if (function.starts_with('[')) {

@@ -169,6 +169,10 @@ class StackReader {
       }
     }
     if (!owner.function.empty()) return owner;
+    const auto collects = [](const CodePlace& one) {
+      return one.symbol.starts_with("runtime.gc") || one.symbol.starts_with("runtime.bg");
+    };
+    if (std::ranges::any_of(stack, collects)) return {.function = go_collector, .is_library = true};
     const CodePlace& place = stack.front();
     return {.function = place.symbol.empty() ? unnamed(place.file) : names_.at(place.symbol),
             .is_library = true,
@@ -180,7 +184,7 @@ class StackReader {
   static std::string unnamed(const std::string& file) {
     const std::string name = base_name_of(file);
     if (name.starts_with('[')) return name;
-    if (is_python_file(file)) return python_interpreter;
+    if (is_python_file(file)) return "[Python]";
     const size_t suffix = name.find(".so");
     return suffix == std::string::npos ? unnamed_program : fmt::format("[{}.so]", name.substr(0, suffix));
   }

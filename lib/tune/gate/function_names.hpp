@@ -10,7 +10,7 @@ namespace tftune {
 
 /// Code without symbols has its library's name in brackets, or this one.
 inline const std::string unnamed_program = "[the program]";
-inline const std::string python_interpreter = "[Python]";
+inline const std::string go_collector = "[garbage collector]";  ///< Its own threads, whatever function they are in.
 
 /// Time in the language's own library, such as in memcpy or malloc, belongs to the function that called it.
 struct SampleOwner {

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <regex>
 #include <set>
+#include <span>
 #include <sstream>
 
 #include "base/fail.hpp"
@@ -84,6 +85,11 @@ void restore_go_callers(PerfRecording& recording) {
     CallStack whole = stack;
     if (stack.size() > 1 && is_frameless(stack.front()) && callees.contains(stack[1]))
       whole.insert(whole.begin() + 1, callees.at(stack[1]).second);
+    // A return address lies after its call, and so perhaps in another inlined function.
+    for (CodePlace& place : std::span(whole).subspan(1)) {
+      const uint64_t offset = std::strtoull(place.offset.c_str(), nullptr, 16);
+      if (offset > 0) place.offset = fmt::format("+{:#x}", offset - 1);
+    }
     recording.samples[whole] += count;
   }
 }
