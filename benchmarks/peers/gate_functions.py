@@ -14,8 +14,9 @@ from typing import NamedTuple
 from sides import Json
 
 PLANTED = Path(__file__).resolve().parents[1] / "gate/planted"
-CARGO = """CARGO_PROFILE_RELEASE_DEBUG={debug} cargo build --quiet --release --features criterion --target-dir ../target \
---config 'source.crates-io.replace-with="debian"' --config 'source.debian.directory="/usr/share/cargo/registry"'"""
+CARGO = """CARGO_PROFILE_RELEASE_DEBUG={debug} cargo build --quiet --release --features criterion \
+--target-dir ../target --config 'source.crates-io.replace-with="debian"' \
+--config 'source.debian.directory="/usr/share/cargo/registry"'"""
 
 
 class Suite(NamedTuple):

@@ -81,7 +81,7 @@ void reads(benchmark::State& state) {
 void paused(benchmark::State& state) {
   while (state.KeepRunning()) {
     state.PauseTiming();
-    for (int time = 0; time < 20; ++time) steady();
+    for (int time = 0; time < 3; ++time) steady();
     state.ResumeTiming();
     grows<int, 10000 * factor>();
   }

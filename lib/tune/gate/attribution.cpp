@@ -157,11 +157,14 @@ class SampleComparison {
     return -rest.certainty(share_);
   }
 
-  /// Set-up that stays in the samples seems to grow with the time of an iteration, but its share does not. Nor does
-  /// that of a function that is most of the benchmark.
+  /// Set-up that stays in the samples seems to grow with the time of an iteration, but its share does not. Nor may
+  /// that of a function that is most of the benchmark, which is therefore named if no other share grew.
   bool is_cause(const SampledTime& time) const {
-    const double certainty = share_growth(time);
-    return has_grown(time) && (certainty > 2.5 || (certainty > -2 && time.growth(ns_) > 0.5 * regression_ns()));
+    const auto stands_out = [&](const SampledTime& one) { return has_grown(one) && share_growth(one) > 2.5; };
+    return stands_out(time) ||
+           (has_grown(time) && share_growth(time) > -2 && time.growth(ns_) > 0.5 * regression_ns() &&
+            std::ranges::none_of(ranked(&SampleOwner::function),
+                                 [&](const auto& one) { return stands_out(one.second); }));
   }
 
   void explain() {

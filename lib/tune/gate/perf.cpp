@@ -73,12 +73,15 @@ bool lacks_go_callers(const PerfRecording& recording) {
 void restore_go_callers(PerfRecording& recording) {
   static const std::regex routines(R"(runtime\.(memmove|memclrNoHeap|memequal|memhash|duff).*|\w+body)");
   const auto is_frameless = [](const CodePlace& place) { return std::regex_match(place.symbol, routines); };
+  std::map<std::pair<CodePlace, std::string>, double> weights;
   std::map<CodePlace, std::pair<double, CodePlace>> callees;
   for (const auto& [stack, count] : recording.samples) {
     for (size_t depth = is_frameless(stack.front()) ? 1 : 0; depth + 1 < stack.size(); ++depth) {
-      // Any innermost function may lack a frame, so it counts only if there is no other.
+      // A signal's handler is called from nowhere. Any innermost function may lack a frame too, and so counts less.
+      if (stack[depth].symbol.starts_with("runtime.sig") || stack[depth].symbol.starts_with("runtime.async")) continue;
+      const double weight = weights[{stack[depth + 1], stack[depth].symbol}] += depth == 0 ? count : 10 * count;
       auto& likeliest = callees[stack[depth + 1]];
-      likeliest = std::max(likeliest, {depth == 0 ? count : 1e9 * count, stack[depth]});
+      likeliest = std::max(likeliest, {weight, stack[depth]});
     }
   }
   for (const auto& [stack, count] : std::exchange(recording.samples, {})) {
