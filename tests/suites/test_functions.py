@@ -150,9 +150,8 @@ class WithPerf(FunctionsTest):
         arguments = ("gate", "--baseline-exe", BUILD / "tftune", *adam)
         self.environment["TFTUNE_SLOWED"] = self.json_of(*arguments[:-1], "--threshold=1000%")["results"][0]["name"]
         output, errors = self.run_program(*arguments, "--exe", BUILD / "tftune-slowed", "--json", code=1)
-        self.assertRegex(
-            json.loads(output)["results"][0]["functions"][0]["name"], "(?i)slowed|steady_seconds|clock|vdso"
-        )
+        added = json.loads(output)["results"][0]["functions"][0]
+        self.assertGreater(added["median_ns"], 2 * added["baseline_ns"])  # The added loop, and not the kernel.
         self.assertNotIn("perf", errors)
 
     def test_a_stripped_program_is_said_to_need_symbols(self):
