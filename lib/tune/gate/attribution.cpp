@@ -172,13 +172,13 @@ class SampleComparison {
       outside_ns_ = regression_ns();
       return remark(fmt::format("it keeps {:.1f} threads busy, and the baseline {:.1f}", threads_[1], threads_[0]));
     }
-    explain_outside(waiting_, "waiting, as for a sleep, a lock or I/O");
-    explain_outside(kernel_, "in the kernel, as for system calls or page faults");
     name_functions([&](const SampleOwner& owner, const SampledTime& time) {
       if (owner.function != go_collector) return is_cause(time);
       if (is_cause(time)) remark("the garbage collector has more work");
       return false;
     });
+    explain_outside(waiting_, "waiting, as for a sleep, a lock or I/O");
+    explain_outside(kernel_, "in the kernel, as for system calls or page faults");
     if (inside_ns_ + outside_ns_ == 0) {
       name_functions([&](const SampleOwner& owner, const SampledTime& time) {
         return !owner.is_library && time.growth(ns_) > 0 && share_growth(time) > 4;
@@ -209,6 +209,7 @@ class SampleComparison {
   }
 
   void explain_outside(const std::array<double, 2>& shares, const char* where) {
+    if (inside_ns_ > 0.5 * regression_ns()) return;
     const double growth = shares[1] * times_[1] - shares[0] * times_[0];
     if (growth < 0.5 * regression_ns() || (shares[1] < shares[0] + 0.04 && shares[1] < 0.5)) return;
     outside_ns_ += growth;
