@@ -55,6 +55,7 @@ set(CPACK_DEBIAN_PROGRAM_PACKAGE_NAME tftune)
 set(CPACK_DEBIAN_PROGRAM_DESCRIPTION "The executable, the shared library and the measured profiles.")
 # The Vulkan loader is opened at run time, and the CPU works without it.
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_RECOMMENDS libvulkan1)
+set(CPACK_DEBIAN_PROGRAM_PACKAGE_SUGGESTS "ccache, linux-perf | linux-tools-generic")
 set(CPACK_DEBIAN_DEV_DESCRIPTION "The headers, the static libraries, and files for CMake and pkg-config.")
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "tftune (= ${PROJECT_VERSION}), libfmt-dev, libhwloc-dev, pkg-config")
 set(CPACK_DEBIAN_DEV_PACKAGE_SUGGESTS libvulkan-dev)

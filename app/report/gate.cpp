@@ -15,7 +15,7 @@ enum class Concern { bad, unsure, good, neutral };
 
 Concern concern_of(const std::string& verdict) {
   if (verdict == "regression" || verdict == "wrong" || verdict == "missing") return Concern::bad;
-  if (verdict == "inconclusive") return Concern::unsure;
+  if (verdict == "inconclusive" || verdict == "unmeasured") return Concern::unsure;
   return verdict == "pass" || verdict == "faster" || verdict == "smaller" ? Concern::good : Concern::neutral;
 }
 
@@ -29,7 +29,7 @@ std::string change_tick(double factor) {
                                       : fmt::format("{}{:.3g}%", factor < 1 ? "−" : "+", std::abs(100 * (factor - 1)));
 }
 
-Html gate_row(const GateRow& row, const Scale& scale, double threshold) {
+Html gate_row(const GateRow& row, const Scale& scale) {
   const Ratio& ratio = row.ratio;
   const auto end = [](double factor) { return factor > 0 ? change_text(factor) : "?"; };
   const Html change = ratio.estimate > 0 ? html("<b>{}</b><small>{} to {}</small>", change_text(ratio.estimate),
@@ -42,7 +42,7 @@ Html gate_row(const GateRow& row, const Scale& scale, double threshold) {
       R"(<tr class="{}"><td class="name">{}{}</td><td class="bar">{}</td><td class="figure">{}</td><td class="times">{}</td><td class="end">{}</td></tr>
 )",
       verdict_style(row.verdict), row.name, unless_empty("<small>{}</small>", row.note),
-      interval_bar(scale, ratio, threshold > 0 ? 1 + threshold : 0), change, times,
+      interval_bar(scale, ratio, row.threshold > 0 ? 1 + row.threshold : 0), change, times,
       unless_empty("<span class=\"badge\">{}</span>", row.verdict));
 }
 
@@ -95,15 +95,21 @@ Html gate_part(const GateRun& gate, size_t most_rows) {
   const size_t left_out = rows.size() - std::min(rows.size(), most_rows);
   rows.resize(rows.size() - left_out);
   std::vector<double> factors{1 + 1.5 * gate.threshold, 1 / (1 + gate.threshold)};
-  for (const GateRow& row : rows) hold_interval(factors, row.ratio);
+  for (const GateRow& row : rows) {
+    hold_interval(factors, row.ratio);
+    factors.push_back(1 + row.threshold);
+  }
   const Scale scale = Scale::factors(factors, change_tick);
   Html body;
-  for (const GateRow& row : rows) body += html("{}{}", gate_row(row, scale, gate.threshold), function_rows(row));
+  for (const GateRow& row : rows) body += html("{}{}", gate_row(row, scale), function_rows(row));
 
   std::string method = "Change from the baseline to the candidate";
   if (gate.confidence > 0) method += fmt::format(", with intervals at {:.3g}% confidence", 100 * gate.confidence);
   if (gate.threshold > 0)
-    method += fmt::format(". The dashed line is the threshold, {:.3g}% slower", 100 * gate.threshold);
+    method += fmt::format(". The dashed line is the threshold, {:.3g}% slower{}", 100 * gate.threshold,
+                          std::ranges::count(rows, gate.threshold, &GateRow::threshold) < std::ssize(rows)
+                              ? ", or a benchmark's own"
+                              : "");
   if (std::ranges::any_of(rows, [](const GateRow& row) { return !row.attribution.functions.empty(); }))
     method += ". Under a regression are the functions whose time grew, with their part of the added time";
   if (left_out > 0) method += fmt::format(". {} lower-priority benchmarks are not shown", left_out);

@@ -224,7 +224,8 @@ class InputReader {
     for_each_item(json, "results", [&](const Json& item) {
       gate.rows.push_back({text_at(item, "name"), lower_case(trim(optional_text_at(item, "verdict"))), ratio_at(item),
                            quantity_at(item, "baseline_ns"), quantity_at(item, "median_ns"),
-                           optional_text_at(item, "note"), attribution_at(item)});
+                           optional_text_at(item, "note"), attribution_at(item),
+                           has(item, "threshold") ? quantity_at(item, "threshold") : gate.threshold});
       if (has(item, "improved") && item["improved"] == true)
         gate.rows.back().verdict = optional_text_at(item, "metric") == "memory" ? "smaller" : "faster";
     });

@@ -64,6 +64,7 @@ struct GateRow {
   double candidate_ns;
   std::string note;
   Attribution attribution{};
+  double threshold = 0;  ///< Its own, or else the gate's.
 };
 
 struct GateRun {
