@@ -142,7 +142,8 @@ void add_gate(CLI::App& app, Commands& commands) {
     if (option->get_group() == "Selectors") command->excludes(option);
   }
   parser->footer(R"(Examples:
-  tftune gate --base main --build 'cmake -B build && cmake --build build' --cmd build/benchmarks
+  tftune gate --base main --cmd build/benchmarks \
+    --build 'cmake -B build -DCMAKE_BUILD_TYPE=Release && cmake --build build'
   tftune gate --base main --cmd 'pytest benchmarks' --threshold 2% --threshold '*disk*=20%'
   tftune gate --base main --cmd 'go test -bench . ./...' --bisect
   tftune gate --baseline-profile old.json --profile new.json
