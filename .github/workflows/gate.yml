@@ -19,7 +19,7 @@ jobs:
         run: for tree in old new; do "$tree/scripts/build"; done
       - name: Gate
         run: >
-          new/build/tftune gate --baseline-exe old/build/tftune --threshold 5% --budget 3m --on-inconclusive warn
+          new/build/tftune gate --baseline-exe old/build/tftune --threshold 5%
           --out "markdown=$GITHUB_STEP_SUMMARY" --out junit=gate.xml --out json=gate.json
       - if: ${{ !cancelled() && hashFiles('gate.json') != '' }}
         run: new/build/tftune report gate.json -o gate.html

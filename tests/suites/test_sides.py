@@ -7,6 +7,7 @@ import shutil
 import sys
 
 from test_git import GitTest
+from test_harnesses import PYTEST
 
 MAIN = '#include <stdio.h>\nint cost(void);\nint main(void) { printf("tftune-time-ns: a %d\\n", cost()); }\n'
 CMAKE = """cmake_minimum_required(VERSION 3.21)
@@ -130,7 +131,7 @@ class Paths(SidesTest):
         self.script(self.folder / "build/tool", "true")
         self.search_first(self.folder / "build")
         command = f"{SHOW} times data/more"
-        self.assertIn("add --share 'data/more'", self.refusal(command))
+        self.assertIn("add --share data/more", self.refusal(command))
         self.assertIn("give --build a command that makes it", self.refusal("build/tool"))
         self.assertEqual(self.ratio(command, "tool", "--share=data/"), 2)
         for path, message in (("nowhere", "no file or folder"), ("times", "git tracks"), ("..", "untracked file")):
@@ -226,3 +227,17 @@ class Python(SidesTest):
         self.assertEqual(self.ratio(".venv/bin/python run.py"), 3)
         self.commit("An extension", {"native.c": NATIVE})
         self.assertIn("your environment has a package from your tree", self.refusal(".venv/bin/python run.py"))
+
+
+class Data(SidesTest):
+    def test_a_benchmark_that_skips_for_lack_of_ignored_data_holds_up_a_pass(self):
+        suite = "import itertools, os, pytest\n"
+        suite += "pytestmark = pytest.mark.benchmark(timer=itertools.count(0, 0.01).__next__)\n"
+        suite += "def test_plain(benchmark): benchmark(str)\n"
+        suite += "@pytest.mark.skipif(not os.path.exists('data/big'), reason='no data')\n"
+        self.begin({"test_it.py": suite + "def test_big(benchmark): benchmark(str)\n"}, {})
+        self.gating = self.arguments(PYTEST)
+        self.assertEqual(self.gate(code=0)["test_it.py::test_big"]["verdict"], "skipped")
+        self.write({"data/big": ""})
+        self.assertIn("--share data/big", self.gate(code=3)["test_it.py::test_big"]["note"])
+        self.assertEqual(self.gate("--share=data", code=0)["test_it.py::test_big"]["verdict"], "pass")

@@ -55,6 +55,7 @@ class CommandPairing final : public Pairing {
       list_benchmarks(sides_, setting.harness, listing_);
       add_subjects();
       try_out();
+      if (!lack().empty()) notes_.insert("the benchmarks look for a file that they do not find: " + lack());
     } catch (const Settled& settled) {
       subjects_ = {{whole_name(), settled.verdict, settled.what()}};
     } catch (const Stopped& stop) {
@@ -124,6 +125,8 @@ class CommandPairing final : public Pairing {
   };
 
   bool is_suite() const { return listing_.kind != &process_harness; }
+
+  const std::string& lack() const { return sides_[1].program.lack; }
 
   void add_subjects() {
     if (!listing_.note.empty()) notes_.insert(listing_.note);
@@ -268,6 +271,8 @@ class CommandPairing final : public Pairing {
         Benchmark& benchmark = benchmarks_.at(name);
         benchmark.round_seconds = now() - start;
         benchmark.settled = why_untimed(run, name);
+        if (benchmark.settled && benchmark.settled->verdict == Verdict::skipped && !lack().empty())
+          benchmark.settled = Settled(Verdict::unmeasured, "both sides skip it, perhaps for lack of a file: " + lack());
         if (benchmark.settled) continue;
         benchmark.rounds.push_back({run[0].at(name), run[1].at(name)});
         benchmark.scheduler.add_turns(benchmark.rounds.back(), open.size() > 1);

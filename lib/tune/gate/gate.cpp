@@ -32,7 +32,6 @@ class GateRun {
     for (const Subject& subject : subjects)
       tests_.emplace_back(SequentialTest(subject, rivals, options.rules.threshold_of(subject.name)),
                           options.under_load);
-    pairing.deadline = options.deadline;
   }
 
   /// Each pass takes one block for each of the benchmarks that need one most, so that a benchmark's blocks sample the
@@ -40,7 +39,9 @@ class GateRun {
   void measure() {
     const bool has_budget = std::isfinite(options_.deadline);
     const double start = pairing_.now();
-    for (;;) {
+    for (double deadline = options_.deadline;;) {
+      pairing_.deadline = deadline;
+      ending_ = "the budget ended";
       Need wanted = Need::none;
       for (const WatchedTest& test : tests_) wanted = std::max(wanted, test.need());
       if (wanted < Need::urgent_blocks) {
@@ -54,7 +55,7 @@ class GateRun {
       if (wanted == Need::none) return;
       take_pass(wanted);
       if (wanted == Need::first_block && !has_budget)
-        pairing_.deadline = start + std::max(least_gate_seconds, usual_passes * (pairing_.now() - start));
+        deadline = start + std::max(least_gate_seconds, usual_passes * (pairing_.now() - start));
     }
   }
 
@@ -136,7 +137,7 @@ class GateRun {
   const GateOptions& options_;
   std::vector<WatchedTest> tests_;
   std::map<size_t, Attribution> attributions_;
-  std::string ending_ = "the budget ended";
+  std::string ending_;  ///< Why measuring would end at the pairing's deadline.
   size_t pass_blocks_ = 0;
   double pass_seconds_ = 0;
 };

@@ -93,7 +93,10 @@ CommandResult Program::run_instead(const std::string& text, const std::vector<st
     result = workers_.run(words, options);
   }
   if (result.timed_out && left <= patience_seconds) throw Stopped(false);
-  if (on_trial && command.check_trial) command.check_trial(result, text == command.text);
+  if (on_trial && command.check_trial) {
+    std::string advice = command.check_trial(result, text == command.text);
+    if (lack.empty()) lack = std::move(advice);
+  }
   // The shell's codes for a program that it cannot find or run.
   if (const int code = result.exit_code.value_or(0); code == 126 || code == 127)
     reject("the {} cannot be run: {}", side, result.failure);

@@ -13,7 +13,8 @@ struct ShellCommand {
   std::filesystem::path tree{};  ///< With --base: the top of the checkout whose code is to be timed.
   /// With --base: sees each trial run, and throws Error if it loaded the wrong code. `whole` is false for another
   /// command in this one's place.
-  std::function<void(const CommandResult& result, bool whole)> check_trial{};
+  /// It returns what to do about ignored data that the run looked for, if there is any.
+  std::function<std::string(const CommandResult& result, bool whole)> check_trial{};
 };
 
 /// The words of a shell command's last simple command, without their quotes, and the folder that a `cd` before it leads
@@ -60,6 +61,7 @@ class Program {
   bool hides_suite = false;
   /// Later runs are trials, whose times do not count. They throw Error if they load code that is not this side's.
   bool on_trial = false;
+  std::string lack{};                   ///< The first advice that ShellCommand::check_trial gave.
   bool stalled = false;                 ///< As CommandOptions::stalled.
   std::vector<std::string> launcher{};  ///< Goes before the shell in later runs, as a profiler does.
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,7 @@ struct CommandResult {
   int64_t written_bytes = 0;  ///< To anything but the two outputs.
   /// With watch_files: each file that was read or run, and whether it was run. Empty if the kernel cannot tell.
   std::map<std::string, bool> files{};
+  std::set<std::string> absent{};  ///< With watch_files: the paths that it looked for and did not find.
 };
 
 /// The value that a program gets with this environment; empty if it gets none.

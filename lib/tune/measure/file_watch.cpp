@@ -18,17 +18,21 @@
 namespace tftune {
 namespace {
 
+/// After the path of an open come its flags.
+enum class FileUse { open, run, look };
+
 struct WatchedCall {
   uint32_t number;
   bool has_folder;  ///< A folder's descriptor goes before the path.
-  bool runs;        ///< Otherwise the flags of open() follow the path.
+  FileUse use;
 };
 
-constexpr std::array watched_calls{
+constexpr WatchedCall watched_calls[] = {
 #ifdef SYS_open
-    WatchedCall{SYS_open, false, false},
+    {SYS_open, false, FileUse::open},      {SYS_stat, false, FileUse::look},  {SYS_access, false, FileUse::look},
 #endif
-    WatchedCall{SYS_openat, true, false}, WatchedCall{SYS_execve, false, true}, WatchedCall{SYS_execveat, true, true}};
+    {SYS_openat, true, FileUse::open},     {SYS_execve, false, FileUse::run}, {SYS_execveat, true, FileUse::run},
+    {SYS_newfstatat, true, FileUse::look}, {SYS_statx, true, FileUse::look},  {SYS_faccessat, true, FileUse::look}};
 
 /// Filters this thread and what it starts. The result is invalid if the kernel refuses.
 Descriptor listen_to_calls() {
@@ -46,10 +50,10 @@ Descriptor listen_to_calls() {
   return Descriptor(static_cast<int>(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program)));
 }
 
-/// The regular file that a held call is about to run or read, without symbolic links; else nothing.
-std::filesystem::path file_of_call(const seccomp_notif& held, const WatchedCall& call) {
+/// The absolute path that a held call names, unless it is about to write there.
+std::filesystem::path path_of_call(const seccomp_notif& held, const WatchedCall& call) {
   const size_t path_argument = call.has_folder ? 1 : 0;
-  if (!call.runs && (held.data.args[path_argument + 1] & (O_WRONLY | O_RDWR | O_DIRECTORY)) != 0) return {};
+  if (call.use == FileUse::open && (held.data.args[path_argument + 1] & (O_WRONLY | O_RDWR)) != 0) return {};
   const std::filesystem::path process = fmt::format("/proc/{}", held.pid);
   const Descriptor memory(open((process / "mem").c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, PATH_MAX + 1> name{};
@@ -57,10 +61,10 @@ std::filesystem::path file_of_call(const seccomp_notif& held, const WatchedCall&
   // These would lead to this process's own files.
   if (const std::string_view text = name.data(); text.starts_with("/proc/") || text.starts_with("/dev/")) return {};
   const int folder = call.has_folder ? static_cast<int>(held.data.args[0]) : AT_FDCWD;
-  const std::filesystem::path file =
-      process / (folder == AT_FDCWD ? "cwd" : fmt::format("fd/{}", folder)) / name.data();
-  std::error_code missing;
-  return std::filesystem::is_regular_file(file, missing) ? std::filesystem::canonical(file, missing) : "";
+  std::error_code gone;
+  const std::filesystem::path start =
+      std::filesystem::read_symlink(process / (folder == AT_FDCWD ? "cwd" : fmt::format("fd/{}", folder)), gone);
+  return name[0] != 0 && (name[0] == '/' || !gone) ? start / name.data() : "";
 }
 
 }  // namespace
@@ -90,7 +94,12 @@ void FileWatch::answer_call() {
   ++calls_;
   const WatchedCall& call =
       *std::ranges::find(watched_calls, static_cast<uint32_t>(held.data.nr), &WatchedCall::number);
-  if (const std::filesystem::path file = file_of_call(held, call); !file.empty()) files_[file] |= call.runs;
+  std::error_code unreadable;
+  const std::filesystem::path path = path_of_call(held, call);
+  const std::filesystem::file_type type = std::filesystem::status(path, unreadable).type();
+  if (type == std::filesystem::file_type::regular && call.use != FileUse::look)
+    files_[std::filesystem::canonical(path, unreadable)] |= call.use == FileUse::run;
+  if (type == std::filesystem::file_type::not_found && !path.empty()) absent_.insert(path.lexically_normal());
   seccomp_notif_resp reply{.id = held.id, .val = 0, .error = 0, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
   ioctl(listener_.get(), SECCOMP_IOCTL_NOTIF_SEND, &reply);
 }
@@ -98,6 +107,7 @@ void FileWatch::answer_call() {
 void FileWatch::finish(CommandResult& result) {
   server_ = {};
   result.files = std::move(files_);
+  result.absent = std::move(absent_);
   result.waits = std::max<int64_t>(result.waits - calls_, 0);  // Each held call gave up the CPU.
 }
 

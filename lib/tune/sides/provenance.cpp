@@ -42,6 +42,19 @@ fs::path installed_module(const fs::path& file) {
   return {};
 }
 
+/// Nothing unless the side lacks this path of its own because git ignores it.
+std::string advice_on_lacking(const fs::path& own, const Project& project, const SideFolder& side) {
+  const fs::path place = own.lexically_relative(side.tree);
+  std::error_code missing;
+  if (!lies_in(own, side.tree) || fs::exists(own, missing) || !fs::exists(project.top / place, missing) ||
+      project.snapshot.holds(place))
+    return "";
+  return fmt::format(
+      "{0} is in your tree, but git does not track it, so the checkouts lack it. If it is built from your code, give "
+      "--build a command that makes it. If it is data or a tool, add --share {1}",
+      place.string(), shell_word((project.top / place).lexically_relative(fs::current_path()).native()));
+}
+
 Provenance::Time time_point_of(const timespec& time) {
   return Provenance::Time(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
 }
@@ -52,16 +65,8 @@ std::string advice_on_ignored(std::string_view failure, const Project& project, 
   for (const std::string& word : shell_words(failure)) {
     // A plain word of a sentence may be the name of a folder by chance.
     if (word.find_first_of("./") == std::string::npos && std::ranges::count(project.words, word) == 0) continue;
-    const fs::path own = (side.tree / project.working / word).lexically_normal();
-    const fs::path place = own.lexically_relative(side.tree);
-    std::error_code missing;
-    if (!lies_in(own, side.tree) || fs::exists(own, missing) || !fs::exists(project.top / place, missing) ||
-        project.snapshot.holds(place))
-      continue;
-    return fmt::format(
-        "{0} is in your tree, but git does not track it, so the checkouts lack it. If it is built from your code, give "
-        "--build a command that makes it. If it is data or a tool, add --share {1}",
-        place.string(), shell_word((project.top / place).lexically_relative(fs::current_path()).native()));
+    std::string advice = advice_on_lacking((side.tree / project.working / word).lexically_normal(), project, side);
+    if (!advice.empty()) return advice;
   }
   return "";
 }
@@ -127,6 +132,20 @@ void Provenance::check(const CommandResult& result, bool whole) {
         "checkout holds, or what --build makes there",
         name_, fmt::join(programs, ", "));
   }
+}
+
+/// Tools look for their own caches and settings, which are mostly hidden files.
+std::string Provenance::advice_on_absent(const std::set<std::string>& paths) const {
+  const auto is_for_tools = [](const fs::path& name) {
+    return name.native().starts_with('.') || name == "__pycache__" || name == "go.work" ||
+           name.extension() == ".egg-info";
+  };
+  for (const std::string& text : paths) {
+    const fs::path path = text;
+    if (std::ranges::any_of(path.lexically_relative(side_.tree), is_for_tools)) continue;
+    if (std::string advice = advice_on_lacking(path, project_, side_); !advice.empty()) return advice;
+  }
+  return "";
 }
 
 /// A package whose extension is not built may go on without it, and a change to the extension would then pass.

@@ -22,6 +22,9 @@ class Provenance {
   /// As ShellCommand::check_trial.
   void check(const CommandResult& result, bool whole);
 
+  /// What to do if one of these paths is ignored data in the user's tree; else nothing.
+  std::string advice_on_absent(const std::set<std::string>& paths) const;
+
  private:
   void check_extensions(const std::filesystem::path& package) const;
   void check_outside(const std::filesystem::path& file, bool ran) const;

@@ -124,6 +124,7 @@ ShellCommand Sides::build_side(Side& side, const std::string& what) {
           "command without sudo");
     }
     provenance.check(result, whole);
+    return provenance.advice_on_absent(result.absent);
   };
   return {redirection.in_command(project_.command), folder.tree / project_.working, environment, folder.tree, check};
 }

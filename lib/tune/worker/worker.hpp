@@ -32,6 +32,7 @@ void visit_command_result(auto& result, const auto& visit) {
   visit("waits", result.waits);
   visit("written_bytes", result.written_bytes);
   visit("files", result.files);
+  visit("absent", result.absent);
 }
 
 using TrialOpener = std::function<std::unique_ptr<Trial>(const Context&, const Problem&, const Json& request)>;
