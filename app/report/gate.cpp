@@ -1,7 +1,7 @@
 // A gate's verdict, and each benchmark's change with its interval.
 #include <algorithm>
 #include <cmath>
-#include <ranges>
+#include <span>
 
 #include "base/text.hpp"
 #include "report/parts.hpp"
@@ -52,7 +52,8 @@ Html function_rows(const GateRow& row) {
   const auto time = [](double ns) { return ns > 0 ? time_text(ns) : "0"; };
   const double added_ns = row.candidate_ns - row.baseline_ns;
   Html rows;
-  for (const GrownFunction& function : row.attribution.functions | std::views::take(most_functions)) {
+  const std::span functions(row.attribution.functions);
+  for (const GrownFunction& function : functions.first(std::min(functions.size(), most_functions))) {
     const double grown_ns = function.candidate_ns - function.baseline_ns;
     const double percent = added_ns > 0 ? 100 * std::clamp(grown_ns / added_ns, 0.0, 1.0) : 0;
     rows += html(

@@ -182,7 +182,7 @@ class StackReader {
  private:
   /// The two sides' programs may have different names.
   static std::string unnamed(const std::string& file) {
-    const std::string name = base_name_of(file);
+    std::string name = base_name_of(file);
     if (name.starts_with('[')) return name;
     if (is_python_file(file)) return "[Python]";
     const size_t suffix = name.find(".so");

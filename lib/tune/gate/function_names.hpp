@@ -19,8 +19,6 @@ struct SampleOwner {
   std::string callee{};     ///< The library's function that `function` was in, if any.
   bool is_library = false;  ///< The stack has no function of the user's, and `function` is its innermost.
   bool in_python = false;   ///< The stack is the interpreter's, and shows no function that is written in Python.
-
-  auto operator<=>(const SampleOwner&) const = default;
 };
 
 /// For the stacks of the two sides. Inlined functions count if both have debug information that is quick to read.

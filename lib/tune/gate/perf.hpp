@@ -11,7 +11,7 @@ struct CodePlace {
   std::string symbol;  ///< As the linker has it; empty if the file has none for this place.
   std::string offset;  ///< From the symbol, as "+0x1f".
 
-  auto operator<=>(const CodePlace&) const = default;
+  auto operator<=>(const CodePlace&) const = default;  // NOLINT(modernize-use-nullptr): misreads the implied "< 0"
 };
 
 /// The innermost frame comes first. It is the only one if the kernel gives no call stacks.
