@@ -140,6 +140,8 @@ TEST_SUITE("gate") {
     CHECK(result.verdict == Verdict::pass);
     CHECK(std::ranges::count_if(result.findings, &Finding::improved) == 1);
     CHECK(result.findings[0].improved());
+    SimulatedPairing unchanged(std::vector<double>(400, 1), 0.02, 1);
+    CHECK(std::ranges::count_if(run_gate(unchanged, {}).findings, &Finding::improved) == 0);
   }
 
   TEST_CASE("the budget that an inconclusive gate asks for mostly decides it, and is not far too much") {
@@ -201,16 +203,17 @@ TEST_SUITE("gate") {
     CHECK(result.findings[1].note == "it crashed");
   }
 
-  TEST_CASE("a large suite is screened once, and its suspect decided before any other is measured again") {
+  TEST_CASE("a large suite is screened once, and its suspect decided before the others") {
     std::vector<double> ratios(400, 1);
     ratios[350] = 2;
     SimulatedPairing pairing(ratios, 0.005, 1);
     const GateResult result = run_gate(pairing, {});
     CHECK(result.verdict == Verdict::regression);
     CHECK(result.findings[350].attribution.functions.at(0).name == "function 350");
-    CHECK(result.findings[399].blocks.size() == 1);
-    CHECK(result.findings[399].note.starts_with("the gate had failed"));
-    CHECK(pairing.now() < 31);
+    CHECK(result.findings[399].blocks.size() <= 2);
+    const auto is_cut_short = [](const Finding& one) { return one.note.starts_with("another benchmark failed"); };
+    CHECK(std::ranges::count_if(result.findings, is_cut_short) > 100);
+    CHECK(pairing.now() < 51);
   }
 
   TEST_CASE("without a budget, the time follows the suite's size") {
@@ -239,6 +242,9 @@ TEST_SUITE("gate") {
       CHECK(pattern_matches(pattern, "test[a?] x"));
     for (const char* pattern : {"", "test", "test[a?] ", "test[ab]", "testa", "Test*", "*y"})
       CHECK(!pattern_matches(pattern, "test[a?] x"));
+    CHECK(pattern_matches("BenchmarkSum/*", "example.com/p.BenchmarkSum/4KB"));
+    CHECK(pattern_matches("test_sum", "test_it.py::test_sum"));
+    CHECK(!pattern_matches("json", "parse large.json"));
   }
 
   TEST_CASE("the last threshold that matches holds, and a trailer accepts only what it names") {

@@ -129,7 +129,7 @@ class Gates {
     const auto show = [&](size_t decided, size_t all, const std::string& name) {
       status_.show(fmt::format("{}{}% of {} decided", stage, 10 * decided / all * 10, counted(all, "benchmark")), name);
     };
-    return run_gate(pairing, {report_.rules, deadline_, show, arguments_.under_load, stage.empty()});
+    return run_gate(pairing, {report_.rules, pairing.deadline, show, arguments_.under_load, stage.empty()});
   }
 
   /// A trailer that matches nothing is no error, since a commit's message is hard to change.
@@ -144,7 +144,8 @@ class Gates {
     }
     for (const std::string& pattern : report_.rules.accepted) {
       if (is_unused(pattern))
-        warn(fmt::format("no benchmark matches '{}: {}' in a commit's message", accept_trailer, pattern));
+        warn(fmt::format("no benchmark matches '{}: {}' in a commit's message; the first is named '{}'", accept_trailer,
+                         pattern, subjects.front().name));
     }
   }
 
@@ -152,6 +153,7 @@ class Gates {
     status_.clear();
     for (const std::string& note : pairing.notes()) warn(note);
     check_patterns(pairing.subjects());
+    if (std::isfinite(deadline_)) started_ += pairing.deadline - deadline_;  // What a harness spent on building.
     report_.result = run(pairing, "");
     status_.clear();
     report_.seconds = steady_seconds() - started_;

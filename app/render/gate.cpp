@@ -57,7 +57,8 @@ std::string budget_advice(const GateReport& report) {
   // Another run starts anew, and may be less lucky. Two digits are more than the estimate is good for.
   const double total = std::ceil(report.seconds + std::max(more, report.seconds / 2));
   const double unit = std::pow(10, std::max(std::floor(std::log10(total)) - 1, 0.0));
-  return fmt::format(" A --budget of about {:.0f}s would decide it.", std::ceil(total / unit) * unit);
+  return fmt::format(" A --budget of about {:.0f}s would decide {}.", std::ceil(total / unit) * unit,
+                     report.result.verdict == Verdict::regression ? "the rest" : "it");
 }
 
 std::string schedule_sentence(const GateReport& report) {
@@ -148,8 +149,8 @@ std::string gate_summary(const GateReport& report) {
   if (report.mode == "results" && coarsest > 0) {
     text += fmt::format(" These saved results resolve a change of {:.1f}% or more in every benchmark.", 100 * coarsest);
   }
-  if (result.verdict == Verdict::inconclusive && any(Verdict::inconclusive)) text += budget_advice(report);
-  if (any(Verdict::missing) || (uncompared > 0 && any(Verdict::unmeasured)))
+  if (any(Verdict::inconclusive)) text += budget_advice(report);
+  if (any(Verdict::missing) || (uncompared > 0 && any(Verdict::unmeasured) && result.findings.size() > 1))
     text += " --allow-missing NAME excuses a benchmark that is gone or cannot be compared.";
   if (any(Verdict::regression) && report.mode == "base")
     text += fmt::format(" If a regression is intended, add a line \"{}: NAME\" to a commit's message.", accept_trailer);

@@ -66,7 +66,7 @@ def main() -> None:
             command = f"{folder}/suite"
             subprocess.run(["c++", "-O2", SUITES / "suite.cpp", "-lbenchmark", "-o", command], check=True)
         names = [result["name"] for result in gate(tftune, command, "", ["--budget=4s"])["results"]]
-        random.Random(1).shuffle(names)
+        random.shuffle(names)
         for machine in arguments.machines:
             plans = {"none": [""] * arguments.unchanged}
             plans[f"{arguments.slowdown}%"] = (names * arguments.slowed)[: arguments.slowed]

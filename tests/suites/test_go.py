@@ -72,3 +72,12 @@ class Go(SuiteTest):
 
     def test_plain_tests_are_timed_whole(self):
         self.assertEqual(self.gate(self.executable(), "--threshold=1000%", code=0), {"whole process": "pass"})
+
+    def test_a_filter_that_selects_nothing_is_refused(self):
+        command = "go test -bench Absent"
+        self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "lists no benchmark")
+
+    def test_compiling_does_not_count_towards_the_budget(self):
+        (self.folder / "go").write_text(f'#!/bin/sh\n[ "$1" != test ] || sleep 5\nexec {shutil.which("go")} "$@"\n')
+        (self.folder / "go").chmod(0o755)
+        self.assertEqual(self.gate("./go test -bench Slower", "--budget=10s"), {"gated.BenchmarkSlower": "regression"})

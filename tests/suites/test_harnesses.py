@@ -188,6 +188,11 @@ class PytestBenchmark(SuiteTest):
         )
         self.assertEqual(list(self.gate("make b").values()), ["pass", "regression"])
 
+    def test_a_filter_that_leaves_no_benchmark_is_refused(self):
+        (self.folder / "test_it.py").write_text("def test_plain(): pass\ndef test_timed(benchmark): benchmark(str)\n")
+        for command in (f"{PYTEST} -k plain", f"{PYTEST} -k absent"):
+            self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "lists no benchmark")
+
     def test_a_fixture_of_another_make_is_refused(self):
         fixture = "import pytest\n@pytest.fixture\ndef benchmark(): return lambda call: call()\n"
         (self.folder / "test_it.py").write_text(fixture + "def test(benchmark): benchmark(str)\n")

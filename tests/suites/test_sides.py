@@ -114,6 +114,10 @@ class Paths(SidesTest):
         self.begin({}, {"times": "a 200\n"})
         self.write(a=200, b=100)
 
+    def test_a_relative_path_out_of_the_tree_leads_where_it_does_for_the_user(self):
+        self.script(self.outside / "tools/show", f'{SHOW} "$1"')
+        self.assertEqual(self.ratio("cd bin && ../../tools/show ../times"), 2)
+
     def test_paths_into_the_tree_lead_to_each_side_however_they_are_spelled(self):
         (self.outside / "link").symlink_to(self.folder)
         (self.outside / "my repo 2").write_text("")

@@ -11,7 +11,7 @@ using Names = std::vector<std::string>;
 
 class CommandSide {
  public:
-  CommandSide(const char* side, const ShellCommand& command, const CommandSetting& setting, const double& deadline)
+  CommandSide(const char* side, const ShellCommand& command, const CommandSetting& setting, double& deadline)
       : program(side, command, setting.workers, deadline, setting.memory) {}
 
   /// Takes a harness of this kind. In the names, "." stands for the checkout's path. Throws as Harness::list.
@@ -27,6 +27,7 @@ class CommandSide {
   /// Whether the benchmark spends far longer than it times, as with a set-up in each iteration. It must run alone.
   bool is_slow(const std::string& name) const { return most_seconds_.contains(name); }
 
+  bool runs_tests() const { return harness_->runs_tests; }
   double start_seconds() const { return harness_->start_seconds; }
 
   Program program;

@@ -14,7 +14,7 @@ namespace {
 // and has no suspect left, more time would only fill in the table.
 constexpr double usual_passes = 20;
 constexpr double least_gate_seconds = 60;
-constexpr double least_failed_gate_seconds = 30;
+constexpr double least_failed_gate_seconds = 50;
 
 Verdict after_rules(const Finding& finding, const GateRules& rules) {
   const bool may_be_slower = finding.verdict == Verdict::regression || finding.verdict == Verdict::inconclusive;
@@ -49,7 +49,7 @@ class GateRun {
         const auto failed = [&](const WatchedTest& test) { return fails(after_rules(test.finding(), options_.rules)); };
         if (!has_budget && std::ranges::any_of(tests_, failed)) {
           pairing_.deadline = start + least_failed_gate_seconds;
-          ending_ = "the gate had failed, and stopped";
+          ending_ = "another benchmark failed, so measuring ended";
         }
       }
       if (wanted == Need::none) return;

@@ -40,8 +40,12 @@ struct Finding {
   }
   bool together() const { return !blocks.empty() && blocks.back().together; }
 
-  /// Whether it passes with a gain that is certain, and of a percent or more.
-  bool improved() const { return verdict == Verdict::pass && ratio && ratio->high < 1 && ratio->estimate < 0.99; }
+  /// Whether it passes with a gain that is certain, and of a percent or more. The interval's lower end
+  /// allows for the number of benchmarks, so the gain must be as large as that half of it too.
+  bool improved() const {
+    return verdict == Verdict::pass && ratio && ratio->high < 1 && ratio->estimate < 0.99 &&
+           ratio->estimate * ratio->estimate < ratio->low;
+  }
 };
 
 struct GateResult {

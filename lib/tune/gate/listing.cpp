@@ -38,8 +38,9 @@ void list_benchmarks(CommandSides& sides, const HarnessKind* asked, Listing& lis
     if (obstacles.contains(kind)) return false;
     try {
       if (list_as(*kind, hidden, sides, listing)) return true;
-      // Such a program does nothing else that is worth timing.
-      if (kind == &gbench_harness || kind == &criterion_harness) reject("the {} suite lists no benchmark", kind->title);
+      if (!sides[1].runs_tests())
+        reject("the {} suite lists no benchmark; check its filter, or add --harness process to time it as a whole",
+               kind->title);
       obstacles[kind] = "it lists no benchmark";
     } catch (const Settled& settled) {
       if (settled.verdict != Verdict::unmeasured) throw;

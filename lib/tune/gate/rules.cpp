@@ -18,7 +18,13 @@ bool any_pattern_matches(const std::vector<std::string>& patterns, const std::st
 bool pattern_matches(const std::string& pattern, const std::string& name) {
   std::string glob;  // Names are full of brackets, which must stand for themselves.
   for (const char letter : pattern) glob += letter == '*' ? std::string("*") : std::string{'\\', letter};
-  return fnmatch(glob.c_str(), name.c_str(), 0) == 0 || fnmatch((glob + " *").c_str(), name.c_str(), 0) == 0;
+  const auto matches = [&](const std::string& start) {
+    return fnmatch((start + glob).c_str(), name.c_str(), 0) == 0 ||
+           fnmatch((start + glob + " *").c_str(), name.c_str(), 0) == 0;
+  };
+  // Go and pytest print a name without its package or file.
+  return matches("") || (pattern.starts_with("Benchmark") && matches("*.")) ||
+         (pattern.starts_with("test") && matches("*::"));
 }
 
 /// Rejects a bare number of 1 or more, since it could be a percentage or a ratio.

@@ -86,7 +86,7 @@ Finding SequentialTest::close(double block_seconds, const std::string& ending) {
     finding_.more_seconds = block_seconds > 0 ? block_seconds * missing_blocks() : 0;
   }
   finding_.conditions = conditions();
-  if (finding_.conditions.disturbed()) finding_.remark("the machine was disturbed: " + to_string(finding_.conditions));
+  if (finding_.conditions.disturbed()) finding_.remark("the machine was disturbed");
   return std::move(finding_);
 }
 

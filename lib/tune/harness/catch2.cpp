@@ -103,6 +103,7 @@ class Catch2 final : public SuiteExecutable {
       if (failed && test.benchmarks.empty())
         throw ListingFailed(fmt::format("in {}: {}", test.name, test.outcome->note));
       explained |= failed;
+      runs_tests = true;
       for (const CatchBenchmark& benchmark : test.benchmarks) {
         names.push_back(benchmark.name);
         case_of_[benchmark.name] = test.name;

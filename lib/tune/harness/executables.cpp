@@ -66,10 +66,12 @@ class Interception {
     if (text == whole_command.script && framework_.tool.empty()) return {whole_command};
     // The tools split a runner's path at its spaces.
     const std::string runner = folder_ / "tftune-runner";
+    program_.builds = !framework_.tool.empty();
     const CommandResult result = program_.run_instead(
         fmt::format("tftune_records={0} PATH=$PATH:{0}\n{1}\ncat /proc/self/environ > {0}/environment\n{2}",
                     shell_word(folder_.native()), framework_.hook, text),
         {}, {{"TFTUNE_RUNNER", runner.find_first_of(" \t\n'\"") == std::string::npos ? runner : "tftune-runner"}});
+    program_.builds = false;
     if (!result.failure.empty()) throw ListingFailed(result.failure);
     std::vector<Invocation> found;
     std::ifstream index(folder_ / "index");
@@ -168,6 +170,7 @@ class ExecutablesHarness final : public Harness {
         start_seconds = std::max(start_seconds, executable.start_seconds);
       }
     }
+    runs_tests = std::ranges::all_of(executables_, [](const auto& executable) { return executable->runs_tests; });
     const auto* const other = dynamic_cast<const ExecutablesHarness*>(baseline);
     std::vector<std::string> names;
     for (const Place& place : places) {

@@ -35,7 +35,8 @@ class SuiteExecutable {
 
   std::string label;  ///< Tells its benchmarks from another executable's of the same name.
   double start_seconds = 0;
-  int64_t peak_bytes = 0;  ///< The most of any run since it was reset.
+  bool runs_tests = false;  ///< As Harness::runs_tests.
+  int64_t peak_bytes = 0;   ///< The most of any run since it was reset.
 
  protected:
   /// Runs it with only these arguments. The result has its whole output, and the start of its errors.

@@ -116,6 +116,7 @@ class GoTest final : public SuiteExecutable {
       const std::vector<std::string> flag = split(own[at] + "=" + (at + 1 < own.size() ? own[at + 1] : ""), '=');
       if (flag.size() > 1 && (flag[0] == "-test.cpu" || flag[0] == "--test.cpu")) cpus = split(flag[1], ',');
     }
+    runs_tests = arguments_without({"test.bench"}, {}).size() == own.size();
     std::vector<std::string> names;
     for (const std::string& cpu : cpus) {
       const CommandResult result = start_with("", "1x", cpu);

@@ -53,6 +53,9 @@ class Harness {
   /// What a run takes if it times nothing. list() sets it. Infinite if every run has all the benchmarks.
   double start_seconds = 0;
 
+  /// list() sets it if the command asks for no benchmark, but runs tests, whose time as a whole means something.
+  bool runs_tests = false;
+
   /// The candidate's harness gets the baseline's, which has listed, so that it can keep that one's names.
   const Harness* baseline = nullptr;
 

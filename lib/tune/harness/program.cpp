@@ -55,8 +55,8 @@ LastCommand::LastCommand(const ShellCommand& command) : folder(command.folder), 
   if (!reachable) words.clear();
 }
 
-Program::Program(std::string side_name, ShellCommand shell_command, const WorkerOptions& workers,
-                 const double& deadline, bool memory)
+Program::Program(std::string side_name, ShellCommand shell_command, const WorkerOptions& workers, double& deadline,
+                 bool memory)
     : side(std::move(side_name)),
       command(std::move(shell_command)),
       workers_(workers),
@@ -76,7 +76,7 @@ CommandResult Program::run_instead(const std::string& text, const std::vector<st
     words.insert(words.end(), arguments.begin(), arguments.end());
   }
   words.insert(words.begin(), launcher.begin(), launcher.end());
-  const double left = deadline_ - steady_seconds();
+  const double left = builds ? INFINITY : deadline_ - steady_seconds();
   CommandOptions options{.folder = command.folder,
                          .timeout_seconds = std::min(left, patience_seconds),
                          .keep_output = keeps_output,
@@ -92,6 +92,7 @@ CommandResult Program::run_instead(const std::string& text, const std::vector<st
     options.watch_files = false;
     result = workers_.run(words, options);
   }
+  if (builds) deadline_ += 1e-9 * result.wall_ns;
   if (result.timed_out && left <= patience_seconds) throw Stopped(false);
   if (on_trial && command.check_trial) {
     std::string advice = command.check_trial(result, text == command.text);
@@ -102,7 +103,7 @@ CommandResult Program::run_instead(const std::string& text, const std::vector<st
     reject("the {} cannot be run: {}", side, result.failure);
   if (result.left_processes && result.failure.empty())
     reject("the {} cannot be timed: {}", side, left_processes_message);
-  longest_seconds = std::max(longest_seconds, 1e-9 * result.wall_ns);
+  if (!builds) longest_seconds = std::max(longest_seconds, 1e-9 * result.wall_ns);
   return result;
 }
 

@@ -38,7 +38,7 @@ struct LastCommand {
 class Program {
  public:
   /// `side` is "baseline" or "candidate". The deadline may move. With `memory`, runs report their peak memory.
-  Program(std::string side, ShellCommand command, const WorkerOptions& workers, const double& deadline, bool memory);
+  Program(std::string side, ShellCommand command, const WorkerOptions& workers, double& deadline, bool memory);
 
   /// Runs the command with these arguments added. Throws Stopped at the deadline, and Error if the command cannot be
   /// run or leaves processes running.
@@ -62,12 +62,13 @@ class Program {
   /// Later runs are trials, whose times do not count. They throw Error if they load code that is not this side's.
   bool on_trial = false;
   std::string lack{};                   ///< The first advice that ShellCommand::check_trial gave.
+  bool builds = false;                  ///< Later runs may compile, so the deadline moves by the time that they take.
   bool stalled = false;                 ///< As CommandOptions::stalled.
   std::vector<std::string> launcher{};  ///< Goes before the shell in later runs, as a profiler does.
 
  private:
   WorkerPool workers_;
-  const double& deadline_;
+  double& deadline_;
   bool memory_;
   std::optional<ScratchFolder> scratch_;
 };

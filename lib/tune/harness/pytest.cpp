@@ -32,8 +32,11 @@ class PytestBenchmark final : public Harness {
 
   std::vector<std::string> list() override {
     std::vector<std::string> names;
-    const CommandResult result =
-        ask({{"names", nullptr}}, [&](const Json& line) { names.push_back(text_at(line, "name")); });
+    runs_tests = true;
+    const CommandResult result = ask({{"names", nullptr}}, [&](const Json& line) {
+      if (line.contains("unselected")) runs_tests = false;
+      if (line.contains("name")) names.push_back(text_at(line, "name"));
+    });
     if (!result.failure.empty()) throw ListingFailed(result.failure);
     if (!names.empty()) refuse_suites_beside(program_, suites_that_ran(result));
     start_seconds = 1e-9 * result.wall_ns;

@@ -141,6 +141,12 @@ def is_benchmark(item: Any) -> bool:
     return has_fixture(item) or (marks_count and any(item.get_closest_marker(name) for name in FIXTURES))
 
 
+def pytest_deselected(items: list[Any]) -> None:
+    """A filter that leaves no benchmark is a mistake, and no wish to time the other tests."""
+    if REQUEST["names"] is None and any(map(is_benchmark, items)):
+        report(unselected=True)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[Any]) -> None:
     """A name leaves out the folder unless it needs it, so that two copies of a suite can lie anywhere."""
@@ -149,6 +155,8 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
         for item in items
         if is_benchmark(item)
     }
+    if REQUEST["names"] is None and not items:
+        report(unselected=True)
     counts = collections.Counter(short.values())
     names.update({nodeid: name if counts[name] == 1 else nodeid for nodeid, name in short.items()})
     wanted = set(names.values() if REQUEST["names"] is None else REQUEST["names"])

@@ -21,12 +21,30 @@ fs::path shared_place(const std::string& typed, const fs::path& top) {
   return path.lexically_relative(top);
 }
 
+/// A relative path that leaves the tree, as to an environment beside it, would lead nowhere from a checkout.
+std::string with_absolute_exits(std::string command, const fs::path& top) {
+  command = trim(command);
+  std::vector<LastCommand::Word> words = LastCommand({command, fs::current_path()}).all_words;
+  std::ranges::reverse(words);
+  for (const LastCommand::Word& word : words) {
+    size_t length = 0;
+    while (command.compare(word.start + length, 3, "../") == 0) length += 3;
+    const fs::path above = (word.folder / command.substr(word.start, length)).lexically_normal();
+    std::error_code missing;
+    if (length > 0 && word.text.size() > length && !lies_in(above, top) && fs::exists(word.folder / word.text, missing))
+      command.replace(word.start, length, shell_word(above.native()));
+  }
+  return command;
+}
+
 }  // namespace
 
 Sides::Sides(Repository& repository, Options options)
     : repository_(repository),
       options_(std::move(options)),
-      project_{repository.top(), fs::relative(fs::current_path(), repository.top()), options_.command, options_.build} {
+      project_{repository.top(), fs::relative(fs::current_path(), repository.top()),
+               with_absolute_exits(options_.command, repository.top()),
+               with_absolute_exits(options_.build, repository.top())} {
   fs::path checkouts = cache_folder("checkouts");
   if (checkouts.empty()) checkouts = scratch_.emplace().path();
   const std::string key = hashed_name(fmt::format("{}\n{}\n{}\n{}", project_.top.string(), project_.working.string(),
