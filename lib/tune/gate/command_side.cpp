@@ -50,7 +50,11 @@ Readings CommandSide::run(const Names& names, Clock clock, double seconds, bool 
   apart &= std::isfinite(start_seconds());
   std::string failure;
   const double start = steady_seconds();
+  // A shared run that is cut short only gets split, so one benchmark's hang need not be waited out in each half.
+  const double patience = program.patience_seconds;
+  if (apart && names.size() > 1 && program.side == "candidate") program.patience_seconds = 5 + patience / 16;
   Readings readings = run_once(names, clock, seconds, failure);
+  program.patience_seconds = patience;
   const double took = steady_seconds() - start;
   // The listing may have been slow for cold caches, or for being watched.
   const double timed = seconds * static_cast<double>(names.size());
@@ -62,7 +66,7 @@ Readings CommandSide::run(const Names& names, Clock clock, double seconds, bool 
   for (const auto& reading : readings) expected += 3e-9 * reading.second.ns;
   if (apart && seconds > 0 && took > 1 + 10 * expected) {
     for (const std::string& name : names) most_seconds_[name] = names.size() > 1 ? INFINITY : seconds * expected / took;
-    if (names.size() == 1 && took >= program.patience_seconds) {
+    if (names.size() == 1 && took >= patience) {
       readings = run_once(names, clock, 0, failure);
       if (readings.contains(first)) most_seconds_[first] = std::min(most_seconds_[first], 5e-9 * readings[first].ns);
     }

@@ -11,7 +11,7 @@ bool list_as(const HarnessKind& kind, bool hidden, CommandSides& sides, Listing&
   for (const size_t index : {0, 1}) {
     Program& program = sides[index].program;
     program.hides_suite = hidden;
-    // `cargo bench` builds as it lists, so only a plain program's first run has a tight limit.
+    // A suite may build as it lists, so only a plain program's first run has a tight limit.
     program.patience_seconds =
         index == 1 && &kind == &process_harness ? candidate_patience(sides) : baseline_patience_seconds;
     try {
