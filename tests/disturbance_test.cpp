@@ -129,8 +129,9 @@ TEST_SUITE("disturbance") {
     CHECK(waited.findings.at(0).note.empty());
     for (const bool under_load : {false, true}) {
       BusyPairing lasting_load(100);
-      CHECK_HAS(run_gate(lasting_load, {.deadline = 10, .under_load = under_load}).findings.at(0).note,
-                "hypervisor stole");
+      const Finding finding = run_gate(lasting_load, {.deadline = 10, .under_load = under_load}).findings.at(0);
+      CHECK_HAS(finding.note, "the machine was disturbed");
+      CHECK_HAS(to_string(finding.conditions), "hypervisor stole");
       CHECK((lasting_load.now() < 2) == under_load);
     }
   }
