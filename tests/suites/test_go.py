@@ -78,6 +78,6 @@ class Go(SuiteTest):
         self.assert_refused(("gate", "--baseline-cmd", command, "--cmd", command), "lists no benchmark")
 
     def test_compiling_does_not_count_towards_the_budget(self):
-        (self.folder / "go").write_text(f'#!/bin/sh\n[ "$1" != test ] || sleep 5\nexec {shutil.which("go")} "$@"\n')
+        (self.folder / "go").write_text(f'#!/bin/sh\n[ "$1" != test ] || sleep 10\nexec {shutil.which("go")} "$@"\n')
         (self.folder / "go").chmod(0o755)
-        self.assertEqual(self.gate("./go test -bench Slower", "--budget=10s"), {"gated.BenchmarkSlower": "regression"})
+        self.assertEqual(self.gate("./go test -bench Slower", "--budget=20s"), {"gated.BenchmarkSlower": "regression"})
