@@ -216,6 +216,15 @@ TEST_SUITE("gate") {
     CHECK(pairing.now() < 51);
   }
 
+  TEST_CASE("without a budget, a regression is sampled even if other suspects take all the time") {
+    SimulatedPairing pairing({2, 1}, 0.001, 1);
+    pairing.on_block = [&](size_t subject, double& ratio) {
+      if (subject == 1) ratio = pairing.passes % 2 == 0 ? 1 : 9;
+      if (pairing.passes == 10) throw Stopped(false);
+    };
+    CHECK(run_gate(pairing, {}).findings[0].attribution.functions.size() == 1);
+  }
+
   TEST_CASE("without a budget, the time follows the suite's size") {
     SimulatedPairing large(std::vector<double>(400, 1), 0.015, 1);
     CHECK(run_gate(large, {}).verdict == Verdict::pass);

@@ -16,6 +16,10 @@ constexpr double usual_passes = 20;
 constexpr double least_gate_seconds = 60;
 constexpr double least_failed_gate_seconds = 50;
 
+/// Without a budget, this many regressions each get this long for their sampling, even if the gate's time is up.
+constexpr size_t surely_attributed = 10;
+constexpr double attribution_seconds = 30;
+
 Verdict after_rules(const Finding& finding, const GateRules& rules) {
   const bool may_be_slower = finding.verdict == Verdict::regression || finding.verdict == Verdict::inconclusive;
   if (may_be_slower && rules.accepts(finding.name)) return Verdict::accepted;
@@ -46,6 +50,7 @@ class GateRun {
       for (const WatchedTest& test : tests_) wanted = std::max(wanted, test.need());
       if (wanted < Need::urgent_blocks) {
         attribute_regressions();
+        pairing_.deadline = deadline;
         const auto failed = [&](const WatchedTest& test) { return fails(after_rules(test.finding(), options_.rules)); };
         if (!has_budget && std::ranges::any_of(tests_, failed)) {
           pairing_.deadline = start + least_failed_gate_seconds;
@@ -56,6 +61,21 @@ class GateRun {
       take_pass(wanted);
       if (wanted == Need::first_block && !has_budget)
         deadline = start + std::max(least_gate_seconds, usual_passes * (pairing_.now() - start));
+    }
+  }
+
+  /// The worst first, in case the time runs out.
+  void attribute_regressions() {
+    std::multimap<double, size_t, std::greater<>> pending;
+    for (size_t index = 0; index < tests_.size(); ++index) {
+      if (const Finding& finding = tests_[index].finding(); is_attributed(finding) && !attributions_.contains(index))
+        pending.emplace(finding.ratio.value_or(Ratio{}).estimate, index);
+    }
+    for (const auto& [ratio, index] : pending) {
+      if (std::isinf(options_.deadline) && attributions_.size() < surely_attributed)
+        pairing_.deadline = std::max(pairing_.deadline, pairing_.now() + attribution_seconds);
+      stop_if_late();
+      attributions_[index] = pairing_.attribute(index, typical_times(tests_[index].finding()));
     }
   }
 
@@ -120,19 +140,6 @@ class GateRun {
            !options_.rules.accepts(finding.name);
   }
 
-  /// The worst first, in case the time runs out.
-  void attribute_regressions() {
-    std::multimap<double, size_t, std::greater<>> pending;
-    for (size_t index = 0; index < tests_.size(); ++index) {
-      if (const Finding& finding = tests_[index].finding(); is_attributed(finding) && !attributions_.contains(index))
-        pending.emplace(finding.ratio.value_or(Ratio{}).estimate, index);
-    }
-    for (const auto& [ratio, index] : pending) {
-      stop_if_late();
-      attributions_[index] = pairing_.attribute(index, typical_times(tests_[index].finding()));
-    }
-  }
-
   Pairing& pairing_;
   const GateOptions& options_;
   std::vector<WatchedTest> tests_;
@@ -157,10 +164,12 @@ Round typical_times(const Finding& finding) {
 
 GateResult run_gate(Pairing& pairing, const GateOptions& options) {
   GateRun run(pairing, options);
-  try {
-    run.measure();
-  } catch (const Stopped& stop) {
-    if (stop.interrupted) throw;
+  for (const auto step : {&GateRun::measure, &GateRun::attribute_regressions}) {
+    try {
+      (run.*step)();
+    } catch (const Stopped& stop) {
+      if (stop.interrupted) throw;
+    }
   }
   GateResult result{.findings = run.close()};
   const auto any = [&](const auto& test) { return std::ranges::any_of(result.findings, test); };
