@@ -183,7 +183,7 @@ class CommandPairing final : public Pairing {
   }
 
   double sample_seconds(const Names& group) const {
-    if (!is_suite() || std::isinf(sides_[0].start_seconds())) return pass_seconds();
+    if (std::isinf(sides_[0].start_seconds())) return pass_seconds();
     return std::max(pass_seconds(), sides_[0].start_seconds() / static_cast<double>(2 * group.size()));
   }
 

@@ -1,7 +1,6 @@
 #include "tune/git/repository.hpp"
 
 #include <fstream>
-#include <sstream>
 
 #include "base/fail.hpp"
 
@@ -9,14 +8,6 @@ namespace tftune {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// What git prints with -z.
-std::vector<std::string> git_records(const std::string& text) {
-  std::vector<std::string> records;
-  std::istringstream input(text);
-  for (std::string record; std::getline(input, record, '\0');) records.push_back(record);
-  return records;
-}
 
 /// An index has "MODE HASH STAGE\tPATH" for each file and submodule.
 fs::path indexed_path(const std::string& record) { return record.substr(record.find('\t') + 1); }
@@ -90,7 +81,7 @@ std::vector<std::string> Repository::suspects(const std::string& bad, const std:
 }
 
 std::vector<std::string> Repository::messages(const std::string& base) {
-  return git_records(git({"log", "-z", "--no-show-signature", "--format=%B", base + "..HEAD", "--"}));
+  return null_ended(git({"log", "-z", "--no-show-signature", "--format=%B", base + "..HEAD", "--"}));
 }
 
 Sources Repository::snapshot() {
@@ -113,9 +104,9 @@ void Repository::add_snapshot(const fs::path& place, Sources& sources) {
     if (fs::exists(status) && !fs::is_other(status) && fs::canonical(folder) == folder)
       sources.files[file] = top_ / file;
   };
-  for (const std::string& record : git_records(index)) add(place / indexed_path(record));
+  for (const std::string& record : null_ended(index)) add(place / indexed_path(record));
   std::vector<fs::path> untracked;
-  for (std::string& name : git_records(git({"ls-files", "--others", "--exclude-standard", "-z"}, origin))) {
+  for (std::string& name : null_ended(git({"ls-files", "--others", "--exclude-standard", "-z"}, origin))) {
     if (name.ends_with('/')) name.pop_back();
     if (!is_build_output(top_, place / name, sources)) untracked.push_back(place / name);
   }
@@ -141,7 +132,7 @@ void Repository::add_export(const fs::path& place, const std::string& commit, co
   git({"-c", "index.sparse=false", "read-tree", "--no-recurse-submodules", "--reset", "-u", commit}, origin, own);
   const std::string index = git({"ls-files", "--stage", "--full-name", "-z"}, origin, own);
   sources.parts.push_back({place, origin, commit, index});
-  for (const std::string& record : git_records(index)) {
+  for (const std::string& record : null_ended(index)) {
     const fs::path path = indexed_path(record);
     // A submodule that the user has not checked out stays empty here too.
     if (record.starts_with("160000 ") && fs::exists(origin / path / ".git")) {

@@ -30,17 +30,10 @@ fi
 exec "$tftune_records/record" "$TFTUNE_LAUNCHER" "$@"
 )sh";
 
-std::vector<std::string> read_null_ended(const std::filesystem::path& file) {
-  std::vector<std::string> pieces;
-  std::ifstream input(file);
-  for (std::string piece; std::getline(input, piece, '\0');) pieces.push_back(piece);
-  return pieces;
-}
-
 /// Leaves out the variables whose names the shell cannot spell.
 Environment read_environment(const std::filesystem::path& file) {
   Environment environment;
-  for (const std::string& entry : read_null_ended(file)) {
+  for (const std::string& entry : null_ended(read_file(file, gibi))) {
     const auto end =
         std::ranges::find_if(entry, [](unsigned char one) { return std::isalnum(one) == 0 && one != '_'; });
     if (end != entry.end() && *end == '=') environment[{entry.begin(), end}] = {end + 1, entry.end()};
@@ -128,7 +121,7 @@ class Interception {
 
   /// Keeps only what the command did to the environment, since the gate's own part differs from run to run.
   Invocation read_record(const std::filesystem::path& record) const {
-    const std::vector<std::string> words = read_null_ended(record / "words");
+    const std::vector<std::string> words = null_ended(read_file(record / "words", gibi));
     const Environment before = read_environment(folder_ / "environment");
     const Environment after = read_environment(record / "environment");
     std::error_code missing;

@@ -18,14 +18,11 @@ class PytestBenchmark final : public Harness {
     const std::filesystem::path file = program.scratch("tftune_gate_plugin.py");
     std::ofstream(file) << pytest_plugin;
     const std::filesystem::path folder = file.parent_path();
-    const auto put_first = [&](const char* name, const std::string& value, char separator) {
-      const std::string rest = variable_in(program.command.environment, name);
-      environment_[name] = rest.empty() ? value : value + separator + rest;
-    };
     environment_ = {{"TFTUNE_PYTEST_FOLDER", folder}, {"CODSPEED_PROFILE_FOLDER", folder}};
-    put_first("PYTHONPATH", folder, ':');
-    put_first("PYTEST_PLUGINS", file.stem(), ',');
-    put_first("PYTEST_ADDOPTS", "-o cache_dir=" + shell_word((folder / "cache").native()), ' ');
+    environment_.insert(program.command.environment.begin(), program.command.environment.end());
+    search_first(environment_, "PYTHONPATH", folder);
+    search_first(environment_, "PYTEST_PLUGINS", file.stem(), ',');
+    search_first(environment_, "PYTEST_ADDOPTS", "-o cache_dir=" + shell_word((folder / "cache").native()), ' ');
     // A command that sets the path itself must keep the plug-in on it.
     text_ = replaced(program.command.text, "PYTHONPATH=", "PYTHONPATH=${TFTUNE_PYTEST_FOLDER}:");
   }

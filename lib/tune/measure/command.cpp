@@ -14,6 +14,7 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "base/fail.hpp"
@@ -171,6 +172,18 @@ std::string variable_in(const Environment& environment, const std::string& name)
   if (environment.contains(name)) return environment.at(name);
   const char* const inherited = std::getenv(name.c_str());
   return inherited != nullptr ? inherited : "";
+}
+
+void search_first(Environment& environment, const std::string& name, const std::string& value, char separator) {
+  const std::string rest = variable_in(environment, name);
+  environment[name] = rest.empty() ? value : value + separator + rest;
+}
+
+std::vector<std::string> null_ended(const std::string& text) {
+  std::vector<std::string> records;
+  std::istringstream input(text);
+  for (std::string record; std::getline(input, record, '\0');) records.push_back(record);
+  return records;
 }
 
 std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder,

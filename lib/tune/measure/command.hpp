@@ -51,6 +51,12 @@ struct CommandResult {
 /// The value that a program gets with this environment; empty if it gets none.
 std::string variable_in(const Environment& environment, const std::string& name);
 
+/// Puts a value first in a variable that is a list, such as a search path.
+void search_first(Environment& environment, const std::string& name, const std::string& value, char separator = ':');
+
+/// The records of a text in which a null ends each, as from `git -z` or /proc/self/environ.
+std::vector<std::string> null_ended(const std::string& text);
+
 /// The file that would run for a command's first word in that folder; empty if there is none.
 std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder,
                                    const Environment& environment = {});

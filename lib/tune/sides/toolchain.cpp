@@ -103,9 +103,4 @@ Environment with_ccache(Environment environment, const SideFolder& side) {
   return environment;
 }
 
-void search_first(Environment& environment, const std::string& name, const fs::path& folder) {
-  const std::string rest = variable_in(environment, name);
-  environment[name] = folder.native() + (rest.empty() ? "" : ":" + rest);
-}
-
 }  // namespace tftune

@@ -20,7 +20,4 @@ Environment own_places(const Project& project, const SideFolder& side, ToolRunne
 /// The same, with the compilers behind ccache if it is installed. A timed command must not get it.
 Environment with_ccache(Environment environment, const SideFolder& side);
 
-/// Puts a folder first in a search path.
-void search_first(Environment& environment, const std::string& name, const std::filesystem::path& folder);
-
 }  // namespace tftune
