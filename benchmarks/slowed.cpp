@@ -2,7 +2,7 @@
 // TFTUNE_SLOWED holds that benchmark's name.
 #include <cstdlib>
 
-#include "tune/gate/worker_pairing.hpp"
+#include "gate/worker_pairing.hpp"
 #include "tune/worker/worker.hpp"
 
 namespace tftune {

@@ -11,6 +11,7 @@ target_include_directories(tftune-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tftune-tests PRIVATE tftune_internal doctest::doctest)
 # Test bodies gain nothing from optimisation, and compile three times as fast without.
 target_compile_options(tftune-tests PRIVATE -O0)
+target_precompile_headers(tftune-tests PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.hpp)
 # Under Clang, doctest would name cases by their line, and such names clash between the files of a unit.
 target_compile_definitions(tftune-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS
                            DOCTEST_COUNTER=__COUNTER__ TFTUNE_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING_EMULATOR}>

@@ -3,11 +3,11 @@
 
 #include <cmath>
 
+#include "gate/gate.hpp"
 #include "problem/json.hpp"
 #include "profile/document.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
-#include "tune/gate/gate.hpp"
 #include "tune/search/confirm.hpp"
 #include "tune/search/search.hpp"
 

@@ -1,10 +1,10 @@
 // The gate's verdicts on simulated clocks.
-#include "tune/gate/gate.hpp"
+#include "gate/gate.hpp"
 
 #include <cmath>
 
+#include "gate/series.hpp"
 #include "support/common.hpp"
-#include "tune/gate/series.hpp"
 #include "tune/measure/sampler.hpp"
 #include "tune/measure/statistics.hpp"
 

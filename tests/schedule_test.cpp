@@ -1,5 +1,5 @@
 // When the two sides of a gate may run together, on made-up readings; and what the gate makes of a shell command.
-#include "tune/gate/schedule.hpp"
+#include "gate/schedule.hpp"
 
 #include "support/common.hpp"
 

@@ -2,10 +2,10 @@
 #include "commands/commands.hpp"
 #include "commands/gates.hpp"
 #include "commands/output.hpp"
+#include "gate/harness/harness.hpp"
 #include "render/gate_formats.hpp"
 #include "render/gate_text.hpp"
 #include "render/terminal.hpp"
-#include "tune/harness/harness.hpp"
 
 namespace tftune::app {
 namespace {

@@ -2,11 +2,11 @@
 
 #include "base/fail.hpp"
 #include "commands/commands.hpp"
+#include "gate/git/bisect.hpp"
+#include "gate/pairings.hpp"
+#include "gate/sides/sides.hpp"
 #include "render/terminal.hpp"
 #include "runtime/context.hpp"
-#include "tune/gate/pairings.hpp"
-#include "tune/git/bisect.hpp"
-#include "tune/sides/sides.hpp"
 
 namespace tftune::app {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.hpp"
-#include "tune/gate/gate.hpp"
+#include "gate/gate.hpp"
 
 namespace tftune::app {
 

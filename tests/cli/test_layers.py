@@ -17,6 +17,7 @@ HEADERS = {
     "ops": "ops/list.hpp",
     "tune": "tune/measure/sampler.hpp",
     "tunables": "ops/product/tune/space.hpp",
+    "gate": "gate/gate.hpp",
 }
 ORDER = list(HEADERS)
 ALLOWED = {layer: ORDER[: ORDER.index(layer) + 1] for layer in ORDER}

@@ -1,0 +1,208 @@
+// Two builds of tftune, each in a worker of its own, on shared inputs and outputs.
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "gate/worker_pairing.hpp"
+#include "problem/json.hpp"
+#include "tune/run/benchmark.hpp"
+#include "tune/worker/build_info.hpp"
+
+namespace tftune {
+namespace {
+
+/// Asks a build's worker for its ops, standard problems and configs. BuildInfoServer answers.
+class BuildInfoClient {
+ public:
+  BuildInfoClient(const WorkerOptions& options, std::string profile) : workers_(options), profile_(std::move(profile)) {
+    const std::string& program = options.command.front();
+    Json hello;
+    try {
+      hello = greet();
+    } catch (const Error& error) {
+      reject("{} does not answer as a build of tftune ({}); --baseline-cmd compares other programs", program,
+             error.what());
+    }
+    const Json& protocols = array_at(hello, "protocols");
+    if (std::ranges::count(protocols, Json(worker_protocol)) == 0) {
+      reject("{} speaks worker protocols {}, and this build speaks {}", program, dump(protocols), worker_protocol);
+    }
+    ops_ = array_at(hello, "ops").get<std::vector<std::string>>();
+  }
+
+  bool has_op(const std::string& op) const { return std::ranges::count(ops_, op) > 0; }
+
+  /// Its standard problems among those selected. Nothing if it refuses the selectors.
+  std::optional<std::vector<Problem>> suite(Selection selection, std::set<std::string>& notes) {
+    if (std::erase_if(selection.ops, [&](const std::string& op) { return !has_op(op); }) > 0 && selection.ops.empty()) {
+      return std::vector<Problem>{};
+    }
+    const auto reply = ask(suite_request(selection));
+    if (!reply) return std::nullopt;
+    for (const Json& note : array_at(*reply, "notes")) notes.insert(note.get<std::string>());
+    std::vector<Problem> problems;
+    std::ranges::transform(array_at(*reply, "problems"), std::back_inserter(problems), problem_from);
+    return problems;
+  }
+
+  /// Nothing if it does not know the problem.
+  std::optional<Config> choose(const Problem& problem) {
+    const auto reply = ask({{"choose", problem_json(problem)}});
+    return reply ? std::optional(config_from(object_at(*reply, "config"))) : std::nullopt;
+  }
+
+  const std::string& last_refusal() const { return last_refusal_; }
+
+ private:
+  static constexpr double patience_seconds = 20;
+
+  Json greet() { return workers_.request({{"hello", true}, {"profile", profile_}}, patience_seconds); }
+
+  std::optional<Json> ask(const Json& request) {
+    try {
+      return workers_.request(request, patience_seconds);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid_input) throw;
+      last_refusal_ = error.what();
+      greet();  // A refusal ends the worker.
+      return std::nullopt;
+    }
+  }
+
+  WorkerPool workers_;
+  std::string profile_;
+  std::vector<std::string> ops_;
+  std::string last_refusal_;
+};
+
+class BuildPairing final : public WorkerPairing {
+ public:
+  BuildPairing(const GateSetting& setting, const std::vector<std::string>& baseline_worker, const std::string& profile)
+      : WorkerPairing(setting), options_{setting.workers, setting.workers} {
+    options_[baseline_side].command = baseline_worker;
+    BuildInfoClient baseline(options_[baseline_side], profile);
+    BuildInfoClient candidate(options_[candidate_side], profile);
+    if (brings_problems(setting.selection)) {
+      const Workload workload = selected_workload();
+      for (const Job& job : workload.jobs) {
+        add_job(job, benchmarked_problem(devices_.machine_for(job.problem), workload, job),
+                baseline.choose(job.problem), candidate.choose(job.problem));
+      }
+    } else {
+      add_suites(baseline, candidate);
+    }
+  }
+
+  void start_pass() override {
+    workers_ = {};
+    shared_memory_ = Descriptor(memfd_create("tftune-gate", MFD_CLOEXEC));
+    if (!shared_memory_.valid()) fail(ErrorKind::system, "cannot make shared memory: {}", std::strerror(errno));
+    for (const GateSide side : {baseline_side, candidate_side}) {
+      options_[side].shared_memory = shared_memory_.get();
+      workers_[side] = new_workers(options_[side]);
+    }
+  }
+
+  Round measure_block(size_t subject) override {
+    Contest& contest = contests_[subject];
+    const double opened = now();
+    Json shared = Json::object();
+    // The candidate's check must not depend on the baseline's.
+    const bool candidate_first = !contest.checked || toss();
+    for (const bool candidate : {candidate_first, !candidate_first}) {
+      const GateSide side = candidate ? candidate_side : baseline_side;
+      // Each build is checked on its own inputs, before the other build overwrites them.
+      on_behalf_of(side, [&] {
+        workers_[side]->open(contest.job, contest.sides[side].problem, contest.expected_call_seconds, &shared);
+        if (!contest.checked) workers_[side]->check(contest.sides[side].config);
+      });
+      workers_[side]->pause();
+    }
+    contest.checked = true;
+    for (const auto& workers : workers_) workers->start_on(sched_getcpu());
+    return take_rounds(contest, opened, [&](GateSide side) {
+      const double ns = workers_[side]->sample(contest.sides[side].config, usual_sample_seconds);
+      workers_[side]->pause();
+      return ns;
+    });
+  }
+
+  Attribution attribute(size_t subject, const Round& times) override {
+    const Contest& contest = contests_[subject];
+    if (on_gpu(contest.sides[candidate_side].problem)) return {};
+    workers_ = {};
+    const auto run = [&](size_t side, const std::vector<std::string>& launcher, double seconds) {
+      WorkerOptions options = options_.at(side);
+      options.command.insert(options.command.begin(), launcher.begin(), launcher.end());
+      const auto workers = new_workers(options);
+      workers->open(contest.job, contest.sides.at(side).problem, contest.expected_call_seconds);
+      workers->sample(contest.sides.at(side).config, seconds);
+      return std::string();
+    };
+    return where_time_went({.run = run, .deadline = deadline, .interrupted = setting_.workers.interrupted}, times);
+  }
+
+ private:
+  static Subject subject_for(const Problem& problem, bool in_baseline, bool in_candidate) {
+    if (!in_candidate) return {subject_name(problem), Verdict::missing, "only the baseline has it"};
+    if (!in_baseline) return {subject_name(problem), Verdict::added, "the baseline does not have it"};
+    return {subject_name(problem)};
+  }
+
+  void add_job(const Job& job, const Problem& timed, const std::optional<Config>& baseline,
+               const std::optional<Config>& candidate) {
+    add(subject_for(job.problem, baseline.has_value(), candidate.has_value()), job, timed, baseline.value_or(Config{}),
+        candidate.value_or(Config{}), 2);
+  }
+
+  /// A few problems with such slow calls would take as much of the budget as all the others.
+  bool too_slow_by_default(const Problem& problem) const {
+    constexpr double longest_call_seconds = 5e-3;
+    if (!setting_.selection.ops.empty() || find_op(problem.op) == nullptr) return false;
+    return estimated_seconds(devices_.machine_for(problem), require_tunable(problem.op), problem) >
+           longest_call_seconds;
+  }
+
+  void add_suites(BuildInfoClient& baseline, BuildInfoClient& candidate) {
+    for (const std::string& op : setting_.selection.ops) {
+      if (!baseline.has_op(op) && !candidate.has_op(op)) reject("neither build has an op '{}'; see `tftune ops`", op);
+    }
+    const auto old_suite = baseline.suite(setting_.selection, notes_);
+    const auto new_suite = candidate.suite(setting_.selection, notes_);
+    if (!old_suite && !new_suite) reject("{}", candidate.last_refusal());
+    // By name, since a build may have gained an attribute that the other lacks.
+    std::map<std::string, Problem> old_problems;
+    for (const Problem& problem : old_suite.value_or(std::vector<Problem>{})) {
+      old_problems[subject_name(problem)] = problem;
+    }
+    for (const Problem& problem : new_suite.value_or(std::vector<Problem>{})) {
+      const auto old_problem = old_problems.extract(subject_name(problem));
+      const auto old_config = old_problem ? baseline.choose(old_problem.mapped()) : std::nullopt;
+      const auto new_config = candidate.choose(problem);
+      if (old_config && new_config && too_slow_by_default(problem)) {
+        notes_.insert("the slowest standard problems are timed only when --op names their op");
+        continue;
+      }
+      add(subject_for(problem, old_config.has_value(), new_config.has_value()));
+      if (old_config && new_config) {
+        contests_.back().sides = {Contender{old_problem.mapped(), *old_config}, Contender{problem, *new_config}};
+      }
+    }
+    for (const auto& named : old_problems) add(subject_for(named.second, true, false));
+  }
+
+  std::array<WorkerOptions, 2> options_;
+  Descriptor shared_memory_;
+  std::array<std::unique_ptr<WorkerPool>, 2> workers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::vector<std::string>& baseline_worker,
+                                     const std::string& profile) {
+  return std::make_unique<BuildPairing>(setting, baseline_worker, profile);
+}
+
+}  // namespace tftune

@@ -1,0 +1,49 @@
+// The four kinds of baseline.
+#pragma once
+
+#include <memory>
+
+#include "gate/pairing.hpp"
+#include "gate/schedule.hpp"
+#include "tune/worker/worker_pool.hpp"
+#include "tune/workload/selection.hpp"
+
+namespace tftune {
+
+struct GateSetting {
+  const Context& context;  ///< With the candidate's profile.
+  Selection selection;
+  WorkerOptions workers;  ///< Of the candidate.
+  double deadline;
+};
+
+/// Whether the selectors bring problems of their own, as opposed to narrowing a list that the baseline gives.
+bool brings_problems(const Selection& selection);
+
+/// Two builds as live workers. Both look configs up in `profile`, or if that is empty, each in its default profile.
+std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::vector<std::string>& baseline_worker,
+                                     const std::string& profile);
+
+/// The configs that two profiles give, on the same buffers.
+std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const std::filesystem::path& baseline,
+                                       const std::filesystem::path& candidate);
+
+/// This build, and what `bench --json` saved. Each time counts relative to its calibration kernel.
+std::unique_ptr<Pairing> pair_results(const GateSetting& setting, const std::filesystem::path& results);
+
+struct CommandSetting {
+  ShellCommand baseline, candidate;
+  WorkerOptions workers;
+  double deadline;
+  double threshold;                      ///< The least of any benchmark.
+  int64_t cache_bytes;                   ///< Of the outermost cache.
+  const HarnessKind* harness = nullptr;  ///< Null to recognise it from the candidate's command.
+  Schedule schedule = Schedule::automatic;
+  bool memory = false;           ///< Gates peak memory too.
+  std::set<std::string> only{};  ///< The subjects to gate; empty for all.
+};
+
+/// Two shell commands.
+std::unique_ptr<Pairing> pair_commands(const CommandSetting& setting);
+
+}  // namespace tftune
