@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "profile/lookup.hpp"
+#include "tftune/error.hpp"
 #include "tune/measure/statistics.hpp"
 
 namespace tftune {
