@@ -13,7 +13,7 @@ namespace {
 
 constexpr int out_of_memory_status = 2;
 
-/// The layout of nvmlPciInfo_t.
+/// As nvmlPciInfo_t.
 struct PciInfo {
   char short_address[16];
   uint32_t domain, bus, device;

@@ -69,7 +69,7 @@ struct Queue {
 
   const vk::raii::Device& device;
   vk::raii::Queue handle;
-  vk::raii::PipelineLayout layout;
+  vk::raii::PipelineLayout pipeline_layout;
   uint32_t family;
   uint32_t timestamp_bits;
   double timestamp_period_ns;

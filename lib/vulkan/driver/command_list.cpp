@@ -20,7 +20,8 @@ class RecordingList : public CommandList {
 
   void dispatch(VkPipeline pipeline, std::span<const std::byte> push, uint32_t groups_x, uint32_t groups_y) override {
     commands.bindPipeline(vk::PipelineBindPoint::eCompute, pipeline, calls());
-    commands.pushConstants(*queue.layout, vk::ShaderStageFlagBits::eCompute, 0, push.size(), push.data(), calls());
+    commands.pushConstants(*queue.pipeline_layout, vk::ShaderStageFlagBits::eCompute, 0, push.size(), push.data(),
+                           calls());
     commands.dispatch(groups_x, groups_y, 1, calls());
   }
 

@@ -36,7 +36,7 @@ struct Allocation : Memory {
   vk::raii::Buffer buffer{nullptr};
 };
 
-vk::raii::PipelineLayout create_layout(const vk::raii::Device& device) {
+vk::raii::PipelineLayout create_pipeline_layout(const vk::raii::Device& device) {
   const vk::PushConstantRange push{.stageFlags = vk::ShaderStageFlagBits::eCompute, .size = push_constant_bytes};
   return {device, {.pushConstantRangeCount = 1, .pPushConstantRanges = &push}};
 }
@@ -53,7 +53,7 @@ class OpenDevice final : public Device {
         nearest_widths_(nearest_rounding_widths(gpu)),
         queue_{.device = *device_,
                .handle = device_->getQueue(family, queue_index),
-               .layout = create_layout(*device_),
+               .pipeline_layout = create_pipeline_layout(*device_),
                .family = family,
                .timestamp_bits = gpu.getQueueFamilyProperties().at(family).timestampValidBits,
                .timestamp_period_ns = gpu.getProperties().limits.timestampPeriod,
@@ -170,7 +170,7 @@ class OpenDevice final : public Device {
                                                               .module = *module->second,
                                                               .pName = "main",
                                                               .pSpecializationInfo = &specialization},
-                                                    .layout = *queue_.layout});
+                                                    .layout = *queue_.pipeline_layout});
   }
 
   std::shared_ptr<const vk::raii::Device> device_;

@@ -47,8 +47,8 @@ def whole_norm(gradients: Iterable[Any]) -> float:
     """The 2-norm over all processes, each of which must call this. A replicated element counts once."""
     squares: dict[Any, float] = defaultdict(float)
     for one in gradients:
-        layout = (one.device_mesh, one.placements) if is_sharded(one) else None
-        squares[layout] += torch.linalg.vector_norm(local(one), dtype=torch.float32).item() ** 2
+        sharding = (one.device_mesh, one.placements) if is_sharded(one) else None
+        squares[sharding] += torch.linalg.vector_norm(local(one), dtype=torch.float32).item() ** 2
     total, module = squares.pop(None, 0.0), _module()
     for (mesh, placements), part in squares.items():
         summed = [one if one.is_replicate() else module.Partial() for one in placements]
