@@ -7,14 +7,19 @@ import argparse
 import os
 import runpy
 import statistics
+import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cupy as cp
 import kernel_tuner.strategies.bayes_opt  # Loading scikit-learn would otherwise use up its first search's time.
 import numpy as np
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
+from rounds import interleave
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/tune_cupy.py"))
 Config = dict[str, Any]
@@ -86,10 +91,10 @@ def main() -> None:
     for config in configs.values():
         blur.build(config)
         assert blur.check(config), config
-    rounds = [{name: microseconds(blur, config) for name, config in configs.items()} for _ in range(9)]
+    times = interleave({name: partial(microseconds, blur, config) for name, config in configs.items()}, 9)
     print("| Tuner | Seconds | Configs tried | The winners, in us |\n|---|--:|--:|---|")
     for name, runs in found.items():
-        winners = ", ".join(f"{statistics.median(one[str(config)] for one in rounds):.1f}" for config, _, _ in runs)
+        winners = ", ".join(f"{statistics.median(times[str(config)]):.1f}" for config, _, _ in runs)
         _, tried, seconds = zip(*runs, strict=True)
         print(f"| {name} | {statistics.mean(seconds):.1f} | {statistics.mean(tried):.0f} | {winners} |")
 

@@ -6,8 +6,10 @@ leaves out one call for the current device.
 
 import os
 import statistics
+import sys
 import tempfile
 import timeit
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,9 @@ import triton
 from triton_kernels import CASES
 
 import tftune
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
+from rounds import Ratio, interleave
 
 case = CASES["matmul"]
 launch = case.launch("cuda" if torch.cuda.is_available() else "cpu", 64, 64, 64)
@@ -33,7 +38,7 @@ def microseconds(tuner: Any) -> float:
     return timeit.timeit(lambda: tuner[launch.grid](*launch.arguments), number=2000) / 2000 * 1e6
 
 
-rounds = [{name: microseconds(tuner) for name, tuner in tuners.items()} for _ in range(50)]
+times = interleave({name: partial(microseconds, tuner) for name, tuner in tuners.items()}, 50)
 for name in tuners:
-    print(f"{name}: {statistics.median(one[name] for one in rounds):.2f} us")
-print(f"tftune / triton: {statistics.median(one['tftune'] / one['triton'] for one in rounds):.2f}")
+    print(f"{name}: {statistics.median(times[name]):.2f} us")
+print(f"tftune / triton: {Ratio.paired(times['tftune'], times['triton']):.2f}")

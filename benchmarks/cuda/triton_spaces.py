@@ -10,9 +10,11 @@ import itertools
 import math
 import os
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,9 @@ from triton.errors import TritonError
 from triton_kernels import CASES, Case, Launch, Meta
 
 from tftune.triton._compilers import Compilers
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
+from rounds import interleave
 
 # One short timing is partly luck, so this many of the fastest are timed again, in turns.
 FINALISTS = 12
@@ -35,7 +40,7 @@ def milliseconds(case: Case, launch: Launch, configs: list[Meta], rounds: int, s
             triton.testing.do_bench(lambda: kernel(*launch.arguments, **config), 0, span_ms, None, None, "median")
         )
 
-    return [list(times) for times in zip(*([sample(one) for one in configs] for _ in range(rounds)), strict=True)]
+    return list(interleave({index: partial(sample, config) for index, config in enumerate(configs)}, rounds).values())
 
 
 def file_of(folder: Path, case: Case, shape: tuple[int, ...]) -> Path:

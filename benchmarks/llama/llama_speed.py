@@ -4,7 +4,6 @@ import argparse
 import functools
 import json
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -12,8 +11,10 @@ import tempfile
 import time
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
+from rounds import Ratio, interleave
+
 TESTS = {"prompt": ["-p", "512", "-n", "0"], "generation": ["-p", "0", "-n", "32"]}
-Sides = dict[str, list[str]]
 
 
 def tokens_a_second(command: list[str]) -> float:
@@ -28,10 +29,6 @@ def seconds_and_peak_bytes(command: list[str]) -> tuple[float, float]:
     if status != 0:
         sys.exit(f"{command} failed")
     return time.perf_counter() - start, usage.ru_maxrss * 1024
-
-
-def shuffled(sides: Sides) -> list[tuple[str, list[str]]]:
-    return random.sample(list(sides.items()), len(sides))
 
 
 def fastest(command: list[str], repack_flag: str) -> list[str]:
@@ -57,11 +54,11 @@ def compare_speed(options: argparse.Namespace, model: str, empty_profile: str) -
         }
         if options.ik_llama_bench:
             sides["ik"] = fastest([options.ik_llama_bench, *arguments, *["-w", "0"] * cold], "-rtr")
-        rounds = [{side: tokens_a_second(command) for side, command in shuffled(sides)} for _ in range(options.rounds)]
-        cells = [Path(model).stem, name, f"{statistics.median(one['llama.cpp'] for one in rounds):.1f}"]
-        for side in list(sides)[1:]:
-            ratios = [one[side] / one["llama.cpp"] for one in rounds]
-            cells.append(f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})")
+        calls = {side: functools.partial(tokens_a_second, command) for side, command in sides.items()}
+        speeds = interleave(calls, options.rounds)
+        theirs = speeds.pop("llama.cpp")
+        cells = [Path(model).stem, name, f"{statistics.median(theirs):.1f}"]
+        cells += [f"{Ratio.paired(speed, theirs):.2f}" for speed in speeds.values()]
         print("|", " | ".join([*cells, " ".join(sides["llama.cpp"][-4:])]), "|", flush=True)
 
 
@@ -69,12 +66,12 @@ def compare_loading(options: argparse.Namespace, model: str, _: str) -> None:
     """A whole process that loads the model and generates one token."""
     bench = [options.llama_bench, "-m", model, "-p", "0", "-n", "1", "-r", "1", "--no-warmup"]
     sides = {"llama.cpp": bench, "tftune": [options.tftune, "run", "--profile", options.profile, "--", *bench]}
-    rounds = [{side: seconds_and_peak_bytes(one) for side, one in shuffled(sides)} for _ in range(options.rounds)]
+    calls = {side: functools.partial(seconds_and_peak_bytes, command) for side, command in sides.items()}
+    samples = interleave(calls, options.rounds)
     cells = [Path(model).stem]
     for index, unit in enumerate((1, 1e9)):
-        theirs = statistics.median(one["llama.cpp"][index] for one in rounds)
-        ratio = statistics.median(one["tftune"][index] / one["llama.cpp"][index] for one in rounds)
-        cells += [f"{theirs / unit:.2f}", f"{ratio:.2f}"]
+        theirs, ours = ([one[index] for one in samples[side]] for side in ("llama.cpp", "tftune"))
+        cells += [f"{statistics.median(theirs) / unit:.2f}", f"{Ratio.paired(ours, theirs).estimate:.2f}"]
     print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -4,15 +4,21 @@ import json
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sides import Json, Side, Times, WorkerError, add_rounds, fastest, speedup
+from sides import Json, Side, WorkerError
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
+from rounds import Ratio, interleave
 
 OURS = "tftune"
 LIMIT = "bandwidth"
+ROUNDS_PER_ALLOCATION = 9
+
+Times = dict[str, list[float]]
 
 
 @dataclass
@@ -30,7 +36,7 @@ class Result:
 
     def over(self, name: str) -> float:
         """How many times as fast as `name` tftune is."""
-        return speedup(self.times, OURS, name)
+        return Ratio.paired(self.times[name], self.times[OURS]).estimate
 
 
 @dataclass
@@ -73,12 +79,13 @@ class Arena:
             if limit and LIMIT not in samplers:
                 probes = self.worker.ask({"probes": True})["probes"]
                 probing = {str(index): partial(self.worker.probe, index) for index in range(probes)}
-                samplers[LIMIT] = probing[fastest(probing)]
+                samplers[LIMIT] = _fastest(probing)
             for peer in peers:
                 peer.side.ask(opening)
                 if peer.side.name not in samplers:
                     samplers[peer.side.name] = _best_variant(peer)
-            add_rounds(times, samplers)
+            for name, samples in interleave(samplers, ROUNDS_PER_ALLOCATION).items():
+                times.setdefault(name, []).extend(samples)
         for side in (self.worker, *(peer.side for peer in peers)):
             side.ask({"close": True})
         return Result(times)
@@ -87,5 +94,12 @@ class Arena:
 def _best_variant(peer: Peer) -> Callable[[], float]:
     for variant in peer.variants:
         peer.side.ask({"check": {"variant": variant}})
-    variants = {variant: partial(peer.side.sample, {"variant": variant}) for variant in peer.variants}
-    return variants[fastest(variants)]
+    return _fastest({variant: partial(peer.side.sample, {"variant": variant}) for variant in peer.variants})
+
+
+def _fastest(samplers: Mapping[str, Callable[[], float]]) -> Callable[[], float]:
+    """By each one's better of two samples."""
+    if len(samplers) == 1:
+        return next(iter(samplers.values()))
+    times = interleave(samplers, 2)
+    return samplers[min(times, key=lambda name: min(times[name]))]

@@ -2,17 +2,15 @@
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
+from gating import neighbours, report_of, tally, verdict_on
 from sides import Json, Side
 
 SHAPES = ("n=64Ki", "n=1Mi", "m=64,n=512,k=512")
@@ -21,28 +19,6 @@ THRESHOLD = 0.05
 REPETITIONS = 10
 REPETITION_SECONDS = 0.05
 
-# Copies 64 MiB over and over, in bursts: it takes a core, the shared cache and memory bandwidth, and then lets go.
-NEIGHBOUR = """
-import random, time
-source, target = bytearray(1 << 26), bytearray(1 << 26)
-while True:
-    end = time.monotonic() + random.uniform(0.05, 1)
-    while time.monotonic() < end:
-        target[:] = source
-    time.sleep(random.uniform(0, 0.25))
-"""
-
-
-@contextmanager
-def neighbours(count: int) -> Iterator[None]:
-    processes = [subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) for _ in range(count)]
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
 
 class Experiment:
     """Each method compares the build with itself, or with a build in which the benchmark `slowed` takes 10% longer."""
@@ -50,23 +26,14 @@ class Experiment:
     def __init__(self, build: Path, compare_py: Path, threads: list[str], folder: Path) -> None:
         self.tftune, self.slowed_build = str(build / "tftune"), str(build / "tftune-slowed")
         self.compare_py, self.suite, self.folder = compare_py, [*SUITE, *threads], folder
-        self.problems: list[Json] = self._json("bench", *self.suite)["results"]
-        quick = self._json("gate", f"--baseline-exe={self.tftune}", *self.suite, "--budget=1ms")
+        self.problems: list[Json] = report_of([self.tftune, "bench", *self.suite])["results"]
+        quick = report_of([self.tftune, "gate", f"--baseline-exe={self.tftune}", *self.suite, "--budget=1ms"])
         self.names: list[str] = [result["name"] for result in quick["results"]]
-
-    def _json(self, *arguments: str, slowed: str = "") -> Json:
-        environment = {**os.environ, "TFTUNE_SLOWED": slowed}
-        done = subprocess.run([self.tftune, *arguments, "--json"], env=environment, capture_output=True, check=False)
-        if done.returncode not in {0, 1, 3}:
-            sys.exit(done.stderr.decode())
-        report: Json = json.loads(done.stdout)
-        return report
 
     def gate(self, slowed: str) -> str:
         builds = [f"--baseline-exe={self.tftune}", f"--exe={self.slowed_build if slowed else self.tftune}"]
-        report = self._json("gate", *builds, *self.suite, f"--threshold={THRESHOLD}", "--budget=10s", slowed=slowed)
-        blamed = {result["name"] for result in report["results"] if result["verdict"] in {"regression", "wrong"}}
-        return "misplaced" if slowed and blamed and slowed not in blamed else str(report["verdict"])
+        command = [self.tftune, "gate", *builds, *self.suite, f"--threshold={THRESHOLD}", "--budget=10s"]
+        return verdict_on(report_of(command, TFTUNE_SLOWED=slowed), slowed)
 
     def _plain_run(self, file: Path, slowed: str) -> None:
         worker = Side("run", [self.slowed_build if slowed else self.tftune, "worker"], {"TFTUNE_SLOWED": slowed})
@@ -98,14 +65,12 @@ class Experiment:
 
 
 def table_row(method: Callable[[str], str], slowed_names: list[str], runs: int) -> str:
-    verdicts: Counter[str] = Counter()
-    seconds = []
+    verdicts, seconds = [], []
     for run in range(runs):
         start = time.monotonic()
-        verdicts[method(slowed_names[run % len(slowed_names)])] += 1
+        verdicts.append(method(slowed_names[run % len(slowed_names)]))
         seconds.append(time.monotonic() - start)
-    counts = " | ".join(str(verdicts[verdict]) for verdict in ("pass", "inconclusive", "regression", "misplaced"))
-    return f"{counts} | {statistics.median(seconds):.1f} s"
+    return f"{tally(verdicts)} | {statistics.median(seconds):.1f} s"
 
 
 def main() -> None:

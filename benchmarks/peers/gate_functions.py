@@ -1,7 +1,6 @@
 """Plants the regressions of benchmarks/gate/planted, and counts how often the gate names the changed function first."""
 
 import argparse
-import json
 import re
 import shutil
 import subprocess
@@ -11,7 +10,7 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
-from sides import Json
+from gating import report_of
 
 PLANTED = Path(__file__).resolve().parents[1] / "gate/planted"
 CARGO = """CARGO_PROFILE_RELEASE_DEBUG={debug} cargo build --quiet --release --features criterion \
@@ -42,15 +41,6 @@ def built(suite: Suite, folder: Path, source: str, debug: int) -> str:
     return f"cd {folder.name} && {suite.command}"
 
 
-def gate(tftune: Path, folder: Path, baseline: str, candidate: str) -> Json:
-    arguments = ["gate", "--baseline-cmd", baseline, "--cmd", candidate, "--under-load", "--budget=120s", "--json"]
-    done = subprocess.run([tftune, *arguments], cwd=folder, capture_output=True, check=False)
-    if done.returncode not in {0, 1, 3}:
-        sys.exit(done.stderr.decode())
-    result: Json = json.loads(done.stdout)["results"][0]
-    return result
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
@@ -60,6 +50,7 @@ def main() -> None:
     parser.add_argument("--debug", type=int, choices=[0, 1, 2], default=2, help="the level of C++'s and Rust's -g")
     parser.add_argument("--only", default="", help="a pattern for the changed functions")
     arguments = parser.parse_args()
+    gate = [arguments.build.resolve() / "tftune", "gate", "--under-load", "--budget=120s"]
     changes = tomllib.loads((PLANTED / "changes.toml").read_text())
     print("| Suite | Changed function | Change | Slowdown | Named first | Note |\n|---|---|---|--:|---|---|")
     totals = []
@@ -75,7 +66,7 @@ def main() -> None:
                 if not re.search(arguments.only, function):
                     continue
                 candidate = built(suite, Path(scratch, function), source.replace(old, new), arguments.debug)
-                result = gate(arguments.build.resolve() / "tftune", Path(scratch), baseline, candidate)
+                result = report_of([*gate, "--baseline-cmd", baseline, "--cmd", candidate], Path(scratch))["results"][0]
                 first = result["functions"][0]["name"] if "functions" in result else ""
                 hits.append(function in re.findall(r"\w+", first))
                 slowdown = f"{result['ratio'] - 1:.0%}" if result["verdict"] == "regression" else result["verdict"]

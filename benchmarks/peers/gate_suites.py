@@ -9,11 +9,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gate_builds import neighbours
+from gating import neighbours, report_of, tally, verdict_on
 from sides import Json
 
 SUITES = Path(__file__).resolve().parents[1] / "gate"
@@ -22,18 +21,12 @@ SUITES = Path(__file__).resolve().parents[1] / "gate"
 def gate(tftune: Path, command: str, slowed: str, options: list[str]) -> Json:
     # Both sides get a variable of one length, so that their stacks lie alike.
     sides = [f"SLOWED={shlex.quote(name)} {command}" for name in ("-" * len(slowed), slowed)]
-    arguments = ["gate", "--baseline-cmd", sides[0], "--cmd", sides[1], "--json", *options]
-    done = subprocess.run([tftune, *arguments], capture_output=True, check=False)
-    if done.returncode not in {0, 1, 3}:
-        sys.exit(done.stderr.decode())
-    report: Json = json.loads(done.stdout)
-    blamed = {result["name"] for result in report["results"] if result["verdict"] in {"regression", "wrong"}}
-    return report | {"verdict": "misplaced"} if slowed and blamed and slowed not in blamed else report
+    report = report_of([tftune, "gate", "--baseline-cmd", sides[0], "--cmd", sides[1], *options])
+    return report | {"verdict": verdict_on(report, slowed)}
 
 
 def cells(reports: list[Json]) -> str:
-    verdicts = Counter(report["verdict"] for report in reports)
-    counts = " | ".join(str(verdicts[verdict]) for verdict in ("pass", "inconclusive", "regression", "misplaced"))
+    counts = tally([report["verdict"] for report in reports])
     together = statistics.mean(one.get("schedule") == "together" for report in reports for one in report["results"])
     seconds = [report["seconds"] for report in reports]
     return f"{counts} | {together:.0%} | {statistics.median(seconds):.1f} s | {max(seconds):.1f} s"

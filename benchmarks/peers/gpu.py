@@ -14,11 +14,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
+from rounds import Ratio, interleave
 
 Call = Callable[[], object]
 Result = dict[str, Any]
@@ -39,16 +42,15 @@ GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "n_pos
 
 @dataclass
 class Case:
-    """One problem, in the spelling that `tftune bench` prints, with PyTorch's way to run it and both sides' times."""
+    """One problem, in the spelling that `tftune bench` prints, with PyTorch's way to run it."""
 
     name: str
     problem: Result
     make_call: Callable[[], Call]
-    ours: list[Result] = field(default_factory=list)
-    torch_us: list[float] = field(default_factory=list)
 
-    def is_answered_by(self, result: Result) -> bool:
-        return all(result[key] == value for key, value in self.problem.items())
+    def answer_among(self, results: list[Result]) -> Result:
+        (answer,) = (one for one in results if all(one[key] == value for key, value in self.problem.items()))
+        return answer
 
 
 def count_text(count: int) -> str:
@@ -184,7 +186,7 @@ def output_of(command: list[str], profile: Path | None) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
 
 
-def bench_tftune(tftune: Path, profile: Path | None, cases: list[Case]) -> None:
+def bench_tftune(tftune: Path, profile: Path | None, cases: list[Case]) -> list[Result]:
     with tempfile.TemporaryDirectory() as folder:
         workload, model = Path(folder, "workload.jsonl"), Path(folder, "config.json")
         # A list's sizes come from its model; a workload would give equal ones.
@@ -196,9 +198,7 @@ def bench_tftune(tftune: Path, profile: Path | None, cases: list[Case]) -> None:
         for selectors in (["--workload", str(workload)], ["--model", str(model), "--op", "adam"]):
             command = [str(tftune), "bench", "--device", "gpu", "--json", *selectors]
             results += json.loads(output_of(command, profile))["results"]
-    for case in cases:
-        (result,) = filter(case.is_answered_by, results)
-        case.ours.append(result)
+    return [case.answer_among(results) for case in cases]
 
 
 def print_row(*cells: object) -> None:
@@ -211,20 +211,19 @@ def print_header(*titles: str) -> None:
     print("|---" * len(titles) + "|")
 
 
-def print_device_times(cases: list[Case]) -> None:
+def print_device_times(cases: list[Case], rounds: dict[str, list[Any]]) -> None:
     print_header("Work", "PyTorch, us", "tftune, us", "Speed-up", "Untuned, us", "Of copy bandwidth", "Config from")
-    for case in cases:
+    for index, case in enumerate(cases):
+        results, torch_us = ([one[index] for one in rounds[side]] for side in ("tftune", "PyTorch"))
         ours, untuned, share = (
-            statistics.median(result[key] for result in case.ours)
+            statistics.median(result[key] for result in results)
             for key in ("median_ns", "default_median_ns", "fraction_of_limit")
         )
-        theirs = statistics.median(case.torch_us)
-        ratio = statistics.median(
-            us * 1e3 / result["median_ns"] for us, result in zip(case.torch_us, case.ours, strict=True)
-        )
+        theirs = statistics.median(torch_us)
+        ratio = Ratio.paired(torch_us, [result["median_ns"] / 1e3 for result in results]).estimate
         theirs_text, ratio_text = ("no such type", "") if math.isnan(theirs) else (f"{theirs:.1f}", f"{ratio:.2f}")
         times = (f"{ours / 1e3:.1f}", ratio_text, f"{untuned / 1e3:.1f}")
-        print_row(case.name, theirs_text, *times, f"{share:.0%}", case.ours[0]["source"])
+        print_row(case.name, theirs_text, *times, f"{share:.0%}", results[0]["source"])
 
 
 def print_wall_row(elements: int, adds: int, ours: list[str]) -> None:
@@ -259,13 +258,14 @@ def main() -> None:
         sys.exit("PyTorch finds no CUDA device")
 
     cases = standard_cases()
-    for _ in range(arguments.rounds):
-        for case in cases:
-            case.torch_us.append(torch_device_us(case))
-        bench_tftune(tftune, arguments.profile, cases)
-    ours, theirs = cases[0].ours[0]["hardware"]["name"], torch.cuda.get_device_name()
+    sides: dict[str, Callable[[], Any]] = {
+        "PyTorch": lambda: [torch_device_us(case) for case in cases],
+        "tftune": lambda: bench_tftune(tftune, arguments.profile, cases),
+    }
+    rounds = interleave(sides, arguments.rounds)
+    ours, theirs = rounds["tftune"][0][0]["hardware"]["name"], torch.cuda.get_device_name()
     print(f"tftune on {ours}; PyTorch {torch.__version__} on {theirs}. Medians of {arguments.rounds} rounds.")
-    print_device_times(cases)
+    print_device_times(cases, rounds)
     print_wall_times(latency, arguments.profile)
 
 

@@ -4,18 +4,20 @@ import json
 import math
 import random
 import statistics
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from arena import Arena
-from sides import Json, Times, add_rounds, speedup
+from sides import Json
 from suites import QWEN3_06B, QWEN3_8B, QWEN3_17B
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
+from rounds import Ratio, interleave
+
 SHAPES = 200
-ALLOCATIONS = 4
-STUDENT_T = 3.18  # At 95%, for four allocations.
+ALLOCATIONS = 6  # The fewest that give a 95% interval.
 
 # The sizes of Llama-3.2-1B, one of whose layers Qwen3-1.7B has too.
 OTHER_MODEL = {
@@ -31,17 +33,6 @@ MODELS = {"Qwen3-0.6B": QWEN3_06B, "Qwen3-1.7B": QWEN3_17B, "Qwen3-8B": QWEN3_8B
 BATCHES = (1, 3, 8, 23, 64, 200, 512)
 
 
-@dataclass
-class Ratio:
-    """The time with a profile over that without, and half the width of its 95% interval."""
-
-    estimate: float = 1
-    margin: float = 0
-
-    def __str__(self) -> str:
-        return f"{self.estimate:.3f} +- {self.margin:.3f}"
-
-
 def product_base(arena: Arena) -> Json:
     """A product as llama.cpp runs it, without its shape."""
     return {
@@ -54,19 +45,15 @@ def product_base(arena: Arena) -> Json:
 
 
 def compare(arena: Arena, problem: Json, config: Json, default: Json) -> tuple[Ratio, float]:
-    """Also returns the default's nanoseconds."""
+    """The config's time over the default's, and the default's nanoseconds."""
     ratios, default_ns = [], []
     sides = {"with": partial(arena.worker.sample, config), "without": partial(arena.worker.sample, default)}
     for _ in range(1 if config == default else ALLOCATIONS):
         arena.worker.ask({"open": problem, "parts": []})
-        times: Times = {}
-        add_rounds(times, sides, rounds=1 if config == default else 3)
-        ratios.append(speedup(times, "without", "with"))
+        times = interleave(sides, 1 if config == default else 3)
+        ratios.append(Ratio.paired(times["with"], times["without"]).estimate)
         default_ns += times["without"]
-    if config == default:
-        return Ratio(), statistics.median(default_ns)
-    margin = STUDENT_T * statistics.stdev(ratios) / math.sqrt(ALLOCATIONS)
-    return Ratio(statistics.mean(ratios), margin), statistics.median(default_ns)
+    return Ratio() if config == default else Ratio.of(ratios), statistics.median(default_ns)
 
 
 def configs_of(arena: Arena, problems: Sequence[Json], profile: Path) -> list[tuple[Json, Json]]:
@@ -101,14 +88,23 @@ def time_shapes(arena: Arena, draw: random.Random, bases: Sequence[Json], profil
     ratios = [(compare(arena, choice, choice["config"], default)[0], choice) for choice, default in pairs]
     if not ratios:
         return "every shape gets its default"
-    slower = [pair for pair, (ratio, _) in zip(pairs, ratios, strict=True) if ratio.estimate - ratio.margin > 1.03]
+    slower = [pair for pair, (ratio, _) in zip(pairs, ratios, strict=True) if ratio.low > 1.03]
     again = [str(compare(arena, choice, choice["config"], default)[0]) for choice, default in slower]
     worst, choice = max(ratios, key=lambda pair: pair[0].estimate)
     mean = statistics.geometric_mean(ratio.estimate for ratio, _ in ratios)
     return (
         f"{len(ratios)} get a tuned config, and take {mean:.3f} of the time; {len(slower)} over 3% slower,"
-        f" which timed again take {again}; the worst {worst}, {choice['op']} {choice['shape']} {choice['config']}"
+        f" which timed again take {again:.3f}; the worst {worst:.3f}, {choice['op']} {choice['shape']} {choice['config']}"
     )
+
+
+def total_of(parts: Sequence[tuple[Ratio, float]]) -> Ratio:
+    """Of independent ratios, each with its weight."""
+    whole = sum(weight for _, weight in parts)
+    estimate = sum(ratio.estimate * weight for ratio, weight in parts) / whole
+    below = math.hypot(*((ratio.estimate - ratio.low) * weight for ratio, weight in parts)) / whole
+    above = math.hypot(*((ratio.high - ratio.estimate) * weight for ratio, weight in parts)) / whole
+    return Ratio(estimate, estimate - below, estimate + above)
 
 
 def time_models(arena: Arena, profile: Path, known_ns: dict[str, float]) -> str:
@@ -127,16 +123,12 @@ def time_models(arena: Arena, profile: Path, known_ns: dict[str, float]) -> str:
                 if choice["config"] != default or str(shape) not in known_ns:
                     ratio, known_ns[str(shape)] = compare(arena, choice, choice["config"], default)
                 parts.append((ratio, layers[shape["n"], shape["k"]] * known_ns[str(shape)]))
-            whole = sum(ns for _, ns in parts)
-            totals[f"{model} at {m}"] = Ratio(
-                sum(ratio.estimate * ns for ratio, ns in parts) / whole,
-                math.hypot(*(ratio.margin * ns for ratio, ns in parts)) / whole,
-            )
+            totals[f"{model} at {m}"] = total_of(parts)
     if not totals:
         return "every product gets its default"
-    slower = sum(total.estimate - total.margin > 1.01 for total in totals.values())
+    slower = sum(total.low > 1.01 for total in totals.values())
     name, worst = max(totals.items(), key=lambda named: named[1].estimate)
-    return f"{len(totals)} totals change; {slower} over 1% slower; the worst {worst}, {name}"
+    return f"{len(totals)} totals change; {slower} over 1% slower; the worst {worst:.3f}, {name}"
 
 
 def safety(arena: Arena, runs: int) -> None:

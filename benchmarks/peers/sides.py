@@ -1,20 +1,17 @@
-"""Workers for tftune and its peers, and rounds in which they take turns on the same cores."""
+"""Workers for tftune and its peers, which take turns on the same cores."""
 
 import json
 import os
-import random
 import signal
 import socket
-import statistics
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
 
 SAMPLE_SECONDS = 0.008
-ROUNDS_PER_ALLOCATION = 9
 
 
 class WorkerError(Exception):
@@ -56,27 +53,3 @@ class Side:
     def end(self) -> None:
         self._process.kill()
         self._process.wait()
-
-
-Times = dict[str, list[float]]
-
-
-def add_rounds(times: Times, samplers: Mapping[str, Callable[[], float]], rounds: int = ROUNDS_PER_ALLOCATION) -> None:
-    """Samples every side once a round, in random order."""
-    for _ in range(rounds):
-        for name in random.sample(list(samplers), len(samplers)):
-            times.setdefault(name, []).append(samplers[name]())
-
-
-def speedup(times: Times, ours: str, peer: str) -> float:
-    """The median, over rounds, of the peer's time over ours."""
-    return statistics.median(theirs / mine for theirs, mine in zip(times[peer], times[ours], strict=True))
-
-
-def fastest(samplers: Mapping[str, Callable[[], float]]) -> str:
-    """By each one's better of two samples."""
-    if len(samplers) == 1:
-        return next(iter(samplers))
-    times: Times = {}
-    add_rounds(times, samplers, rounds=2)
-    return min(times, key=lambda name: min(times[name]))

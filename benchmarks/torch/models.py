@@ -1,9 +1,9 @@
 """What the PyTorch benchmarks share: real models, real text, a peer's mixed precision, interleaved rounds."""
 
-import random
-import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -11,7 +11,8 @@ from typing import Any
 import torch
 import transformers
 
-Times = dict[str, list[float]]
+sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
+from rounds import Ratio, interleave
 
 
 def load(name: str, dtype: torch.dtype | None = None, kind: Any = transformers.AutoModelForCausalLM) -> Any:
@@ -61,21 +62,19 @@ class OnMasters:
             torch._foreach_copy_(self.weights, self.masters)
 
 
-def interleaved(sides: Mapping[str, Callable[[], object]], rounds: int) -> Times:
-    """The seconds of each side in each round. A round runs the sides in random order."""
-    times: Times = {name: [] for name in sides}
-    for _ in range(rounds):
-        for name in random.sample(list(sides), len(sides)):
-            start = time.perf_counter()
-            sides[name]()
-            times[name].append(time.perf_counter() - start)
-    return times
+def seconds_of(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def interleaved(sides: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """The seconds of each side in each round."""
+    return interleave({name: partial(seconds_of, call) for name, call in sides.items()}, rounds)
 
 
 def speed_up(theirs: Sequence[float], ours: Sequence[float]) -> str:
-    """The median of the rounds' ratios, and their quartiles."""
-    low, median, high = statistics.quantiles([a / b for a, b in zip(theirs, ours, strict=True)], method="inclusive")
-    return f"**{median:.2f}** ({low:.2f}-{high:.2f})"
+    return f"{Ratio.paired(theirs, ours):.2f}"
 
 
 def row(*cells: object) -> None:
