@@ -49,7 +49,10 @@ Confirmed confirm_lone(BusySampler& sampler) {
 /// The candidate has lost its parallel loop, which does not show until `busy_until`.
 class BusyPairing final : public Pairing {
  public:
-  explicit BusyPairing(double busy_until) : busy_until_(busy_until) { subjects_.push_back({"loop"}); }
+  explicit BusyPairing(double busy_until) : busy_until_(busy_until) {
+    deadline = 10;
+    subjects_.push_back({"loop"});
+  }
   void start_pass() override {}
   double now() override { return clock_; }
   Round measure_block(size_t /*subject*/) override {
@@ -124,12 +127,12 @@ TEST_SUITE("disturbance") {
 
   TEST_CASE("the gate waits for quiet blocks, and else says what its verdict rests on") {
     BusyPairing passing_load(5);
-    const GateResult waited = run_gate(passing_load, {.deadline = 10});
+    const GateResult waited = run_gate(passing_load, {});
     CHECK(waited.verdict == Verdict::regression);
     CHECK(waited.findings.at(0).note.empty());
     for (const bool under_load : {false, true}) {
       BusyPairing lasting_load(100);
-      const Finding finding = run_gate(lasting_load, {.deadline = 10, .under_load = under_load}).findings.at(0);
+      const Finding finding = run_gate(lasting_load, {.under_load = under_load}).findings.at(0);
       CHECK_HAS(finding.note, "the machine was disturbed");
       CHECK_HAS(to_string(finding.conditions), "hypervisor stole");
       CHECK((lasting_load.now() < 2) == under_load);

@@ -38,8 +38,8 @@ class SimulatedPairing final : public Pairing {
 
   std::vector<bool> order_of_rounds(double seconds, double round_seconds) {
     std::vector<bool> order;
-    alternate(seconds, [&](bool candidate_first) {
-      order.push_back(candidate_first);
+    alternate(seconds, [&](SideOrder sides) {
+      order.push_back(sides == candidate_first);
       clock_ += round_seconds;
     });
     return order;
@@ -57,11 +57,16 @@ class SimulatedPairing final : public Pairing {
   double clock_ = 0;
 };
 
+GateResult gate_until(double deadline, Pairing& pairing, const GateOptions& options = {}) {
+  pairing.deadline = deadline;
+  return run_gate(pairing, options);
+}
+
 std::map<Verdict, int> verdicts_of_runs(const std::vector<double>& ratios, double block_noise, int runs = 100) {
   std::map<Verdict, int> counts;
   for (int run = 0; run < runs; ++run) {
     SimulatedPairing pairing(ratios, block_noise, run);
-    ++counts[run_gate(pairing, {.deadline = 10}).verdict];
+    ++counts[gate_until(10, pairing).verdict];
   }
   return counts;
 }
@@ -112,7 +117,7 @@ TEST_SUITE("gate") {
   TEST_CASE("a bad spell that ends is not confirmed") {
     SimulatedPairing pairing({1.3}, 0.005, 1);
     pairing.on_block = [&](size_t /*subject*/, double& ratio) { ratio = pairing.passes <= 4 ? 1.3 : 1; };
-    const GateResult result = run_gate(pairing, {.deadline = 10});
+    const GateResult result = gate_until(10, pairing);
     CHECK(result.verdict == Verdict::pass);
     CHECK(result.findings[0].ratio.value_or(Ratio{2}).estimate < 1.03);
   }
@@ -120,7 +125,7 @@ TEST_SUITE("gate") {
   TEST_CASE("a suspect that the budget leaves unconfirmed is inconclusive") {
     SimulatedPairing pairing({1}, 0, 1);
     pairing.on_block = [&](size_t /*subject*/, double& ratio) { ratio = pairing.passes % 2 == 0 ? 1.05 : 1.07; };
-    const GateResult result = run_gate(pairing, {.deadline = 0.27});
+    const GateResult result = gate_until(0.27, pairing);
     CHECK(result.verdict == Verdict::inconclusive);
     CHECK(result.comparable);
     CHECK(result.findings[0].note.starts_with("looked slower"));
@@ -129,14 +134,14 @@ TEST_SUITE("gate") {
   TEST_CASE("a slowdown that is certainly past the threshold is a regression, however wide its interval") {
     SimulatedPairing pairing({1}, 0, 1);
     pairing.on_block = [&](size_t /*subject*/, double& ratio) { ratio = pairing.passes % 2 == 0 ? 1.7 : 2.3; };
-    const Finding finding = run_gate(pairing, {.deadline = 0.27}).findings[0];
+    const Finding finding = gate_until(0.27, pairing).findings[0];
     CHECK(finding.verdict == Verdict::regression);
     CHECK(finding.ratio.value_or(Ratio{}).high > 1.5 * finding.ratio.value_or(Ratio{}).low);
   }
 
   TEST_CASE("only a certain gain counts as one") {
     SimulatedPairing pairing({0.9, 0.999, 1.01}, 0.0001, 1);
-    const GateResult result = run_gate(pairing, {.deadline = 10});
+    const GateResult result = gate_until(10, pairing);
     CHECK(result.verdict == Verdict::pass);
     CHECK(std::ranges::count_if(result.findings, &Finding::improved) == 1);
     CHECK(result.findings[0].improved());
@@ -149,10 +154,10 @@ TEST_SUITE("gate") {
     std::vector<double> asked;
     for (int seed = 0; seed < 40; ++seed) {
       SimulatedPairing first({1}, 0.12, seed);
-      const double more = run_gate(first, {.deadline = 1}).findings[0].more_seconds;
+      const double more = gate_until(1, first).findings[0].more_seconds;
       if (more == 0) continue;
       SimulatedPairing second({1}, 0.12, seed + 100);
-      decided += run_gate(second, {.deadline = asked.emplace_back(1 + more)}).verdict == Verdict::pass ? 1 : 0;
+      decided += gate_until(asked.emplace_back(1 + more), second).verdict == Verdict::pass ? 1 : 0;
     }
     CHECK(asked.size() > 20);
     CHECK(3 * decided > 2 * std::ssize(asked));
@@ -161,10 +166,10 @@ TEST_SUITE("gate") {
 
   TEST_CASE("it stops when all is decided, and else at the deadline") {
     SimulatedPairing quiet({1, 1}, 0.001, 1);
-    run_gate(quiet, {.deadline = 10});
+    gate_until(10, quiet);
     CHECK(quiet.passes == 4);
     SimulatedPairing loud({1, 1}, 0.5, 1);
-    run_gate(loud, {.deadline = 10});
+    gate_until(10, loud);
     CHECK(loud.now() == doctest::Approx(10).epsilon(0.01));
   }
 
@@ -173,7 +178,7 @@ TEST_SUITE("gate") {
          {std::pair{1.0, Verdict::inconclusive}, {1.07, Verdict::inconclusive}, {1.2, Verdict::regression}}) {
       SimulatedPairing pairing({ratio}, 0.001, 1);
       pairing.fixed_allowance = 0.08;
-      CHECK(run_gate(pairing, {.deadline = 5}).verdict == verdict);
+      CHECK(gate_until(5, pairing).verdict == verdict);
     }
   }
 
@@ -181,7 +186,7 @@ TEST_SUITE("gate") {
     const auto verdict_with = [](Verdict extra, const std::vector<std::string>& allowed = {}) {
       SimulatedPairing pairing({1}, 0.001, 1);
       pairing.add({"gemm m=8", extra});
-      return run_gate(pairing, {.rules = {.excused = allowed}, .deadline = 10}).verdict;
+      return gate_until(10, pairing, {.rules = {.excused = allowed}}).verdict;
     };
     CHECK(verdict_with(Verdict::missing) == Verdict::regression);
     CHECK(verdict_with(Verdict::missing, {"gem", "gemm m="}) == Verdict::regression);
@@ -197,7 +202,7 @@ TEST_SUITE("gate") {
     pairing.on_block = [&](size_t subject, double& /*ratio*/) {
       if (subject == 1 && pairing.passes == 3) throw Settled(Verdict::wrong, "it crashed");
     };
-    const GateResult result = run_gate(pairing, {.deadline = 10});
+    const GateResult result = gate_until(10, pairing);
     CHECK(result.verdict == Verdict::regression);
     CHECK(result.findings[0].verdict == Verdict::pass);
     CHECK(result.findings[1].note == "it crashed");
@@ -238,12 +243,12 @@ TEST_SUITE("gate") {
 
   TEST_CASE("a budget that ends in the first pass compares nothing, and asks for enough") {
     SimulatedPairing first(std::vector<double>(64, 1), 0.005, 1);
-    const GateResult result = run_gate(first, {.deadline = 1});
+    const GateResult result = gate_until(1, first);
     CHECK(!result.comparable);
     double asked = 1;
     for (const Finding& finding : result.findings) asked += finding.more_seconds;
     SimulatedPairing second(std::vector<double>(64, 1), 0.005, 2);
-    CHECK(run_gate(second, {.deadline = asked}).verdict == Verdict::pass);
+    CHECK(gate_until(asked, second).verdict == Verdict::pass);
   }
 
   TEST_CASE("a pattern gives a name or its first words, and only * is special") {
@@ -272,7 +277,7 @@ TEST_SUITE("gate") {
     for (const Verdict only : {Verdict::added, Verdict::unmeasured, Verdict::missing}) {
       SimulatedPairing pairing({}, 0, 1);
       pairing.add({"gemm", only});
-      const GateResult result = run_gate(pairing, {.rules = {.excused = {"gemm"}}, .deadline = 10});
+      const GateResult result = gate_until(10, pairing, {.rules = {.excused = {"gemm"}}});
       CHECK(result.verdict == Verdict::inconclusive);
       CHECK(!result.comparable);
     }
@@ -281,9 +286,9 @@ TEST_SUITE("gate") {
   TEST_CASE("the end of the budget within a block gives a result, and an interrupt gives none") {
     SimulatedPairing pairing({1}, 0.001, 1);
     pairing.on_block = [](size_t /*subject*/, double& /*ratio*/) { throw Stopped(false); };
-    CHECK(run_gate(pairing, {.deadline = 10}).verdict == Verdict::inconclusive);
+    CHECK(gate_until(10, pairing).verdict == Verdict::inconclusive);
     pairing.on_block = [](size_t /*subject*/, double& /*ratio*/) { throw Stopped(true); };
-    CHECK_THROWS_AS(run_gate(pairing, {.deadline = 10}), Stopped);
+    CHECK_THROWS_AS(gate_until(10, pairing), Stopped);
   }
 
   TEST_CASE("each side goes first equally often, unless a round is slow") {

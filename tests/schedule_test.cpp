@@ -86,6 +86,9 @@ TEST_SUITE("schedule") {
     const LastCommand last({R"(make; cd 'a b' && A=1 ./run "x; y" \& '' a#b )", "top"});
     CHECK(last.words == Words{"A=1", "./run", "x; y", "&", "", "a#b"});
     CHECK(last.folder == "top/a b");
+    const LastCommand continued({"a&&\\\n b\\\nc ''#"});
+    CHECK(continued.words == Words{"bc", "#"});
+    CHECK(continued.all_words.at(1).start == 6);
     for (const char* text : {"./run | jq", "./run > out", "./run &", "./run # why", "./run;", "./run || true"})
       CHECK(LastCommand({text}).words.empty());
   }

@@ -1,14 +1,23 @@
+#include "render/gate.hpp"
 #include "base/fail.hpp"
+#include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "commands/gates.hpp"
 #include "commands/output.hpp"
-#include "gate/harness/harness.hpp"
-#include "render/gate_formats.hpp"
-#include "render/gate_text.hpp"
+#include "gate/schedule.hpp"
 #include "render/terminal.hpp"
 
 namespace tftune::app {
 namespace {
+
+/// With the options that are yet to be parsed, and those that concern only the output.
+struct GateArguments : GateRequest {
+  Selectors selectors;
+  std::vector<std::string> metrics, thresholds, outputs;
+  std::string budget;
+  std::string on_inconclusive = "fail";
+  bool under_load = false;
+  bool json = false;
+};
 
 struct GateOutput {
   const GateFormat* format;
@@ -18,7 +27,7 @@ struct GateOutput {
 /// Rejects, before any measuring, an output that cannot be written or would overwrite an input or another output.
 std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
   namespace fs = std::filesystem;
-  const Selection selection = arguments.selectors.parse();
+  const Selection& selection = arguments.selection;
   std::vector<fs::path> taken{
       arguments.baseline_exe,     arguments.exe,   arguments.baseline_profile, arguments.profile,
       arguments.baseline_results, selection.model, selection.recording,        selection.spec};
@@ -40,11 +49,18 @@ std::vector<GateOutput> parse_outputs(const GateArguments& arguments) {
   return outputs;
 }
 
-Exit gate(const GateArguments& arguments) {
-  GateReport report{.rules = {.excused = arguments.allow_missing}};
-  for (const std::string& typed : arguments.thresholds) report.rules.add_threshold(typed);
+Exit gate(GateArguments arguments) {
+  for (const std::string& typed : arguments.thresholds) arguments.rules.add_threshold(typed);
+  arguments.selection = arguments.selectors.parse();
   const std::vector<GateOutput> outputs = parse_outputs(arguments);
-  run_gates(arguments, report);
+  if (!arguments.budget.empty()) arguments.budget_seconds = parse_seconds(arguments.budget);
+  arguments.memory = std::ranges::count(arguments.metrics, "memory") > 0;
+  arguments.workers = start_measuring(arguments.under_load);
+  StatusLine status;
+  arguments.on_status = std::bind_front(&StatusLine::show, &status);
+  arguments.on_warning = warn;
+  const GateReport report = run_gates(arguments);
+  status.clear();
 
   print(arguments.json ? dump(gate_json(report), 2) + "\n" : gate_text(report, output_width()));
   std::fflush(stdout);
@@ -128,7 +144,7 @@ void add_gate(CLI::App& app, Commands& commands) {
       "The slowdown that matters: to all benchmarks, or to those that match");
   add("Verdict", "--budget", arguments->budget, "TIME",
       "The most time to take, builds aside. Default: by the suite's size");
-  add("Verdict", "--allow-missing", arguments->allow_missing, "PATTERN",
+  add("Verdict", "--allow-missing", arguments->rules.excused, "PATTERN",
       "Benchmarks that may be gone, or not compared: a name or its first words, with * for any text");
   add("Verdict", "--on-inconclusive", arguments->on_inconclusive, "fail|warn",
       "warn exits with 0 when noise makes the result inconclusive")

@@ -1,21 +1,10 @@
-// A gate's result as JSON, and the words that all its formats share.
+// A gate's result for a terminal, for CI systems and for other benchmark tools, and the words that these share.
 #pragma once
 
 #include "base/json.hpp"
-#include "gate/gate.hpp"
+#include "gate/request.hpp"
 
 namespace tftune::app {
-
-struct GateReport {
-  GateRules rules;
-  std::string mode{};  ///< "exe", "profile", "results", "cmd" or "base".
-  std::string baseline{};
-  std::string candidate{};
-  double seconds = 0;
-  Machine machine{};
-  GateResult result{};
-  std::string harness{};  ///< Empty unless the sides are commands.
-};
 
 /// "+12.3%" for a ratio of 1.123.
 std::string format_change(double ratio);
@@ -42,5 +31,16 @@ std::string gate_warning(const GateReport& report);
 std::string gate_summary(const GateReport& report);
 
 Json gate_json(const GateReport& report);
+
+/// No line is longer than `width`, if that leaves room for the figures.
+std::string gate_text(const GateReport& report, size_t width);
+
+struct GateFormat {
+  std::string name;
+  std::function<std::string(const GateReport&)> render;
+};
+
+/// Those of --out.
+const std::vector<GateFormat>& gate_formats();
 
 }  // namespace tftune::app

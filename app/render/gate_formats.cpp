@@ -1,8 +1,8 @@
-#include "render/gate_formats.hpp"
-
+// A gate's result in the formats that CI systems and other benchmark tools read.
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "render/gate.hpp"
 #include "tftune/context.hpp"
 
 namespace tftune::app {

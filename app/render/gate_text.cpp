@@ -1,7 +1,7 @@
-#include "render/gate_text.hpp"
-
+// A gate's result for a terminal.
 #include <sstream>
 
+#include "render/gate.hpp"
 #include "render/terminal.hpp"
 
 namespace tftune::app {

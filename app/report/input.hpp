@@ -1,7 +1,7 @@
 // What a report is made of: the files of `bench`, `tune`, `gate` and `detect`, and profiles, sorted by device.
 #pragma once
 
-#include "gate/attribution.hpp"
+#include "gate/attribution/attribution.hpp"
 #include "tune/run/hardware_limits.hpp"
 #include "tune/search/tunable.hpp"
 

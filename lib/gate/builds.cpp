@@ -8,12 +8,12 @@
 #include "gate/worker_pairing.hpp"
 #include "problem/json.hpp"
 #include "tune/run/benchmark.hpp"
-#include "tune/worker/build_info.hpp"
+#include "tune/worker/worker.hpp"
 
 namespace tftune {
 namespace {
 
-/// Asks a build's worker for its ops, standard problems and configs. BuildInfoServer answers.
+/// Asks a build's worker for its ops, standard problems and configs.
 class BuildInfoClient {
  public:
   BuildInfoClient(const WorkerOptions& options, std::string profile) : workers_(options), profile_(std::move(profile)) {
@@ -25,10 +25,15 @@ class BuildInfoClient {
       reject("{} does not answer as a build of tftune ({}); --baseline-cmd compares other programs", program,
              error.what());
     }
-    const Json& protocols = array_at(hello, "protocols");
-    if (std::ranges::count(protocols, Json(worker_protocol)) == 0) {
-      reject("{} speaks worker protocols {}, and this build speaks {}", program, dump(protocols), worker_protocol);
+    const std::string build = fmt::format("{} (tftune {})", program, text_at(hello, "version"));
+    if (hello["protocols"] != Json::array({worker_protocol})) {
+      reject(
+          "{} and this build (tftune {}) have different worker protocols, so they cannot be timed side by side; save "
+          "the baseline's times with `bench --json`, and gate with --baseline",
+          build, version());
     }
+    if (hello.value("profile", "").empty() != profile_.empty())
+      reject("{} does not confirm that it has read {}, and may run its defaults; leave --profile out", build, profile_);
     ops_ = array_at(hello, "ops").get<std::vector<std::string>>();
   }
 
@@ -39,7 +44,13 @@ class BuildInfoClient {
     if (std::erase_if(selection.ops, [&](const std::string& op) { return !has_op(op); }) > 0 && selection.ops.empty()) {
       return std::vector<Problem>{};
     }
-    const auto reply = ask(suite_request(selection));
+    const auto reply = ask({{"suite",
+                             {{"ops", selection.ops},
+                              {"dtype", selection.dtype},
+                              {"attributes", selection.attributes},
+                              {"device", selection.device},
+                              {"threads", selection.threads},
+                              {"cache", selection.cache ? to_string(*selection.cache) : ""}}}});
     if (!reply) return std::nullopt;
     for (const Json& note : array_at(*reply, "notes")) notes.insert(note.get<std::string>());
     std::vector<Problem> problems;
@@ -79,9 +90,11 @@ class BuildInfoClient {
 
 class BuildPairing final : public WorkerPairing {
  public:
-  BuildPairing(const GateSetting& setting, const std::vector<std::string>& baseline_worker, const std::string& profile)
+  BuildPairing(const GateSetting& setting, const std::array<std::string, 2>& programs, const std::string& profile)
       : WorkerPairing(setting), options_{setting.workers, setting.workers} {
-    options_[baseline_side].command = baseline_worker;
+    for (const GateSide side : baseline_first) {
+      if (!programs[side].empty()) options_[side].command.front() = programs[side];
+    }
     BuildInfoClient baseline(options_[baseline_side], profile);
     BuildInfoClient candidate(options_[candidate_side], profile);
     if (brings_problems(setting.selection)) {
@@ -99,7 +112,7 @@ class BuildPairing final : public WorkerPairing {
     workers_ = {};
     shared_memory_ = Descriptor(memfd_create("tftune-gate", MFD_CLOEXEC));
     if (!shared_memory_.valid()) fail(ErrorKind::system, "cannot make shared memory: {}", std::strerror(errno));
-    for (const GateSide side : {baseline_side, candidate_side}) {
+    for (const GateSide side : baseline_first) {
       options_[side].shared_memory = shared_memory_.get();
       workers_[side] = new_workers(options_[side]);
     }
@@ -110,9 +123,7 @@ class BuildPairing final : public WorkerPairing {
     const double opened = now();
     Json shared = Json::object();
     // The candidate's check must not depend on the baseline's.
-    const bool candidate_first = !contest.checked || toss();
-    for (const bool candidate : {candidate_first, !candidate_first}) {
-      const GateSide side = candidate ? candidate_side : baseline_side;
+    for (const GateSide side : contest.checked ? random_order() : candidate_first) {
       // Each build is checked on its own inputs, before the other build overwrites them.
       on_behalf_of(side, [&] {
         workers_[side]->open(contest.job, contest.sides[side].problem, contest.expected_call_seconds, &shared);
@@ -133,7 +144,7 @@ class BuildPairing final : public WorkerPairing {
     const Contest& contest = contests_[subject];
     if (on_gpu(contest.sides[candidate_side].problem)) return {};
     workers_ = {};
-    const auto run = [&](size_t side, const std::vector<std::string>& launcher, double seconds) {
+    const auto run = [&](GateSide side, const std::vector<std::string>& launcher, double seconds) {
       WorkerOptions options = options_.at(side);
       options.command.insert(options.command.begin(), launcher.begin(), launcher.end());
       const auto workers = new_workers(options);
@@ -141,7 +152,7 @@ class BuildPairing final : public WorkerPairing {
       workers->sample(contest.sides.at(side).config, seconds);
       return std::string();
     };
-    return where_time_went({.run = run, .deadline = deadline, .interrupted = setting_.workers.interrupted}, times);
+    return where_time_went({.run = run, .deadline = deadline, .workers = setting_.workers}, times);
   }
 
  private:
@@ -200,9 +211,9 @@ class BuildPairing final : public WorkerPairing {
 
 }  // namespace
 
-std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::vector<std::string>& baseline_worker,
+std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::array<std::string, 2>& programs,
                                      const std::string& profile) {
-  return std::make_unique<BuildPairing>(setting, baseline_worker, profile);
+  return std::make_unique<BuildPairing>(setting, programs, profile);
 }
 
 }  // namespace tftune

@@ -11,14 +11,13 @@ constexpr size_t most_command_benchmarks = 10000;
 
 }  // namespace
 
-Names CommandSide::list(const HarnessKind& kind, const CommandSide* baseline) {
+Names CommandSide::list(const HarnessKind& kind, const CommandSide* baseline, double patience_seconds) {
   harness_ = kind.make(program);
   if (baseline != nullptr) harness_->baseline = baseline->harness_.get();
-  program.keeps_output = program.on_trial = true;
+  program.terms = {.patience_seconds = patience_seconds, .trial = true};
   Names names = harness_->list();
-  program.keeps_output = program.on_trial = false;
   if (names.size() > most_command_benchmarks)
-    reject("the {} has benchmarks under more than {} names", program.side, most_command_benchmarks);
+    reject("{} has benchmarks under more than {} names", side_name(program.side), most_command_benchmarks);
   const std::string tree = program.command.tree;
   for (std::string& name : names) {
     const std::string own = name;
@@ -28,12 +27,13 @@ Names CommandSide::list(const HarnessKind& kind, const CommandSide* baseline) {
   return names;
 }
 
-Readings CommandSide::run_once(const Names& names, Clock clock, double seconds, std::string& failure) {
+Readings CommandSide::run_once(const Names& names, double seconds, const RunTerms& terms, std::string& failure) {
   Names own(names.size());
   std::ranges::transform(names, own.begin(), [&](const std::string& name) {
     return own_names_.contains(name) ? own_names_.at(name) : name;
   });
-  Readings all = harness_->run(own, clock, seconds, failure);
+  program.terms = terms;
+  Readings all = harness_->run(own, terms.cpu >= 0 ? Clock::cpu : Clock::wall, seconds, failure);
   Readings readings;
   for (size_t index = 0; index < names.size(); ++index) {
     if (!all.contains(own[index])) continue;
@@ -44,17 +44,17 @@ Readings CommandSide::run_once(const Names& names, Clock clock, double seconds, 
   return readings;
 }
 
-Readings CommandSide::run(const Names& names, Clock clock, double seconds, bool apart) {
+Readings CommandSide::run(const Names& names, double seconds, const RunTerms& terms) {
   const std::string& first = names.front();
   if (names.size() == 1 && is_slow(first)) seconds = std::min(seconds, most_seconds_.at(first));
-  apart &= std::isfinite(start_seconds());
+  const bool apart = terms.cpu < 0 && std::isfinite(start_seconds());
   std::string failure;
   const double start = steady_seconds();
   // A shared run that is cut short only gets split, so one benchmark's hang need not be waited out in each half.
-  const double patience = program.patience_seconds;
-  if (apart && names.size() > 1 && program.side == "candidate") program.patience_seconds = 5 + patience / 16;
-  Readings readings = run_once(names, clock, seconds, failure);
-  program.patience_seconds = patience;
+  RunTerms own = terms;
+  if (apart && names.size() > 1 && program.side == candidate_side)
+    own.patience_seconds = 5 + terms.patience_seconds / 16;
+  Readings readings = run_once(names, seconds, own, failure);
   const double took = steady_seconds() - start;
   // The listing may have been slow for cold caches, or for being watched.
   const double timed = seconds * static_cast<double>(names.size());
@@ -66,8 +66,8 @@ Readings CommandSide::run(const Names& names, Clock clock, double seconds, bool 
   for (const auto& reading : readings) expected += 3e-9 * reading.second.ns;
   if (apart && seconds > 0 && took > 1 + 10 * expected) {
     for (const std::string& name : names) most_seconds_[name] = names.size() > 1 ? INFINITY : seconds * expected / took;
-    if (names.size() == 1 && took >= patience) {
-      readings = run_once(names, clock, 0, failure);
+    if (names.size() == 1 && took >= terms.patience_seconds) {
+      readings = run_once(names, 0, terms, failure);
       if (readings.contains(first)) most_seconds_[first] = std::min(most_seconds_[first], 5e-9 * readings[first].ns);
     }
   } else if (apart && names.size() == 1 && is_slow(first) && std::isinf(most_seconds_.at(first))) {
@@ -84,24 +84,21 @@ Readings CommandSide::run(const Names& names, Clock clock, double seconds, bool 
   // One benchmark's crash must not be blamed on the others.
   const auto middle = unreached.begin() + std::ssize(unreached) / 2;
   for (const Names& half : {Names(unreached.begin(), middle), Names(middle, unreached.end())}) {
-    if (!half.empty()) readings.merge(run(half, clock, seconds, apart));
+    if (!half.empty()) readings.merge(run(half, seconds, terms));
   }
   return readings;
 }
 
-std::string CommandSide::run_behind(const Names& launcher, const std::string& name, double seconds,
-                                    double patience_seconds) {
-  const auto restore = [longest = program.longest_seconds](Program* used) {
-    used->launcher.clear();
-    used->longest_seconds = longest;
-  };
-  const std::unique_ptr<Program, decltype(restore)> restored(&program, restore);
-  std::tie(program.launcher, program.cpu, program.patience_seconds) = std::tuple(launcher, -1, patience_seconds);
+std::string CommandSide::profile(const std::string& name, double seconds, const RunTerms& terms) {
   std::string failure;
-  run_once({name}, Clock::wall, is_slow(name) ? std::min(seconds, most_seconds_.at(name)) : seconds, failure);
+  run_once({name}, is_slow(name) ? std::min(seconds, most_seconds_.at(name)) : seconds, terms, failure);
   return failure;
 }
 
 double candidate_patience(const CommandSides& sides) { return 5 + 50 * sides[0].program.longest_seconds; }
+
+Settled side_failed(GateSide side, const std::string& cause) {
+  return {side == candidate_side ? Verdict::wrong : Verdict::unmeasured, side_name(side) + (" failed: " + cause)};
+}
 
 }  // namespace tftune

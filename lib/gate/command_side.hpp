@@ -1,8 +1,7 @@
 // One side of a gate between commands, with the harness that drives it.
 #pragma once
 
-#include <array>
-
+#include "gate/harness/harness.hpp"
 #include "gate/pairings.hpp"
 
 namespace tftune {
@@ -11,18 +10,18 @@ using Names = std::vector<std::string>;
 
 class CommandSide {
  public:
-  CommandSide(const char* side, const ShellCommand& command, const CommandSetting& setting, double& deadline)
-      : program(side, command, setting.workers, deadline, setting.memory) {}
+  CommandSide(GateSide side, const CommandSetting& setting, double& deadline)
+      : program(side, setting.commands[side], setting.request.workers, deadline, setting.request.memory) {}
 
   /// Takes a harness of this kind. In the names, "." stands for the checkout's path. Throws as Harness::list.
-  Names list(const HarnessKind& kind, const CommandSide* baseline);
+  Names list(const HarnessKind& kind, const CommandSide* baseline, double patience_seconds);
 
-  /// Gives each of the names a reading, unless the program ran to its end without it. With `apart`, benchmarks that a
-  /// failed run did not reach are run again.
-  Readings run(const Names& names, Clock clock, double seconds, bool apart);
+  /// Gives each of the names a reading, unless the program ran to its end without it. On a CPU that it shares with the
+  /// other side it reads CPU times. Otherwise, benchmarks that a failed run did not reach are run again.
+  Readings run(const Names& names, double seconds, const RunTerms& terms);
 
-  /// Runs one benchmark behind a profiler, and returns how that failed, if it did. Later runs are as without it.
-  std::string run_behind(const Names& launcher, const std::string& name, double seconds, double patience_seconds);
+  /// Runs one benchmark behind the terms' launcher, and returns how that failed, if it did.
+  std::string profile(const std::string& name, double seconds, const RunTerms& terms);
 
   /// Whether the benchmark spends far longer than it times, as with a set-up in each iteration. It must run alone.
   bool is_slow(const std::string& name) const { return most_seconds_.contains(name); }
@@ -33,7 +32,7 @@ class CommandSide {
   Program program;
 
  private:
-  Readings run_once(const Names& names, Clock clock, double seconds, std::string& failure);
+  Readings run_once(const Names& names, double seconds, const RunTerms& terms, std::string& failure);
 
   std::unique_ptr<Harness> harness_;
   std::map<std::string, std::string> own_names_;
@@ -45,6 +44,9 @@ using CommandSides = std::array<CommandSide, 2>;
 
 /// How long a run of the candidate may take.
 double candidate_patience(const CommandSides& sides);
+
+/// What a side's failure makes of a benchmark.
+Settled side_failed(GateSide side, const std::string& cause);
 
 /// Nothing bounds a run of the baseline but this.
 constexpr double baseline_patience_seconds = 1800;

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "gate/listing.hpp"
+#include "gate/schedule.hpp"
 #include "tune/measure/statistics.hpp"
 
 namespace tftune {
@@ -27,18 +28,19 @@ std::optional<Settled> why_untimed(const std::array<Readings, 2>& run, const std
     return run[side].contains(name) ? std::optional(run[side].at(name).state) : std::nullopt;
   };
   const auto note = [&](size_t side) { return run[side].at(name).note; };
-  if (state(0) == State::failed) return Settled(Verdict::unmeasured, "the baseline failed: " + note(0));
-  if (state(1) == State::failed) return Settled(Verdict::wrong, "the candidate failed: " + note(1));
+  if (state(0) == State::failed) return side_failed(baseline_side, note(0));
+  if (state(1) == State::failed) return side_failed(candidate_side, note(1));
   if (state(0) == State::skipped && state(1) == State::skipped) return Settled(Verdict::skipped, note(0));
   if (state(0) == State::skipped) return Settled(Verdict::unmeasured, "only the baseline skips it: " + note(0));
   if (state(1) == State::skipped) return Settled(Verdict::missing, "only the candidate skips it: " + note(1));
   if (!state(0) && !state(1)) return Settled(Verdict::unmeasured, "neither side reported it when asked to run it");
-  for (const size_t side : {1, 0}) {
-    const std::string who = side == 1 ? "the candidate" : "the baseline";
+  for (const GateSide side : candidate_first) {
+    const std::string who = side_name(side);
     if (state(side) == State::unreadable)
       return Settled(Verdict::unmeasured, fmt::format("{} has no time for it: {}", who, note(side)));
     if (!state(side))
-      return Settled(side == 1 ? Verdict::missing : Verdict::unmeasured, who + " reported it in some runs only");
+      return Settled(side == candidate_side ? Verdict::missing : Verdict::unmeasured,
+                     who + " reported it in some runs only");
   }
   return std::nullopt;
 }
@@ -47,12 +49,12 @@ class CommandPairing final : public Pairing {
  public:
   explicit CommandPairing(const CommandSetting& setting)
       : setting_(setting),
-        sides_{CommandSide("baseline", setting.baseline, setting, deadline),
-               CommandSide("candidate", setting.candidate, setting, deadline)} {
+        sides_{CommandSide(baseline_side, setting, deadline), CommandSide(candidate_side, setting, deadline)} {
     deadline = setting.deadline;
     const auto whole_name = [&] { return is_suite() ? "the suite" : whole_process; };
     try {
-      list_benchmarks(sides_, setting.harness, listing_);
+      const auto asked = std::ranges::find(harness_kinds(), request_.harness, &HarnessKind::name);
+      list_benchmarks(sides_, asked != harness_kinds().end() ? *asked : nullptr, listing_);
       add_subjects();
       try_out();
       if (!lack().empty()) notes_.insert("the benchmarks look for a file that they do not find: " + lack());
@@ -101,14 +103,15 @@ class CommandPairing final : public Pairing {
 
   Attribution attribute(size_t subject, const Round& times) override {
     const std::string& name = names_[subject];
-    const auto run = [&](size_t side, const Names& launcher, double seconds) {
-      return sides_[side].run_behind(launcher, name, seconds, 10 + candidate_patience(sides_));
+    const auto run = [&](GateSide side, const Names& launcher, double seconds) {
+      return sides_[side].profile(name, seconds,
+                                  {.patience_seconds = 10 + candidate_patience(sides_), .launcher = launcher});
     };
     return where_time_went({.run = run,
                             .fixed_seconds = is_suite() ? 0 : benchmarks_.at(name).round_seconds / 2,
                             .part_of_run = !is_suite() && name != whole_process,
                             .deadline = deadline,
-                            .interrupted = setting_.workers.interrupted},
+                            .workers = request_.workers},
                            times);
   }
 
@@ -141,10 +144,10 @@ class CommandPairing final : public Pairing {
         add({name, Verdict::unmeasured, "several benchmarks have this name; give each its own"}, name);
       } else {
         add({.name = name, .note = listing_.note}, name);
-        if (setting_.memory && is_suite()) add_memory(name);
+        if (request_.memory && is_suite()) add_memory(name);
       }
     }
-    if (setting_.memory && !is_suite()) add_memory(whole_process);
+    if (request_.memory && !is_suite()) add_memory(whole_process);
     for (const std::string& name : before) {
       if (seen.insert(name).second) add({name, Verdict::missing, "only the baseline has it"}, name);
     }
@@ -156,24 +159,23 @@ class CommandPairing final : public Pairing {
     if (!setting_.only.empty() && !setting_.only.contains(subject.name)) return;
     subjects_.push_back(std::move(subject));
     names_.push_back(name);
-    benchmarks_.try_emplace(name, Benchmark{Scheduler(setting_.schedule, setting_.threshold, setting_.cache_bytes)});
+    benchmarks_.try_emplace(name,
+                            Benchmark{Scheduler(schedule_, request_.rules.least_threshold(), setting_.cache_bytes)});
   }
 
   /// A benchmark may load code only once it runs, so listing a suite does not show all that a checkout uses.
   void try_out() {
-    if (!is_suite() || setting_.candidate.tree.empty()) return;
+    if (!is_suite() || setting_.commands[candidate_side].tree.empty()) return;
     Names names;
     for (size_t subject = 0; subject < subjects_.size(); ++subject) {
       if (!subjects_[subject].verdict && (names.empty() || names.back() != names_[subject]))
         names.push_back(names_[subject]);
     }
-    for (const size_t index : {0, 1}) {
-      sides_[index].program.on_trial = true;
+    for (const GateSide side : baseline_first) {
       for (auto first = names.begin(), last = first; first != names.end(); first = last) {
         last += std::min<ptrdiff_t>(names.end() - first, most_in_a_run);
-        run_alone(index, {first, last}, 0);
+        run_alone(side, {first, last}, 0, true);
       }
-      sides_[index].program.on_trial = false;
     }
   }
 
@@ -193,7 +195,7 @@ class CommandPairing final : public Pairing {
     const double start = std::max(sides_[0].start_seconds(), sides_[1].start_seconds());
     // Peak memory is a process's, so it needs runs of its own.
     const auto is_loner = [&](const std::string& one) {
-      return (setting_.memory && is_suite()) ||
+      return (request_.memory && is_suite()) ||
              (std::isfinite(start) &&
               (benchmarks_.at(one).scheduler.needs_own_run() || sides_[0].is_slow(one) || sides_[1].is_slow(one)));
     };
@@ -214,7 +216,7 @@ class CommandPairing final : public Pairing {
     Names together;
     std::ranges::copy_if(group, std::back_inserter(together), [&](const std::string& name) {
       Benchmark& benchmark = benchmarks_.at(name);
-      const bool has_time = benchmark.together || setting_.schedule == Schedule::together ||
+      const bool has_time = benchmark.together || schedule_ == Schedule::together ||
                             deadline - now() > least_rounds_together * benchmark.round_seconds;
       if (!has_time && benchmark.scheduler.wants_together())
         benchmark.scheduler.rule_out("the budget is too short to start anew together");
@@ -229,17 +231,15 @@ class CommandPairing final : public Pairing {
 
   /// Leaves without a round the benchmarks for which it does not count.
   void run_together(const Names& names) {
-    const int cpu = sched_getcpu();  // The scheduler woke this thread on an idle CPU, if there is one.
-    for (CommandSide& side : sides_)
-      std::tie(side.program.cpu, side.program.patience_seconds) = std::pair(cpu, 2 * candidate_patience(sides_));
-    const size_t first = toss() ? 1 : 0;
+    // The scheduler woke this thread on an idle CPU, if there is one.
+    const RunTerms terms{.patience_seconds = 2 * candidate_patience(sides_), .cpu = std::max(sched_getcpu(), 0)};
+    const SideOrder order = random_order();
     const double seconds = sample_seconds(names);
     std::array<Readings, 2> run;
     // Both workers were started by this thread, and so outlive the other.
-    auto other =
-        std::async(std::launch::async, [&] { return sides_[1 - first].run(names, Clock::cpu, seconds, false); });
-    run[first] = sides_[first].run(names, Clock::cpu, seconds, false);
-    run[1 - first] = other.get();
+    auto other = std::async(std::launch::async, [&] { return sides_[order[1]].run(names, seconds, terms); });
+    run[order[0]] = sides_[order[0]].run(names, seconds, terms);
+    run[order[1]] = other.get();
     for (const std::string& name : names) {
       Benchmark& benchmark = benchmarks_.at(name);
       if (why_untimed(run, name)) {
@@ -252,21 +252,19 @@ class CommandPairing final : public Pairing {
     }
   }
 
-  Readings run_alone(size_t side, const Names& names, double seconds) {
-    sides_[side].program.cpu = -1;
-    sides_[side].program.patience_seconds = side == 1 ? candidate_patience(sides_) : baseline_patience_seconds;
-    return sides_[side].run(names, Clock::wall, seconds, true);
+  Readings run_alone(GateSide side, const Names& names, double seconds, bool trial = false) {
+    const double patience = side == candidate_side ? candidate_patience(sides_) : baseline_patience_seconds;
+    return sides_[side].run(names, seconds, {.patience_seconds = patience, .trial = trial});
   }
 
   void take_turns(const Names& names) {
-    const auto round = [&](bool candidate_first) {
+    const auto round = [&](SideOrder order) {
       Names open = names;
       std::erase_if(open, [&](const std::string& name) { return benchmarks_.at(name).settled.has_value(); });
       if (open.empty()) return;
-      const size_t first = candidate_first ? 1 : 0;
       const double start = now();
       std::array<Readings, 2> run;
-      for (const size_t side : {first, 1 - first}) run[side] = run_alone(side, open, sample_seconds(open));
+      for (const GateSide side : order) run[side] = run_alone(side, open, sample_seconds(open));
       for (const std::string& name : open) {
         Benchmark& benchmark = benchmarks_.at(name);
         benchmark.round_seconds = now() - start;
@@ -285,12 +283,14 @@ class CommandPairing final : public Pairing {
     const bool single = first || (is_suite() && static_cast<double>(due.size()) > many_benchmarks);
     LoadMeter meter;
     const Conditions conditions =
-        single ? (round(!first && toss()), meter.take()) : alternate(usual_block_seconds, round);
+        single ? (round(first ? baseline_first : random_order()), meter.take()) : alternate(usual_block_seconds, round);
     for (const std::string& name : names)
       std::tie(benchmarks_.at(name).together, benchmarks_.at(name).conditions) = std::pair(false, conditions);
   }
 
   CommandSetting setting_;
+  const GateRequest& request_ = setting_.request;
+  Schedule schedule_ = static_cast<Schedule>(index_among(schedule_names, request_.schedule, "--schedule"));
   CommandSides sides_;
   Listing listing_;
   Names names_;  ///< Of each subject's benchmark.

@@ -41,9 +41,8 @@ class GateRun {
   /// Each pass takes one block for each of the benchmarks that need one most, so that a benchmark's blocks sample the
   /// machine's load over the whole run.
   void measure() {
-    const bool has_budget = std::isfinite(options_.deadline);
     const double start = pairing_.now();
-    for (double deadline = options_.deadline;;) {
+    for (double deadline = pairing_.deadline;;) {
       pairing_.deadline = deadline;
       ending_ = "the budget ended";
       Need wanted = Need::none;
@@ -52,14 +51,14 @@ class GateRun {
         attribute_regressions();
         pairing_.deadline = deadline;
         const auto failed = [&](const WatchedTest& test) { return fails(after_rules(test.finding(), options_.rules)); };
-        if (!has_budget && std::ranges::any_of(tests_, failed)) {
+        if (!has_budget_ && std::ranges::any_of(tests_, failed)) {
           pairing_.deadline = start + least_failed_gate_seconds;
           ending_ = "another benchmark failed, so measuring ended";
         }
       }
       if (wanted == Need::none) return;
       take_pass(wanted);
-      if (wanted == Need::first_block && !has_budget)
+      if (wanted == Need::first_block && !has_budget_)
         deadline = start + std::max(least_gate_seconds, usual_passes * (pairing_.now() - start));
     }
   }
@@ -72,7 +71,7 @@ class GateRun {
         pending.emplace(finding.ratio.value_or(Ratio{}).estimate, index);
     }
     for (const auto& [ratio, index] : pending) {
-      if (std::isinf(options_.deadline) && attributions_.size() < surely_attributed)
+      if (!has_budget_ && attributions_.size() < surely_attributed)
         pairing_.deadline = std::max(pairing_.deadline, pairing_.now() + attribution_seconds);
       stop_if_late();
       attributions_[index] = pairing_.attribute(index, typical_times(tests_[index].finding()));
@@ -142,6 +141,7 @@ class GateRun {
 
   Pairing& pairing_;
   const GateOptions& options_;
+  const bool has_budget_ = std::isfinite(pairing_.deadline);
   std::vector<WatchedTest> tests_;
   std::map<size_t, Attribution> attributions_;
   std::string ending_;  ///< Why measuring would end at the pairing's deadline.

@@ -11,7 +11,6 @@ constexpr double gate_confidence = 0.95;
 
 struct GateOptions {
   GateRules rules{};
-  double deadline = INFINITY;  ///< On the pairing's clock. Without one, the time follows the suite's size.
   std::function<void(size_t decided, size_t all, const std::string& name)> on_progress{};
   bool under_load = false;  ///< Disturbed blocks are not measured again.
   bool attributes = true;   ///< Finds where the time of each regression went.
@@ -33,7 +32,7 @@ struct Finding {
   double threshold = 0;
   bool elsewhere = false;  ///< As Subject::elsewhere.
 
-  void remark(const std::string& text) { note += (note.empty() ? "" : "; ") + text; }
+  void remark(const std::string& text) { add_remark(note, text); }
   /// Whether it should have been compared, and was not.
   bool uncompared() const {
     return verdict == Verdict::unmeasured ? !elsewhere : verdict == Verdict::inconclusive && !ratio;

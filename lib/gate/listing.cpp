@@ -8,17 +8,16 @@ namespace {
 /// False if neither side has a benchmark.
 bool list_as(const HarnessKind& kind, bool hidden, CommandSides& sides, Listing& listing) {
   listing.kind = &kind;
-  for (const size_t index : {0, 1}) {
-    Program& program = sides[index].program;
-    program.hides_suite = hidden;
+  for (const GateSide side : baseline_first) {
+    const CommandSide* const baseline = side == candidate_side ? &sides[baseline_side] : nullptr;
+    sides[side].program.hides_suite = hidden;
     // A suite may build as it lists, so only a plain program's first run has a tight limit.
-    program.patience_seconds =
-        index == 1 && &kind == &process_harness ? candidate_patience(sides) : baseline_patience_seconds;
+    const bool tight = side == candidate_side && &kind == &process_harness;
     try {
-      listing.names[index] = sides[index].list(kind, index == 1 ? sides.data() : nullptr);
+      listing.names[side] =
+          sides[side].list(kind, baseline, tight ? candidate_patience(sides) : baseline_patience_seconds);
     } catch (const ListingFailed& failure) {
-      throw Settled(index == 1 ? Verdict::wrong : Verdict::unmeasured,
-                    fmt::format("the {} failed: {}", program.side, failure.what()));
+      throw side_failed(side, failure.what());
     }
   }
   return !listing.names[0].empty() || !listing.names[1].empty();

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "gate/attribution.hpp"
+#include "gate/attribution/attribution.hpp"
 #include "tune/measure/process.hpp"
 
 namespace tftune {
@@ -48,14 +48,6 @@ struct Settled : std::runtime_error {
   Verdict verdict;
 };
 
-/// The two sides' times, taken one straight after the other. For Metric::memory they are bytes.
-struct Round {
-  double baseline_ns = 0;
-  double candidate_ns = 0;
-  Conditions conditions{};
-  bool together = false;  ///< They are CPU times of sides that ran at once, and do not mix with others.
-};
-
 class Pairing {
  public:
   virtual ~Pairing() = default;
@@ -88,15 +80,16 @@ class Pairing {
   /// The subjects that get a block in this pass, for a pairing that measures several at once.
   std::vector<size_t> due;
 
-  /// When runs are cut short. The gate may move it between passes.
+  /// When runs are cut short, on the clock of now(). It starts as the end of the budget, or without one is infinite,
+  /// and the time follows the suite's size. A build moves it, and so may the gate between passes.
   double deadline = INFINITY;
 
  protected:
-  /// Calls round(candidate_first) for about `seconds`. Each side goes first as often as the other, so that neither
+  /// Calls round(order) for about `seconds`. Each side goes first as often as the other, so that neither
   /// drift nor leftover cache state favours a side. Returns the conditions meanwhile.
-  Conditions alternate(double seconds, const std::function<void(bool candidate_first)>& round);
+  Conditions alternate(double seconds, const std::function<void(SideOrder)>& round);
 
-  bool toss() { return random_() % 2 == 0; }
+  SideOrder random_order() { return random_() % 2 == 0 ? baseline_first : candidate_first; }
 
   std::vector<Subject> subjects_;
   std::set<std::string> notes_;

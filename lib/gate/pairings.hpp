@@ -3,25 +3,24 @@
 
 #include <memory>
 
-#include "gate/pairing.hpp"
-#include "gate/schedule.hpp"
-#include "tune/worker/worker_pool.hpp"
-#include "tune/workload/selection.hpp"
+#include "gate/harness/program.hpp"
+#include "gate/request.hpp"
 
 namespace tftune {
 
 struct GateSetting {
   const Context& context;  ///< With the candidate's profile.
   Selection selection;
-  WorkerOptions workers;  ///< Of the candidate.
+  WorkerOptions workers;
   double deadline;
 };
 
 /// Whether the selectors bring problems of their own, as opposed to narrowing a list that the baseline gives.
 bool brings_problems(const Selection& selection);
 
-/// Two builds as live workers. Both look configs up in `profile`, or if that is empty, each in its default profile.
-std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::vector<std::string>& baseline_worker,
+/// Two builds as live workers; an empty program is this one. Both look configs up in `profile`, or if that is empty,
+/// each in its default profile.
+std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::array<std::string, 2>& programs,
                                      const std::string& profile);
 
 /// The configs that two profiles give, on the same buffers.
@@ -32,15 +31,11 @@ std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const std::fi
 std::unique_ptr<Pairing> pair_results(const GateSetting& setting, const std::filesystem::path& results);
 
 struct CommandSetting {
-  ShellCommand baseline, candidate;
-  WorkerOptions workers;
+  const GateRequest& request;
+  std::array<ShellCommand, 2> commands;
   double deadline;
-  double threshold;                      ///< The least of any benchmark.
-  int64_t cache_bytes;                   ///< Of the outermost cache.
-  const HarnessKind* harness = nullptr;  ///< Null to recognise it from the candidate's command.
-  Schedule schedule = Schedule::automatic;
-  bool memory = false;           ///< Gates peak memory too.
-  std::set<std::string> only{};  ///< The subjects to gate; empty for all.
+  int64_t cache_bytes;         ///< Of the outermost cache.
+  std::set<std::string> only;  ///< The subjects to gate; empty for all.
 };
 
 /// Two shell commands.

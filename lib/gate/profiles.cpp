@@ -57,7 +57,7 @@ class ProfilePairing final : public WorkerPairing {
     Contest& contest = contests_[subject];
     const double opened = now();
     workers_->open(contest.job, contest.sides[candidate_side].problem, contest.expected_call_seconds);
-    for (const GateSide side : {candidate_side, baseline_side}) {
+    for (const GateSide side : candidate_first) {
       if (!contest.checked) on_behalf_of(side, [&] { workers_->check(contest.sides[side].config); });
     }
     contest.checked = true;

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/fail.hpp"
+#include "gate/harness/harness.hpp"
 
 namespace tftune {
 namespace {
@@ -22,9 +23,10 @@ bool pattern_matches(const std::string& pattern, const std::string& name) {
     return fnmatch((start + glob).c_str(), name.c_str(), 0) == 0 ||
            fnmatch((start + glob + " *").c_str(), name.c_str(), 0) == 0;
   };
-  // Go and pytest print a name without its package or file.
-  return matches("") || (pattern.starts_with("Benchmark") && matches("*.")) ||
-         (pattern.starts_with("test") && matches("*::"));
+  return matches("") || std::ranges::any_of(harness_kinds(), [&](const HarnessKind* kind) {
+           return !kind->name_start.empty() && pattern.starts_with(kind->name_start) &&
+                  matches(fmt::format("*{}", kind->name_separator));
+         });
 }
 
 /// Rejects a bare number of 1 or more, since it could be a percentage or a ratio.

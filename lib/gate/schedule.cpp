@@ -24,18 +24,18 @@ double log_ratio(const ReadingPair& readings) { return std::log(readings[1].ns /
 
 std::string Scheduler::objection(std::span<const ReadingPair> turns) const {
   if (!turns.front()[0].usage || !turns.front()[1].usage) return "its times are not CPU times";
-  for (const size_t side : {1, 0}) {
-    const std::string who = side == 1 ? "the candidate " : "the baseline ";
+  for (const GateSide side : candidate_first) {
+    const std::string who = side_name(side);
     size_t busy_runs = 0;
     for (const ReadingPair& readings : turns) {
       const Usage usage = readings[side].usage.value_or(Usage{.parallel = true});
-      if (usage.parallel) return who + "uses several CPUs";
-      if (usage.written_bytes > 0) return who + "writes to a file";
+      if (usage.parallel) return who + " uses several CPUs";
+      if (usage.written_bytes > 0) return who + " writes to a file";
       // On a busy machine wall time exceeds CPU time even without a wait, so either of the two is evidence enough.
       const bool clocks_agree = std::abs(usage.wall_ns / usage.cpu_ns - 1) < std::min(threshold_ / 4, 0.01);
       busy_runs += usage.waits <= 0 || clocks_agree ? 1 : 0;
     }
-    if (2 * busy_runs < turns.size()) return who + "waits";
+    if (2 * busy_runs < turns.size()) return who + " waits";
   }
   const auto [least, most] = std::minmax(turns.front()[0].peak_bytes, turns.front()[1].peak_bytes);
   if (static_cast<double>(most) > most_memory_growth * static_cast<double>(least) && least + most > cache_bytes_ / 2)

@@ -5,13 +5,12 @@
 // benchmark starts in turns, and goes together only if those runs show that none of this matters.
 #pragma once
 
-#include <array>
-
 #include "gate/harness/harness.hpp"
 
 namespace tftune {
 
 enum class Schedule { automatic, turns, together };
+inline const std::vector<std::string> schedule_names{"auto", "turns", "together"};
 
 /// The baseline's, then the candidate's.
 using ReadingPair = std::array<Reading, 2>;

@@ -1,6 +1,8 @@
 // Runs git, builds and other tools, which take as long as they take, and whose output is needed byte for byte.
 #pragma once
 
+#include <cmath>
+
 #include "tune/user/scratch_folder.hpp"
 #include "tune/worker/worker_pool.hpp"
 
@@ -12,7 +14,8 @@ class ToolRunner {
 
   /// The result's `output` is whole. A bare program name is looked up in the PATH that the tool gets.
   CommandResult run(std::vector<std::string> arguments, const std::filesystem::path& folder = {},
-                    const Environment& environment = {}, std::string_view input = {});
+                    const Environment& environment = {}, std::string_view input = {},
+                    double timeout_seconds = INFINITY);
 
  private:
   WorkerPool workers_;

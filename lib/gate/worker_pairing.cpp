@@ -35,9 +35,8 @@ void WorkerPairing::add(Subject subject, const Job& job, const Problem& timed, c
     subject.verdict = Verdict::unmeasured;
     subject.note = fmt::format("it needs {} of memory, and {} is free", format_bytes(needed), format_bytes(free));
   }
-  if (!subject.verdict && timed.shape != job.problem.shape) {
-    subject.note += fmt::format("{}timed on the slice {}", subject.note.empty() ? "" : "; ", format_shape(timed.shape));
-  }
+  if (!subject.verdict && timed.shape != job.problem.shape)
+    add_remark(subject.note, "timed on the slice " + format_shape(timed.shape));
   add(std::move(subject), {.sides = {Contender{timed, baseline}, Contender{timed, candidate}},
                            .job = job,
                            .expected_call_seconds = estimated_seconds(machine, *job.tunable, timed)});
@@ -63,13 +62,9 @@ std::unique_ptr<WorkerPool> WorkerPairing::new_workers(const WorkerOptions& opti
 Round WorkerPairing::take_rounds(const Contest& contest, double opened, const std::function<double(GateSide)>& time) {
   std::array best{HUGE_VAL, HUGE_VAL};
   // A block that took long to set up is worth more rounds.
-  const Conditions conditions =
-      alternate(std::max(usual_block_seconds, (now() - opened) / 2), [&](bool candidate_first) {
-        for (const bool candidate : {candidate_first, !candidate_first}) {
-          const GateSide side = candidate ? candidate_side : baseline_side;
-          on_behalf_of(side, [&] { best[side] = std::min(best[side], time(side)); });
-        }
-      });
+  const Conditions conditions = alternate(std::max(usual_block_seconds, (now() - opened) / 2), [&](SideOrder order) {
+    for (const GateSide side : order) on_behalf_of(side, [&] { best[side] = std::min(best[side], time(side)); });
+  });
   return {best[baseline_side], best[candidate_side],
           on_gpu(contest.sides[candidate_side].problem) ? Conditions{} : conditions};
 }

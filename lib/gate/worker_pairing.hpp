@@ -1,14 +1,10 @@
 // What the pairings that time kernels in workers have in common.
 #pragma once
 
-#include <array>
-
 #include "gate/pairings.hpp"
 #include "runtime/context.hpp"
 
 namespace tftune {
-
-enum GateSide : size_t { baseline_side, candidate_side };
 
 /// What one side runs for one subject.
 struct Contender {

@@ -1,4 +1,4 @@
-"""A build that speaks worker protocol 1 and insists on its requests. Released builds rely on what it asserts.
+"""A build that speaks the worker protocol and insists on its requests. It confirms no profile.
 
 Each of its ops has one problem, and takes a made-up time, is "wrong", will "crash" or is "stalled" every other time.
 """

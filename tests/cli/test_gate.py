@@ -169,9 +169,9 @@ class Builds(GateTest):
         verdicts = self.gate("--baseline-exe", BUILD / "tftune", *selectors, *GENEROUS, code=0)
         self.assertEqual(verdicts, {"gemm m=24,n=96,k=64 cpu x1": "pass", "adam n=1000 cpu x1": "pass"})
 
-    def test_builds_that_speak_protocol_1(self):
+    def test_each_problem_of_either_build_gets_a_verdict(self):
         old = self.fake("old", same=100, slower=100, breaks=100, crashes=100, mended="wrong", gone=100)
-        new = self.fake("new", (1, 2), same=100, slower=110, breaks="wrong", crashes="crash", mended=9, young=1)
+        new = self.fake("new", same=100, slower=110, breaks="wrong", crashes="crash", mended=9, young=1)
         verdicts = self.gate("--baseline-exe", old, "--exe", new, code=1)
         expected = {"same": "pass", "slower": "regression", "breaks": "wrong", "crashes": "wrong"}
         expected |= {"mended": "unmeasured", "young": "new", "gone": "missing"}
@@ -186,10 +186,21 @@ class Builds(GateTest):
         build = self.fake("both", broken="wrong", fine=1)
         self.gate("--baseline-exe", build, "--exe", build, code=1)
 
+    def test_builds_that_cannot_understand_each_other_are_refused(self):
+        ours, other = self.fake("ours", a=1), self.fake("other", (7,), a=1)
+        for old, new in ((other, ours), (ours, other)):
+            self.assert_refused(("gate", "--baseline-exe", old, "--exe", new), "other (tftune 0.0.0) and this build")
+
+    def test_both_builds_must_read_a_named_profile(self):
+        (problem,) = self.planned(*SMALL_GEMM, "--threads=1")
+        self.write_profile([(problem, {"kc": 16})])
+        options = ("--profile", self.profile, *SMALL_GEMM, *GENEROUS)
+        self.gate("--baseline-exe", BUILD / "tftune", *options, code=0)
+        self.assert_refused(("gate", "--baseline-exe", self.fake("old", gemm=1), *options), "does not confirm")
+
     def test_what_is_no_build_is_refused(self):
         self.assert_refused(("gate", "--baseline-exe=./absent"), "No such file")
         self.assert_refused(("gate", "--baseline-exe=true"), "does not answer as a build of tftune")
-        self.assert_refused(("gate", "--baseline-exe", self.fake("future", (7,), a=1)), "speaks worker protocols [7]")
         self.assert_refused(("gate", "--baseline-exe", BUILD / "tftune", "--op=gem"), "neither build has an op 'gem'")
 
 

@@ -116,7 +116,7 @@ class Catch2 final : public SuiteExecutable {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, Clock /*clock*/, double seconds, std::string& failure) override {
     std::set<std::string> wanted = unavoidable_;
     for (const std::string& name : names) wanted.insert(case_of_.at(name));
     std::string spec(no_test_case);
@@ -146,7 +146,7 @@ class Catch2 final : public SuiteExecutable {
  private:
   /// A second executable would overwrite the first one's report.
   void check_script() {
-    const CommandResult result = program_.run({"--libidentify"});
+    const CommandResult result = program_.run({.arguments = {"--libidentify"}});
     if (!result.failure.empty()) throw ListingFailed(result.failure);
     const std::vector<std::string> lines = split(result.output, '\n');
     if (std::ranges::count_if(lines, [](const std::string& line) { return line.starts_with("framework:"); }) != 1 ||

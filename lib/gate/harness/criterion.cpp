@@ -94,7 +94,8 @@ class OtherBenchTarget final : public BenchTarget {
     return is_executable_with(invocation_.file, {libtest_mark}) ? listed() : std::vector{label};
   }
 
-  Readings run(std::span<const std::string> names, double /*seconds*/, std::string& /*failure*/) override {
+  Readings run(std::span<const std::string> names, Clock /*clock*/, double /*seconds*/,
+               std::string& /*failure*/) override {
     Readings readings;
     for (const std::string& name : names) {
       readings[name] = {Reading::State::unreadable,
@@ -115,10 +116,10 @@ class CriterionTarget final : public BenchTarget {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, Clock /*clock*/, double seconds, std::string& failure) override {
     std::vector<std::string> patterns(names.size());
     std::ranges::transform(names, patterns.begin(), criterion_pattern);
-    if (whole_seconds_ && !program_.launcher.empty()) {
+    if (whole_seconds_ && !program_.terms.launcher.empty()) {
       // A profiler needs no times, but does need a run that shows only the start-up.
       const std::string mode = seconds > 0 ? fmt::format("--profile-time={}", std::ceil(seconds)) : "--test";
       failure = start_aside({"--bench", patterns.front(), mode}).failure;

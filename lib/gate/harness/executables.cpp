@@ -3,7 +3,6 @@
 #include <fstream>
 
 #include "base/fail.hpp"
-#include "gate/sides/redirection.hpp"
 
 namespace tftune {
 namespace {
@@ -59,12 +58,12 @@ class Interception {
     if (text == whole_command.script && framework_.tool.empty()) return {whole_command};
     // The tools split a runner's path at its spaces.
     const std::string runner = folder_ / "tftune-runner";
-    program_.builds = !framework_.tool.empty();
-    const CommandResult result = program_.run_instead(
-        fmt::format("tftune_records={0} PATH=$PATH:{0}\n{1}\ncat /proc/self/environ > {0}/environment\n{2}",
-                    shell_word(folder_.native()), framework_.hook, text),
-        {}, {{"TFTUNE_RUNNER", runner.find_first_of(" \t\n'\"") == std::string::npos ? runner : "tftune-runner"}});
-    program_.builds = false;
+    const CommandResult result = program_.run(
+        {.text = fmt::format("tftune_records={0} PATH=$PATH:{0}\n{1}\ncat /proc/self/environ > {0}/environment\n{2}",
+                             shell_word(folder_.native()), framework_.hook, text),
+         .environment = {{"TFTUNE_RUNNER",
+                          runner.find_first_of(" \t\n'\"") == std::string::npos ? runner : "tftune-runner"}},
+         .builds = !framework_.tool.empty()});
     if (!result.failure.empty()) throw ListingFailed(result.failure);
     std::vector<Invocation> found;
     std::ifstream index(folder_ / "index");
@@ -203,7 +202,7 @@ class ExecutablesHarness final : public Harness {
     std::ranges::transform(names, own_names.begin(), [&](const std::string& name) { return places_.at(name).name; });
     std::string own_failure;
     executable.peak_bytes = 0;
-    const Readings own = executable.run(own_names, seconds, own_failure);
+    const Readings own = executable.run(own_names, Clock::wall, seconds, own_failure);
     Readings readings;
     for (size_t index = 0; index < names.size(); ++index) {
       if (own.contains(own_names[index]))
@@ -229,24 +228,19 @@ class ExecutablesHarness final : public Harness {
 CommandResult SuiteExecutable::start(const std::vector<std::string>& arguments, const Environment& environment) {
   std::error_code missing;
   if (invocation_.built && *invocation_.built != std::filesystem::last_write_time(invocation_.file, missing)) {
-    reject("the {}'s {} was built again by a later step; give each side and suite a build folder of its own",
-           program_.side, invocation_.file.string());
+    reject("{}'s {} was built again by a later step; give each side and suite a build folder of its own",
+           side_name(program_.side), invocation_.file.string());
   }
   // The harness's variables go after the user's, which they replace.
   std::string ours;
   for (const auto& [name, value] : environment) ours += fmt::format("export {}={}\n", name, shell_word(value));
   const bool hidden = invocation_.file.empty();
   const std::filesystem::path script = program_.scratch("start.sh");
-  const std::filesystem::path output = program_.scratch("output");
   if (!hidden) std::ofstream(script) << fmt::format("ours={}\n{} \"$@\"\n", shell_word(ours), invocation_.script);
   const std::string text =
       hidden ? ours + invocation_.script : invocation_.before + "/bin/sh " + shell_word(script.native());
-  const bool kept = std::exchange(program_.keeps_output, true);
   // Benchmarks may log more than a program's kept output holds.
-  CommandResult result =
-      program_.run_instead(fmt::format("exec > {}\n{}", shell_word(output.native()), text), arguments);
-  program_.keeps_output = kept;
-  result.output = read_file(output, gibi);
+  CommandResult result = program_.run({.text = text, .arguments = arguments, .whole_output = true});
   peak_bytes = std::max(peak_bytes, result.peak_bytes);
   return result;
 }

@@ -22,21 +22,15 @@ struct Invocation {
   std::optional<std::filesystem::file_time_type> built{};
 };
 
-/// One executable of a suite. Its names need only differ from each other.
-class SuiteExecutable {
+/// One executable of a suite. It has only the wall clock, and may read more benchmarks than it was asked for. Its names
+/// need only differ from each other.
+class SuiteExecutable : public Harness {
  public:
   SuiteExecutable(Program& program, Invocation invocation)
-      : label(invocation.file.filename()), program_(program), invocation_(std::move(invocation)) {}
-  virtual ~SuiteExecutable() = default;
+      : Harness(program), label(invocation.file.filename()), invocation_(std::move(invocation)) {}
 
-  /// As Harness::list and Harness::run, by the wall clock. A run may read more than it was asked for.
-  virtual std::vector<std::string> list() = 0;
-  virtual Readings run(std::span<const std::string> names, double seconds, std::string& failure) = 0;
-
-  std::string label;  ///< Tells its benchmarks from another executable's of the same name.
-  double start_seconds = 0;
-  bool runs_tests = false;  ///< As Harness::runs_tests.
-  int64_t peak_bytes = 0;   ///< The most of any run since it was reset.
+  std::string label;       ///< Tells its benchmarks from another executable's of the same name.
+  int64_t peak_bytes = 0;  ///< The most of any run since it was reset.
 
  protected:
   /// Runs it with only these arguments. The result has its whole output, and the start of its errors.
@@ -46,7 +40,6 @@ class SuiteExecutable {
   std::vector<std::string> arguments_without(const std::set<std::string>& with_value,
                                              const std::set<std::string>& switches) const;
 
-  Program& program_;
   Invocation invocation_;
 };
 

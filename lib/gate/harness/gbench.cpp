@@ -131,7 +131,7 @@ class GoogleBenchmark final : public Harness {
       environment["BENCHMARK_" + name] = value;
       if (!program_.hides_suite) arguments.push_back(fmt::format("--benchmark_{}={}", lower_case(name), value));
     }
-    return program_.run(arguments, environment);
+    return program_.run({.arguments = arguments, .environment = environment});
   }
 
   /// A benchmark that sets its own repetitions has a row for each, or only their aggregates.

@@ -139,7 +139,7 @@ class GoTest final : public SuiteExecutable {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, Clock /*clock*/, double seconds, std::string& failure) override {
     // The first pattern that matches a name decides, so one that is the start of another must come before it.
     std::map<std::string, std::set<std::string>> patterns;
     for (const std::string& name : names) patterns[listed_.at(name).cpu].insert(go_pattern(listed_.at(name).go.name));
@@ -206,6 +206,10 @@ class GoTest final : public SuiteExecutable {
   std::map<std::string, Listed> listed_;
 };
 
+bool is_go_command(const LastCommand& command) {
+  return runs_subcommand(command, "go", "test") || starts_executable_with(command, {go_mark});
+}
+
 std::unique_ptr<Harness> make_go(Program& program) {
   // `go test` would leave out the symbols and inlined functions, which a profiler needs. A flag in this variable can
   // hold no space, and the variable hides what `go env -w` has stored.
@@ -224,14 +228,13 @@ export GOFLAGS)sh";
 
 }  // namespace
 
-const HarnessKind go_harness{"go",
-                             "Go",
-                             [](const LastCommand& command) {
-                               return runs_subcommand(command, "go", "test") ||
-                                      starts_executable_with(command, {go_mark});
-                             },
-                             " ns/op",
-                             0.03,
-                             make_go};
+const HarnessKind go_harness{.name = "go",
+                             .title = "Go",
+                             .recognises = is_go_command,
+                             .output_mark = " ns/op",
+                             .sample_seconds = 0.03,
+                             .make = make_go,
+                             .name_start = "Benchmark",
+                             .name_separator = "."};
 
 }  // namespace tftune

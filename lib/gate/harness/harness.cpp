@@ -66,8 +66,8 @@ std::vector<std::string_view> suites_that_ran(const CommandResult& result) {
 
 void refuse_suites_beside(const Program& program, const std::vector<std::string_view>& titles) {
   if (titles.empty()) return;
-  reject("in the {}, {} runs beside another suite, and would not be compared; give each a gate of its own",
-         program.side, titles.front());
+  reject("in {}, {} runs beside another suite, and would not be compared; give each a gate of its own",
+         side_name(program.side), titles.front());
 }
 
 void refuse_hidden_suite(const HarnessKind& kind, const std::string& obstacle) {
@@ -102,9 +102,8 @@ std::string regex_literal(std::string_view text) {
 /// A program that ends at once may spare the shell its wait, so this one sleeps, and the sleep is taken off again.
 int64_t shell_waits(Program& program) {
   std::vector<double> waits(5);
-  const bool on_trial = std::exchange(program.on_trial, false);  // A watched program waits for its watcher.
-  for (double& count : waits) count = static_cast<double>(program.run_instead("/bin/sleep 0.005").waits);
-  program.on_trial = on_trial;
+  for (double& count : waits)
+    count = static_cast<double>(program.run({.text = "/bin/sleep 0.005", .unwatched = true}).waits);
   return std::llround(median(waits)) - 1;
 }
 

@@ -72,6 +72,8 @@ struct HarnessKind {
   std::unique_ptr<Harness> (*make)(Program& program);
   /// Variables with which the framework, wherever a command starts it, times nothing and makes this file.
   Environment (*probe)(const std::filesystem::path& file) = nullptr;
+  /// The framework prints a name that has this start without what precedes the separator, such as its package.
+  std::string_view name_start{}, name_separator{};
 };
 
 /// Thrown by the list() of process_harness if the program starts this framework.

@@ -31,9 +31,9 @@ class ProcessHarness final : public Harness {
       if (kind != harness_kinds().end()) throw HiddenSuite(*kind);
       refuse(fmt::format("uses {}, which runs for a set time", titles.front()));
     }
-    program_.on_trial = false;
     // The first run may have been slow for cold caches, so a second one must agree.
-    if (program_.side == "baseline" && ends_by_the_clock(result) && ends_by_the_clock(program_.run()))
+    if (program_.side == baseline_side && ends_by_the_clock(result) &&
+        ends_by_the_clock(program_.run({.unwatched = true})))
       refuse("runs for a set time: with a fifth of its CPU time, it ends about as soon");
     usual_waits_ = shell_waits(program_);
     return {whole_process};
@@ -61,7 +61,7 @@ class ProcessHarness final : public Harness {
       signs[file] = kind;
       environment.merge(kind->probe(file));
     }
-    CommandResult result = program_.run({}, environment);
+    CommandResult result = program_.run({.environment = environment});
     for (const auto& [file, kind] : signs) {
       if (!std::filesystem::exists(file)) continue;
       if (result.printed_ns.empty()) throw HiddenSuite(kind);
@@ -72,20 +72,16 @@ class ProcessHarness final : public Harness {
 
   [[noreturn]] void refuse(const std::string& reason) const {
     reject(
-        "the {} {}. The time of its process would not show a slowdown. Have it print a line "
+        "{} {}. The time of its process would not show a slowdown. Have it print a line "
         "`tftune-time-ns: NAME NANOSECONDS` for each benchmark, or do a fixed amount of work",
-        program_.side, reason);
+        side_name(program_.side), reason);
   }
 
   /// A program with fixed work takes as much CPU time when it is stalled, and five times as long.
   bool ends_by_the_clock(const CommandResult& usual) {
     constexpr double least_cpu_ns = 2e7;  // Enough for several stalls.
     if (usual.cpu_ns < least_cpu_ns || usual.cpu_ns < usual.wall_ns / 10) return false;
-    const double patience = std::exchange(program_.patience_seconds, 2e-9 * usual.wall_ns);
-    program_.stalled = true;
-    const CommandResult stalled = program_.run();
-    program_.stalled = false;
-    program_.patience_seconds = patience;
+    const CommandResult stalled = program_.run({.unwatched = true, .stalled_seconds = 2e-9 * usual.wall_ns});
     return stalled.failure.empty() && stalled.cpu_ns < usual.cpu_ns / 2;
   }
 

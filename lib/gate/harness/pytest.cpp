@@ -73,7 +73,7 @@ class PytestBenchmark final : public Harness {
   CommandResult ask(const Json& request, const std::function<void(const Json&)>& take) {
     std::ofstream(program_.scratch("request.json")) << dump(request);
     const std::filesystem::path file = program_.scratch("report.jsonl");
-    CommandResult result = program_.run_instead(text_, {}, environment_);
+    CommandResult result = program_.run({.text = text_, .environment = environment_});
     std::ifstream report(file);
     for (std::string text; std::getline(report, text);) take(parse_json(text));
     return result;
@@ -100,6 +100,8 @@ const HarnessKind pytest_harness{
     [](const std::filesystem::path& file) {
       return Environment{
           {"PYTEST_ADDOPTS", "--collect-only -p no:cacheprovider --junitxml=" + shell_word(file.native())}};
-    }};
+    },
+    "test",
+    "::"};
 
 }  // namespace tftune

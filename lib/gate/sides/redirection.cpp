@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <climits>
-#include <functional>
 
 #include "base/text.hpp"
 #include "gate/git/sources.hpp"
@@ -12,50 +11,6 @@ namespace tftune {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view around_paths = " \t\n=:,;\"'`()<>|&@[]";
-constexpr std::string_view name_letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
-
-/// A shell command without its quotes.
-struct Unquoted {
-  /// Where a letter was written, and in which quotes.
-  struct Origin {
-    size_t begin, end;
-    char quote;
-  };
-
-  /// `~` and variables are expanded if they hold a path that `expands` accepts.
-  Unquoted(std::string_view command, const std::function<bool(const std::string&)>& expands) {
-    char quote = 0;
-    for (size_t at = 0, end = 0; at < command.size(); at = end) {
-      const char letter = command[at];
-      end = at + 1;
-      std::string meant(1, letter);
-      const auto expand = [&](std::string_view name, size_t name_end) {
-        const std::string value = variable_in({}, std::string(name));
-        if (value.starts_with('/') && expands(value)) std::tie(meant, end) = std::tie(value, name_end);
-      };
-      if (letter == '\\' && quote != '\'' && end < command.size()) {
-        meant = command[end++];
-      } else if (letter == quote || (quote == 0 && (letter == '\'' || letter == '"'))) {
-        quote = quote == 0 ? letter : '\0';
-        meant.clear();
-      } else if (quote == 0 && command.substr(at).starts_with("~/")) {
-        expand("HOME", end);
-      } else if (letter == '$' && quote != '\'') {
-        const size_t brace = command.substr(end).starts_with('{') ? 1 : 0;
-        const size_t stop = std::min(command.find_first_not_of(name_letters, end + brace), command.size());
-        if (brace == 0 || command.substr(stop).starts_with('}'))
-          expand(command.substr(end + brace, stop - end - brace), stop + brace);
-      }
-      text += meant;
-      origins.insert(origins.end(), meant.size(), {at, end, quote});
-    }
-  }
-
-  std::string text;
-  std::vector<Origin> origins;
-};
 
 /// A path may follow an option directly, as in -I/usr/include.
 bool starts_path(std::string_view text, size_t at) {
@@ -74,24 +29,6 @@ fs::path without_linked_folders(const fs::path& path) {
 }
 
 }  // namespace
-
-std::vector<std::string> shell_words(std::string_view command) {
-  const Unquoted unquoted(command, [](const std::string& /*value*/) { return true; });
-  std::vector<std::string> words;
-  for (const bool whole : {true, false}) {
-    words.emplace_back();
-    for (size_t at = 0; at < unquoted.text.size(); ++at) {
-      const auto& [begin, end, quote] = unquoted.origins[at];
-      if (around_paths.find(unquoted.text[at]) == around_paths.npos || (whole && (quote != 0 || end > begin + 1))) {
-        words.back() += unquoted.text[at];
-      } else {
-        words.emplace_back();
-      }
-    }
-  }
-  std::erase(words, "");
-  return words;
-}
 
 void Redirection::add(const fs::path& from, const fs::path& to, bool partial) {
   roots_[without_linked_folders(from)] = {to, partial};
@@ -136,12 +73,6 @@ std::vector<Redirection::Change> Redirection::changes(std::string_view text) con
   }
   std::ranges::reverse(all);  // So that making one does not move the next.
   return all;
-}
-
-std::string Redirection::in_text(std::string_view text) const {
-  std::string changed(text);
-  for (const Change& change : changes(text)) changed.replace(change.begin, change.end - change.begin, change.path);
-  return changed;
 }
 
 std::string Redirection::in_command(std::string_view command) const {

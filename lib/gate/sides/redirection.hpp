@@ -1,13 +1,9 @@
 // Rewrites the paths in variables and commands, so that what points into the user's folders points into a side's.
 #pragma once
 
-#include "tune/measure/command.hpp"
+#include "gate/shell_command.hpp"
 
 namespace tftune {
-
-/// The words of a shell command without their quotes, cut also at `=` and at the shell's operators. `~` and variables
-/// that hold a path are expanded. A quoted word is given whole, and in pieces, since it may be a command itself.
-std::vector<std::string> shell_words(std::string_view command);
 
 class Redirection {
  public:
@@ -15,7 +11,6 @@ class Redirection {
   /// itself makes an exception. With `partial`, an existing path that `to` lacks stays as it is.
   void add(const std::filesystem::path& from, const std::filesystem::path& to, bool partial = false);
 
-  std::string in_text(std::string_view text) const;
   std::string in_command(std::string_view command) const;
 
   /// This process's variables that change.

@@ -39,23 +39,23 @@ std::string with_absolute_exits(std::string command, const fs::path& top) {
 
 }  // namespace
 
-Sides::Sides(Repository& repository, Options options)
+Sides::Sides(Repository& repository, const GateRequest& request)
     : repository_(repository),
-      options_(std::move(options)),
+      request_(request),
       project_{repository.top(), fs::relative(fs::current_path(), repository.top()),
-               with_absolute_exits(options_.command, repository.top()),
-               with_absolute_exits(options_.build, repository.top())} {
+               with_absolute_exits(request_.command, repository.top()),
+               with_absolute_exits(request_.build, repository.top())} {
   fs::path checkouts = cache_folder("checkouts");
   if (checkouts.empty()) checkouts = scratch_.emplace().path();
   const std::string key = hashed_name(fmt::format("{}\n{}\n{}\n{}", project_.top.string(), project_.working.string(),
                                                   project_.build, toolchain_stamp()));
   for (int turn = 0; !lock_.valid(); ++turn)
     lock_ = lock_entry(entry_ = fs::canonical(checkouts) / fmt::format("{}-{}", key, turn), true);
-  if (options_.fresh) update_checkout({entry_}, {}, false);  // No sources, so nothing stays.
+  if (request_.fresh) update_checkout({entry_}, {}, false);  // No sources, so nothing stays.
 
   project_.words = shell_words(project_.command + "\n" + project_.build);
   project_.snapshot = repository.snapshot();
-  for (const std::string& typed : options_.shared) {
+  for (const std::string& typed : request_.shared) {
     const fs::path place = shared_place(typed, project_.top);
     project_.snapshot.drop_untracked(place);
     share(place);
@@ -73,7 +73,7 @@ Sides::~Sides() {
     }
     trim_cache(entry_.parent_path(), cache_limit_);
   } catch (const std::exception& error) {
-    options_.on_warning(fmt::format("the builds cannot be kept: {}", error.what()));
+    request_.on_warning(fmt::format("the builds cannot be kept: {}", error.what()));
   }
 }
 
@@ -110,7 +110,7 @@ ShellCommand Sides::build_side(Side& side, const std::string& what) {
   if (!fs::is_directory(folder.tree / project_.working))
     throw BuildFailed(
         fmt::format("git has no folder {} in {}; start the gate in one that it has", project_.working.string(), what));
-  options_.on_build(what);
+  request_.on_status("building " + what, "");
   Redirection redirection;
   Environment environment = prepare(side, redirection);
   const std::optional<CommandResult> failed = run_build(folder, redirection.in_command(project_.build), environment);
@@ -133,11 +133,11 @@ ShellCommand Sides::build_side(Side& side, const std::string& what) {
     if (fs::exists(folder.prefix / name)) search_first(environment, "LD_LIBRARY_PATH", folder.prefix / name);
   }
   last_build_ = std::chrono::system_clock::now();
-  side.provenance.emplace(folder.top.filename() == "base" ? "the baseline" : "the candidate", project_, folder,
+  side.provenance.emplace(side_name(folder.top.filename() == "base" ? baseline_side : candidate_side), project_, folder,
                           started_, last_build_);
   const auto check = [this, &provenance = *side.provenance](const CommandResult& result, bool whole) {
     if (result.files.empty() && !warned_.test_and_set()) {
-      options_.on_warning(
+      request_.on_warning(
           "the gate cannot check that each side runs its own code; that takes seccomp on Linux 5.7 or later, and a "
           "command without sudo");
     }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "gate/git/repository.hpp"
-#include "gate/harness/program.hpp"
+#include "gate/request.hpp"
 #include "gate/sides/provenance.hpp"
 #include "gate/sides/python.hpp"
 #include "tune/cache/folders.hpp"
@@ -14,18 +14,8 @@ namespace tftune {
 
 class Sides {
  public:
-  struct Options {
-    std::string command;
-    std::string build;                ///< A shell command, or empty.
-    std::vector<std::string> shared;  ///< Untracked paths of the user's tree that each side gets a link to.
-    bool fresh = false;               ///< Keeps nothing of an earlier gate.
-    WorkerOptions workers;
-    std::function<void(const std::string& what)> on_build;
-    std::function<void(const std::string& text)> on_warning;
-  };
-
   /// Throws for a path that cannot be shared.
-  Sides(Repository& repository, Options options);
+  Sides(Repository& repository, const GateRequest& request);
   ~Sides();
   Sides(const Sides&) = delete;
   Sides& operator=(const Sides&) = delete;
@@ -52,8 +42,8 @@ class Sides {
   std::optional<CommandResult> run_build(const SideFolder& side, const std::string& build, Environment environment);
 
   Repository& repository_;
-  Options options_;
-  ToolRunner tools_{options_.workers};
+  const GateRequest& request_;
+  ToolRunner tools_{request_.workers};
   Project project_;
   std::optional<Pythons> pythons_;
   std::optional<ScratchFolder> scratch_;  ///< Stands in for a cache that cannot be written.

@@ -125,9 +125,12 @@ class BoundThread {
 pid_t spawn_command(const std::vector<std::string>& command, const CommandOptions& options,
                     const std::array<Pipe, 2>& outputs) {
   Spawner spawner;
-  posix_spawn_file_actions_addopen(&spawner.actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  const char* const input = options.input_file.empty() ? "/dev/null" : options.input_file.c_str();
+  posix_spawn_file_actions_addopen(&spawner.actions, STDIN_FILENO, input, O_RDONLY, 0);
   posix_spawn_file_actions_adddup2(&spawner.actions, outputs[0].writing.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&spawner.actions, outputs[1].writing.get(), STDERR_FILENO);
+  if (const char* const file = options.output_file.c_str(); !options.output_file.empty())
+    posix_spawn_file_actions_addopen(&spawner.actions, STDOUT_FILENO, file, O_WRONLY | O_CREAT | O_TRUNC, 0600);
   if (!options.folder.empty()) posix_spawn_file_actions_addchdir_np(&spawner.actions, options.folder.c_str());
   const BoundThread bound(options.cpu);
   if (!options.exact_memory) return spawner.start(command, options.environment);

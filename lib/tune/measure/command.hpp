@@ -23,8 +23,11 @@ struct CommandOptions {
   int cpu = -1;  ///< Unless negative, the program is bound to this CPU.
   /// A program's peak memory otherwise counts as at least this process's. This process must be a subreaper.
   bool exact_memory = false;
-  bool stalled = false;      ///< The program is kept stopped for four fifths of the time.
-  bool watch_files = false;  ///< As FileWatch, which slows the program.
+  bool stalled = false;                ///< The program is kept stopped for four fifths of the time.
+  bool watch_files = false;            ///< As FileWatch, which slows the program.
+  std::filesystem::path input_file{};  ///< Its standard input, which is otherwise empty.
+  /// Gets its standard output, whole and byte for byte, which is then not searched for times.
+  std::filesystem::path output_file{};
 };
 
 struct CommandResult {
@@ -61,8 +64,8 @@ std::vector<std::string> null_ended(const std::string& text);
 std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder,
                                    const Environment& environment = {});
 
-/// No shell is involved; a bare program name is looked up in PATH. Standard input is empty, and both outputs are read
-/// and not shown. A timeout or an interrupt kills the program's process group.
+/// No shell is involved; a bare program name is looked up in PATH. Both outputs are read and not shown.
+/// A timeout or an interrupt kills the program's process group.
 /// Throws Error if the program cannot be started.
 CommandResult run_command(const std::vector<std::string>& arguments, const CommandOptions& options);
 

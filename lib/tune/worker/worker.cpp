@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "problem/json.hpp"
+#include "runtime/context.hpp"
 #include "runtime/recording.hpp"
 #include "tune/measure/contained.hpp"
 #include "tune/measure/limit.hpp"
@@ -14,7 +15,7 @@
 #include "tune/measure/sampler.hpp"
 #include "tune/measure/shared_operands.hpp"
 #include "tune/measure/team.hpp"
-#include "tune/worker/build_info.hpp"
+#include "tune/workload/selection.hpp"
 
 namespace tftune {
 namespace {
@@ -24,7 +25,9 @@ class Worker {
   explicit Worker(const TrialOpener& open_trial) : open_trial_(open_trial) {}
 
   Json answer(const Json& request) {
-    if (auto reply = build_info_.answer(request)) return *reply;
+    if (request.contains("hello")) return greet(text_at(request, "profile"));
+    if (request.contains("suite")) return suite(request["suite"]);
+    if (request.contains("choose")) return choose(problem_from(request["choose"]));
     if (request.contains("open")) return open(request);
     if (request.contains("close")) return close();
     if (request.contains("run")) return run(request);
@@ -49,6 +52,35 @@ class Worker {
   }
 
  private:
+  /// A named profile must be read: on its defaults, this build would make the other side of a gate look faster.
+  Json greet(const std::string& profile) {
+    library_.emplace(ContextOptions{.use_profile = profile.empty()});
+    if (!profile.empty()) profile_of(*library_).load({.profile = profile}, true);
+    Json reply{{"protocols", Json::array({worker_protocol})}, {"version", version()}, {"profile", profile}};
+    for (const Op* op : all_ops()) reply["ops"].push_back(op->spec().name);
+    return reply;
+  }
+
+  Json suite(const Json& selectors) {
+    Selection selection{.ops = selectors.at("ops"),
+                        .dtype = selectors.at("dtype"),
+                        .attributes = selectors.at("attributes"),
+                        .device = selectors.at("device"),
+                        .threads = selectors.at("threads")};
+    const std::string& cache = text_at(selectors, "cache");
+    if (!cache.empty()) selection.cache = cache == "cold" ? CacheState::cold : CacheState::hot;
+    const Workload workload = select_workload(devices_of(library_.value()), selection, false);
+    Json reply{{"notes", workload.notes}};
+    for (const Job& job : workload.jobs) reply["problems"].push_back(problem_json(job.problem));
+    return reply;
+  }
+
+  Json choose(const Problem& problem) {
+    const Choice choice =
+        profile_of(library_.value()).choose(require_op(problem.op), problem, plan_options(problem, {}));
+    return {{"config", config_json(choice.config)}};
+  }
+
   static Json run(const Json& request) {
     std::vector<std::string> arguments;
     for (const Json& argument : request["run"]) arguments.push_back(text_from_bytes(argument));
@@ -58,12 +90,12 @@ class Worker {
                            .cpu = request["cpu"],
                            .exact_memory = request["exact_memory"],
                            .stalled = request["stalled"],
-                           .watch_files = request["watch_files"]};
+                           .watch_files = request["watch_files"],
+                           .input_file = text_from_bytes(request["input_file"]),
+                           .output_file = text_from_bytes(request["output_file"])};
     for (const auto& [name, value] : request["environment"].items()) options.environment[name] = text_from_bytes(value);
     const CommandResult result = run_contained(arguments, options);
-    Json reply{{"exit_code", result.exit_code.value_or(-1)}};
-    visit_command_result(result, [&](const char* key, const auto& member) { reply["result"][key] = member; });
-    return reply;
+    return {{"exit_code", result.exit_code.value_or(-1)}, {"result", result}};
   }
 
   Json close() {
@@ -95,7 +127,7 @@ class Worker {
   const TrialOpener& open_trial_;
   Context context_{{.use_profile = false}};
   int budget_ = 1;
-  BuildInfoServer build_info_;
+  std::optional<Context> library_;  ///< With the profile that "hello" named.
   std::optional<SharedOperands> shared_;
   std::optional<TrialSampler> sampler_;
   std::map<int, Sampling> probes_;

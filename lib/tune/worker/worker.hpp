@@ -1,7 +1,14 @@
 // The process in which kernels are timed, so that one that crashes, hangs or loses the GPU harms nothing else.
 //
-// It answers each line of JSON on its standard input with one line. docs/reference/gate.md specifies the requests that
-// pass between builds, which later releases must keep. These are used only within one build:
+// It answers each line of JSON on its standard input with one line. A gate sends these requests to other builds too:
+//   {"hello": true, "profile": FILE}    ->  {"protocols", "version", "ops", "profile"}; no FILE is the usual profile
+//   {"suite": SELECTORS}                ->  {"problems", "notes"}   the standard problems
+//   {"choose": PROBLEM}                 ->  {"config"}           what the library would run
+//   {"open": PROBLEM, "parts": [...]}   ->  {}                   "shared" brings and returns a table of SharedOperands
+//   {"check": CONFIG}                   ->  {} or {"fault": TEXT}
+//   {"sample": CONFIG, "seconds": S}    ->  {"ns": TIME}         "cpu" says where it starts
+//   {"close": true}                     ->  {}
+// Any request may fail with {"error": TEXT, "kind": ERROR_KIND}. These are used only within one build:
 //   {"build": CONFIG}                   ->  {}                   builds a spec's program ahead of its runs
 //   {"probes": true}                    ->  {"probes": COUNT}    how many bandwidth probes the open problem has
 //   {"probe": INDEX, "seconds": S}      ->  {"ns": TIME}         a bandwidth probe; index -1 is a GFLOP at the FMA peak
@@ -11,29 +18,19 @@
 // {"failure": REASON, "kind": FAULT}, and the worker stays usable.
 #pragma once
 
+#include "tune/measure/command.hpp"
 #include "tune/workload/job.hpp"
 
 namespace tftune {
 
+/// A gate refuses a build with another number. Raise it when the requests between builds change their meaning.
+constexpr int worker_protocol = 1;
+
 constexpr int fma_probe_index = -1;
 
-/// Calls visit(key, member) for the members of a CommandResult that travel as they are.
-void visit_command_result(auto& result, const auto& visit) {
-  visit("timed_out", result.timed_out);
-  visit("failure", result.failure);
-  visit("wall_ns", result.wall_ns);
-  visit("printed_ns", result.printed_ns);
-  visit("bad_times", result.bad_times);
-  visit("left_processes", result.left_processes);
-  visit("output", result.output);
-  visit("errors", result.errors);
-  visit("cpu_ns", result.cpu_ns);
-  visit("peak_bytes", result.peak_bytes);
-  visit("waits", result.waits);
-  visit("written_bytes", result.written_bytes);
-  visit("files", result.files);
-  visit("absent", result.absent);
-}
+/// All but the exit code, since this library's JSON has no optional.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommandResult, timed_out, failure, wall_ns, printed_ns, bad_times, left_processes,
+                                   output, errors, cpu_ns, peak_bytes, waits, written_bytes, files, absent)
 
 using TrialOpener = std::function<std::unique_ptr<Trial>(const Context&, const Problem&, const Json& request)>;
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "problem/json.hpp"
 #include "tune/worker/worker.hpp"
@@ -65,13 +66,15 @@ CommandResult WorkerPool::run(const std::vector<std::string>& arguments, const C
              {"cpu", options.cpu},
              {"exact_memory", options.exact_memory},
              {"stalled", options.stalled},
-             {"watch_files", options.watch_files}};
+             {"watch_files", options.watch_files},
+             {"input_file", bytes_json(options.input_file.native())},
+             {"output_file", bytes_json(options.output_file.native())}};
   for (const std::string& argument : arguments) about["run"].push_back(bytes_json(argument));
   for (const auto& [name, value] : options.environment) about["environment"][name] = bytes_json(value);
   const Json reply = request(about, options.timeout_seconds + open_patience_seconds);
-  CommandResult result;
+  auto result = reply["result"].get<CommandResult>();
   if (reply["exit_code"] >= 0) result.exit_code = reply["exit_code"].get<int>();
-  visit_command_result(result, [&](const char* key, auto& member) { reply["result"][key].get_to(member); });
+  if (!options.output_file.empty()) result.output = read_file(options.output_file, gibi);
   return result;
 }
 

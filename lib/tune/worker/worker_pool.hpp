@@ -36,7 +36,8 @@ class WorkerPool final : public Sampler {
   /// Sends a request that needs no open problem. Throws Error for a refusal, a crash or a hang.
   Json request(const Json& request, double patience_seconds);
 
-  /// As run_contained, so nothing of the command is left even if this process is killed.
+  /// As run_contained, so nothing of the command is left even if this process is killed. With an output
+  /// file, the result's `output` is that file's text.
   CommandResult run(const std::vector<std::string>& arguments, const CommandOptions& options);
 
   /// Stops the current worker until the next request.

@@ -4,7 +4,7 @@
 #include <array>
 #include <set>
 
-#include "gate/perf.hpp"
+#include "gate/attribution/perf.hpp"
 
 namespace tftune {
 

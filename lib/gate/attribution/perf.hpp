@@ -1,8 +1,7 @@
 // Samples a program with Linux perf. Its cpu-clock event needs no hardware counters, and in user space no privilege.
 #pragma once
 
-#include "tune/measure/command.hpp"
-#include "tune/user/scratch_folder.hpp"
+#include "gate/tool_runner.hpp"
 
 namespace tftune {
 
@@ -30,7 +29,7 @@ struct PerfRecording {
 class Perf {
  public:
   /// Throws Error, which says what to do, if perf does not work here. All members throw Stopped at the deadline.
-  Perf(double deadline, const std::atomic<bool>* interrupted);
+  Perf(double deadline, const WorkerOptions& workers);
 
   bool gives_callers() const { return unwinding_ != Unwinding::none; }
 
@@ -47,12 +46,12 @@ class Perf {
  private:
   enum class Unwinding { tables, frame_pointers, none };
 
-  CommandResult run(const std::vector<std::string>& command, double patience_seconds) const;
+  CommandResult run(const std::vector<std::string>& command, double patience_seconds, std::string_view input = {});
   std::string file(const char* name) const { return scratch_.path() / name; }
 
   ScratchFolder scratch_;
   double deadline_;
-  const std::atomic<bool>* interrupted_;
+  ToolRunner tools_;
   Unwinding unwinding_ = Unwinding::tables;
   double period_seconds_ = 0;
 };

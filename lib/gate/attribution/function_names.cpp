@@ -1,4 +1,4 @@
-#include "gate/function_names.hpp"
+#include "gate/attribution/function_names.hpp"
 
 #include <algorithm>
 #include <regex>

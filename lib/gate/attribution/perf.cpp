@@ -1,4 +1,4 @@
-#include "gate/perf.hpp"
+#include "gate/attribution/perf.hpp"
 
 #include <linux/perf_event.h>
 #include <sys/utsname.h>
@@ -125,7 +125,7 @@ class ThreadStates {
 
 }  // namespace
 
-Perf::Perf(double deadline, const std::atomic<bool>* interrupted) : deadline_(deadline), interrupted_(interrupted) {
+Perf::Perf(double deadline, const WorkerOptions& workers) : deadline_(deadline), tools_(workers) {
   if (find_program("perf", {}).empty()) reject("install perf (the package linux-perf or linux-tools-generic)");
   CommandResult trial;
   // Some kernels give call stacks only to root.
@@ -219,23 +219,18 @@ std::optional<PerfRecording> Perf::read() {
 
 std::optional<std::vector<std::string>> Perf::filter(const std::vector<std::string>& command,
                                                      const std::vector<std::string>& input, double patience_seconds) {
-  std::ofstream(file("input")) << fmt::format("{}\n", fmt::join(input, "\n"));
-  std::vector<std::string> words{"/bin/sh", "-c", R"(exec "$@" <"$0/input" >"$0/output")", scratch_.path()};
-  words.insert(words.end(), command.begin(), command.end());
-  if (!run(words, patience_seconds).failure.empty()) return std::nullopt;
+  CommandResult result = run(command, patience_seconds, fmt::format("{}\n", fmt::join(input, "\n")));
+  if (!result.failure.empty()) return std::nullopt;
   std::vector<std::string> lines;
-  std::ifstream output(file("output"));
+  std::istringstream output(std::move(result.output));
   for (std::string line; std::getline(output, line);) lines.push_back(line);
   return lines;
 }
 
-CommandResult Perf::run(const std::vector<std::string>& command, double patience_seconds) const {
+CommandResult Perf::run(const std::vector<std::string>& command, double patience_seconds, std::string_view input) {
   const double left = deadline_ - steady_seconds();
-  CommandResult result =
-      run_command(command, {.timeout_seconds = std::min(left, patience_seconds),
-                            .interrupted = interrupted_,
-                            .keep_output = true,
-                            .environment = {{"DEBUGINFOD_URLS", ""}, {"PERF_CONFIG", "/dev/null"}, {"LC_ALL", "C"}}});
+  const Environment plain{{"DEBUGINFOD_URLS", ""}, {"PERF_CONFIG", "/dev/null"}, {"LC_ALL", "C"}};
+  CommandResult result = tools_.run(command, {}, plain, input, std::min(left, patience_seconds));
   if (result.timed_out && left <= patience_seconds) throw Stopped(false);
   return result;
 }

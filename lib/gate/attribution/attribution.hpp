@@ -1,14 +1,12 @@
 // Where a regression's time went: the functions that take longer in the candidate than in the baseline.
 #pragma once
 
-#include <atomic>
 #include <functional>
-#include <string>
-#include <vector>
+
+#include "gate/round.hpp"
+#include "tune/worker/worker_pool.hpp"
 
 namespace tftune {
-
-struct Round;
 
 /// A function's part of the time of one iteration, on each side.
 struct GrownFunction {
@@ -23,13 +21,13 @@ struct Attribution {
 };
 
 struct SampledBenchmark {
-  /// Runs it on side 0, the baseline, or 1, behind the launcher, for about `seconds`, or with 0 as briefly as it can.
+  /// Runs it on one side, behind the launcher, for about `seconds`, or with 0 as briefly as it can.
   /// Returns how the run failed, or nothing. It may throw Error or Stopped.
-  std::function<std::string(size_t side, const std::vector<std::string>& launcher, double seconds)> run;
+  std::function<std::string(GateSide side, const std::vector<std::string>& launcher, double seconds)> run;
   double fixed_seconds = 0;  ///< About what a run takes, if it does fixed work and ignores `seconds`.
   bool part_of_run = false;  ///< A run does other work too, which cannot be told apart from the benchmark's.
   double deadline = 0;       ///< On the steady clock.
-  const std::atomic<bool>* interrupted = nullptr;
+  WorkerOptions workers;     ///< Of this build, for running the tools.
 };
 
 /// Samples both sides with perf. `times` are those of one iteration. Whatever goes wrong becomes the note: this throws
