@@ -5,8 +5,8 @@
 #include "tftune/adam.hpp"
 #include "tftune/binary.hpp"
 #include "tftune/gemm.hpp"
-#include "tftune/gemm_q1.hpp"
 #include "tftune/indexing.hpp"
+#include "tftune/matmul.hpp"
 #include "tune/measure/statistics.hpp"
 #include "tune/search/tunable.hpp"
 
@@ -55,7 +55,12 @@ int main() {
   print_row("`adam`", same, cached<AdamPlan>);
   print_row(
       "`gemm`", [](int64_t m) { return GemmDescription{.m = m, .n = 768, .k = 768}; }, cached<GemmPlan>);
-  print_row("`gemm_q1`", same, [](const Context& context, int64_t m) { GemmQ1Plan::cached(context, m, 1024, 1024); });
+  print_row(
+      "`matmul`",
+      [](int64_t m) {
+        return MatmulDescription{{"q4_k", 1024, 1024}, m};
+      },
+      cached<MatmulPlan>);
   print_row(
       "`binary`, rank 4 with strides",
       [](int64_t batch) {

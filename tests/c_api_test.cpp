@@ -63,7 +63,7 @@ TEST_SUITE("c_api") {
     std::thread([] { CHECK(*tftune_last_error() == '\0'); }).join();
     refused(tftune_adam_create(nullptr, 1, nullptr, &plan), "context must not be NULL");
     refused(tftune_adam_create(context, 1, nullptr, nullptr), "must not be NULL");
-    refused(tftune_quantize_q1({nullptr, 128}, {}), "an array of 128 elements must not be NULL");
+    refused(tftune_quantize("q1_0", {nullptr, 128}, {}), "an array of 128 elements must not be NULL");
     CPlan adam;
     succeeds(tftune_adam_create(context, 1, nullptr, adam));
     refused(tftune_permute_run(adam, {}, {}), "a plan from tftune_permute_create");
@@ -112,7 +112,7 @@ TEST_SUITE("c_api") {
     tftune_gemm gemm{2, 2, 3, TFTUNE_PLAIN, TFTUNE_TRANSPOSED, 0, 0, 0, 0, 0, 0, 0};
     const tftune_knob knobs[] = {{"kc", 64, nullptr}, {"split", 0, "n"}};
     const tftune_plan_options options{knobs, 2, 1};
-    CPlan plain, packed, one_bit;
+    CPlan plain, packed;
     succeeds(tftune_gemm_create(context, &gemm, &options, plain));
     FloatList c{1, 1, 1, 1};
     succeeds(tftune_gemm_run(plain, 2, c_in(two_by_three), c_in(two_by_three), 3, c_out(c), c_in({10, 20})));
@@ -122,24 +122,18 @@ TEST_SUITE("c_api") {
     succeeds(tftune_plan_choice(plain, choice));
     CHECK_HAS(tftune_choice_description(choice), "kc=64,split=n");
 
-    CWeights weights, bits;
+    CWeights weights;
     gemm.b = TFTUNE_PACKED;
     succeeds(tftune_weights_create(context, c_in(two_by_three), 2, 3, TFTUNE_TRANSPOSED, 0, weights));
     succeeds(tftune_gemm_create(context, &gemm, nullptr, packed));
     succeeds(tftune_gemm_run_packed(packed, 1, c_in(two_by_three), weights, 0, c_out(c), {}));
     CHECK(c == FloatList{14, 32, 32, 77});
 
-    FloatList values(128, -0.5F), y(1);
-    std::vector<std::byte> blocks(18);
-    succeeds(tftune_quantize_q1(c_in(values), c_bytes_out(blocks)));
-    succeeds(tftune_weights_create_q1(context, c_bytes_in(blocks), 1, 128, bits));
-    succeeds(tftune_gemm_q1_create(context, 1, 1, 128, nullptr, one_bit));
-    values.assign(128, 127);
-    succeeds(tftune_gemm_q1_run(one_bit, c_in(values), bits, c_out(y), c_in({8})));
-    CHECK(y[0] == -64 * 127 + 8);
-    refused(tftune_gemm_q1_run(one_bit, c_in(values), weights, c_out(y), {}), "tftune_weights_create_q1");
-    succeeds(tftune_dequantize_q1(c_bytes_in(blocks), c_out(values)));
-    CHECK(values == FloatList(128, -0.5F));
+    CPlan quantised;
+    const tftune_matmul matmul{{"q1_0", 1, 128, 0}, 1, false, false, 0, 0, 0, false};
+    const tftune_matmul_arrays arrays{};
+    succeeds(tftune_matmul_create(context, &matmul, nullptr, quantised));
+    refused(tftune_matmul_run(quantised, weights, &arrays, nullptr), "this call takes weights from");
   }
 
   TEST_CASE("matmul routes rows to quantised experts, on its own threads or on a lent one") {
@@ -172,7 +166,7 @@ TEST_SUITE("c_api") {
       CHECK(y == FloatList{32 * 127 * 127 + 2, -32 * 127 * 254 + 1});
     }
     refused(tftune_quantize(nullptr, {}, {}), "the format must not be NULL");
-    refused(tftune_gemm_q1_run(plan, {}, weights, {}, {}), "this call takes");
+    refused(tftune_gemm_run_packed(plan, 1, {}, weights, 0, {}, {}), "this call takes");
   }
 
   TEST_CASE("the optimizer steps as the plan does") {

@@ -348,10 +348,11 @@ TEST_SUITE("lookup") {
     const auto entry = [](const char* op, int64_t m, int64_t n, int64_t threads) {
       Problem problem{.shape = {{"m", {m}}, {"n", {n}}, {"k", {1024}}}, .threads = 2, .cache = CacheState::cold};
       if (std::string_view(op) == "gemm") problem.attributes["b"] = "packed";
+      if (std::string_view(op) == "matmul") problem.attributes["weights"] = "q1_0";
       return Entry{.problem = require_op(op).canonical(problem), .config = {{"threads", threads}}, .revision = 1};
     };
     const Listening listening(
-        dump(profile_json({entry("gemm", 1, 4, 2), entry("gemm", 1, 8192, 1), entry("gemm_q1", 64, 8, 2)})));
+        dump(profile_json({entry("gemm", 1, 4, 2), entry("gemm", 1, 8192, 1), entry("matmul", 64, 8, 2)})));
     devices_of(listening.context).threads = 2;
     CHECK(should_parallelize_gemv(listening.context, 4, 1024));
     CHECK_FALSE(should_parallelize_gemv(listening.context, 8192, 1024));

@@ -207,7 +207,7 @@ TEST_SUITE("machine") {
   TEST_CASE("a cold trial rotates through more than the last-level cache, and a hot one does not") {
     CpuInfo cpu{.caches = {{.level = 3, .size_bytes = 200 * mebi, .count = 2}}};
     complete(cpu);
-    for (const char* op : {"gemm", "gemm_q1", "adam"}) {
+    for (const char* op : {"gemm", "matmul", "adam"}) {
       const Tunable& tunable = require_tunable(op);
       Problem problem = tunable.standard_problems({cpu}, {.threads = 1}).front();
       problem.cache = CacheState::hot;

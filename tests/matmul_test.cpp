@@ -341,32 +341,19 @@ TEST_SUITE("matmul") {
     }
   }
 
-  TEST_CASE("a problem without an entry takes gemm_q1's, but not that of the other type of activations") {
-    const auto entry = [](const char* op, Problem problem, int64_t kc) {
-      problem.shape = {{"m", {8}}, {"n", {64}}, {"k", {512}}};
-      problem.threads = 1;
-      problem.cache = CacheState::cold;
-      return marked_entry(require_op(op).canonical(problem), kc);
-    };
-    const Context context(
-        {.profile_text = dump(
-             profile_json({entry("matmul", {.attributes = {{"weights", "q8_0"}}}, 96), entry("gemm_q1", {}, 384)})),
-         .threads = 1});
+  TEST_CASE("an entry serves neither another format nor the other type of activations") {
+    const Problem tuned{.op = "matmul",
+                        .shape = {{"m", {8}}, {"n", {64}}, {"k", {512}}},
+                        .attributes = {{"weights", "q8_0"}},
+                        .threads = 1,
+                        .cache = CacheState::cold};
+    const Context context({.profile_text = dump(profile_json({marked_entry(tuned, 96)})), .threads = 1});
     const auto kc_of = [&](const char* format, FloatType x) {
       return int_knob(MatmulPlan(context, {{format, 64, 512}, 8, x}).choice().config, "kc");
     };
     CHECK(kc_of("q8_0", FloatType::f32) == 96);
     CHECK(kc_of("Q8_0", FloatType::bf16) != 96);
-    CHECK(kc_of("q1_0", FloatType::f32) == 384);
     CHECK(kc_of("q4_0", FloatType::f32) != 96);
-  }
-
-  TEST_CASE("needs AMX: an entry of gemm_q1 does not displace it" * needs(runs_tier(Isa::avx512, "amx_tile"))) {
-    const Problem problem{.shape = {{"m", {64}}, {"n", {64}}, {"k", {512}}}, .threads = 1, .cache = CacheState::cold};
-    const Context context(
-        {.profile_text = dump(profile_json({marked_entry(require_op("gemm_q1").canonical(problem), 384)})),
-         .threads = 1});
-    CHECK(multiplies_bf16(MatmulPlan(context, {{"q1_0", 64, 512}, 64}).choice().config));
   }
 
   TEST_CASE("an entry serves a nearby shape, whichever knobs its format has") {

@@ -128,8 +128,8 @@ TEST_SUITE("model") {
     CHECK(counts_of(folder.path(), 512, {.purpose = "training"}) == tiny_gpt2_counts);
     CHECK_FALSE(counts_of(folder.path(), 512).contains("gemm 1000 128"));
     CHECK_FALSE(counts_of(folder.path(), 8, {.purpose = "inference"}).contains("adam 327808 16"));
-    CHECK(counts_of(folder.path(), 512, {.ops = {"gemm_q1"}}) ==
-          LayerCounts{{"gemm_q1 384 128", 1}, {"gemm_q1 128 128", 1}, {"gemm_q1 512 128", 1}, {"gemm_q1 128 512", 1}});
+    CHECK(counts_of(folder.path(), 512, {.ops = {"matmul"}, .attributes = {{"weights", "q1_0"}}}) ==
+          LayerCounts{{"q1_0 384 128", 1}, {"q1_0 128 128", 1}, {"q1_0 512 128", 1}, {"q1_0 128 512", 1}});
   }
 
   TEST_CASE("a config that cannot be trusted is refused, never guessed at") {
@@ -190,16 +190,12 @@ TEST_SUITE("model") {
                                                       gguf_tensor("blk.0.ffn_down_exps.weight", {128, 256, 4}, 41),
                                                       gguf_tensor("blk.0.attn_q.weight", {256, 256}, 12),
                                                       gguf_tensor("blk.0.attn_k.weight", {256, 64}, 11)}));
-    CHECK(counts_of(folder.path(), 1) == LayerCounts{{"gemm_q1 999 256", 1},
-                                                     {"gemm_q1 640 256", 1},
-                                                     {"q1_0 256 128", 1},
-                                                     {"f16 4 256", 1},
-                                                     {"q4_k 256 256", 1}});
-    CHECK(counts_of(folder.path(), 1, {.dtype = "f32"}) == LayerCounts{{"gemm_q1 999 256", 1},
-                                                                       {"gemm_q1 640 256", 1},
-                                                                       {"gemm_q1 256 128", 2},
-                                                                       {"gemm 4 256", 1},
-                                                                       {"gemm 256 256", 1}});
+    CHECK(counts_of(folder.path(), 1) ==
+          LayerCounts{
+              {"q1_0 999 256", 1}, {"q1_0 640 256", 1}, {"q1_0 256 128", 1}, {"f16 4 256", 1}, {"q4_k 256 256", 1}});
+    CHECK(counts_of(folder.path(), 1, {.dtype = "f32"}) ==
+          LayerCounts{
+              {"q1_0 999 256", 1}, {"q1_0 640 256", 1}, {"q1_0 256 128", 1}, {"gemm 4 256", 1}, {"gemm 256 256", 1}});
     CHECK(counts_of(folder.path(), 1, {.ops = {"gemm"}}) == LayerCounts{{"gemm 4 256", 1}, {"gemm 256 256", 1}});
     CHECK(counts_of(folder.path(), 512, {.attributes = {{"weights", "q8_0"}}}) ==
           LayerCounts{{"q8_0 640 256", 1}, {"q8_0 256 128", 1}, {"q8_0 4 256", 1}, {"q8_0 256 256", 1}});

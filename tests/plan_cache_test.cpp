@@ -6,7 +6,7 @@
 #include "tftune/adam.hpp"
 #include "tftune/binary.hpp"
 #include "tftune/gemm.hpp"
-#include "tftune/gemm_q1.hpp"
+#include "tftune/matmul.hpp"
 
 namespace tftune::test {
 namespace {
@@ -37,12 +37,12 @@ TEST_SUITE("plan_cache") {
     std::vector<std::byte> block(18, std::byte{0xFF});
     block[0] = std::byte{0x00};
     block[1] = std::byte{0x3C};  // A scale of 1.
-    const PackedQ1 weights(context, block, 1, 128);
+    const Weights weights(context, block, {"q1_0", 1, 128});
     for (int round = 0; round < 2; ++round) {
       std::vector<float> out(1);
       gemm(context, {.m = 1, .n = 1, .k = 128}, ones, ones, out);
       CHECK(out[0] == 128);
-      gemm_q1(context, 1, ones, weights, out, std::span(ones).first(1));
+      MatmulPlan::cached(context, {weights.description(), 1}).run(weights, {ones, out, std::span(ones).first(1)});
       CHECK(out[0] == doctest::Approx(129).epsilon(1e-3));
       binary(context, {.a = {{1}}, .b = {{1}}}, ones, ones, out);
       CHECK(out[0] == 2);

@@ -120,7 +120,7 @@ TEST_SUITE("profile_file") {
       document[Json::json_pointer(pointer)] = value;
       return parse_profile(dump(document));
     };
-    CHECK_REJECTS(edited("/format", 2), "upgrade tftune");
+    CHECK_REJECTS(edited("/format", stored_format + 1), "upgrade tftune");
     CHECK_REJECTS(edited("/format", "1"), "'format' must be a whole number");
     CHECK_REJECTS(edited("/devices", good["devices"][0]), "'devices' must be a list");
     CHECK_REJECTS(edited("/devices/0", 7), "list of objects");

@@ -41,7 +41,7 @@ TEST_SUITE("representatives") {
       }
       const Profile profile{{{hardware_of(machine.cpu), entries}}};
       CHECK(std::ranges::all_of(
-          jobs, [&](const Job& job) { return look_up(profile, machine, job.tunable->op(), job.problem).covered; }));
+          jobs, [&](const Job& job) { return covers(profile, machine, job.tunable->op(), job.problem); }));
     }
   }
 

@@ -5,6 +5,7 @@
 #include "machine/isa.hpp"
 #include "problem/json.hpp"
 #include "profile/lookup.hpp"
+#include "profile/migration.hpp"
 #include "render/machine.hpp"
 #include "render/terminal.hpp"
 #include "tftune/error.hpp"
@@ -71,6 +72,7 @@ Exit detect(const DetectArguments& arguments) {
       arguments.measure ? measure_limits(Context({.use_profile = false})) : std::vector<MeasuredLimit>{};
   if (arguments.json) {
     Json json = machine_json(machine);
+    json["format"] = stored_format;
     json["defaults"] = defaults_json(machine);
     if (machine.gpus.empty()) json["no_gpu_reason"] = no_gpu;
     if (arguments.measure) json["measured"] = limits_json(limits);

@@ -140,7 +140,16 @@ Exit check_profiles(const ProfileArguments& arguments, bool with_workload) {
       text += audit_text(section);
     });
     const std::vector<Lookup> lookups = look_up_jobs(judged, serving, jobs);
-    std::ranges::move(coverage_faults(lookups, arguments.exact), std::back_inserter(faults));
+    for (size_t index = 0; index < jobs.size(); ++index) {
+      const Problem& problem = jobs[index].problem;
+      const Lookup& found = lookups[index];
+      // The audit of the whole profile reports the faults of built-in ops.
+      if (!found.fault.empty() && find_op(problem.op) == nullptr) faults.push_back(found.fault);
+      const bool covered = covers(serving, judged.machine_for(problem), jobs[index].tunable->op(), problem);
+      if (arguments.exact ? found.choice.source == Source::exact : covered) continue;
+      faults.push_back(fmt::format("{} on {} {}", short_name(problem), place_of(problem),
+                                   covered ? "has no entry of its own" : "is not covered"));
+    }
     if (!faults.empty()) exit = Exit::failed_check;
     if (arguments.json) {
       reports.push_back({{"file", file},

@@ -5,6 +5,7 @@
 #include "problem/user_op.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
+#include "profile/migration.hpp"
 #include "render/machine.hpp"
 #include "render/terminal.hpp"
 
@@ -177,7 +178,10 @@ Json benchmarks_json(const Devices& devices, const std::vector<Benchmark>& resul
   }
   const bool gpus = std::ranges::any_of(results, [](const Benchmark& result) { return on_gpu(result.timed); });
   const Machine& machine = devices.machine(gpus);
-  return {{"format", 1}, {"machine", machine_json(machine)}, {"warning", bench_warning(results)}, {"results", list}};
+  return {{"format", stored_format},
+          {"machine", machine_json(machine)},
+          {"warning", bench_warning(results)},
+          {"results", list}};
 }
 
 }  // namespace tftune::app

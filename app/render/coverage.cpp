@@ -35,17 +35,4 @@ std::string coverage_text(const std::vector<Lookup>& lookups, bool all) {
                      counts[Source::nearest], counts[Source::built_in]);
 }
 
-std::vector<std::string> coverage_faults(const std::vector<Lookup>& lookups, bool own_entries) {
-  std::vector<std::string> faults;
-  for (const Lookup& lookup : lookups) {
-    const Choice& choice = lookup.choice;
-    // The audit of the whole profile reports the faults of built-in ops.
-    if (!lookup.fault.empty() && find_op(choice.problem.op) == nullptr) faults.push_back(lookup.fault);
-    if (own_entries ? choice.source == Source::exact : lookup.covered) continue;
-    faults.push_back(fmt::format("{} on {} {}", short_name(choice.problem), place_of(choice.problem),
-                                 lookup.covered ? "has no entry of its own" : "is not covered"));
-  }
-  return faults;
-}
-
 }  // namespace tftune::app

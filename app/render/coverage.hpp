@@ -12,7 +12,4 @@ Json lookups_json(const std::vector<Lookup>& lookups);
 /// each.
 std::string coverage_text(const std::vector<Lookup>& lookups, bool all);
 
-/// Problems that the defaults would serve. With `own_entries`, also those that a neighbour's entry would.
-std::vector<std::string> coverage_faults(const std::vector<Lookup>& lookups, bool own_entries);
-
 }  // namespace tftune::app

@@ -4,6 +4,7 @@
 
 #include "problem/text.hpp"
 #include "profile/format.hpp"
+#include "profile/migration.hpp"
 #include "render/machine.hpp"
 #include "render/terminal.hpp"
 
@@ -161,7 +162,7 @@ std::string gate_summary(const GateReport& report) {
 Json gate_json(const GateReport& report) {
   Json results = Json::array();
   for (const Finding& finding : report.result.findings) results.push_back(finding_json(finding));
-  return {{"format", 1},
+  return {{"format", stored_format},
           {"verdict", to_string(report.result.verdict)},
           {"comparable", report.result.comparable},
           {"mode", report.mode},

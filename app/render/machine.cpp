@@ -5,6 +5,7 @@
 #include "machine/cpu.hpp"
 #include "machine/isa.hpp"
 #include "problem/text.hpp"
+#include "profile/migration.hpp"
 
 namespace tftune::app {
 namespace {
@@ -109,7 +110,8 @@ Machine machine_from(const Json& json) {
 }
 
 Machine read_machine(const std::filesystem::path& file) {
-  const Json json = read_json(file, max_results_bytes);
+  Json json = read_json(file, max_results_bytes);
+  in_context(file.string(), [&] { migrate_results(json); });
   const Json& machine = json.contains("machine") ? json["machine"] : json;
   if (!machine.contains("cpu")) reject("{} describes no machine; `tftune detect --json` writes one", file.string());
   return in_context(file.string(), [&] { return machine_from(machine); });

@@ -3,6 +3,7 @@
 #include "problem/json.hpp"
 #include "problem/text.hpp"
 #include "profile/format.hpp"
+#include "profile/migration.hpp"
 #include "render/benchmarks.hpp"
 #include "render/machine.hpp"
 #include "render/terminal.hpp"
@@ -251,7 +252,7 @@ std::string outcomes_text(const Devices& devices, const Workload& workload, cons
 
 Json outcomes_json(const Machine& machine, const Workload& workload, const TuneResult& result,
                    const std::filesystem::path& profile) {
-  Json json{{"format", 1},
+  Json json{{"format", stored_format},
             {"machine", machine_json(machine)},
             {"results", Json::array()},
             {"profile", profile.string()},

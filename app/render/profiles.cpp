@@ -27,13 +27,16 @@ std::string entry_remark(const EntryAudit& audit) {
   return fmt::format("{}", fmt::join(remarks, "; "));
 }
 
-std::string section_thresholds(const Section& section, const Machine& machine) {
-  if (section.hardware.kind != "cpu" || section.entries.empty()) return "";
+std::string section_thresholds(const SectionAudit& audit) {
+  const Section& section = *audit.section;
+  if (!audit.judge || section.hardware.kind != "cpu" || section.entries.empty()) return "";
+  const Machine machine{audit.judge->cpu};
   const int threads =
       std::ranges::max(section.entries, {}, [](const Entry& entry) { return entry.problem.threads; }).problem.threads;
   // The machine may only approximate the recorded hardware, so relabel the entries to match it exactly.
   const Profile own{{{hardware_of(machine.cpu), section.entries}}};
-  return fmt::format("\nWith a budget of {} threads, from these entries and the defaults:\n{}", threads,
+  return fmt::format("\nWith a budget of {} threads, from these entries and the defaults{}:\n{}", threads,
+                     audit.match == Match::none ? " of a CPU with every extension" : "",
                      describe_thresholds(machine, own, threads));
 }
 
@@ -65,8 +68,7 @@ std::string show_text(const SectionAudit& section) {
                time(entry.evidence.default_ns), time(entry.evidence.tuned_ns), format_outcome(entry.evidence),
                to_string(entry.config), entry_remark(audit)});
   }
-  return section_heading(section) + table.text() +
-         (section.judge ? section_thresholds(*section.section, {section.judge->cpu}) : "");
+  return section_heading(section) + table.text() + section_thresholds(section);
 }
 
 std::string audit_text(const SectionAudit& section) {

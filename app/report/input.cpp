@@ -9,13 +9,12 @@
 #include "problem/text.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
+#include "profile/migration.hpp"
 #include "render/machine.hpp"
 #include "tune/workload/job.hpp"
 
 namespace tftune::app::report {
 namespace {
-
-constexpr int results_format = 1;
 
 /// The value, or 0 if it or its ratio to another value could not be drawn on a logarithmic axis.
 double usable(double value) { return value > 1e-30 && value < 1e30 ? value : 0; }
@@ -138,12 +137,9 @@ class InputReader {
 
  private:
   void add_text(const std::string& text) {
-    const Json json = parse_maybe_profile(text, [&](Section section) { add_section(std::move(section)); });
+    Json json = parse_maybe_profile(text, [&](Section section) { add_section(std::move(section)); });
     if (json.contains("devices")) return;
-    if (has(json, "format") && integer_at(json, "format") > results_format) {
-      reject("the file has format {}, and this release reads up to {}: upgrade tftune", dump(json["format"]),
-             results_format);
-    }
+    migrate_results(json);
     if (const std::string warning = optional_text_at(json, "warning"); !warning.empty())
       input_.warnings.push_back(fmt::format("{}: {}", file_, warning));
     if (json.contains("cpu")) return add_detect(json);

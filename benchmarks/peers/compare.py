@@ -13,7 +13,7 @@ import suites
 from arena import Arena, Peer
 from sides import Side
 
-SUITES = ("adam", "gemm", "gemm_q1", "matmul", "mixture", "permute", "indexing")
+SUITES = ("adam", "gemm", "matmul", "mixture", "permute", "indexing")
 FORMATS = "q4_k,q6_k,q8_0,bf16,f16,q5_k,q5_0,q4_0,iq4_xs,mxfp4,q2_0,tq2_0,q1_0"
 # ik_llama.cpp lacks the first two. With AVX2, its results for random blocks of the third fail the check.
 WITHOUT_IK_LLAMA = ("q2_0", "tq2_0", "iq4_xs")
@@ -82,8 +82,6 @@ def run_suite(suite: str, arena: Arena, arguments: argparse.Namespace, has_avx51
             suites.indexing(
                 arena, {"gather": torch(["index_select", "gather"]), "scatter": torch(["index_add_", "scatter_add_"])}
             )
-        elif suite == "gemm_q1":
-            suites.gemm_q1(arena, ggml())
         elif suite in ("matmul", "mixture"):
             peers = [ggml()]
             if arguments.ik_llama:

@@ -14,7 +14,7 @@ from gating import neighbours, report_of, tally, verdict_on
 from sides import Json, Side
 
 SHAPES = ("n=64Ki", "n=1Mi", "m=64,n=512,k=512")
-SUITE = ("--op=adam,gemm,gemm_q1", *(f"--shape={shape}" for shape in SHAPES))
+SUITE = ("--op=adam,gemm,matmul", *(f"--shape={shape}" for shape in SHAPES))
 THRESHOLD = 0.05
 REPETITIONS = 10
 REPETITION_SECONDS = 0.05

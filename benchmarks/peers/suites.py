@@ -32,7 +32,7 @@ GPT2_TENSORS = [50257 * 768, 1024 * 768, *GPT2_BLOCK * 12, 768, 768]
 RESNET50 = [(3, 224), (64, 112), (64, 56), (128, 56), (256, 56), (128, 28), (256, 28), (512, 28)]
 RESNET50 += [(256, 14), (512, 14), (1024, 14), (512, 7), (2048, 7)]
 
-PRODUCTS = {"gemm": ["--op=gemm", "--attr=b=packed", "--cache=cold"], "gemm_q1": ["--op=gemm_q1", "--cache=cold"]}
+PACKED_GEMM = ["--op=gemm", "--attr=b=packed", "--cache=cold"]
 
 
 def _row(*cells: object) -> None:
@@ -64,7 +64,7 @@ def adam(arena: Arena, torch: Peer) -> None:
 def gemm(arena: Arena, peers: Sequence[Peer]) -> None:
     batches = (1, 4, 8, 16, 64, 512)
     layers = {**GPT2, **QWEN3_06B}
-    arena.tune(PRODUCTS["gemm"] + shapes(layers, batches))
+    arena.tune(PACKED_GEMM + shapes(layers, batches))
     _heading(
         f"fp32 GEMM, {arena.threads} threads, cold packed weights: GFLOP/s, and speed-up over the fastest peer",
         "n x k",
@@ -73,7 +73,7 @@ def gemm(arena: Arena, peers: Sequence[Peer]) -> None:
     ratios: dict[int, list[float]] = {m: [] for m in batches}
     for n, k in layers:
         cells = []
-        for choice in arena.choices(PRODUCTS["gemm"] + shapes([(n, k)], batches)):
+        for choice in arena.choices(PACKED_GEMM + shapes([(n, k)], batches)):
             m = choice["shape"]["m"]
             result = arena.compare(choice, peers)
             best = min((peer.side.name for peer in peers), key=result.over)
@@ -83,37 +83,6 @@ def gemm(arena: Arena, peers: Sequence[Peer]) -> None:
     _row("Geometric mean", *(f"**{statistics.geometric_mean(ratios[m]):.2f}**" for m in batches))
     every = [ratio for m in batches for ratio in ratios[m]]
     print(f"\n{len(every)} shapes: geometric mean {statistics.geometric_mean(every):.2f}, least {min(every):.2f}.")
-
-
-def gemm_q1(arena: Arena, ggml: Peer) -> None:
-    batches = (1, 8, 64, 512)
-    arena.tune(PRODUCTS["gemm_q1"] + shapes({**QWEN3_17B, **QWEN3_8B}, batches))
-    _heading(
-        f"Q1_0, {arena.threads} threads, cold weights, summed over the model's layers",
-        "Model",
-        "M",
-        "tftune, ms",
-        "ggml, ms",
-        "Speed-up",
-        "Of read bandwidth",
-    )
-    for name, layers in (("Qwen3-1.7B", QWEN3_17B), ("Qwen3-8B", QWEN3_8B)):
-        for m in batches:
-            ours = theirs = reading = 0.0
-            for choice in arena.choices(PRODUCTS["gemm_q1"] + shapes(layers, [m])):
-                result = arena.compare(choice, [ggml], limit=m == 1)
-                total_ms = layers[choice["shape"]["n"], choice["shape"]["k"]] * result.median_ns(OURS) / 1e6
-                ours += total_ms
-                theirs += total_ms * result.over(ggml.side.name)
-                reading += total_ms * result.over(LIMIT) if m == 1 else 0
-            _row(
-                name,
-                m,
-                f"{ours:.2f}",
-                f"{theirs:.2f}",
-                f"**{theirs / ours:.2f}**",
-                f"{reading / ours:.0%}" if reading else "",
-            )
 
 
 def matmul(arena: Arena, peers: Mapping[str, Sequence[Peer]], batches: Sequence[int], mixture: bool) -> None:

@@ -13,7 +13,7 @@ namespace {
 constexpr int sweep_rounds = 3;
 
 void sweep(const std::vector<std::string>& arguments) {
-  if (arguments.size() < 4) reject("usage: tftune-sweep gemm|gemm_q1|matmul M N K [FORM_OF_B|FORMAT]");
+  if (arguments.size() < 4) reject("usage: tftune-sweep gemm|matmul M N K [FORM_OF_B|FORMAT]");
   const Context context({.use_profile = false});
   const Tunable& tunable = require_tunable(arguments[0]);
   Problem problem = product_problem({.dtype = tunable.op().spec().dtypes.front(), .threads = context.threads()},

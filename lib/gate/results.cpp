@@ -8,6 +8,7 @@
 #include "problem/json.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
+#include "profile/migration.hpp"
 #include "tune/measure/statistics.hpp"
 #include "tune/run/benchmark.hpp"
 #include "tune/worker/worker.hpp"
@@ -56,7 +57,8 @@ SavedResult saved_result_from(const Json& json) {
 class ResultPairing final : public WorkerPairing {
  public:
   ResultPairing(const GateSetting& setting, const std::filesystem::path& file) : WorkerPairing(setting) {
-    const Json json = read_json(file, max_results_bytes);
+    Json json = read_json(file, max_results_bytes);
+    in_context(file.string(), [&] { migrate_results(json); });
     in_context(file.string() + " is not what `tftune bench --json` writes", [&] { read(json); });
     if (const std::string cause = why_foreign(json); !cause.empty()) {
       for (const SavedResult& saved : saved_) add({subject_name(saved.problem), Verdict::unmeasured, cause});
@@ -69,13 +71,15 @@ class ResultPairing final : public WorkerPairing {
       for (const Job& job : selected_workload().jobs) selected[subject_name(job.problem)] = job;
     }
     for (const SavedResult& saved : saved_) {
-      const auto job = selected.extract(subject_name(saved.problem));
-      if (has_problems && !job) {
+      const auto job = selected.find(subject_name(saved.problem));
+      if (has_problems && job == selected.end()) {
         add({subject_name(saved.problem), Verdict::missing, "the selectors no longer give it"});
       } else {
-        add_saved(saved, job ? job.mapped() : Job{});
+        add_saved(saved, has_problems ? job->second : Job{});
       }
     }
+    // Only now, since a migration can leave several results for one problem.
+    for (const SavedResult& saved : saved_) selected.erase(subject_name(saved.problem));
     for (const auto& named : selected) add({named.first, Verdict::added, "the saved results do not have it"});
   }
 
@@ -105,7 +109,7 @@ class ResultPairing final : public WorkerPairing {
 
  private:
   void read(const Json& json) {
-    if (const int64_t format = integer_at(json, "format"); format != 1) reject("its format is {}, not 1", format);
+    integer_at(json, "format");
     text_at(object_at(object_at(json, "machine"), "cpu"), "model");
     const Json& results = array_at(json, "results");
     for (size_t index = 0; index < results.size(); ++index) {

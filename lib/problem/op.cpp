@@ -96,6 +96,8 @@ const Op* find_op(std::string_view name) {
 
 const Op& require_op(std::string_view name) {
   if (const Op* op = find_op(name)) return *op;
+  if (name == "gemm_q1")
+    reject("no op 'gemm_q1'; use matmul with the attribute weights=q1_0, as in --op matmul --attr weights=q1_0");
   std::vector<std::string> names;
   for (const Op* op : all_ops()) names.push_back(op->spec().name);
   reject("no op '{}'; the ops are {}", name, fmt::join(names, ", "));

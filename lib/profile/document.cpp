@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <numeric>
 
 #include "base/text.hpp"
 #include "problem/json.hpp"
@@ -37,16 +36,6 @@ struct DriverName {
   bool operator<(const DriverName& other) const { return strverscmp(text.c_str(), other.text.c_str()) < 0; }
 };
 
-/// The logarithm of the product of a shape's extents; 0 for anything else.
-double shape_octaves(const Json& json) {
-  try {
-    const std::vector<double> octaves = position_of({.shape = shape_from(json)}).octaves;
-    return std::accumulate(octaves.begin(), octaves.end(), 0.0);
-  } catch (const Error&) {
-    return 0;
-  }
-}
-
 /// Higher for a quieter measurement: one known to be quiet, then one of unknown conditions, then a disturbed one. Among
 /// the last two kinds, a default that ran slower tells of a busier machine, and inflates the ratio. Its time is rounded
 /// to a power of two, so that the usual differences between runs leave the decision to the ratios.
@@ -56,8 +45,13 @@ std::pair<int, double> quietness_of(const Json& entry) {
   if (conditions && !conditions->disturbed()) return {2, 0};
   const Json& time = member_or_null(evidence, "default_ns");
   double octaves = time.is_number() && time.get<double>() > 0 ? std::log2(time.get<double>()) : HUGE_VAL;
-  if (evidence.contains("slice"))
-    octaves += shape_octaves(member_or_null(entry["problem"], "shape")) - shape_octaves(evidence["slice"]);
+  try {
+    if (evidence.contains("slice"))
+      octaves +=
+          size_octaves(shape_from(object_at(entry["problem"], "shape"))) - size_octaves(shape_from(evidence["slice"]));
+  } catch (const Error&) {
+    octaves = HUGE_VAL;  // An unknown op's shapes may have any form.
+  }
   return {conditions ? 0 : 1, -std::floor(octaves)};
 }
 
@@ -70,7 +64,7 @@ auto rank_of(const Json& entry) {
     return number.is_number() ? -number.get<double>() : -HUGE_VAL;
   };
   const Json& driver = member_or_null(entry, "driver");
-  return std::tuple(DriverName{driver.is_string() ? driver.get<std::string>() : ""},
+  return std::tuple(!evidence.contains("without"), DriverName{driver.is_string() ? driver.get<std::string>() : ""},
                     member_or_null(evidence, "unchecked") != true, quietness_of(entry), lowest("ratio_high"),
                     lowest("ratio"), lowest("ratio_low"), lowest("tuned_ns"), lowest("default_ns"),
                     dump(member_or_null(entry, "config")));

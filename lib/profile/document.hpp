@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "base/json.hpp"
+#include "profile/migration.hpp"
 #include "profile/profile.hpp"
 
 namespace tftune {
@@ -74,7 +74,7 @@ class ProfileDocument {
   void add_entry(Device& device, Json entry);
   void join(Json& kept, Json other, const std::string& name);
 
-  Json fields_{{"format", profile_format}};
+  Json fields_{{"format", stored_format}};
   std::map<std::string, Device> devices_;
   size_t conflicts_ = 0;
   std::set<std::string> clashing_fields_;

@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "problem/json.hpp"
 #include "problem/op.hpp"
+#include "profile/migration.hpp"
 
 namespace tftune {
 namespace {
@@ -53,9 +54,7 @@ class ProfileReader {
     if (!document.is_object() || !document.contains("format")) {
       reject("not a tftune profile: it has no 'format' number");
     }
-    if (const int64_t format = integer_at(document, "format", 1); format > profile_format) {
-      reject("the profile has format {}, and this release reads up to {}: upgrade tftune", format, profile_format);
-    }
+    require_known_format(document, "the profile");
     require_objects(document, "devices");
     if (first_fault_) reject("{}", *first_fault_);
   }
@@ -77,6 +76,7 @@ class ProfileReader {
 
   void close_entry(Json& json) {
     ++entries_read_;
+    migrate_record(json);
     try {
       if (!entry_fault_) read_entry(json);
     } catch (const Error& error) {
@@ -190,6 +190,7 @@ Json entry_json(const Entry& entry) {
   if (!entry.driver.empty()) json["driver"] = entry.driver;
   if (!evidence.slice.empty()) json["evidence"]["slice"] = shape_json(evidence.slice);
   if (!evidence.kernels.empty()) json["evidence"]["kernels"] = evidence.kernels;
+  if (!evidence.without.empty()) json["evidence"]["without"] = evidence.without;
   if (evidence.unchecked) json["evidence"]["unchecked"] = true;
   if (evidence.conditions) json["evidence"]["conditions"] = conditions_json(*evidence.conditions);
   if (!evidence.baseline.empty()) json["evidence"]["baseline"] = config_json(evidence.baseline);
@@ -207,6 +208,7 @@ Evidence evidence_from(const Json& json) {
                     .kernels = json.contains("kernels") ? text_at(json, "kernels") : "",
                     .unchecked = json.contains("unchecked") && json["unchecked"] == true};
   evidence.conditions = conditions_in(json);
+  if (json.contains("without")) evidence.without = text_at(json, "without");
   if (json.contains("baseline")) evidence.baseline = config_from(object_at(json, "baseline"));
   if (json.contains("reach")) {
     const Json& reach = object_at(json, "reach");

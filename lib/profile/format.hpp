@@ -28,10 +28,10 @@ void read_sections(const std::filesystem::path& file, const SectionVisitor& take
 /// place of staying in the result.
 Json parse_maybe_profile(std::string_view text, const SectionVisitor& take);
 
-/// Text that parse_profile accepts, as it is spelled.
+/// Text that parse_profile accepts, as it is spelled, but with its entries migrated. Its "format" is the text's.
 Json parse_profile_json(std::string_view text);
 
-/// A file that read_profile accepts, as it is spelled. With `keep`, only the sections of known kinds that it accepts.
+/// As parse_profile_json, for a file. With `keep`, only the sections of known kinds that it accepts.
 /// `take` gets the sections as read_sections gives them, from the same pass.
 Json read_profile_json(const std::filesystem::path& file, const SectionFilter& keep = {},
                        const SectionVisitor& take = {});

@@ -30,12 +30,6 @@ std::vector<double> steps_between(const Shape& one, const Shape& other) {
   return steps;
 }
 
-/// The logarithm of the product of the extents.
-double size_octaves(const Problem& problem) {
-  const std::vector<double> octaves = position_of(problem).octaves;
-  return std::accumulate(octaves.begin(), octaves.end(), 0.0);
-}
-
 /// Finds the nearest entry that `accepts` takes and whose config is legal. It walks outwards from the problem along one
 /// dimension after another, and stops wherever no nearer entry can lie.
 class NearestEntry {
@@ -88,7 +82,13 @@ class NearestEntry {
     const bool other_cache = entry.problem.cache != problem_.cache;
     distance += octaves_between(entry.problem.threads, problem_.threads);
     const bool own = distance == 0 && entry.problem.shape == problem_.shape;
-    const Rank rank{std::round(distance * 1e6) / 1e6, !own, closeness_ != Match::exact, other_cache, section_, &entry};
+    const Rank rank{std::round(distance * 1e6) / 1e6,
+                    !own,
+                    closeness_ != Match::exact,
+                    other_cache,
+                    !entry.evidence.without.empty(),
+                    section_,
+                    &entry};
     if (best_ < rank || !accepts_(entry)) return;
     Config adapted = adapt(machine_, op_, entry, problem_, defaults_);
     if (const auto reason = op_.why_illegal(machine_, problem_, defaults_, adapted)) {
@@ -103,7 +103,7 @@ class NearestEntry {
   }
 
   /// The lower is preferred. The addresses put ties in the order of the file.
-  using Rank = std::tuple<double, bool, bool, bool, const Section*, const Entry*>;
+  using Rank = std::tuple<double, bool, bool, bool, bool, const Section*, const Entry*>;
 
   const Machine& machine_;
   const Op& op_;
@@ -113,15 +113,25 @@ class NearestEntry {
   Position position_ = position_of(problem_);
   const Section* section_ = nullptr;
   Match closeness_ = Match::none;
-  Rank best_{HUGE_VAL, true, true, true, nullptr, nullptr};
+  Rank best_{HUGE_VAL, true, true, true, true, nullptr, nullptr};
 };
 
 bool any_entry(const Entry& /*entry*/) { return true; }
+
+/// Whether the default uses an extension that the entry was tuned without, and so may be far faster than it.
+bool outclassed(const Machine& machine, const Op& op, const Entry& entry, const Problem& problem,
+                const Config& defaults) {
+  if (std::ranges::count(machine.cpu.isa, entry.evidence.without) == 0) return false;
+  Machine lesser = machine;
+  std::erase(lesser.cpu.isa, entry.evidence.without);
+  return op.default_config(lesser, problem) != defaults;
+}
 
 /// Whether the entry's config is known to be no slower than the default on this problem, which is of the entry's kind.
 bool reaches(const Machine& machine, const Op& op, const Entry& entry, const Problem& problem, const Config& defaults) {
   const Problem& tuned = entry.problem;
   const Evidence& evidence = entry.evidence;
+  if (outclassed(machine, op, entry, problem, defaults)) return false;
   if (tuned.shape != problem.shape && !why_stale(entry, op, driver_of(machine, problem)).empty()) return false;
   if (is_user_op(problem.op)) {
     // A user's kernel is timed only at the shapes that the user gives. But if neither config's time falls as the size
@@ -169,6 +179,7 @@ std::string remarks_on(const Evidence& evidence) {
   if (const auto& [least, most] = evidence.reach; least != most)
     remarks.push_back(fmt::format("serves {} to {}", format_shape(least), format_shape(most)));
   if (!evidence.kernels.empty()) remarks.push_back("timed with the kernels of " + evidence.kernels);
+  if (!evidence.without.empty()) remarks.push_back("tuned without " + evidence.without);
   if (!evidence.baseline.empty())
     remarks.push_back(fmt::format("the default failed, so {} stood in for it", to_string(evidence.baseline)));
   if (evidence.conditions && evidence.conditions->disturbed())
@@ -193,7 +204,7 @@ Config adapt(const Machine& machine, const Op& op, const Entry& entry, const Pro
       const auto& usual = own_defaults.at(knob.name);
       if (int64_t* const piece = knob.scales && flat ? std::get_if<int64_t>(&stored->second) : nullptr) {
         const double scaled =
-            static_cast<double>(*piece) * std::exp2(size_octaves(problem) - size_octaves(entry.problem));
+            static_cast<double>(*piece) * std::exp2(size_octaves(problem.shape) - size_octaves(entry.problem.shape));
         *piece = round_up(static_cast<int64_t>(std::clamp<double>(std::round(scaled), 1, max_elements)), piece_granule);
       } else if (stored->second == usual || (knob.local && usual != defaults.at(knob.name))) {
         config.erase(stored);
@@ -227,11 +238,6 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
   });
   found.fault = serving.fault;
   if (serving.found == nullptr) {
-    const auto in_line = [&](const Entry& entry) {
-      return same_cache(entry) && entry.problem.threads == problem.threads &&
-             steps_between(entry.problem.shape, problem.shape).size() == 1;
-    };
-    found.covered = NearestEntry(profile, machine, op, problem, found.defaults, in_line).found != nullptr;
     const NearestEntry near(profile, machine, op, problem, found.defaults, any_entry);
     choice.config = found.defaults;
     choice.reason = !found.fault.empty()    ? found.fault
@@ -244,7 +250,6 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
   const Entry& entry = *serving.found;
   found.entry = &entry;
   found.hardware = serving.hardware;
-  found.covered = true;
   found.stale = why_stale(entry, op, driver_of(machine, problem));
   // Such an entry holds the default of its day, which may be slower than today's.
   const bool outdated = entry.revision != op.spec().revision && !is_user_op(problem.op) &&
@@ -258,6 +263,16 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
                   remarks.empty() ? "" : "; " + remarks, found.stale.empty() ? "" : "; stale: " + found.stale);
   if (serving.exact) choice.problem.cache = entry.problem.cache;
   return found;
+}
+
+bool covers(const Profile& profile, const Machine& machine, const Op& op, const Problem& problem) {
+  const Config defaults = op.default_config(machine, problem);
+  const auto counts = [&](const Entry& entry) {
+    if (entry.problem.cache != problem.cache || outclassed(machine, op, entry, problem, defaults)) return false;
+    return reaches(machine, op, entry, problem, defaults) ||
+           (entry.problem.threads == problem.threads && steps_between(entry.problem.shape, problem.shape).size() == 1);
+  };
+  return NearestEntry(profile, machine, op, problem, defaults, counts).found != nullptr;
 }
 
 std::string describe_thresholds(const Machine& machine, const Profile& profile, int threads) {

@@ -15,13 +15,15 @@ struct Lookup {
   /// Why the problem's own entry was passed over; empty if it was not.
   std::string fault{};
   std::string stale{};  ///< As why_stale, for `entry`.
-  /// The problem was tuned, or one that differs in one extent, within the cut-off. It may get the default even so.
-  bool covered = false;
 };
 
 /// The problem is canonical. With `any_cache`, a cold entry counts as exact for a hot problem too.
 Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, const Problem& problem,
                bool any_cache = false);
+
+/// Whether an entry serves the problem, or differs from it in one extent only, within the cut-off. A problem that is
+/// covered may get the default even so.
+bool covers(const Profile& profile, const Machine& machine, const Op& op, const Problem& problem);
 
 /// The config of the nearest entry, whether or not that serves the problem: a first guess for a search.
 std::optional<Config> nearest_config(const Profile& profile, const Machine& machine, const Op& op,

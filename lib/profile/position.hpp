@@ -18,4 +18,7 @@ struct Position {
 
 Position position_of(const Problem& problem);
 
+/// The logarithm of the product of the extents.
+double size_octaves(const Shape& shape);
+
 }  // namespace tftune

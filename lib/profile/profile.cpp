@@ -1,6 +1,7 @@
 #include "profile/profile.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "problem/op.hpp"
 #include "profile/position.hpp"
@@ -39,6 +40,11 @@ Position position_of(const Problem& problem) {
     for (const int64_t extent : extents) position.octaves.push_back(std::log2(static_cast<double>(extent)));
   }
   return position;
+}
+
+double size_octaves(const Shape& shape) {
+  const std::vector<double> octaves = position_of({.shape = shape}).octaves;
+  return std::accumulate(octaves.begin(), octaves.end(), 0.0);
 }
 
 std::optional<Problem> as_served(const Problem& stored, const std::string& kind) {

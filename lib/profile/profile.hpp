@@ -13,7 +13,6 @@
 
 namespace tftune {
 
-constexpr int profile_format = 1;
 constexpr int64_t max_profile_bytes = 256 * mebi;
 
 /// Tuned time over default time, with its 95% interval.
@@ -60,6 +59,8 @@ struct Evidence {
   std::optional<Conditions> conditions{};  ///< Nothing if they were not watched.
   Config baseline{};  ///< If the default failed: the config that default_ns and the ratio refer to in its place.
   Reach reach{};
+  /// An extension of the CPU that neither the search nor the default could use, whether or not the CPU had it.
+  std::string without{};
 };
 
 struct Entry {

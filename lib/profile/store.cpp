@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
@@ -59,14 +60,14 @@ Json& section_for(Json& devices, const Hardware& hardware) {
   return devices.emplace_back(Json{{"hardware", hardware_json(hardware)}, {"entries", Json::array()}});
 }
 
-void merge_entries(Json& entries, const Section& additions) {
-  const std::string& kind = additions.hardware.kind;
+/// Also sorts the entries. `kind` is that of their device.
+void merge_entries(Json& entries, const std::string& kind, const std::vector<Entry>& additions) {
   std::multimap<Json, Json> sorted;
   for (Json& entry : entries) {
     Json key = entry_key(entry, kind);
     sorted.emplace(std::move(key), std::move(entry));
   }
-  for (const Entry& addition : additions.entries) {
+  for (const Entry& addition : additions) {
     Json entry = entry_json(addition);
     if (has_hashed_revision(entry)) {
       const auto now = std::chrono::system_clock::now().time_since_epoch();
@@ -76,6 +77,8 @@ void merge_entries(Json& entries, const Section& additions) {
     const auto same = sorted.lower_bound(key);
     if (same != sorted.end() && std::equal(key.begin(), key.end() - 1, same->first.begin())) {
       same->second.update(entry);
+      // A migration can leave several entries for one problem.
+      sorted.erase(std::next(same), sorted.upper_bound(same->first));
     } else {
       sorted.emplace(key, entry);
     }
@@ -105,9 +108,17 @@ void replace_profile(const fs::path& file, const std::function<std::string(Json 
 
 void store(const fs::path& file, const Profile& additions) {
   replace_profile(file, [&](Json document) {
-    if (document.is_null()) document = {{"format", profile_format}, {"devices", Json::array()}};
+    if (document.is_null()) document = {{"format", stored_format}, {"devices", Json::array()}};
+    // A migrated entry may belong in another place.
+    if (std::exchange(document["format"], stored_format) != stored_format) {
+      for (Json& section : document["devices"]) {
+        const Json& hardware = section["hardware"];
+        if (is_known_kind(hardware)) merge_entries(section["entries"], hardware_from(hardware).kind, {});
+      }
+    }
     for (const Section& section : additions.sections) {
-      merge_entries(section_for(document["devices"], section.hardware)["entries"], section);
+      merge_entries(section_for(document["devices"], section.hardware)["entries"], section.hardware.kind,
+                    section.entries);
     }
     return profile_text(std::move(document));
   });

@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "problem/json.hpp"
+#include "profile/migration.hpp"
 
 namespace tftune {
 
@@ -47,8 +48,9 @@ class Recorder {
     int64_t written = tally.written;
     while (written < calls && !tally.written.compare_exchange_weak(written, calls)) {
     }
-    if (written < calls)
-      write_all(output_, fmt::format("{{\"count\":{},\"problem\":{}}}\n", calls - written, tally.problem_json));
+    if (written >= calls) return;
+    write_all(output_, fmt::format("{{\"count\":{},\"format\":{},\"problem\":{}}}\n", calls - written, stored_format,
+                                   tally.problem_json));
   }
 
  private:
@@ -120,7 +122,9 @@ Recording read_recording(const std::filesystem::path& file) {
       }
     }
     in_context(fmt::format("{}, line {}", file.string(), recording.lines), [&] {
-      const Json record = parse_json(line);
+      Json record = parse_json(line);
+      require_known_format(record, "the line");
+      migrate_record(record);
       int64_t& count = recording.counts[problem_from(object_at(record, "problem"))];
       count = std::min(count + integer_at(record, "count", 1, max_elements), max_elements);
     });

@@ -1,5 +1,6 @@
 // TFTUNE_RECORD=FILE: a log of the problems that an application runs, with counts, for `tftune tune --workload`.
-// The file has one JSON object a line, {"count": N, "problem": {...}}. Processes append to it, and counts add up.
+// The file has one JSON object a line, {"count": N, "format": F, "problem": {...}}. Processes of any release append to
+// it, and counts add up.
 #pragma once
 
 #include <atomic>

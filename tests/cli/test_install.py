@@ -70,7 +70,7 @@ class Install(CommandTest):
             (["w"], ""),
             (["profile", "ch"], "check"),
             (["gate", "--json", "--baseline-c"], "--baseline-cmd"),
-            (["bench", "--op", "gem"], "gemm gemm_q1"),
+            (["bench", "--op", "dyn"], "dynamic_slice dynamic_update_slice"),
             (["ops", "ad"], "adam"),
             (["bench", "--cache", "="], "hot cold"),
             (["bench", "--profile", ""], ""),

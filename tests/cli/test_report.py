@@ -158,7 +158,7 @@ class Report(CommandTest):
         for content, message in (
             ("[1]", "neither a profile"),
             ('{"verdict": "pass", "results": [7]}', "'results', item 1: 'name' is missing"),
-            ('{"format": 2, "results": []}', "the file has format 2"),
+            ('{"format": 3, "results": []}', "the file has format 3"),
             ("[" * 100, "JSON is nested deeper"),
         ):
             (self.folder / "bad.json").write_text(content)

@@ -202,7 +202,7 @@ class Outputs(CommandTest):
 
     def test_show_agrees_with_detect_on_this_machines_defaults(self):
         lines = [self.run_program(*command)[0] for command in (("detect",), ("profile", "show", self.profile))]
-        self.assertEqual(*(re.search("gemm_q1 +at .*", text)[0] for text in lines))
+        self.assertEqual(*(re.search("matmul +at .*", text)[0] for text in lines))
 
     def test_text_folds_what_did_not_change(self):
         sizes = [f"--shape=n={n}" for n in range(16, 22)]

@@ -107,7 +107,7 @@ def test_weights_in_another_order_are_refused(ctx):
         lambda: ctx.weights(tftune.quantize(stack[0], "q8_0"), "q8_0", 32, 64),
         lambda: ctx.weights(tftune.quantize(stack, "q8_0"), "q8_0", 32, 64, experts=3),
         lambda: ctx.weights(tftune.quantize(stack, "q8_0"), "q8_0", 3, 32, experts=64),
-        lambda: ctx.pack_q1(tftune.quantize_q1(normal(256, 128)), 128, 256),
+        lambda: ctx.weights(tftune.quantize(normal(256, 128), "q1_0"), "q1_0", 128, 256),
         lambda: tftune.dequantize(halves, "f16", 32, 64),
     ):
         with pytest.raises(ValueError, match="a row for each output"):

@@ -60,17 +60,17 @@ def test_gemm_of_empty_batches(ctx, sizes):
     assert ctx.gemm(torch.from_numpy(x), torch.from_numpy(w)).shape == (batch, m, n)
 
 
-def test_gemm_q1(ctx):
+def test_one_bit_products(ctx):
     x, w, bias = floats(2, 3, 256), floats(37, 256), floats(37)
-    blocks = tftune.quantize_q1(w)
+    blocks = tftune.quantize(w, "q1_0")
     assert blocks.shape == (37, 36)
-    weights = tftune.dequantize_q1(blocks, 37, 256)
+    weights = tftune.dequantize(blocks, "q1_0", 37, 256)
     scales = np.abs(w).reshape(37, 2, 128).mean(axis=2).repeat(128, axis=1)
     assert_allclose(weights, np.sign(w) * scales, rtol=1e-3)
     for data in (blocks, blocks.tobytes(), memoryview(blocks), torch.from_numpy(blocks)):
-        packed = ctx.pack_q1(data, 37, 256)
+        packed = ctx.weights(data, "q1_0", 37, 256)
         assert packed.shape == (37, 256)
-        assert_allclose(ctx.gemm_q1(relaid(x), packed, bias), x @ weights.T + bias, atol=0.4)
+        assert_allclose(ctx.matmul(relaid(x), packed, bias), x @ weights.T + bias, atol=0.4)
 
 
 def test_adam(ctx, device):
@@ -218,9 +218,9 @@ def test_choose_layout(ctx):
 
 @pytest.mark.parametrize(("m", "n", "k"), list(itertools.product((0, 2), (0, 3), (0, 128))))
 def test_empty_one_bit_products(ctx, m, n, k):
-    blocks = tftune.quantize_q1(np.ones((n, k), np.float32))
-    assert tftune.dequantize_q1(blocks, n, k).shape == (n, k)
-    got = ctx.gemm_q1(np.ones((m, k), np.float32), ctx.pack_q1(blocks, n, k), np.ones(n, np.float32))
+    blocks = tftune.quantize(np.ones((n, k), np.float32), "q1_0")
+    assert tftune.dequantize(blocks, "q1_0", n, k).shape == (n, k)
+    got = ctx.matmul(np.ones((m, k), np.float32), ctx.weights(blocks, "q1_0", n, k), np.ones(n, np.float32))
     assert_allclose(got, np.full((m, n), k + 1, np.float32), rtol=1e-2, strict=True)
 
 

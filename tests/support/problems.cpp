@@ -38,17 +38,13 @@ std::vector<Problem> gemm_problems() {
   return problems;
 }
 
-std::vector<Problem> gemm_q1_problems() {
-  return {product_problem({}, 1, 1, 128), product_problem({}, 1, 705, 384), product_problem({}, 3, 129, 640),
-          product_problem({}, 19, 67, 256)};
-}
-
 std::vector<Problem> matmul_problems() {
   const auto problem = [](const char* weights, const char* dtype, int64_t m, int64_t n, int64_t k) {
     return product_problem({.dtype = dtype, .attributes = {{"weights", weights}}}, m, n, k);
   };
   std::vector<Problem> problems{problem("q4_k", "f32", 1, 161, 512), problem("bf16", "bf16", 19, 35, 77),
-                                problem("q8_0", "f32", 17, 47, 96), problem("q1_0", "f32", 2, 65, 256),
+                                problem("q8_0", "f32", 17, 47, 96),  problem("q1_0", "f32", 2, 65, 256),
+                                problem("q1_0", "f32", 1, 705, 384), problem("q1_0", "f32", 19, 67, 256),
                                 problem("mxfp4", "f32", 3, 33, 64)};
   problems.back().shape["batch"] = {3};
   return problems;
@@ -140,7 +136,6 @@ std::vector<Problem> layout_problems() {
 std::vector<Problem> small_problems(const std::string& op, const std::string& device) {
   if (op == "adam") return adam_problems(device);
   if (op == "gemm") return gemm_problems();
-  if (op == "gemm_q1") return gemm_q1_problems();
   if (op == "matmul") return matmul_problems();
   if (op == "binary") return binary_problems(device);
   if (op == "permute") return permute_problems(device);

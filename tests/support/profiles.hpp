@@ -3,6 +3,7 @@
 
 #include "base/file.hpp"
 #include "profile/format.hpp"
+#include "profile/migration.hpp"
 #include "tftune/context.hpp"
 
 namespace tftune::test {
@@ -28,7 +29,7 @@ inline Entry reaching(Entry entry, int64_t least, int64_t most) {
 inline Json profile_json(const std::vector<Entry>& entries, const Hardware& hardware = hardware_of(detect_cpu())) {
   Json section{{"hardware", hardware_json(hardware)}, {"entries", Json::array()}};
   for (const Entry& entry : entries) section["entries"].push_back(entry_json(entry));
-  return {{"format", 1}, {"devices", Json::array({section})}};
+  return {{"format", stored_format}, {"devices", Json::array({section})}};
 }
 
 inline std::string file_text(const std::filesystem::path& file) { return read_file(file, gibi); }

@@ -11,8 +11,8 @@
 #include "tftune/adam.hpp"
 #include "tftune/binary.hpp"
 #include "tftune/gemm.hpp"
-#include "tftune/gemm_q1.hpp"
 #include "tftune/indexing.hpp"
+#include "tftune/matmul.hpp"
 #include "threads/counted_heap.hpp"
 
 namespace tftune::test {
@@ -56,8 +56,9 @@ std::vector<std::function<void()>> one_call_forms(const Context& context) {
           [=, out = in]() mutable { dynamic_slice(context, slice, in, indices, out); },
           [=, out = in]() mutable { dynamic_update_slice(context, update, in, in, indices, out); },
           [=, out = in]() mutable { gemm(context, {.m = 4, .n = 4, .k = 4}, in, in, out); },
-          [=, out = std::vector<float>(1), weights = PackedQ1(context, std::vector<std::byte>(18), 1, 128)]() mutable {
-            gemm_q1(context, 1, in, weights, out);
+          [=, out = std::vector<float>(1),
+           weights = Weights(context, std::vector<std::byte>(18), {"q1_0", 1, 128})]() mutable {
+            MatmulPlan::cached(context, {weights.description(), 1}).run(weights, {in, out});
           },
           [=, out = in, description = BinaryDescription{.a = {{8, 16}}, .b = {{8, 16}, {1, 8}}}]() mutable {
             binary(context, description, in, in, out);

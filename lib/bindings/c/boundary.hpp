@@ -7,7 +7,6 @@
 #include "tftune/binary.hpp"
 #include "tftune/error.hpp"
 #include "tftune/gemm.hpp"
-#include "tftune/gemm_q1.hpp"
 #include "tftune/indexing.hpp"
 #include "tftune/matmul.hpp"
 #include "tftune/permute.hpp"
@@ -21,9 +20,9 @@ struct tftune_gpu {
   tftune::Gpu gpu;
 };
 struct tftune_plan {
-  std::variant<tftune::GemmPlan, tftune::GemmQ1Plan, tftune::MatmulPlan, tftune::AdamPlan, tftune::BinaryPlan,
-               tftune::PermutePlan, tftune::GatherPlan, tftune::ScatterPlan, tftune::DynamicSlicePlan,
-               tftune::DynamicUpdateSlicePlan, tftune::GpuBinaryPlan, tftune::GpuPermutePlan, tftune::GpuAdamPlan>
+  std::variant<tftune::GemmPlan, tftune::MatmulPlan, tftune::AdamPlan, tftune::BinaryPlan, tftune::PermutePlan,
+               tftune::GatherPlan, tftune::ScatterPlan, tftune::DynamicSlicePlan, tftune::DynamicUpdateSlicePlan,
+               tftune::GpuBinaryPlan, tftune::GpuPermutePlan, tftune::GpuAdamPlan>
       plan;
 };
 // NOLINTEND(readability-identifier-naming)

@@ -4,7 +4,7 @@
 #include "boundary.hpp"
 
 struct tftune_weights {  // NOLINT(readability-identifier-naming): C's name
-  std::variant<tftune::PackedMatrix, tftune::PackedQ1, tftune::Weights> packed;
+  std::variant<tftune::PackedMatrix, tftune::Weights> packed;
 };
 
 namespace tftune::c {
@@ -42,20 +42,7 @@ tftune_status tftune_weights_create(const tftune_context* context, tftune_const_
   return created(weights, [&] { return PackedMatrix(context_of(context), span_of(b), n, k, matrix_form(form), ldb); });
 }
 
-tftune_status tftune_weights_create_q1(const tftune_context* context, tftune_const_bytes blocks, int64_t n, int64_t k,
-                                       tftune_weights** weights) {
-  return created(weights, [&] { return PackedQ1(context_of(context), span_of(blocks), n, k); });
-}
-
 void tftune_weights_destroy(tftune_weights* weights) { delete weights; }
-
-tftune_status tftune_quantize_q1(tftune_const_floats weights, tftune_bytes blocks) {
-  return guarded([&] { quantize_q1(span_of(weights), span_of(blocks)); });
-}
-
-tftune_status tftune_dequantize_q1(tftune_const_bytes blocks, tftune_floats weights) {
-  return guarded([&] { dequantize_q1(span_of(blocks), span_of(weights)); });
-}
 
 tftune_status tftune_gemm_create(const tftune_context* context, const tftune_gemm* gemm,
                                  const tftune_plan_options* options, tftune_plan** plan) {
@@ -80,19 +67,6 @@ tftune_status tftune_gemm_run_packed(const tftune_plan* plan, float alpha, tftun
   return guarded([&] {
     plan_of<GemmPlan>(plan, "tftune_gemm_create")
         .run(span_of(a), packed_of<PackedMatrix>(b, "tftune_weights_create"), span_of(c), {alpha, beta, span_of(bias)});
-  });
-}
-
-tftune_status tftune_gemm_q1_create(const tftune_context* context, int64_t m, int64_t n, int64_t k,
-                                    const tftune_plan_options* options, tftune_plan** plan) {
-  return created(plan, [&] { return GemmQ1Plan(context_of(context), m, n, k, options_of(options)); });
-}
-
-tftune_status tftune_gemm_q1_run(const tftune_plan* plan, tftune_const_floats x, const tftune_weights* w,
-                                 tftune_floats y, tftune_const_floats bias) {
-  return guarded([&] {
-    plan_of<GemmQ1Plan>(plan, "tftune_gemm_q1_create")
-        .run(span_of(x), packed_of<PackedQ1>(w, "tftune_weights_create_q1"), span_of(y), span_of(bias));
   });
 }
 

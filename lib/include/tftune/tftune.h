@@ -126,7 +126,7 @@ const char* tftune_choice_text(const tftune_choice* choice, const char* knob, co
 
 void tftune_plan_destroy(tftune_plan* plan);
 
-/* Matrix products: gemm.hpp, gemm_q1.hpp */
+/* Matrix products: gemm.hpp */
 
 typedef enum tftune_form { TFTUNE_PLAIN = 0, TFTUNE_TRANSPOSED = 1, TFTUNE_PACKED = 2 } tftune_form;
 
@@ -140,13 +140,7 @@ typedef struct tftune_gemm {
 
 tftune_status tftune_weights_create(const tftune_context* context, tftune_const_floats b, int64_t n, int64_t k,
                                     tftune_form form, int64_t ldb, tftune_weights** weights);
-tftune_status tftune_weights_create_q1(const tftune_context* context, tftune_const_bytes blocks, int64_t n, int64_t k,
-                                       tftune_weights** weights);
 void tftune_weights_destroy(tftune_weights* weights);
-
-/* 128 weights take 18 bytes. */
-tftune_status tftune_quantize_q1(tftune_const_floats weights, tftune_bytes blocks);
-tftune_status tftune_dequantize_q1(tftune_const_bytes blocks, tftune_floats weights);
 
 /* C = alpha * A * B + beta * C + bias. The bias has n values, or none. */
 tftune_status tftune_gemm_create(const tftune_context* context, const tftune_gemm* gemm,
@@ -155,11 +149,6 @@ tftune_status tftune_gemm_run(const tftune_plan* plan, float alpha, tftune_const
                               float beta, tftune_floats c, tftune_const_floats bias);
 tftune_status tftune_gemm_run_packed(const tftune_plan* plan, float alpha, tftune_const_floats a,
                                      const tftune_weights* b, float beta, tftune_floats c, tftune_const_floats bias);
-
-tftune_status tftune_gemm_q1_create(const tftune_context* context, int64_t m, int64_t n, int64_t k,
-                                    const tftune_plan_options* options, tftune_plan** plan);
-tftune_status tftune_gemm_q1_run(const tftune_plan* plan, tftune_const_floats x, const tftune_weights* w,
-                                 tftune_floats y, tftune_const_floats bias);
 
 /* Products with weights in GGUF's formats: matmul.hpp. A format is a name such as "q4_k". */
 

@@ -83,7 +83,7 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
 /// The knobs that change if AMX is the better choice. It decodes more slowly than the other tiles, and then takes as
 /// long for 1 row as for 16.
 Config amx_defaults(const CpuInfo& cpu, const Problem& problem, const Format& format, int64_t threads) {
-  const MatmulMicrokernel tile = matmul_microkernels(cpu, format, !keeps_bits(problem)).back();
+  const MatmulMicrokernel tile = matmul_microkernels(cpu, format).back();
   const int64_t m = dimension(problem, "m");
   const int64_t least_rows = format.encoding.family == Family::bf16 ? 2 : tile.tier == Tier::amx_int8 ? 8 : 12;
   if (!is_amx(tile.tier) || m < least_rows) return {};
@@ -118,6 +118,52 @@ OpSpec matmul_spec() {
        {"k_parts", "the most parts of k that different threads sum; a mixture has one"}});
   return spec;
 }
+
+class MatmulOp final : public Op {
+ public:
+  using Op::Op;
+
+  Config default_config(const Machine& machine, const Problem& problem) const override {
+    const Format& format = format_of(problem);
+    Config config = format.encoding.family == Family::signs ? sign_defaults(machine.cpu, problem)
+                                                            : line_defaults(machine.cpu, problem, format);
+    for (const auto& [knob, value] : amx_defaults(machine.cpu, problem, format, int_knob(config, "threads"))) {
+      if (config.contains(knob)) config[knob] = value;
+    }
+    config.emplace("k_parts", 1);
+    return config;
+  }
+
+  CacheState usual_cache(const Problem& /*problem*/) const override { return CacheState::cold; }
+
+  std::vector<std::string> describe(bool /*gpu*/, const Chooser& choose) const override {
+    const Attributes one_bit{{"weights", "q1_0"}};
+    return describe_product(one_bit, one_bit, choose, [](int64_t m, const std::string& tile) {
+      return m > 1 && tile.find("1x") == std::string::npos;
+    });
+  }
+
+ private:
+  void normalize(Problem& problem) const override {
+    require_whole_blocks(problem.op, format_of(problem), "k", dimension(problem, "k"));
+    check_product_size(problem);
+  }
+
+  std::optional<std::string> check_knobs(const Machine& machine, const Problem& problem,
+                                         const Config& config) const override {
+    const Format& format = format_of(problem);
+    const auto microkernels = matmul_microkernels(machine.cpu, format);
+    std::vector<Config::mapped_type> names(microkernels.size());
+    std::ranges::transform(microkernels, names.begin(), &MatmulMicrokernel::name);
+    if (auto reason = not_among(config, "microkernel", names)) return reason;
+    if (config.contains("method")) {
+      if (auto reason = not_among(config, "method", {"direct", "unpack"})) return reason;
+      if (auto reason = outside_range(config, "prefetch", 0, 65536)) return reason;
+    }
+    if (auto reason = outside_range(config, "k_parts", 1, 64)) return reason;
+    return check_blocking(config, format.encoding.group);
+  }
+};
 
 }  // namespace
 
@@ -154,41 +200,8 @@ MatmulMicrokernel named_microkernel(const CpuInfo& cpu, const Format& format, co
   return *std::ranges::find(microkernels, text_knob(config, "microkernel"), &MatmulMicrokernel::name);
 }
 
-Config PackedProductOp::default_config(const Machine& machine, const Problem& problem) const {
-  const Format& format = format_of(problem);
-  Config config = format.encoding.family == Family::signs ? sign_defaults(machine.cpu, problem)
-                                                          : line_defaults(machine.cpu, problem, format);
-  for (const auto& [knob, value] : amx_defaults(machine.cpu, problem, format, int_knob(config, "threads"))) {
-    if (config.contains(knob)) config[knob] = value;
-  }
-  if (!keeps_bits(problem)) config.emplace("k_parts", 1);
-  return config;
-}
-
-void PackedProductOp::normalize(Problem& problem) const {
-  require_whole_blocks(problem.op, format_of(problem), "k", dimension(problem, "k"));
-  check_product_size(problem);
-}
-
-std::optional<std::string> PackedProductOp::check_knobs(const Machine& machine, const Problem& problem,
-                                                        const Config& config) const {
-  const Format& format = format_of(problem);
-  const auto microkernels = matmul_microkernels(machine.cpu, format, !keeps_bits(problem));
-  std::vector<Config::mapped_type> names(microkernels.size());
-  std::ranges::transform(microkernels, names.begin(), &MatmulMicrokernel::name);
-  if (auto reason = not_among(config, "microkernel", names)) return reason;
-  if (config.contains("method")) {
-    if (auto reason = not_among(config, "method", {"direct", "unpack"})) return reason;
-    if (auto reason = outside_range(config, "prefetch", 0, 65536)) return reason;
-  }
-  if (config.contains("k_parts")) {
-    if (auto reason = outside_range(config, "k_parts", 1, 64)) return reason;
-  }
-  return check_blocking(config, format.encoding.group);
-}
-
 const Op& matmul_op() {
-  static const PackedProductOp op(matmul_spec());
+  static const MatmulOp op(matmul_spec());
   return op;
 }
 

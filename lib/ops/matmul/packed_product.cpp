@@ -398,11 +398,10 @@ void PackedProduct::run(const PackedWeights& w, const MatmulArrays& arrays, cons
   check(w, arrays);
   if (thread != nullptr) {
     if (thread->index < 0 || thread->index >= thread->count)
-      reject("{}: a lent thread's index must be below their count of {}; got {}", shape_.op, thread->count,
-             thread->index);
+      reject("matmul: a lent thread's index must be below their count of {}; got {}", thread->count, thread->index);
     if (std::ssize(thread->scratch) < scratch_bytes())
-      reject("{}: the scratch must have at least {} bytes; got {}", shape_.op, scratch_bytes(), thread->scratch.size());
-    if (thread->count > 1 && !thread->barrier) reject("{}: {} lent threads need a barrier", shape_.op, thread->count);
+      reject("matmul: the scratch must have at least {} bytes; got {}", scratch_bytes(), thread->scratch.size());
+    if (thread->count > 1 && !thread->barrier) reject("matmul: {} lent threads need a barrier", thread->count);
   }
   if (shape_.m == 0 || shape_.weights.n == 0) return;
   std::byte* scratch = thread != nullptr ? thread->scratch.data() : thread_scratch(scratch_bytes());

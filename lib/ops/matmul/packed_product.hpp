@@ -18,17 +18,16 @@ ExpertLoad expert_load(int64_t tokens, int64_t experts, int64_t experts_used);
 
 /// A checked description, with the strides filled in.
 struct ProductShape : MatmulDescription {
-  /// Throws, starting with `op`, if the description is invalid.
-  ProductShape(std::string_view op, const MatmulDescription& description, Isa isa);
+  /// Throws if the description is invalid.
+  ProductShape(const MatmulDescription& description, Isa isa);
 
-  /// The problem that stands for it in a profile, without an op's own attributes.
+  /// The problem that stands for it in a profile.
   Problem problem() const;
 
   bool grouped() const { return experts_used > 0; }
   int64_t y_rows() const { return grouped() ? m * experts_used : m; }
   int64_t x_rows() const { return x_per_route ? y_rows() : m; }
 
-  std::string_view op;
   PanelLayout layout;
 };
 

@@ -141,15 +141,15 @@ void pack_panel(const PanelLayout& layout, const std::byte* blocks, int64_t pres
 
 }  // namespace
 
-PanelLayout::PanelLayout(std::string_view op, const WeightsDescription& description, Isa kernel_isa)
+PanelLayout::PanelLayout(const WeightsDescription& description, Isa kernel_isa)
     : format(require_format(description.format)), weights(description), isa(kernel_isa) {
   weights.format = format.name;
   const auto& [name, n, k, experts] = weights;
-  if (n < 0) reject("{}: n must be at least 0; got {}", op, n);
-  if (experts < 1 || experts > INT32_MAX) reject("{}: experts must be from 1 to {}; got {}", op, INT32_MAX, experts);
-  require_whole_blocks(op, format, "k", k);
-  checked_elements(std::array{k, std::max<int64_t>(n, 1), experts}, fmt::format("{}: the weights", op));
-  checked_elements(std::array{n, experts}, fmt::format("{}: the weights' rows", op));
+  if (n < 0) reject("matmul: n must be at least 0; got {}", n);
+  if (experts < 1 || experts > INT32_MAX) reject("matmul: experts must be from 1 to {}; got {}", INT32_MAX, experts);
+  require_whole_blocks("matmul", format, "k", k);
+  checked_elements(std::array{k, std::max<int64_t>(n, 1), experts}, "matmul: the weights");
+  checked_elements(std::array{n, experts}, "matmul: the weights' rows");
   const Encoding& encoding = format.encoding;
   const int64_t groups = divide_up(k, encoding.group);
   rows = panel_rows(encoding.family, isa);
@@ -171,10 +171,10 @@ void PanelLayout::pack(const std::byte* blocks, int64_t present, std::byte* pane
   packers[&format - all_formats.data()](*this, blocks, present, panel);
 }
 
-void PanelLayout::check_stored_bytes(std::string_view op, int64_t given) const {
+void PanelLayout::check_stored_bytes(int64_t given) const {
   const int64_t expected = weights.experts * weights.n * row_bytes;
   if (given == expected) return;
-  reject("{}: n={},k={}{} takes {} bytes as {}; got {}", op, weights.n, weights.k,
+  reject("matmul: n={},k={}{} takes {} bytes as {}; got {}", weights.n, weights.k,
          weights.experts > 1 ? fmt::format(",experts={}", weights.experts) : "", expected, format.name, given);
 }
 
@@ -182,20 +182,20 @@ PackedWeights::PackedWeights(const PackedWeights& other) : layout(other.layout),
   std::copy_n(other.panel(0, 0), layout.bytes(), panel(0, 0));
 }
 
-PackedWeights::PackedWeights(std::string_view op, const Context& context, std::span<const std::byte> data,
+PackedWeights::PackedWeights(const Context& context, std::span<const std::byte> data,
                              const WeightsDescription& description, std::span<std::byte> storage)
-    : layout(op, description, kernel_isa(context)) {
+    : layout(description, kernel_isa(context)) {
   const int64_t n = description.n;
-  layout.check_stored_bytes(op, std::ssize(data));
+  layout.check_stored_bytes(std::ssize(data));
   if (storage.data() == nullptr) {
     memory = Buffer(layout.bytes());
   } else {
     if (std::ssize(storage) < layout.bytes())
-      reject("{}: the storage must have at least {} bytes; got {}", op, layout.bytes(), storage.size());
+      reject("matmul: the storage must have at least {} bytes; got {}", layout.bytes(), storage.size());
     if (reinterpret_cast<uintptr_t>(storage.data()) % cache_line_bytes != 0)
-      reject("{}: the storage must start at a multiple of {}", op, cache_line_bytes);
+      reject("matmul: the storage must start at a multiple of {}", cache_line_bytes);
     memory = Buffer(storage.first(layout.bytes()));
-    if (overlap(data, storage.first(layout.bytes()))) reject("{}: the storage must not overlap the data", op);
+    if (overlap(data, storage.first(layout.bytes()))) reject("matmul: the storage must not overlap the data");
   }
   if (data.empty()) return;
   const int64_t each = divide_up(n, layout.rows);

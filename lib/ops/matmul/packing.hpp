@@ -14,14 +14,14 @@ constexpr int64_t panel_rows(Family family, Isa isa) {
 
 /// Where the panels lie. Each expert's matrix is its panels, and then its loose rows.
 struct PanelLayout {
-  /// Throws, starting with `op`, if the description is invalid.
-  PanelLayout(std::string_view op, const WeightsDescription& description, Isa isa);
+  /// Throws if the description is invalid.
+  PanelLayout(const WeightsDescription& description, Isa isa);
 
   /// Packs `present` rows as one panel, with zeros for the rest.
   void pack(const std::byte* blocks, int64_t present, std::byte* panel) const;
 
-  /// Throws, starting with `op`, unless the tensor takes that many bytes as GGUF stores it.
-  void check_stored_bytes(std::string_view op, int64_t given) const;
+  /// Throws unless the tensor takes that many bytes as GGUF stores it.
+  void check_stored_bytes(int64_t given) const;
 
   int64_t bytes() const { return weights.experts * expert_bytes; }
 
@@ -40,8 +40,8 @@ struct PanelLayout {
 
 /// Immutable.
 struct PackedWeights {
-  PackedWeights(std::string_view op, const Context& context, std::span<const std::byte> data,
-                const WeightsDescription& description, std::span<std::byte> storage = {});
+  PackedWeights(const Context& context, std::span<const std::byte> data, const WeightsDescription& description,
+                std::span<std::byte> storage = {});
 
   /// Copies the data, which is much quicker than packing it again.
   PackedWeights(const PackedWeights& other);

@@ -7,22 +7,6 @@
 namespace tftune {
 namespace {
 
-/// Q1_0 weights without an entry take gemm_q1's, which was timed on the same kernels.
-Choice choose_matmul(const Context& context, const ProductShape& shape, const PlanOptions& options) {
-  const Format& format = shape.layout.format;
-  Problem problem = shape.problem();
-  problem.attributes["weights"] = format.name;
-  Choice own = profile_of(context).choose(matmul_op(), problem, options);
-  // gemm_q1 never uses AMX, so its best config may be far slower than this default.
-  if (own.source != Source::built_in || format.encoding.family != Family::signs || shape.grouped() ||
-      problem.dtype != "f32" || is_amx(named_microkernel(context.cpu(), format, own.config).tier))
-    return own;
-  Choice other = profile_of(context).choose(gemm_q1_op(), {.shape = problem.shape}, options);
-  if (other.source == Source::built_in) return own;
-  other.config.merge(own.config);
-  return {own.problem, other.config, Source::nearest, "served as " + to_string(other.problem) + ": " + other.reason};
-}
-
 /// The permission for AMX is asked for only here, when a plan is about to use it.
 Choice permitted(const Context& context, const Format& format, Choice choice) {
   if (!is_amx(named_microkernel(context.cpu(), format, choice.config).tier) || amx_permitted()) return choice;
@@ -39,10 +23,10 @@ struct Weights::Impl : PackedWeights {
 
 Weights::Weights(const Context& context, std::span<const std::byte> data, const WeightsDescription& description,
                  std::span<std::byte> storage)
-    : impl_(std::make_shared<Impl>("matmul", context, data, description, storage)) {}
+    : impl_(std::make_shared<Impl>(context, data, description, storage)) {}
 
 int64_t Weights::packed_bytes(const Context& context, const WeightsDescription& description) {
-  return PanelLayout("matmul", description, kernel_isa(context)).bytes();
+  return PanelLayout(description, kernel_isa(context)).bytes();
 }
 
 const WeightsDescription& Weights::description() const { return impl_->layout.weights; }
@@ -54,9 +38,9 @@ struct MatmulPlan::Impl : PackedProduct {
 };
 
 MatmulPlan::MatmulPlan(const Context& context, const MatmulDescription& description, const PlanOptions& options) {
-  const ProductShape shape("matmul", description, kernel_isa(context));
-  impl_ = std::make_shared<Impl>(context.cpu(), shape,
-                                 permitted(context, shape.layout.format, choose_matmul(context, shape, options)));
+  const ProductShape shape(description, kernel_isa(context));
+  Choice choice = profile_of(context).choose(matmul_op(), shape.problem(), options);
+  impl_ = std::make_shared<Impl>(context.cpu(), shape, permitted(context, shape.layout.format, std::move(choice)));
 }
 
 MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& description,

@@ -10,19 +10,19 @@ ExpertLoad expert_load(int64_t tokens, int64_t experts, int64_t experts_used) {
   return {busy, std::max<int64_t>(std::llround(1.0 * tokens * experts_used / busy), 1)};
 }
 
-ProductShape::ProductShape(std::string_view op_name, const MatmulDescription& description, Isa isa)
-    : MatmulDescription(description), op(op_name), layout(op, weights, isa) {
-  if (m < 0) reject("{}: m must be at least 0; got {}", op, m);
-  if (experts_used < 0) reject("{}: experts_used must be at least 0; got {}", op, experts_used);
-  if (!grouped() && weights.experts > 1) reject("{}: weights of {} experts need experts_used", op, weights.experts);
-  if (!grouped() && x_per_route) reject("{}: x_per_route needs experts_used", op);
+ProductShape::ProductShape(const MatmulDescription& description, Isa isa)
+    : MatmulDescription(description), layout(weights, isa) {
+  if (m < 0) reject("matmul: m must be at least 0; got {}", m);
+  if (experts_used < 0) reject("matmul: experts_used must be at least 0; got {}", experts_used);
+  if (!grouped() && weights.experts > 1) reject("matmul: weights of {} experts need experts_used", weights.experts);
+  if (!grouped() && x_per_route) reject("matmul: x_per_route needs experts_used");
   for (const FloatType type : {x, y}) name_among({"f32", "bf16"}, type, "a FloatType");
   if (ldx == 0) ldx = weights.k;
   if (ldy == 0) ldy = weights.n;
-  if (ldx < weights.k) reject("{}: ldx must be 0 or at least k={}; got {}", op, weights.k, ldx);
-  if (ldy < weights.n) reject("{}: ldy must be 0 or at least n={}; got {}", op, weights.n, ldy);
+  if (ldx < weights.k) reject("matmul: ldx must be 0 or at least k={}; got {}", weights.k, ldx);
+  if (ldy < weights.n) reject("matmul: ldy must be 0 or at least n={}; got {}", weights.n, ldy);
   checked_elements(std::array{m, std::max<int64_t>(experts_used, 1), std::max({ldx, ldy, int64_t{1}})},
-                   fmt::format("{}: x or y", op));
+                   "matmul: x or y");
 }
 
 Problem ProductShape::problem() const {
@@ -30,13 +30,13 @@ Problem ProductShape::problem() const {
   Problem problem{.dtype = x == FloatType::bf16 ? "bf16" : "f32",
                   .shape = {{"m", {std::max<int64_t>(load.rows, 1)}},
                             {"n", {std::max<int64_t>(weights.n, 1)}},
-                            {"k", {std::max(weights.k, layout.format.block_weights)}}}};
+                            {"k", {std::max(weights.k, layout.format.block_weights)}}},
+                  .attributes = {{"weights", std::string(layout.format.name)}}};
   if (load.experts > 1) problem.shape["batch"] = {load.experts};
   return problem;
 }
 
 void PackedProduct::check(const PackedWeights& w, const MatmulArrays& arrays) const {
-  const std::string_view op = shape_.op;
   const auto sizes = [](const WeightsDescription& weights) {
     return fmt::format("n={},k={}{} as {}", weights.n, weights.k,
                        weights.experts > 1 ? fmt::format(",experts={}", weights.experts) : "", weights.format);
@@ -45,9 +45,9 @@ void PackedProduct::check(const PackedWeights& w, const MatmulArrays& arrays) co
   const auto& [format, n, k, experts] = planned.weights;
   const WeightsDescription& given = w.layout.weights;
   if (&w.layout.format != &planned.format || given.n != n || given.k != k || given.experts != experts)
-    reject("{}: the plan is for {}; the weights have {}", op, sizes(planned.weights), sizes(given));
+    reject("matmul: the plan is for {}; the weights have {}", sizes(planned.weights), sizes(given));
   if (w.layout.isa != planned.isa)
-    reject("{}: the weights were packed for {}, and the plan runs {}", op, to_string(w.layout.isa),
+    reject("matmul: the weights were packed for {}, and the plan runs {}", to_string(w.layout.isa),
            to_string(planned.isa));
 
   const auto used = [&](char name, std::span<const std::byte> bytes, FloatType type, int64_t rows, int64_t width,
@@ -55,26 +55,26 @@ void PackedProduct::check(const PackedWeights& w, const MatmulArrays& arrays) co
     const int64_t size = type == FloatType::f32 ? 4 : 2;
     const int64_t elements = rows == 0 || width == 0 ? 0 : (rows - 1) * leading + width;
     if (std::ssize(bytes) < elements * size)
-      reject("{}: {} must have at least {} elements of {} bytes; got {}", op, name, elements, size,
+      reject("matmul: {} must have at least {} elements of {} bytes; got {}", name, elements, size,
              bytes.size() / size);
     if (reinterpret_cast<uintptr_t>(bytes.data()) % size != 0)
-      reject("{}: {} is not aligned to its {}-byte elements", op, name, size);
+      reject("matmul: {} is not aligned to its {}-byte elements", name, size);
     return bytes.first(elements * size);
   };
   const auto x = used('x', arrays.x.bytes, shape_.x, shape_.x_rows(), k, shape_.ldx);
   const auto y = used('y', arrays.y.bytes, shape_.y, shape_.y_rows(), n, shape_.ldy);
   if (!arrays.bias.empty() && std::ssize(arrays.bias) != experts * n)
-    reject("{}: the bias must have n={} elements{}; got {}", op, n, experts > 1 ? " for each expert" : "",
+    reject("matmul: the bias must have n={} elements{}; got {}", n, experts > 1 ? " for each expert" : "",
            arrays.bias.size());
   if (std::ssize(arrays.routes) != shape_.m * shape_.experts_used)
-    reject("{}: there must be m * experts_used = {} routes; got {}", op, shape_.m * shape_.experts_used,
+    reject("matmul: there must be m * experts_used = {} routes; got {}", shape_.m * shape_.experts_used,
            arrays.routes.size());
   for (const int32_t& route : arrays.routes) {
     if (route < -1 || route >= given.experts)
-      reject("{}: route {} must be from -1 to {}; got {}", op, &route - arrays.routes.data(), experts - 1, route);
+      reject("matmul: route {} must be from -1 to {}; got {}", &route - arrays.routes.data(), experts - 1, route);
   }
   if (overlap(x, y) || overlap(std::as_bytes(arrays.bias), y) || overlap(std::as_bytes(arrays.routes), y))
-    reject("{}: y must not overlap x, the bias or the routes", op);
+    reject("matmul: y must not overlap x, the bias or the routes");
 }
 
 }  // namespace tftune

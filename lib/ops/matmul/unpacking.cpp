@@ -15,7 +15,7 @@ struct BitMove {
 
 /// The moves for one group of a panel.
 std::vector<BitMove> bit_moves(const PanelLayout& layout) {
-  const PanelLayout group("matmul", {layout.weights.format, layout.rows, layout.format.encoding.group}, layout.isa);
+  const PanelLayout group({layout.weights.format, layout.rows, layout.format.encoding.group}, layout.isa);
   const uint64_t bits = 8 * group.rows * group.row_bytes;
   // Packs the blocks in which a bit is set if its number, counted from 1, has one of these binary digits.
   const auto pattern = [&](uint64_t digits) {
@@ -48,7 +48,7 @@ std::vector<BitMove> bit_moves(const PanelLayout& layout) {
 }  // namespace
 
 void PackedWeights::unpack(std::span<std::byte> data) const {
-  layout.check_stored_bytes("matmul", std::ssize(data));
+  layout.check_stored_bytes(std::ssize(data));
   if (data.empty()) return;
   const std::vector<BitMove> moves = bit_moves(layout);
   const int64_t n = layout.weights.n;

@@ -51,20 +51,24 @@ std::vector<std::string> describe_product(const Attributes& usual, const Attribu
   const auto is_gemm = [&](int64_t m) {
     return tiled(m, text_knob(config_at(gemv, m, ladder_k, ladder_k), "microkernel"));
   };
-  return {"at m=512,n=1024,k=1024: " + to_string(config_at(usual, 512, 1024, 1024)),
+  const auto named = [](const Attributes& one) { return one.begin()->first + "=" + one.begin()->second; };
+  return {fmt::format("at m=512,n=1024,k=1024, {}: {}", named(usual), to_string(config_at(usual, 512, 1024, 1024))),
           fmt::format("GEMV: threads pay from {} rows (k={})",
                       crossover(1, 16384, [&](int64_t rows) { return threaded(1, rows, ladder_k); }), ladder_k),
           fmt::format("GEMM: threads pay from a batch of {0} (n={1},k={1})",
                       crossover(1, 1024, [&](int64_t batch) { return threaded(batch, ladder_n, ladder_n); }), ladder_n),
-          fmt::format("GEMV kernels give way to GEMM from a batch of {} (n=k={}{})", crossover(1, 1024, is_gemm),
-                      ladder_k, gemv.empty() ? "" : ", b=" + gemv.at("b"))};
+          fmt::format("GEMV kernels give way to GEMM from a batch of {} (n=k={}, {})", crossover(1, 1024, is_gemm),
+                      ladder_k, named(gemv))};
 }
 
 bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows, int64_t k, WeightType type) {
-  Problem problem{.op = "gemm_q1", .shape = {{"m", {batch}}, {"n", {rows}}, {"k", {k}}}, .cache = CacheState::cold};
+  Problem problem{.op = "matmul",
+                  .shape = {{"m", {batch}}, {"n", {rows}}, {"k", {k}}},
+                  .attributes = {{"weights", "q1_0"}},
+                  .cache = CacheState::cold};
   if (type == WeightType::f32) {
     problem.op = "gemm";
-    problem.attributes["b"] = "packed";
+    problem.attributes = {{"b", "packed"}};
   }
   return int_knob(context.choose(problem).config, "threads") > 1;
 }

@@ -21,7 +21,7 @@ constexpr int64_t ladder_n = 128;
 using Attributes = decltype(Problem::attributes);
 
 /// The lines of Op::describe for a product: block sizes and where threads begin to pay, for a problem with the `usual`
-/// attributes; and for one with `gemv`'s, the batch m from which the chosen microkernel is `tiled`.
+/// attribute; and for one with `gemv`'s, the batch m from which the chosen microkernel is `tiled`.
 std::vector<std::string> describe_product(const Attributes& usual, const Attributes& gemv, const Chooser& choose,
                                           bool (*tiled)(int64_t m, const std::string& microkernel));
 

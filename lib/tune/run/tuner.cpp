@@ -116,7 +116,7 @@ class Tuner {
     for (Outcome& outcome : result_.outcomes) {
       if (outcome.status != Status::unreached) continue;
       const Lookup found = profile_.look_up_added(*outcome.job.tunable, outcome.job.problem);
-      if (found.covered) outcome.status = Status::served;
+      if (profile_.added_cover(*outcome.job.tunable, outcome.job.problem)) outcome.status = Status::served;
       if (found.entry != nullptr) outcome.entry.evidence.ratio = found.entry->evidence.ratio;
     }
   }

@@ -44,6 +44,7 @@ class TunedProfile {
 
   /// What the added entries give for a problem.
   Lookup look_up_added(const Tunable& tunable, const Problem& problem) const;
+  bool added_cover(const Tunable& tunable, const Problem& problem) const;
 
   void store() const;
 

@@ -34,7 +34,7 @@ class LayerJobs {
   }
 
   void add(const Linear& linear, int64_t batch, std::vector<Job>& jobs) const {
-    for (const std::string op : {"gemm", "gemm_q1", "matmul"}) {
+    for (const std::string op : {"gemm", "matmul"}) {
       if (op != own_op(linear) && (!named(op) || own_ops_.contains(op))) continue;
       LayerCalls calls = calls_at(linear, batch);
       Problem problem{.dtype = "f32", .shape = {{"n", {linear.n}}, {"k", {linear.k}}}, .cache = CacheState::cold};
@@ -61,10 +61,10 @@ class LayerJobs {
   bool named(const std::string& op) const { return std::ranges::count(selection_.ops, op) > 0; }
 
   std::string own_op(const Linear& linear) const {
-    const bool only_matmul = selection_.attributes.contains("weights") || selection_.dtype == "bf16";
-    if (only_matmul) return "matmul";
-    const bool in_fp32 = (selection_.dtype == "f32" || named("gemm") || named("gemm_q1")) && !named("matmul");
-    if (linear.format == "q1_0") return in_fp32 || (linear.experts == 1 && !named("matmul")) ? "gemm_q1" : "matmul";
+    // fp32 would take 28 times the memory of 1-bit weights, so no program converts those.
+    if (linear.format == "q1_0" || selection_.attributes.contains("weights") || selection_.dtype == "bf16")
+      return "matmul";
+    const bool in_fp32 = (selection_.dtype == "f32" || named("gemm")) && !named("matmul");
     return linear.format.empty() || in_fp32 || selection_.purpose == "training" ? "gemm" : "matmul";
   }
 

@@ -3,7 +3,6 @@
 
 #include "operand.hpp"
 #include "tftune/gemm.hpp"
-#include "tftune/gemm_q1.hpp"
 #include "tftune/matmul.hpp"
 
 namespace tftune::python {
@@ -48,18 +47,6 @@ void run_gemm(const Context& context, const std::tuple<int64_t, int64_t, int64_t
   plan.run(a.floats(), b.floats(), c.floats(), scaling);
 }
 
-PackedQ1 pack_blocks(const Context& context, nb::handle array, int64_t n, int64_t k) {
-  const Operand blocks(array);
-  return without_gil([&] { return PackedQ1(context, blocks.bytes(), n, k); });
-}
-
-void run_gemm_q1(const Context& context, int64_t m, nb::handle x_array, const PackedQ1& w, nb::handle out,
-                 const std::optional<nb::handle>& bias_array, const Config& config) {
-  const Operand x(x_array), y(out), bias(bias_array.value_or(nb::none()));
-  const nb::gil_scoped_release release;
-  GemmQ1Plan::cached(context, m, w.n(), w.k(), {.config = config}).run(x.floats(), w, y.floats(), bias.floats());
-}
-
 Weights pack_weights(const Context& context, nb::handle array, const std::string& format, int64_t n, int64_t k,
                      int64_t experts) {
   const Operand data(array);
@@ -89,18 +76,12 @@ void convert_weights(const std::string& format, nb::handle weights_array, nb::ha
   to_blocks ? quantize(format, weights.floats(), blocks.bytes()) : dequantize(format, blocks.bytes(), weights.floats());
 }
 
-template <class Packed>
-void bind_packed(nb::module_& module, const char* name, const char* doc) {
-  nb::class_<Packed>(module, name, doc)
-      .def_prop_ro("shape", [](const Packed& packed) { return std::tuple(packed.n(), packed.k()); })
-      .def_prop_ro("nbytes", &Packed::bytes);
-}
-
 }  // namespace
 
 void bind_products(nb::module_& module) {
-  bind_packed<PackedMatrix>(module, "PackedMatrix", "fp32 weights [N, K] as kernels read them, from Context.pack.");
-  bind_packed<PackedQ1>(module, "PackedQ1", "Q1_0 weights [N, K] as kernels read them, from Context.pack_q1.");
+  nb::class_<PackedMatrix>(module, "PackedMatrix", "fp32 weights [N, K] as kernels read them, from Context.pack.")
+      .def_prop_ro("shape", [](const PackedMatrix& packed) { return std::tuple(packed.n(), packed.k()); })
+      .def_prop_ro("nbytes", &PackedMatrix::bytes);
   nb::class_<Weights>(module, "Weights",
                       "Weights [N, K] or [experts, N, K] as kernels read them, from Context.weights.")
       .def_prop_ro("format", [](const Weights& w) { return w.description().format; })
@@ -112,8 +93,6 @@ void bind_products(nb::module_& module) {
       .def_prop_ro("nbytes", &Weights::bytes);
   module.def("pack", pack_floats);
   module.def("gemm", run_gemm);
-  module.def("pack_q1", pack_blocks);
-  module.def("gemm_q1", run_gemm_q1);
   module.def("pack_weights", pack_weights);
   module.def("matmul", run_matmul);
   module.def("weight_formats", [] {

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._context import Context, ProfileWarning
-from ._formats import dequantize, dequantize_q1, quantize, quantize_q1, weight_formats
+from ._formats import dequantize, quantize, weight_formats
 from ._knobs import Choice
-from ._native import DeviceError, LayoutChoice, PackedMatrix, PackedQ1, Weights
+from ._native import DeviceError, LayoutChoice, PackedMatrix, Weights
 from ._tuning import Evaluation, TuneResult, tune
 
 __version__ = _native.version()
@@ -19,14 +19,11 @@ __all__ = [
     "Evaluation",
     "LayoutChoice",
     "PackedMatrix",
-    "PackedQ1",
     "ProfileWarning",
     "TuneResult",
     "Weights",
     "dequantize",
-    "dequantize_q1",
     "quantize",
-    "quantize_q1",
     "tune",
     "weight_formats",
 ]

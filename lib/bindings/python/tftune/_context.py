@@ -34,7 +34,7 @@ from ._knobs import (
     stored_kernel,
     stored_shape,
 )
-from ._native import LayoutChoice, PackedMatrix, PackedQ1, Weights
+from ._native import LayoutChoice, PackedMatrix, Weights
 
 Knobs: TypeAlias = Mapping[str, int | str] | None
 Axes: TypeAlias = Sequence[int]
@@ -218,17 +218,6 @@ class Context:
             if dense is not None:
                 return dense
         return result(_products.matmul(self._native, x, w, bias, routes, out, stored_config(config)), x, out)
-
-    def pack_q1(self, blocks: Blocks, n: int, k: int) -> PackedQ1:
-        """A copy of 1-bit weights [n, k] for gemm_q1, from the bytes of a GGUF tensor of type Q1_0."""
-        sizes = integer("pack_q1: n", n), integer("pack_q1: k", k)
-        return _native.pack_q1(self._native, block_bytes("pack_q1: blocks", blocks, "q1_0", *sizes), *sizes)
-
-    def gemm_q1(
-        self, x: ArrayT, w: PackedQ1, bias: Array | None = None, *, out: ArrayT | None = None, config: Knobs = None
-    ) -> ArrayT:
-        """x[..., K] @ w[N, K].T + bias[N], with x rounded to int8 as in ggml."""
-        return result(_products.gemm_q1(self._native, x, w, bias, out, stored_config(config)), x, out)
 
     def adam(
         self,

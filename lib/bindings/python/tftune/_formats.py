@@ -72,13 +72,3 @@ def dequantize(data: Blocks, format: str, n: int, k: int) -> NDArray[np.float32]
     weights = np.empty((n, k), np.float32)
     _native.convert_weights(name, weights, blocks, False)
     return weights
-
-
-def quantize_q1(weights: Array) -> NDArray[np.uint8]:
-    """The same as quantize(weights, "q1_0")."""
-    return quantize(weights, "q1_0")
-
-
-def dequantize_q1(blocks: Blocks, n: int, k: int) -> NDArray[np.float32]:
-    """The same as dequantize(blocks, "q1_0", n, k)."""
-    return dequantize(blocks, "q1_0", n, k)

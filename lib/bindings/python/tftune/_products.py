@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from . import _native
-from ._arrays import FLOAT, FLOAT_OR_BF16, INDICES, Array, View, require_dense, view, writable
+from ._arrays import FLOAT, FLOAT_OR_BF16, INDICES, Array, View, view, writable
 
 # Whether it is stored by columns, the distance between stored rows, and that between the matrices of a batch.
 Placement: TypeAlias = tuple[bool, int, int]
@@ -142,19 +142,3 @@ def matmul(
         source, ldx = source.copy(), 0
     _native.matmul(context, source, ldx, w, target, ldy, offsets, chosen, used, config)
     return outputs.view(x.dtype) if isinstance(x, np.ndarray) and out is None else outputs
-
-
-def gemm_q1(
-    context: _native.Context,
-    x: Array,
-    w: _native.PackedQ1,
-    bias: Array | None,
-    out: Array | None,
-    config: Mapping[str, int | str],
-) -> View:
-    if not isinstance(w, _native.PackedQ1):
-        raise TypeError(f"gemm_q1: w must come from pack_q1; got {type(w).__name__}")
-    inputs, offsets, outputs = _operands("gemm_q1", x, w.shape, bias, out)
-    require_dense("gemm_q1: out", outputs)
-    _native.gemm_q1(context, math.prod(inputs.shape[:-1]), np.ascontiguousarray(inputs), w, outputs, offsets, config)
-    return outputs

@@ -18,15 +18,15 @@ class MatmulTrial final : public PackedProductTrial {
     for (size_t row = 0; row < routes_.size(); ++row)
       routes_[row] = static_cast<int32_t>(row % description.experts_used);
     using Copy = std::shared_ptr<const PackedWeights>;
-    const Copy first = std::make_shared<PackedWeights>(problem.op, context, blocks, description.weights);
+    const Copy first = std::make_shared<PackedWeights>(context, blocks, description.weights);
     packed_ = pack_copies<Copy>(copies - 1, problem.threads, [&] { return std::make_shared<PackedWeights>(*first); });
     packed_.emplace_back(first);
   }
 
  private:
   Run plan(const Config& config) override {
-    const ProductShape shape(problem.op, description, kernel_isa(context));
-    const Choice choice = profile_of(context).choose(require_op(problem.op), problem, plan_options(problem, config));
+    const ProductShape shape(description, kernel_isa(context));
+    const Choice choice = profile_of(context).choose(matmul_op(), problem, plan_options(problem, config));
     if (is_amx(named_microkernel(context.cpu(), format, choice.config).tier) && !amx_permitted())
       fail(ErrorKind::unavailable, "{}", amx_refusal);
     return [this, made = std::make_shared<PackedProduct>(context.cpu(), shape, choice)](int64_t copy) {
@@ -38,7 +38,12 @@ class MatmulTrial final : public PackedProductTrial {
   std::vector<std::optional<std::shared_ptr<const PackedWeights>>> packed_;
 };
 
-class MatmulTunable final : public PackedProductTunable {
+double stored_size(const Problem& problem) {
+  return stored_bytes(format_of(problem),
+                      dimension(problem, "batch") * dimension(problem, "n") * dimension(problem, "k"));
+}
+
+class MatmulTunable final : public Tunable {
  public:
   const Op& op() const override { return matmul_op(); }
 
@@ -47,94 +52,89 @@ class MatmulTunable final : public PackedProductTunable {
     cold.cache = CacheState::cold;
     std::vector<Problem> problems;
     // The format that the user names replaces these.
-    for (const char* format : {"q4_k", "q6_k", "q8_0", "bf16"}) {
+    for (const char* format : {"q4_k", "q6_k", "q8_0", "bf16", "q1_0"}) {
       cold.attributes["weights"] = format;
       for (const int64_t m : {1, 8, 64, 512}) problems.push_back(product_problem(cold, m, 2048, 2048));
     }
     return problems;
   }
+
+  std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {
+    const int64_t m = dimension(problem, "m");
+    const int64_t k = dimension(problem, "k");
+    const Format& format = format_of(problem);
+    const bool signs = format.encoding.family == Family::signs;
+    Knob microkernel{"microkernel", {}};
+    const auto tiles = matmul_microkernels(machine.cpu, format);
+    for (const MatmulMicrokernel& tile : tiles) {
+      if (is_amx(tile.tier) || (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2))
+        microkernel.values.emplace_back(tile.name);
+    }
+    std::vector<Knob> knobs{microkernel,
+                            signs && !(is_amx(tiles.back().tier) && m > 128)
+                                ? block_knob("mc", {4, 8, 16, 32, 64, 128}, m)
+                                : block_knob("mc", {32, 64, 128, 256, 512, 1024}, m),
+                            block_knob("nc", {64, 128, 256, 512, 1024, 4096, 16384}, dimension(problem, "n")),
+                            block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
+    if (!signs) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
+    if (!signs && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
+    // Parts of k give a team more pieces, which only few rows are short of.
+    if (problem.threads > 1 && m <= 16 && dimension(problem, "batch") == 1)
+      knobs.push_back(block_knob("k_parts", {1, 2, 4, 8}, std::min<int64_t>(problem.threads, k / 256)));
+    return product_space(machine, problem, knobs);
+  }
+
+  /// The usual rules: threads by core count, and for 1-bit weights a square tile of three fp32 operands in three
+  /// quarters of L1.
+  std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override {
+    const int threads = rule_of_thumb_threads(machine.cpu, problem);
+    if (format_of(problem).encoding.family != Family::signs) return {{{"threads", threads}}};
+    const auto side = static_cast<int64_t>(std::sqrt(0.75 * cache_bytes(machine.cpu, 1) / 12));
+    const int64_t block = std::max<int64_t>(round_down(side, 8), 8);
+    return {
+        {{"mc", block}, {"nc", block}, {"kc", std::max(round_down(side, q1_group), q1_group)}, {"threads", threads}},
+        {{"threads", threads}}};
+  }
+
+  /// No CPU has more than twice as many vector units as FMA units. Integers take two instructions for four FMAs' worth
+  /// of products, or one that runs no faster than an FMA. A panel of signs takes 46 for 128 FMAs' worth.
+  Work work(const Problem& problem) const override {
+    const double rows = 1.0 * dimension(problem, "m") * dimension(problem, "batch");
+    const double n = dimension(problem, "n");
+    const double k = dimension(problem, "k");
+    const Family family = format_of(problem).encoding.family;
+    return {.bytes = stored_size(problem) + (problem.dtype == "bf16" ? 2 : 4) * rows * (k + n),
+            .flops = 2 * rows * n * k,
+            .peak_over_fma = family == Family::signs      ? 2 * 128 / 46.0
+                             : family == Family::integers ? 4
+                                                          : 1};
+  }
+
+  /// In a cycle, AMX makes 512 products of bf16 or 1024 of int8, and two FMA units make 32.
+  double peak_over_fma(const Problem& problem, const Config& config) const override {
+    const std::string knobs = to_string(config);
+    for (const auto& [prefix, peak] : {std::pair("=amx_int8_", 32), {"=amx_bf16_", 16}, {"=bf16_", 2}}) {
+      if (knobs.find(prefix) != std::string::npos) return peak;
+    }
+    return work(problem).peak_over_fma;
+  }
+
+  double footprint_bytes(const Machine& machine, const Problem& problem) const override {
+    const double weights = stored_size(problem);
+    return 2 * work(problem).bytes - weights + 2.1 * weights * rotation_copies(machine.cpu, problem, weights);
+  }
+
+  std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
+                              std::span<const int64_t> /*parts*/) const override {
+    return std::make_unique<MatmulTrial>(context, problem);
+  }
+
+  Problem slice(const Problem& problem, double fraction) const override {
+    return slice_product(problem, fraction, format_of(problem).encoding.group);
+  }
 };
 
-double stored_size(const Problem& problem) {
-  return stored_bytes(format_of(problem),
-                      dimension(problem, "batch") * dimension(problem, "n") * dimension(problem, "k"));
-}
-
 }  // namespace
-
-std::vector<Knob> PackedProductTunable::space(const Machine& machine, const Problem& problem) const {
-  const int64_t m = dimension(problem, "m");
-  const int64_t k = dimension(problem, "k");
-  const Format& format = format_of(problem);
-  const bool signs = format.encoding.family == Family::signs;
-  Knob microkernel{"microkernel", {}};
-  const auto tiles = matmul_microkernels(machine.cpu, format, !keeps_bits(problem));
-  for (const MatmulMicrokernel& tile : tiles) {
-    if (is_amx(tile.tier) || (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2))
-      microkernel.values.emplace_back(tile.name);
-  }
-  std::vector<Knob> knobs{microkernel,
-                          signs && !(is_amx(tiles.back().tier) && m > 128)
-                              ? block_knob("mc", {4, 8, 16, 32, 64, 128}, m)
-                              : block_knob("mc", {32, 64, 128, 256, 512, 1024}, m),
-                          block_knob("nc", {64, 128, 256, 512, 1024, 4096, 16384}, dimension(problem, "n")),
-                          block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
-  if (!signs) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
-  if (!signs && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
-  // Parts of k give a team more pieces, which only few rows are short of.
-  if (!keeps_bits(problem) && problem.threads > 1 && m <= 16 && dimension(problem, "batch") == 1)
-    knobs.push_back(block_knob("k_parts", {1, 2, 4, 8}, std::min<int64_t>(problem.threads, k / 256)));
-  return product_space(machine, problem, knobs);
-}
-
-/// The usual rules: threads by core count, and for 1-bit weights a square tile of three fp32 operands in three quarters
-/// of L1.
-std::vector<Config> PackedProductTunable::seeds(const Machine& machine, const Problem& problem) const {
-  const int threads = rule_of_thumb_threads(machine.cpu, problem);
-  if (format_of(problem).encoding.family != Family::signs) return {{{"threads", threads}}};
-  const auto side = static_cast<int64_t>(std::sqrt(0.75 * cache_bytes(machine.cpu, 1) / 12));
-  const int64_t block = std::max<int64_t>(round_down(side, 8), 8);
-  return {{{"mc", block}, {"nc", block}, {"kc", std::max(round_down(side, q1_group), q1_group)}, {"threads", threads}},
-          {{"threads", threads}}};
-}
-
-/// No CPU has more than twice as many vector units as FMA units. Integers take two instructions for four FMAs' worth of
-/// products, or one that runs no faster than an FMA. A panel of signs takes 46 for 128 FMAs' worth.
-Work PackedProductTunable::work(const Problem& problem) const {
-  const double rows = 1.0 * dimension(problem, "m") * dimension(problem, "batch");
-  const double n = dimension(problem, "n");
-  const double k = dimension(problem, "k");
-  const Family family = format_of(problem).encoding.family;
-  return {.bytes = stored_size(problem) + (problem.dtype == "bf16" ? 2 : 4) * rows * (k + n),
-          .flops = 2 * rows * n * k,
-          .peak_over_fma = family == Family::signs      ? 2 * 128 / 46.0
-                           : family == Family::integers ? 4
-                                                        : 1};
-}
-
-/// In a cycle, AMX makes 512 products of bf16 or 1024 of int8, and two FMA units make 32.
-double PackedProductTunable::peak_over_fma(const Problem& problem, const Config& config) const {
-  const std::string knobs = to_string(config);
-  for (const auto& [prefix, peak] : {std::pair("=amx_int8_", 32), {"=amx_bf16_", 16}, {"=bf16_", 2}}) {
-    if (knobs.find(prefix) != std::string::npos) return peak;
-  }
-  return work(problem).peak_over_fma;
-}
-
-double PackedProductTunable::footprint_bytes(const Machine& machine, const Problem& problem) const {
-  const double weights = stored_size(problem);
-  return 2 * work(problem).bytes - weights + 2.1 * weights * rotation_copies(machine.cpu, problem, weights);
-}
-
-std::unique_ptr<Trial> PackedProductTunable::open(const Context& context, const Problem& problem,
-                                                  std::span<const int64_t> /*parts*/) const {
-  return std::make_unique<MatmulTrial>(context, problem);
-}
-
-Problem PackedProductTunable::slice(const Problem& problem, double fraction) const {
-  const Format& format = format_of(problem);
-  return slice_product(problem, fraction, format.encoding.group);
-}
 
 const Tunable& matmul_tunable() {
   static const MatmulTunable tunable;

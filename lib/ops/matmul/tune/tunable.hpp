@@ -1,4 +1,4 @@
-// What the tunables of matmul and gemm_q1 share.
+// The buffers, timer and check of a trial of matmul, apart from the code that multiplies, which may be a peer's.
 #pragma once
 
 #include "ops/matmul/op.hpp"
@@ -33,18 +33,6 @@ class PackedProductTrial : public Trial {
  private:
   Buffer x_, y_, probed_;
   Rotation rotation_;
-};
-
-class PackedProductTunable : public Tunable {
- public:
-  std::vector<Knob> space(const Machine& machine, const Problem& problem) const override;
-  std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override;
-  Work work(const Problem& problem) const override;
-  double peak_over_fma(const Problem& problem, const Config& config) const override;
-  double footprint_bytes(const Machine& machine, const Problem& problem) const override;
-  Problem slice(const Problem& problem, double fraction) const override;
-  std::unique_ptr<Trial> open(const Context& context, const Problem& problem,
-                              std::span<const int64_t> parts) const override;
 };
 
 }  // namespace tftune

@@ -1,5 +1,4 @@
-#include "tftune/gemm_q1.hpp"
-
+// What is particular to matmul with Q1_0 weights. matmul_test.cpp has what holds for every format.
 #include <cmath>
 #include <random>
 
@@ -13,28 +12,29 @@ namespace tftune::test {
 namespace {
 
 std::vector<std::byte> quantized(std::span<const float> weights) {
-  std::vector<std::byte> blocks(q1_bytes(std::ssize(weights)));
-  quantize_q1(weights, blocks);
+  std::vector<std::byte> blocks(weights_bytes("q1_0", std::ssize(weights)));
+  quantize("q1_0", weights, blocks);
   return blocks;
 }
 
 Unaligned q1_product(const Context& context, std::span<const float> x, std::span<const std::byte> blocks, int64_t k,
                      const Config& config = {}, std::span<const float> bias = {}) {
   const int64_t m = std::ssize(x) / k;
-  const int64_t n = std::ssize(blocks) / q1_bytes(k);
+  const int64_t n = std::ssize(blocks) / weights_bytes("q1_0", k);
   Unaligned y(m * n, 1);
   y.fill(NAN);
-  GemmQ1Plan(context, m, n, k, {.config = config}).run(x, PackedQ1(context, blocks, n, k), y, bias);
+  const Weights w(context, blocks, {"q1_0", n, k});
+  MatmulPlan(context, {w.description(), m}, {.config = config}).run(w, {x, std::span<float>(y), bias});
   return y;
 }
 
 int64_t wrong_q1_elements(const Unaligned& y, std::span<const float> x, std::span<const std::byte> blocks, int64_t k,
                           std::span<const float> bias = {}) {
-  const int64_t n = std::ssize(blocks) / q1_bytes(k);
+  const int64_t n = std::ssize(blocks) / weights_bytes("q1_0", k);
   int64_t wrong = 0;
   for (int64_t place = 0; place < y.size(); ++place) {
     const auto [sum, tolerance] =
-        reference_sum(formats::q1_0, x.subspan(place / n * k, k), &blocks[place % n * q1_bytes(k)]);
+        reference_sum(formats::q1_0, x.subspan(place / n * k, k), &blocks[place % n * weights_bytes("q1_0", k)]);
     const double offset = bias.empty() ? 0 : bias[place % n];
     wrong += std::abs(y[place] - sum - offset) <= tolerance + std::abs(offset) * 0x1p-21 ? 0 : 1;
   }
@@ -57,7 +57,8 @@ void check_odd_sizes(const Context& context, const std::vector<MatmulMicrokernel
     std::vector<std::byte> shifted = random_blocks(formats::q1_0, n, k);
     shifted.insert(shifted.begin(), std::byte{});
     const auto blocks = std::span(shifted).subspan(1);
-    const Unaligned expected = q1_product(context, x, blocks, k, {}, bias);
+    const Unaligned expected =
+        q1_product(context, x, blocks, k, {{"microkernel", "1x" + std::to_string(tiles.front().nr)}}, bias);
     CHECK(wrong_q1_elements(expected, x, blocks, k, bias) == 0);
     for (const MatmulMicrokernel& tile : tiles) {
       const Config blocked{{"microkernel", tile.name}, {"mc", up_to(9)},
@@ -101,7 +102,7 @@ bool has_vnni() { return can_run(Isa::avx512) && has_extension({.isa = detect_ex
 
 }  // namespace
 
-TEST_SUITE("gemm_q1") {
+TEST_SUITE("one_bit") {
   TEST_CASE("a block is an fp16 mean magnitude and then sign bits, least significant first") {
     std::vector<float> weights(128, -1.5F);
     weights[0] = weights[9] = weights[127] = 1.5F;
@@ -112,7 +113,7 @@ TEST_SUITE("gemm_q1") {
     expected[17] = std::byte{0x80};
     CHECK(quantized(weights) == expected);
     std::vector<float> back(128);
-    dequantize_q1(expected, back);
+    dequantize("q1_0", expected, back);
     CHECK(back == weights);
   }
 
@@ -127,7 +128,7 @@ TEST_SUITE("gemm_q1") {
                                              {65504.0F, 65504.0F}}) {
       std::vector<float> weights(128, magnitude);
       const auto blocks = quantized(weights);
-      dequantize_q1(blocks, weights);
+      dequantize("q1_0", blocks, weights);
       CHECK(weights[5] == rounded);
       CHECK(blocks[2] == std::byte{0xFF});
     }
@@ -171,7 +172,7 @@ TEST_SUITE("gemm_q1") {
     const Unaligned x(k, 4);
     const auto blocks = quantized(Unaligned(k, 5));
     std::vector<float> weights(k);
-    dequantize_q1(blocks, weights);
+    dequantize("q1_0", blocks, weights);
     double exact = 0;
     for (int64_t at = 0; at < k; ++at) exact += x[at] * weights[at];
     // Five standard deviations of k errors, each uniform within half a step of 1/127, times a weight of about a half.
@@ -179,27 +180,17 @@ TEST_SUITE("gemm_q1") {
       CHECK(std::abs(q1_product(context, x, blocks, k)[0] - exact) < 0.19);
   }
 
-  TEST_CASE("packed weights take at most 1.1 times the GGUF bytes, whatever n") {
-    for (const Context& context : context_per_isa()) {
-      for (int64_t n = 1; n < 720; n += 7) {
-        CHECK(10 * PackedQ1(context, std::vector<std::byte>(18 * n), n, 128).bytes() <= 11 * 18 * n);
-      }
-    }
-  }
-
   TEST_CASE("bad arguments are refused by name") {
     const Context& context = context_per_isa().back();
     const auto blocks = random_blocks(formats::q1_0, 2, 128);
-    const PackedQ1 weights(context, blocks, 2, 128);
+    const Weights weights(context, blocks, {"q1_0", 2, 128});
     std::vector<float> x(128);
     std::vector<float> y(2);
-    CHECK_REJECTS(GemmQ1Plan(context, 1, 2, 100), "k must be a multiple of 128");
-    CHECK_REJECTS(PackedQ1(context, blocks, 4, 64), "k must be a multiple of 128");
-    CHECK_REJECTS(PackedQ1(context, blocks, 3, 128), "takes 54 bytes");
-    CHECK_REJECTS(GemmQ1Plan(context, 1, 3, 128).run(x, weights, y), "the weights have n=2");
-    CHECK_REJECTS(GemmQ1Plan(context, 2, 2, 128).run(x, weights, y), "x must have at least 256");
-    CHECK_REJECTS(GemmQ1Plan(context, 1, 2, 128).run(x, weights, x), "overlap");
-    CHECK_REJECTS(GemmQ1Plan(context_per_isa().front(), 1, 2, 128).run(x, weights, y), "the plan runs portable");
+    CHECK_REJECTS(Weights(context, blocks, {"q1_0", 4, 64}), "k must be a multiple of 128");
+    CHECK_REJECTS(MatmulPlan(context, {{"q1_0", 3, 128}, 1}).run(weights, {x, y}), "the weights have n=2");
+    const MatmulDescription one_row{weights.description(), 1};
+    CHECK_REJECTS(MatmulPlan(context, one_row).run(weights, {x, x}), "overlap");
+    CHECK_REJECTS(MatmulPlan(context_per_isa().front(), one_row).run(weights, {x, y}), "the plan runs portable");
     CHECK_REJECTS(quantized(std::vector<float>(128, NAN)), "q1_0 cannot hold");
     CHECK_REJECTS(quantized(std::vector<float>(128, 7e4F)), "q1_0 cannot hold");
   }
