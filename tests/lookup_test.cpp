@@ -288,7 +288,8 @@ TEST_SUITE("lookup") {
     const std::vector entries{old, marked_entry(gemm_problem(512), 24)};
     CHECK(choice_among(entries, gemm_problem(8)).source == Source::exact);
     CHECK_HAS(choice_among(entries, gemm_problem(8)).reason, "stale: tuned for revision 0");
-    CHECK(choice_among(entries, gemm_problem(512)).reason.find("stale") == std::string::npos);
+    CHECK(choice_among(entries, gemm_problem(8)).stale == Staleness::revision);
+    CHECK(choice_among(entries, gemm_problem(512)).stale == Staleness::none);
     old.evidence.ratio = {};
     CHECK(choice_among({old}, gemm_problem(8)).config == choice_among({}, gemm_problem(8)).config);
 
@@ -303,6 +304,7 @@ TEST_SUITE("lookup") {
     const Profile profile{
         {{hardware_of(gpu), {{.problem = add, .revision = binary.spec().revision, .driver = "old"}}}}};
     CHECK_HAS(look_up(profile, {detect_cpu(), {gpu}}, binary, add).choice.reason, "stale: tuned with driver old");
+    CHECK(look_up(profile, {detect_cpu(), {gpu}}, binary, add).choice.stale == Staleness::driver);
     gpu.device_id = 3;
     CHECK(look_up(profile, {detect_cpu(), {gpu}}, binary, add).choice.source == Source::built_in);
   }

@@ -175,7 +175,7 @@ TEST_SUITE("user_kernel") {
     CHECK_REJECTS(chosen(8), "no config that keeps the constraint");
     CHECK_HAS(file_text(profile), "\"unchecked\": true");
     kernel.revision = 2;
-    CHECK_HAS(chosen(2048).reason, "stale");
+    CHECK(chosen(2048).stale == Staleness::revision);
 
     request.shape = {{"n", {4096}}};
     request.max_evaluations = 2;

@@ -116,6 +116,11 @@ class NearestEntry {
   Rank best_{HUGE_VAL, true, true, true, true, nullptr, nullptr};
 };
 
+Staleness staleness_of(const Entry& entry, const Op& op, const std::string& driver) {
+  if (entry.revision != op.spec().revision && op.spec().revision != 0) return Staleness::revision;
+  return entry.driver == driver ? Staleness::none : Staleness::driver;
+}
+
 bool any_entry(const Entry& /*entry*/) { return true; }
 
 /// Whether the default uses an extension that the entry was tuned without, and so may be far faster than it.
@@ -132,7 +137,8 @@ bool reaches(const Machine& machine, const Op& op, const Entry& entry, const Pro
   const Problem& tuned = entry.problem;
   const Evidence& evidence = entry.evidence;
   if (outclassed(machine, op, entry, problem, defaults)) return false;
-  if (tuned.shape != problem.shape && !why_stale(entry, op, driver_of(machine, problem)).empty()) return false;
+  if (tuned.shape != problem.shape && staleness_of(entry, op, driver_of(machine, problem)) != Staleness::none)
+    return false;
   if (is_user_op(problem.op)) {
     // A user's kernel is timed only at the shapes that the user gives. But if neither config's time falls as the size
     // grows, or grows faster than it, then a change of size by some factor can take no more than that from the gain.
@@ -165,12 +171,12 @@ std::string driver_of(const Machine& machine, const Problem& problem) {
 }
 
 std::string why_stale(const Entry& entry, const Op& op, const std::string& driver) {
-  if (entry.revision != op.spec().revision && op.spec().revision != 0) {
-    if (is_user_op(op.spec().name)) return "the kernel's revision, spec or sources have changed since it was tuned";
-    return fmt::format("tuned for revision {} of {}, which is now at {}", entry.revision, op.spec().name,
-                       op.spec().revision);
-  }
-  return entry.driver == driver ? "" : fmt::format("tuned with driver {}, which is now {}", entry.driver, driver);
+  const Staleness stale = staleness_of(entry, op, driver);
+  if (stale == Staleness::none) return "";
+  if (stale == Staleness::driver) return fmt::format("tuned with driver {}, which is now {}", entry.driver, driver);
+  if (is_user_op(op.spec().name)) return "the kernel's revision, spec or sources have changed since it was tuned";
+  return fmt::format("tuned for revision {} of {}, which is now at {}", entry.revision, op.spec().name,
+                     op.spec().revision);
 }
 
 std::string remarks_on(const Evidence& evidence) {
@@ -251,8 +257,10 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
   found.entry = &entry;
   found.hardware = serving.hardware;
   found.stale = why_stale(entry, op, driver_of(machine, problem));
+  choice.stale = staleness_of(entry, op, driver_of(machine, problem));
+  choice.unchecked = entry.evidence.unchecked;
   // Such an entry holds the default of its day, which may be slower than today's.
-  const bool outdated = entry.revision != op.spec().revision && !is_user_op(problem.op) &&
+  const bool outdated = choice.stale == Staleness::revision && !is_user_op(problem.op) &&
                         !entry.evidence.ratio.is_gain() && entry.evidence.baseline.empty();
   const std::string remarks = remarks_on(entry.evidence);
   choice.config = outdated ? found.defaults : serving.config;

@@ -34,11 +34,16 @@ using Config = std::map<std::string, std::variant<int64_t, std::string>>;
 /// Where a config came from. JSON and text spell these "exact", "nearest", "default" and "override".
 enum class Source { exact, nearest, built_in, overridden };
 
+/// What has changed since an entry was tuned: the op's or the kernel's revision, or else the GPU's driver.
+enum class Staleness { none, revision, driver };
+
 struct Choice {
   Problem problem{};
   Config config{};
   Source source = Source::built_in;
-  std::string reason{};  ///< For people; the wording may change.
+  std::string reason{};               ///< For people; the wording may change.
+  Staleness stale = Staleness::none;  ///< Of the entry that serves, if one does.
+  bool unchecked = false;             ///< Nothing verified that entry's output when it was tuned.
 };
 
 std::string to_string(const Problem& problem);

@@ -51,6 +51,12 @@ void bind_context(nb::module_& module) {
   nb::class_<Choice>(module, "Choice")
       .def_ro("config", &Choice::config)
       .def_ro("reason", &Choice::reason)
+      .def_ro("unchecked", &Choice::unchecked)
+      .def_prop_ro("stale",
+                   [](const Choice& choice) -> nb::object {
+                     if (choice.stale == Staleness::none) return nb::none();
+                     return nb::str(choice.stale == Staleness::revision ? "revision" : "driver");
+                   })
       .def_prop_ro("source", [](const Choice& choice) { return to_string(choice.source); });
   nb::class_<LayoutChoice>(module, "LayoutChoice", "Advice from Context.choose_layout.")
       .def_ro("layout", &LayoutChoice::layout)

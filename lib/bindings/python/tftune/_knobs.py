@@ -26,10 +26,16 @@ _INTO_THE_NAME = 'A shape holds sizes, as in {"m": 4}; put a type or a mode in t
 
 
 class Choice(dict[str, Any]):
-    """A config, which also says where it came from: `source` is "exact", "nearest" or "default"."""
+    """A config, which also says where it came from: `source` is "exact", "nearest" or "default".
+
+    `stale` is "revision" or "driver" if that has changed since the entry was tuned, and else None. `unchecked` says
+    that nothing verified the entry's output. `reason` is for people.
+    """
 
     source: str
     reason: str
+    stale: str | None
+    unchecked: bool
 
 
 @functools.lru_cache(maxsize=4096)
@@ -124,4 +130,5 @@ def read_config(config: Stored) -> Config:
 def read_choice(found: _native.Choice) -> Choice:
     choice = Choice(read_config(found.config))
     choice.source, choice.reason = found.source, found.reason
+    choice.stale, choice.unchecked = found.stale, found.unchecked
     return choice

@@ -20,6 +20,8 @@ class Choice:
     config: dict[str, int | str]
     source: str
     reason: str
+    stale: str | None
+    unchecked: bool
 
 class LayoutChoice:
     layout: str

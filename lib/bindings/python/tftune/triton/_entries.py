@@ -42,18 +42,18 @@ class Entry:
         options: dict[str, Any] = {"space": knobs.values, "default": knobs.defaults[0], "constraint": knobs.allows}
         choices = [context.lookup(**one, **options) for one in (own, where)]
         plain = context.lookup(**where)
-        taken = plain.source == "exact" and "; stale: the kernel's revision" in plain.reason
+        taken = plain.source == "exact" and plain.stale == "revision"
         self.where = own if taken or choices[0].source == "exact" else where
         self.choice: Choice = min(choices, key=lambda choice: ("exact", "nearest", "default").index(choice.source))
 
     @property
     def current(self) -> bool:
         """It was tuned for this key, these configs and this driver."""
-        return self.choice.source == "exact" and "; stale: " not in self.choice.reason
+        return self.choice.source == "exact" and self.choice.stale is None
 
     @property
     def checked(self) -> bool:
-        return self.current and "output unchecked" not in self.choice.reason
+        return self.current and not self.choice.unchecked
 
     def writable(self) -> bool:
         with contextlib.suppress(OSError):
