@@ -63,7 +63,7 @@ class CommandTest(unittest.TestCase):
         stored = [
             {"problem": problem, "config": config, "revision": 1, "evidence": evidence} for problem, config in entries
         ]
-        document = {"format": 1, "devices": [{"hardware": hardware, "entries": stored}]}
+        document = {"format": 2, "devices": [{"hardware": hardware, "entries": stored}]}
         self.profile.write_text(json.dumps(document))
         return document
 

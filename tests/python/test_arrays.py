@@ -146,4 +146,5 @@ def test_calls_are_recorded_without_importing_pytorch(python, tmp_path):
 tftune.Context().gemm(numpy.ones((2, 5), "f"), numpy.ones((3, 5), "f"))
 assert "torch" not in sys.modules"""
     python("-c", code, TFTUNE_RECORD=str(tmp_path / "calls.jsonl"))
-    assert json.loads((tmp_path / "calls.jsonl").read_text())["problem"]["shape"] == {"m": 2, "n": 3, "k": 5}
+    line = json.loads((tmp_path / "calls.jsonl").read_text())
+    assert (line["format"], line["problem"]["shape"]) == (2, {"m": 2, "n": 3, "k": 5})

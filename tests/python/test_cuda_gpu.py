@@ -68,7 +68,7 @@ def test_cuda_and_vulkan_name_the_same_gpu(ctx, tmp_path):
         pytest.skip("needs Vulkan on the NVIDIA GPU")
     tftune.tune("k", {"a": [2, 1]}, measure=lambda config: config["a"], device="cuda:0", output=tmp_path / "p.json")
     choice = tftune.Context(tmp_path / "p.json").lookup("k", device=same[0])
-    assert choice.source == "exact" and "this hardware" in choice.reason and "stale" not in choice.reason
+    assert choice.source == "exact" and "this hardware" in choice.reason and choice.stale is None
 
 
 @needs_gpu

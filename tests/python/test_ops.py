@@ -67,6 +67,7 @@ def test_one_bit_products(ctx):
     weights = tftune.dequantize(blocks, "q1_0", 37, 256)
     scales = np.abs(w).reshape(37, 2, 128).mean(axis=2).repeat(128, axis=1)
     assert_allclose(weights, np.sign(w) * scales, rtol=1e-3)
+    assert_array_equal(tftune.quantize(weights, "q1_0"), blocks)  # Signs times scales lose nothing.
     for data in (blocks, blocks.tobytes(), memoryview(blocks), torch.from_numpy(blocks)):
         packed = ctx.weights(data, "q1_0", 37, 256)
         assert packed.shape == (37, 256)

@@ -114,6 +114,8 @@ def test_lookup_reads_what_was_stored(tmp_path):
         choice = context.lookup("k", {"m": m, "dims": (8, 8)}, revision=2)
         assert (choice, choice.source) == (expected, source)
     shape = {"m": 64, "dims": (8, 8)}
+    assert [context.lookup("k", shape, revision=number).stale for number in (2, 3)] == [None, "revision"]
+    assert context.lookup("k", shape).unchecked and not context.lookup("other", shape).unchecked
     narrow = tftune.Context(profile).lookup(
         "k", {**shape, "m": 80}, space=SPACE, default={"tile": 16}, constraint=lambda c: c["tile"] < 32
     )
