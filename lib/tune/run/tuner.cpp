@@ -6,9 +6,9 @@
 #include "machine/limits.hpp"
 #include "problem/user_op.hpp"
 #include "profile/format.hpp"
-#include "tune/run/journal.hpp"
 #include "tune/run/probes.hpp"
 #include "tune/run/slot_budget.hpp"
+#include "tune/search/log.hpp"
 #include "tune/workload/representatives.hpp"
 
 namespace tftune {
@@ -31,14 +31,16 @@ constexpr double most_probes_seconds = 2;
 /// A spec's problem that an interrupted run had finished gets this much of its usual share of the budget.
 constexpr double repeated_share = 0.25;
 
-Journal open_journal(const std::filesystem::path& profile, const Machine& machine, const std::vector<Job>& jobs) {
+/// Only a run with the same jobs and hardware resumes, and only with the same kernels.
+SearchLog open_journal(const std::filesystem::path& profile, const Machine& machine, const std::vector<Job>& jobs) {
   std::string identity;
   std::string kernels = version();
   for (const Job& job : jobs) {
     identity += fmt::format("|{} {}", to_string(job.problem), to_string(hardware_of(machine, job.problem)));
     kernels += fmt::format("|{} {}", job.tunable->op().spec().revision, driver_of(machine, job.problem));
   }
-  return {profile, identity, kernels};
+  return {hidden_beside(profile, fmt::format("{:016x}.journal", std::hash<std::string>()(identity))),
+          Json{{"kernels", kernels}}};
 }
 
 class Tuner {
@@ -56,7 +58,7 @@ class Tuner {
   }
 
   TuneResult run() {
-    for (size_t index = 0; index < jobs_.size(); ++index) recall_result(index);
+    for (size_t index = 0; index < jobs_.size(); ++index) recall(index);
     options_.representatives ? tune_representatives() : tune_each();
     probe_winners_again();
     finish();
@@ -134,8 +136,15 @@ class Tuner {
     return entry == nullptr ? "" : dump(entry_json(*entry));
   }
 
-  void recall_result(size_t index) {
-    const Journal::Record record = journal_.recall(index);
+  void recall(size_t index) {
+    Recollection record = journal_.recall(index);
+    if (record.running) {
+      const Evaluation died{
+          .config = *record.running, .fault = Fault::run, .reason = "an earlier run died while timing it"};
+      journal_.tried(index, died, {}, record.best);
+      record.history.note(died);
+    }
+    if (record.history.size() > 0) searches_[index] = {.best = record.best, .history = record.history};
     if (!record.result) return;
     const Job& job = jobs_[index];
     // A user's program may have changed since, where no hash sees it. So it is tuned again, from its history.
@@ -147,7 +156,7 @@ class Tuner {
     }
     Outcome& outcome = result_.outcomes[index];
     outcome.resumed = true;
-    outcome.history = record.search.history;
+    outcome.history = record.history;
     // An entry that was written to the profile after this result is the newer of the two.
     const Entry* const stored = profile_.earlier_entry(*job.tunable, job.problem);
     accept(outcome, stored != nullptr && earlier_entry_text(job) != record.replaces ? *stored : *record.result);
@@ -173,7 +182,7 @@ class Tuner {
   bool attempt(size_t index, double slot_seconds) {
     attempted_ = true;
     Outcome& outcome = result_.outcomes[index];
-    SearchState& state = searches_.try_emplace(index, journal_.recall(index).search).first->second;
+    SearchState& state = searches_[index];
     bool disturbed = false;
     try {
       const auto entry = tune_job(index, std::min(slot_seconds, seconds_left()), state);
@@ -254,7 +263,7 @@ class Tuner {
     const Config defaults = job.tunable->op().default_config(machine_, job.problem);
     SearchControl control{.builder = builder.get()};
     control.on_evaluation = [&](const Evaluation& evaluation, const SearchState& now) {
-      if (!job.tunable->history_key()) journal_.tried(index, evaluation, now.best);
+      if (!job.tunable->history_key()) journal_.tried(index, evaluation, {}, now.best);
       report();
     };
     // A config may take the whole machine down. The default is never blamed for that.
@@ -315,7 +324,7 @@ class Tuner {
                                      ? read_cgroup_limits().period_seconds
                                      : 0;
   TunedProfile profile_;
-  Journal journal_;
+  SearchLog journal_;
   WorkerPool workers_;
   std::mt19937_64 random_{std::random_device()()};
   std::vector<double> shares_;
@@ -323,7 +332,7 @@ class Tuner {
   std::vector<std::pair<size_t, Probes>> winners_;  ///< The jobs of built-in ops that have one.
   double last_probes_seconds_ = 0;                  ///< Kept for probing those again at the end.
   double kept_for_others_ = 0;                      ///< Seconds that the running job must leave.
-  std::map<size_t, SearchState> searches_;          ///< Of the jobs that are to be tried again.
+  std::map<size_t, SearchState> searches_;          ///< Of the jobs that were begun, here or in an earlier run.
   size_t finished_ = 0;
   size_t planned_ = 0;
   bool attempted_ = false;

@@ -2,12 +2,22 @@
 
 #include <cmath>
 
+#include "problem/json.hpp"
 #include "profile/lookup.hpp"
+#include "profile/position.hpp"
+#include "tftune/error.hpp"
+#include "tune/cache/folders.hpp"
 
 namespace tftune {
 namespace {
 
 constexpr size_t most_neighbours = 4;
+
+// What it counts that a neighbour differs in these, in doublings of one dimension.
+constexpr double other_version_octaves = 0.5;
+constexpr double other_attributes_octaves = 2;
+constexpr double other_device_octaves = 3;
+constexpr double other_dimensions_octaves = 8;
 
 /// A shared machine's speed drifts by up to 40% between runs, and one sample is off by up to a quarter besides.
 constexpr double most_drift = 1.5;
@@ -22,10 +32,15 @@ bool is_overdue(const Standing& standing) {
   return standing.age >= int64_t{2} << (2 * std::clamp<int64_t>(standing.failures - 1, 0, 4));
 }
 
-HistoryKey key_of(const Tunable& tunable, const Machine& machine, const Problem& problem) {
-  HistoryKey key = tunable.history_key().value_or(HistoryKey());
-  key.version += " " + driver_of(machine, problem);
-  return key;
+bool is_fatal(const Evaluation& one) { return one.reason == fatal_once || one.reason == fatal_twice; }
+
+Recollection with_running_blamed(Recollection known) {
+  if (!known.running) return known;
+  const Config& config = *known.running;
+  const bool again = known.history.contains(config) && is_fatal(known.history.at(config));
+  known.note({.config = config, .fault = Fault::run, .reason = std::string(again ? fatal_twice : fatal_once)},
+             {.failures = again ? known.standings.at(config).failures + 1 : 1});
+  return known;
 }
 
 std::string voucher_of(const Tunable& tunable) { return tunable.history_key().value_or(HistoryKey()).voucher; }
@@ -88,9 +103,37 @@ std::optional<Drift> drift_of(const Search& search, const History& history) {
   return drift;
 }
 
-void start_from_neighbours(SearchSpace& space, const HistoryFile& file) {
-  for (const History& history : file.neighbours(most_neighbours)) {
-    std::vector<Evaluation> tried = history.all();
+/// Between the headers of two logs.
+double octaves_between(const Json& one, const Json& other) {
+  Problem first = problem_from(object_at(one, "problem"));
+  Problem second = problem_from(object_at(other, "problem"));
+  double octaves = std::abs(std::log2(static_cast<double>(first.threads) / second.threads));
+  if (text_at(one, "version") != text_at(other, "version")) octaves += other_version_octaves;
+  if (text_at(one, "hardware") != text_at(other, "hardware")) octaves += other_device_octaves;
+  if (first.attributes != second.attributes || first.cache != second.cache) octaves += other_attributes_octaves;
+  first.attributes = second.attributes;
+  const Position from = position_of(first);
+  const Position to = position_of(second);
+  if (from.kind != to.kind) return octaves + other_dimensions_octaves;
+  for (size_t axis = 0; axis < from.octaves.size(); ++axis) octaves += std::abs(from.octaves[axis] - to.octaves[axis]);
+  return octaves;
+}
+
+/// From what the folder's logs hold for other versions, shapes and devices, the most alike first.
+void start_from_neighbours(SearchSpace& space, const std::filesystem::path& folder, const Json& header) {
+  std::set<std::pair<double, std::filesystem::path>> nearest;
+  std::error_code gone;
+  for (const auto& file : std::filesystem::directory_iterator(folder, gone)) {
+    try {
+      const double octaves = octaves_between(header, parse_json(SearchLog::header_of(file)));
+      if (octaves > 0) nearest.emplace(octaves, file);
+    } catch (const Error&) {
+      continue;  // It is torn, or another release wrote it.
+    }
+    if (nearest.size() > most_neighbours) nearest.erase(std::prev(nearest.end()));
+  }
+  for (const auto& [octaves, file] : nearest) {
+    std::vector<Evaluation> tried = SearchLog::read(file)[0].history.all();
     std::erase_if(tried, [&](const Evaluation& one) { return !has_knobs_of(space, one.config); });
     if (!tried.empty()) space.neighbours.push_back(std::move(tried));
   }
@@ -98,22 +141,42 @@ void start_from_neighbours(SearchSpace& space, const HistoryFile& file) {
 
 }  // namespace
 
+/// Without a cache, the log has no file. The neighbours come first, since the file may be one, of another version.
+SearchLog SearchMemory::open_log(const Machine& machine, const Problem& problem, bool fresh) {
+  const HistoryKey key = tunable_.history_key().value_or(HistoryKey());
+  Json header{{"problem", problem_json(problem)}, {"hardware", to_string(identity_of(hardware_of(machine, problem)))}};
+  header["problem"].erase("device");  // Cards of one model share their history.
+  header["problem"]["attributes"].erase(key.idle_attribute);
+  const std::string name = hashed_name(dump(header));
+  header["version"] = key.version + " " + driver_of(machine, problem);
+  const std::filesystem::path histories = cache_folder("history");
+  if (histories.empty()) return {{}, header};
+  const int64_t limit_bytes = cache_limit_bytes();
+  const std::filesystem::path folder = histories / hashed_name(problem.op + '\n' + key.owner);
+  const bool is_new = !std::filesystem::exists(folder);
+  try {
+    folder_lock_ = lock_entry(folder);
+  } catch (const Error&) {
+    return {{}, header};
+  }
+  if (is_new) trim_cache(histories, limit_bytes);
+  if (!fresh) start_from_neighbours(search_.space, folder, header);
+  return {folder / name, header};
+}
+
 SearchMemory::SearchMemory(const Tunable& tunable, const Machine& machine, const Problem& problem, const Search& search,
                            bool fresh)
-    : tunable_(tunable),
-      search_(search),
-      file_(key_of(tunable, machine, problem), problem, hardware_of(machine, problem)) {
-  const Recollection earlier = fresh ? Recollection() : file_.recall();
-  if (!fresh) start_from_neighbours(search.space, file_);
-  file_.rewrite(earlier);
+    : tunable_(tunable), search_(search), log_(open_log(machine, problem, fresh)) {
+  const Recollection earlier = fresh ? Recollection() : with_running_blamed(log_.recall(0));
+  log_.rewrite(earlier);
   SearchControl& control = search.control;
   control.in_process = tunable.sampling_rules().in_process;
-  if (control.in_process) control.on_running = [this](const Config* config) { file_.running(config); };
+  if (control.in_process) control.on_running = [this](const Config* config) { log_.running(0, config); };
   resume(earlier);
-  file_.rewrite(resumed_);
+  log_.rewrite(resumed_);
   control.doubted = [this](bool overdue) { return doubted(overdue); };
   control.on_evaluation = [this, report = control.on_evaluation](const Evaluation& one, const SearchState& now) {
-    file_.add(one, reported_[one.config] = standing_of(one));
+    log_.tried(0, one, reported_[one.config] = standing_of(one), now.best);
     if (report) report(one, now);
   };
 }
@@ -179,7 +242,7 @@ void SearchMemory::close(bool disturbed) {
     if (reported_.contains(one.config)) standing.voucher = reported_.at(one.config).voucher;
     known.note(one, standing);
   }
-  file_.rewrite(known);
+  log_.rewrite(known);
 }
 
 }  // namespace tftune

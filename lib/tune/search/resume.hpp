@@ -1,13 +1,18 @@
 // Lets a search go on from the evaluations of earlier runs. They order the search and decide nothing: a config wins
-// only on this run's samples and check, and none is left out for good.
+// only on this run's samples and check, and none is left out for good. A kernel has a folder in the cache, with a log
+// for each problem and device.
 #pragma once
 
-#include "tune/cache/history_file.hpp"
+#include "tune/search/log.hpp"
 #include "tune/search/search.hpp"
 
 namespace tftune {
 
-/// Joins a search to its history file, through the search's control. It must outlive the search, and the tunable must
+/// The reasons of a config that was running when the process died or the GPU was lost.
+constexpr std::string_view fatal_once = "the process or the GPU died while it ran, in an earlier run";
+constexpr std::string_view fatal_twice = "the process or the GPU died while it ran, in two earlier runs";
+
+/// Joins a search to its log in the cache, through the search's control. It must outlive the search, and the tunable must
 /// have a history key.
 class SearchMemory {
  public:
@@ -23,13 +28,15 @@ class SearchMemory {
   void close(bool disturbed);
 
  private:
+  SearchLog open_log(const Machine& machine, const Problem& problem, bool fresh);
   void resume(const Recollection& earlier);
   Standing standing_of(const Evaluation& evaluation) const;
   std::vector<Config> doubted(bool overdue) const;
 
   const Tunable& tunable_;
   Search search_;
-  HistoryFile file_;
+  Descriptor folder_lock_;
+  SearchLog log_;
   Recollection resumed_;                 ///< It includes configs that the space now lacks.
   std::map<Config, Standing> reported_;  ///< Of this run's evaluations.
 };

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/json.hpp"
-#include "tune/cache/history_file.hpp"
 #include "tune/search/confirm.hpp"
 
 namespace tftune {
@@ -23,6 +22,16 @@ struct SamplingRules {
   bool own_timeouts = false;          ///< The trial ends what hangs, so a sample may take any time.
   bool builds_ahead = false;          ///< Each config has a build, which outlasts those of other configs.
   bool in_process = false;            ///< No worker stands between a config's crash and the tuner.
+};
+
+/// Says whose evaluations a history holds, beyond the kernel's name.
+struct HistoryKey {
+  std::string owner;    ///< Sets apart different kernels of one name, as a spec's folder does.
+  std::string version;  ///< Changes with anything that may change a config's cost.
+  /// Names the code that is timed, as far as a hash can; empty if none does. It may change during a run.
+  std::string voucher{};
+  /// An attribute that sets entries apart and changes no config's cost, so that those entries share a history.
+  std::string idle_attribute{};
 };
 
 class Tunable {

@@ -48,7 +48,9 @@ class CallbackTunable final : public UserTunable {
     return HistoryKey{
         real_target(request_.output).lexically_normal(),
         fmt::format("{} {}", request_.run ? "run" : "measure", hash.empty() ? std::to_string(spec().revision) : hash),
-        hash};
+        hash,
+        // Triton's entries for one source may differ in no more than the list of configs that they chose from.
+        hash.empty() ? "" : "configs"};
   }
 
   double try_default(const Search& search) const override {
