@@ -34,7 +34,7 @@ void add_profile(CLI::App& app, Commands& commands);
 void add_layout(CLI::App& app, Commands& commands);
 void add_report(CLI::App& app, Commands& commands);
 
-/// Adds `run`, and the hidden command that the spec of `tune --with` runs. `command` is what follows their "--".
+/// `command` is what follows the "--".
 void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& command);
 
 /// Prints the completions of the last word, one per line. `words` are the arguments after "tftune".

@@ -2,7 +2,6 @@
 #include <csignal>
 
 #include "commands/commands.hpp"
-#include "llama/trials.hpp"
 #include "render/terminal.hpp"
 #include "runtime/context.hpp"
 #include "tftune/error.hpp"
@@ -49,7 +48,7 @@ Exit run(int argc, char** argv) {
   // The parser would alter another program's arguments, such as "[a,b]".
   const std::string_view name = argc > 1 ? argv[1] : "";
   char** const end = argv + argc;
-  char** const own_end = name == "run" || name == llama_timer_name ? std::find(argv, end, std::string_view("--")) : end;
+  char** const own_end = name == "run" ? std::find(argv, end, std::string_view("--")) : end;
   add_run(app, commands, {own_end == end ? end : own_end + 1, end});
   // The command line being completed is unfinished, so it must not reach the parser.
   if (name == "complete") {

@@ -6,12 +6,10 @@
 #include "base/fail.hpp"
 #include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "llama/options.hpp"
-#include "llama/preload.hpp"
-#include "llama/settings.hpp"
-#include "llama/trials.hpp"
 #include "render/terminal.hpp"
 #include "runtime/recording.hpp"
+#include "tune/llama/preload.hpp"
+#include "tune/llama/settings.hpp"
 
 namespace tftune::app {
 namespace {
@@ -34,25 +32,26 @@ void set_path(const char* variable, const std::string& file) {
 }
 
 /// The command runs whatever goes wrong here.
-void consult_profile(const std::string& named, CommandLine& command) {
+void consult_profile(const std::string& named, llama::CommandLine& command) {
   try {
     // In llama.cpp's programs, the plug-in will say if the profile is bad.
-    const bool warns = !named.empty() && llama_program(command).empty();
-    add_llama_settings(Context({.on_warning = warns ? warn : nullptr}), command);
+    const bool warns = !named.empty() && llama::program_of(command).empty();
+    const std::string account = llama::add_settings(Context({.on_warning = warns ? warn : nullptr}), command);
+    if (!account.empty()) warn(account);
   } catch (const std::exception& error) {
     warn(fmt::format("added no settings: {}", error.what()));
   }
 }
 
-[[noreturn]] void become(const RunArguments& arguments, CommandLine command) {
+[[noreturn]] void become(const RunArguments& arguments, llama::CommandLine command) {
   stop_recording();
   if (!arguments.recording.empty()) check_recording(arguments.recording);
   set_path("TFTUNE_PROFILE", arguments.profile);
   consult_profile(arguments.profile, command);
   set_path("TFTUNE_RECORD", arguments.recording);
-  preload_plugin();
-  if (is_static_program(command.front()))
-    warn(fmt::format("{} is linked statically, so the plug-in cannot be loaded into it", command.front()));
+  for (const auto& [name, value] : llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES))
+    setenv(name.c_str(), value.c_str(), 1);
+  if (const std::string reason = llama::why_not_preloaded(command.front()); !reason.empty()) warn(reason);
 
   std::vector<char*> words(command.size() + 1);
   std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
@@ -75,16 +74,6 @@ void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& 
                         if (command.empty())
                           reject("run needs a command, as in: tftune run -- llama-server -m model.gguf");
                         become(*arguments, command);
-                      }});
-
-  const auto threads = std::make_shared<CommandLine>();
-  CLI::App* timer = app.add_subcommand(llama_timer_name)->group("");
-  timer->add_option("threads", *threads)->expected(2)->required();
-  commands.push_back({timer, [=] {
-                        const LlamaTimes times = time_llama(command, threads->at(0), threads->at(1));
-                        print(fmt::format("tftune-time-ns: prompt {}\ntftune-time-ns: generation {}\n", times.prompt_ns,
-                                          times.generation_ns));
-                        return Exit::success;
                       }});
 }
 

@@ -8,6 +8,8 @@
 #include "render/outcomes.hpp"
 #include "render/terminal.hpp"
 #include "tune/cache/folders.hpp"
+#include "tune/llama/preload.hpp"
+#include "tune/llama/tuning.hpp"
 #include "tune/workload/representatives.hpp"
 #include "tune/workload/shard.hpp"
 
@@ -77,58 +79,30 @@ Exit exit_of(const TuneResult& result) {
   return std::ranges::any_of(result.outcomes, &Outcome::has_entry) ? Exit::success : Exit::inconclusive;
 }
 
-/// With --with, the kernels get this share of the budget, and so does the final comparison.
-constexpr double llama_side_share = 0.25;
-
-Selection llama_selection(Selection selection, bool sharded) {
-  if (selection.model.empty()) reject("--with needs a GGUF model; name one with --model");
-  if (sharded || !selection.threads.empty() || selection.purpose == "training" || selection.device.starts_with("gpu"))
-    reject("--with cannot go with --shard, --threads, --for training or a GPU");
-  selection.purpose = "inference";
-  if (selection.ops.empty()) selection.ops = {"matmul"};  // The plug-in runs no other.
-  return selection;
-}
-
-/// Adds the outcome of llama.cpp's settings to those of the kernels, and then measures what both gain.
-std::optional<LlamaGain> tune_llama(const LlamaTrials& trials, const Devices& devices, TuneOptions options,
-                                    double budget_seconds, Workload& workload, TuneResult& result, StatusLine& status) {
-  const double end = options.started + budget_seconds;
-  options.budget_seconds = budget_seconds * (1 - llama_side_share);
-  options.longest_confirm_seconds = budget_seconds;
-  options.representatives = false;
-  workload.jobs.push_back(trials.settings_job(devices));
-  const TuneResult settings = tune(devices.machine(false), {workload.jobs.back()}, options);
-  const Outcome& outcome = result.outcomes.emplace_back(settings.outcomes.front());
-  result.seconds = settings.seconds;
-  result.interrupted = settings.interrupted;
-  if (result.interrupted || outcome.status == Status::failed) return std::nullopt;
-  try {
-    return trials.compare(outcome.has_entry() ? outcome.entry.config : trials.defaults(), end - steady_seconds(),
-                          [&](size_t done, size_t rounds) {
-                            status.show("llama-bench without and with tftune",
-                                        fmt::format("{} of {} rounds", done, rounds));
-                          });
-  } catch (const Stopped&) {
-    result.interrupted = true;
-    return std::nullopt;
-  }
+llama::Tuned tune_with(const std::string& program, const Devices& devices, Workload& workload, TuneOptions options,
+                       StatusLine& status) {
+  const Environment plugin = llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES);
+  status.show("llama-bench as it comes", "");
+  const llama::Bench bench(program, workload.gguf, options.workers.interrupted);
+  options.started = steady_seconds();
+  return llama::tune(bench, plugin, devices, workload, options, [&](size_t done, size_t rounds) {
+    status.show("llama-bench without and with tftune", fmt::format("{} of {} rounds", done, rounds));
+  });
 }
 
 Exit tune_command(const TuneArguments& arguments) {
   const bool with_llama = !arguments.llama_bench.empty();
-  const double budget_seconds = parse_seconds(!arguments.budget.empty() ? arguments.budget : with_llama ? "5m" : "60s");
-  TuneOptions options{.budget_seconds = budget_seconds * (with_llama ? llama_side_share : 1)};
+  TuneOptions options{.budget_seconds = parse_seconds(!arguments.budget.empty() ? arguments.budget : with_llama ? "5m" : "60s"),
+                      .fresh = arguments.fresh};
   const Devices devices;
   const bool sharded = !arguments.shard.empty();
   const Shard shard = sharded ? parse_shard(arguments.shard) : Shard();
-  // Nodes differ in how much memory is free, and all shards must list the same problems, so skip the memory check.
   Selection selection = arguments.selectors.parse();
   selection.kept_builds = arguments.fresh ? KeptBuilds::new_ones : KeptBuilds::all;
-  options.fresh = arguments.fresh;
   if (!arguments.jobs.empty()) options.jobs = parse_jobs(arguments.jobs, selection);
-  Workload workload = select_workload(devices, with_llama ? llama_selection(selection, sharded) : selection, !sharded);
-  if (with_llama && workload.gguf.empty())
-    reject("--with needs a GGUF model, and {} is not one", selection.model.string());
+  if (with_llama && sharded) reject("--with cannot go with --shard");
+  // Nodes differ in how much memory is free, and all shards must list the same problems, so skip the memory check.
+  Workload workload = with_llama ? llama::select_kernels(devices, selection) : select_workload(devices, selection, !sharded);
   if (with_llama && arguments.dry_run)
     workload.notes.emplace_back("the rest of the budget is for llama.cpp's settings");
   const Machine& machine = devices.machine(std::ranges::any_of(workload.jobs, on_gpu, &Job::problem));
@@ -136,8 +110,9 @@ Exit tune_command(const TuneArguments& arguments) {
   add_spec_notes(options, workload);
   for (const std::string& note : workload.notes) warn(note);
   if (arguments.dry_run) {
-    arguments.json ? print_json(plan_json(machine, workload, options.budget_seconds))
-                   : print(plan_text(machine, workload, options.budget_seconds, arguments.all));
+    const double seconds = options.budget_seconds * (with_llama ? llama::kernels_share : 1);
+    arguments.json ? print_json(plan_json(machine, workload, seconds))
+                   : print(plan_text(machine, workload, seconds, arguments.all));
     return Exit::success;
   }
 
@@ -152,22 +127,14 @@ Exit tune_command(const TuneArguments& arguments) {
   options.workers = start_measuring(arguments.under_load);
   options.representatives = Representatives::needed(workload, options.budget_seconds);
   arguments.t4.check(workload.jobs.size(), options.profile);
-  std::optional<LlamaTrials> llama;
-  if (with_llama) {
-    status.show("llama-bench as it comes", "");
-    llama.emplace(arguments.llama_bench, workload.gguf, options.profile, options.workers.interrupted);
-    options.started = steady_seconds();
-  }
   options.on_progress = [&](const Progress& progress) {
     const std::string tried = progress.tried > 0 ? fmt::format(", {} configs tried", progress.tried) : "";
     status.show(fmt::format("[{}/{}] {} on {}", progress.finished_jobs + 1, progress.planned_jobs,
                             short_name(progress.job.problem), place_of(progress.job.problem)),
                 fmt::format("{:.0f} s left{}", std::max(progress.seconds_left, 0.0), tried));
   };
-  TuneResult result = tune(machine, workload.jobs, options);
-  std::optional<LlamaGain> gain;
-  if (llama && !result.interrupted)
-    gain = tune_llama(*llama, devices, options, budget_seconds, workload, result, status);
+  const auto [result, gain] = with_llama ? tune_with(arguments.llama_bench, devices, workload, options, status)
+                                         : llama::Tuned{tune(machine, workload.jobs, options)};
   status.clear();
   arguments.t4.write(result.outcomes.front().history.all());
   for (const Outcome& outcome : result.outcomes) {

@@ -10,14 +10,14 @@ Json inverse_json(double unit, const Ratio& ratio) {
   return {{"estimate", unit / ratio.estimate}, {"low", unit / ratio.high}, {"high", unit / ratio.low}};
 }
 
-Json speed_json(const LlamaSpeed& speed, int tokens) {
+Json speed_json(const llama::Speed& speed, int tokens) {
   return {{"tokens", tokens},
           {"without", inverse_json(1e9, speed.without_ns)},
           {"with", inverse_json(1e9, speed.with_ns)},
           {"speedup", inverse_json(1, speed.ratio)}};
 }
 
-std::vector<std::string> speed_row(const char* name, const LlamaSpeed& speed, int tokens) {
+std::vector<std::string> speed_row(const char* name, const llama::Speed& speed, int tokens) {
   const auto rate = [](const Ratio& ns) {
     return fmt::format("{:.1f} ({:.1f}-{:.1f})", 1e9 / ns.estimate, 1e9 / ns.high, 1e9 / ns.low);
   };
@@ -27,21 +27,21 @@ std::vector<std::string> speed_row(const char* name, const LlamaSpeed& speed, in
 
 }  // namespace
 
-std::string llama_gain_text(const LlamaGain& gain) {
+std::string llama_gain_text(const llama::Gain& gain) {
   std::string text = fmt::format("\nThe plug-in: {}.\n", gain.remarks.empty() ? "it was not loaded" : gain.remarks);
   if (gain.conditions.disturbed())
     text +=
         fmt::format("The machine was disturbed, so do not rely on these figures: {}.\n", to_string(gain.conditions));
   Table table({"", "without tftune", "with tftune", "speed-up"});
-  table.add(speed_row("prompt", gain.prompt, prompt_tokens));
-  table.add(speed_row("generation", gain.generation, generated_tokens));
+  table.add(speed_row("prompt", gain.prompt, llama::prompt_tokens));
+  table.add(speed_row("generation", gain.generation, llama::generated_tokens));
   return text + fmt::format("Tokens a second, with 95% intervals, from {} interleaved runs of each:\n", gain.rounds) +
          table.text();
 }
 
-Json llama_gain_json(const LlamaGain& gain) {
-  return {{"prompt", speed_json(gain.prompt, prompt_tokens)},
-          {"generation", speed_json(gain.generation, generated_tokens)},
+Json llama_gain_json(const llama::Gain& gain) {
+  return {{"prompt", speed_json(gain.prompt, llama::prompt_tokens)},
+          {"generation", speed_json(gain.generation, llama::generated_tokens)},
           {"rounds", gain.rounds},
           {"plugin", gain.remarks},
           {"warning", gain.conditions.disturbed() ? to_string(gain.conditions) : ""}};

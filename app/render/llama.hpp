@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/json.hpp"
-#include "llama/trials.hpp"
+#include "tune/llama/gain.hpp"
 
 namespace tftune::app {
 
-std::string llama_gain_text(const LlamaGain& gain);
-Json llama_gain_json(const LlamaGain& gain);
+std::string llama_gain_text(const llama::Gain& gain);
+Json llama_gain_json(const llama::Gain& gain);
 
 }  // namespace tftune::app

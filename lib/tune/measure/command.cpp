@@ -191,10 +191,11 @@ std::vector<std::string> null_ended(const std::string& text) {
 
 std::filesystem::path find_program(const std::string& word, const std::filesystem::path& folder,
                                    const Environment& environment) {
-  const std::string path = word.find('/') == std::string::npos ? variable_in(environment, "PATH") : ".";
-  for (const std::string& place : split(path, ':')) {
+  const bool bare = word.find('/') == std::string::npos;
+  for (const std::string& place : split(bare ? variable_in(environment, "PATH") : ".", ':')) {
+    std::filesystem::path file = folder / place / word;
     std::error_code missing;
-    if (auto file = folder / place / word; std::filesystem::is_regular_file(file, missing)) return file;
+    if (std::filesystem::is_regular_file(file, missing) && (!bare || access(file.c_str(), X_OK) == 0)) return file;
   }
   return {};
 }

@@ -64,6 +64,9 @@ class Sampler {
   /// Moves to another process and newly allocated buffers.
   virtual void refresh() = 0;
 
+  /// What is still unfinished at this time on the steady clock ends with Stopped, if it can be cut off.
+  virtual void stop_at(double /*deadline*/) {}
+
   /// Seconds on a steady clock.
   virtual double now() = 0;
 
@@ -91,6 +94,7 @@ class TrialSampler final : public Sampler {
   double sample(const Config& config, double seconds) override;
   void check(const Config& config) override;
   void refresh() override {}
+  void stop_at(double deadline) override { trial_->stop_at(deadline); }
   double now() override { return counts_samples_ ? samples_ : steady_seconds(); }
   double on_clock(double seconds) const override { return counts_samples_ ? 0 : seconds; }
   std::optional<Conditions> take_conditions() override {

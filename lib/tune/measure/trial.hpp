@@ -50,6 +50,9 @@ class Trial {
   /// For a kernel that has to be compiled for each config. Throws CandidateFailure.
   virtual void build(const Config& /*config*/) {}
 
+  /// As Sampler::stop_at, for a trial that can cut a sample off.
+  virtual void stop_at(double /*deadline*/) {}
+
   /// Whether the times come from a GPU's clock, on which the host's load has no bearing.
   virtual bool timed_by_device() const { return false; }
 

@@ -1,17 +1,16 @@
-// The Budget of one problem in a run of `tftune tune`: a slot of time, in which workers take the samples.
+// The Budget of one problem in a run of `tftune tune`: a slot of time.
 #pragma once
 
 #include "tune/search/sequence.hpp"
-#include "tune/worker/worker_pool.hpp"
 
 namespace tftune {
 
 class SlotBudget final : public Budget {
  public:
   /// The slot ends at the deadline of `times`.
-  SlotBudget(WorkerPool& workers, const SamplingRules& rules, double seconds, double longest_confirm,
+  SlotBudget(Sampler& sampler, const SamplingRules& rules, double seconds, double longest_confirm,
              const ConfirmTimes& times)
-      : workers_(workers),
+      : sampler_(sampler),
         rules_(rules),
         seconds_(seconds),
         confirm_seconds_(std::min(0.3 * seconds, longest_confirm)),
@@ -33,7 +32,7 @@ class SlotBudget final : public Budget {
       return end() - std::min(kept, 0.6 * seconds_);
     };
     // A sample that may take any time is cut off at the end of the slot, and what was found before it stands.
-    if (rules_.own_timeouts) workers_.stop_at(end());
+    if (rules_.own_timeouts) sampler_.stop_at(end());
     try {
       seconds_ / sample_seconds >= rules_.fewest_samples_to_race ? race(search) : screen(search);
     } catch (const Stopped& stop) {
@@ -44,13 +43,13 @@ class SlotBudget final : public Budget {
   }
 
   std::optional<ConfirmTimes> confirmation(const Search& /*search*/) override {
-    if (rules_.own_timeouts) workers_.stop_at(INFINITY);
+    if (rules_.own_timeouts) sampler_.stop_at(INFINITY);
     times_.deadline = std::min(end(), steady_seconds() + confirm_seconds_);
     return times_;
   }
 
  private:
-  WorkerPool& workers_;
+  Sampler& sampler_;
   SamplingRules rules_;
   double seconds_;
   double confirm_seconds_;

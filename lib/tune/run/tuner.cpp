@@ -68,6 +68,8 @@ class Tuner {
  private:
   double seconds_left() const { return end_ - last_probes_seconds_ - steady_seconds(); }
 
+  double cut_off() const { return end_ + overrun_share * options_.budget_seconds; }
+
   bool may_go_on() const {
     return !result_.interrupted && (!attempted_ || seconds_left() >= shortest_slot_seconds / 2);
   }
@@ -214,6 +216,18 @@ class Tuner {
     return true;
   }
 
+  Sampler& open_sampler(const Job& job, const Problem& timed) {
+    if (!job.tunable->sampling_rules().in_process) {
+      workers_.stop_at(cut_off());
+      workers_.open(job, timed, estimated_seconds(machine_, *job.tunable, timed));
+      return workers_;
+    }
+    Sampler& sampler = here_.emplace(job.tunable->open(Context({.use_profile = false}), timed, job.parts), timed.threads);
+    sampler.under_load = workers_.under_load;
+    sampler.stop_at(cut_off());
+    return sampler;
+  }
+
   /// Null for a kernel that needs none. With several jobs, each builds in a worker of its own.
   std::unique_ptr<Builder> builder_for(const Job& job, const Problem& timed) {
     if (!job.tunable->sampling_rules().builds_ahead) return nullptr;
@@ -232,7 +246,7 @@ class Tuner {
     };
     return std::make_unique<Builder>(BuildOptions{.build = build,
                                                   .jobs = options_.jobs,
-                                                  .stop_at = end_ + overrun_share * options_.budget_seconds,
+                                                  .stop_at = cut_off(),
                                                   .interrupted = options_.workers.interrupted});
   }
 
@@ -249,11 +263,10 @@ class Tuner {
     Probes probes(workers_, machine_, job, std::clamp(slot_seconds / 100, 0.004, longest_call_seconds));
     const Problem timed = probes.timed();
     slot_seconds = std::max(slot_seconds - probes_seconds, std::min(slot_seconds, shortest_slot_seconds));
-    workers_.stop_at(end_ + overrun_share * options_.budget_seconds);
-    workers_.open(job, timed, estimated_seconds(machine_, *job.tunable, timed));
+    Sampler& sampler = open_sampler(job, timed);
     const double refresh_seconds = steady_seconds() - start;
     const double spare_until = steady_seconds() + seconds_left() - kept_for_others_;
-    SlotBudget budget(workers_, job.tunable->sampling_rules(), slot_seconds, options_.longest_confirm_seconds,
+    SlotBudget budget(sampler, job.tunable->sampling_rules(), slot_seconds, options_.longest_confirm_seconds,
                       {.deadline = start + slot_seconds,
                        .refresh_seconds = refresh_seconds,
                        .quota_period_seconds = on_gpu(job.problem) ? 0 : quota_period_seconds_,
@@ -270,7 +283,7 @@ class Tuner {
     control.on_running = [&](const Config* config) {
       if (config == nullptr || *config != defaults) journal_.running(index, config);
     };
-    auto entry = profile_.tune(*job.tunable, job.problem, workers_, budget, control, random_, state);
+    auto entry = profile_.tune(*job.tunable, job.problem, sampler, budget, control, random_, state);
     if (entry && timed.shape != job.problem.shape) entry->evidence.slice = timed.shape;
     if (!entry || !built_in || workers_.doubts(entry->evidence.conditions)) return entry;
     if (entry->evidence.ratio.is_gain()) probes.probe_whole(*entry);
@@ -326,6 +339,7 @@ class Tuner {
   TunedProfile profile_;
   SearchLog journal_;
   WorkerPool workers_;
+  std::optional<TrialSampler> here_;  ///< For a job that is sampled in this process.
   std::mt19937_64 random_{std::random_device()()};
   std::vector<double> shares_;
   std::optional<Representatives> representatives_;

@@ -279,15 +279,4 @@ std::vector<std::string> ProgramSpec::expand(const CommandPattern& pattern, cons
   return command;
 }
 
-std::string literal_argument(std::string_view text) {
-  std::string argument;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const size_t length = text[at] == '{' ? name_length(text.substr(at + 1)) : 0;
-    const bool is_placeholder = length > 0 && text.substr(at + 1 + length).starts_with('}');
-    argument += is_placeholder ? fmt::format("{{{}}}", text.substr(at, length + 2)) : std::string(1, text[at]);
-    if (is_placeholder) at += length + 1;
-  }
-  return argument;
-}
-
 }  // namespace tftune

@@ -59,7 +59,4 @@ struct ProgramSpec {
   std::map<Config::value_type, std::string> spellings_;
 };
 
-/// The argument of a CommandPattern that stands for this text, whatever braces it has.
-std::string literal_argument(std::string_view text);
-
 }  // namespace tftune

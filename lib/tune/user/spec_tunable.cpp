@@ -19,9 +19,6 @@ namespace {
 constexpr int64_t max_spec_bytes = mebi;
 constexpr int64_t max_source_bytes = gibi;
 
-/// A sample is a whole run of the program. With fewer than this many of them, racing would reach too few configs.
-constexpr double fewest_runs_to_race = 500;
-
 /// The keys that say which configs and shapes to try, and change no config's cost.
 constexpr std::array scope_keys{"knobs", "default", "constraints", "shapes", "description", "flops", "bytes"};
 
@@ -42,7 +39,7 @@ class LoadedSpec {
       for (uint64_t* hash : {&revision, &sources})
         *hash = stable_hash(bytes, stable_hash(std::to_string(bytes.size()), *hash));
     }
-    spec.kernel.revision = static_cast<int>(revision % INT32_MAX) + 1;
+    spec.kernel.revision = hashed_revision(revision);
     build_inputs_ = std::to_string(sources) + program_stamp() + argument_stamps(spec.build);
     for (const char* key : scope_keys) json.erase(key);
     version_ = hashed_name(dump(json) + build_inputs_ + argument_stamps(spec.run) + argument_stamps(spec.check));
@@ -160,11 +157,7 @@ std::vector<Shape> shapes_to_tune(const ProgramSpec& spec, std::vector<Shape> ty
 
 std::vector<SpecProblem> read_spec(const std::filesystem::path& file, const std::vector<Shape>& typed,
                                    const std::string& device, KeptBuilds kept) {
-  return parse_spec(read_file(file, max_spec_bytes), file, typed, device, kept);
-}
-
-std::vector<SpecProblem> parse_spec(const std::string& text, const std::filesystem::path& file,
-                                    const std::vector<Shape>& typed, const std::string& device, KeptBuilds kept) {
+  const std::string text = read_file(file, max_spec_bytes);
   cache_limit_bytes();  // A worker would blame a bad limit on a config.
   return in_context(file.string(), [&] {
     const auto loaded = std::make_shared<LoadedSpec>(text, file, kept);

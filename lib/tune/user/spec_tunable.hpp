@@ -18,9 +18,4 @@ struct SpecProblem {
 std::vector<SpecProblem> read_spec(const std::filesystem::path& file, const std::vector<Shape>& typed,
                                    const std::string& device, KeptBuilds kept);
 
-/// The same for a spec that is at hand. `file` names it in messages, and gives its folder.
-std::vector<SpecProblem> parse_spec(const std::string& text, const std::filesystem::path& file,
-                                    const std::vector<Shape>& typed, const std::string& device,
-                                    KeptBuilds kept = KeptBuilds::none);
-
 }  // namespace tftune

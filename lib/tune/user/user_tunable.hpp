@@ -1,10 +1,17 @@
-// What specs and callbacks have in common as Tunables. tftune knows their knobs, and nothing of what they compute.
+// What specs, callbacks and llama.cpp's settings have in common as Tunables. tftune knows their knobs, and nothing of
+// what they compute.
 #pragma once
 
 #include "problem/user_op.hpp"
 #include "tune/search/search.hpp"
 
 namespace tftune {
+
+/// Where a sample is a whole run of a program, racing with fewer than this many would reach too few configs.
+constexpr double fewest_runs_to_race = 500;
+
+/// Of two entries with such revisions, a merge keeps the one that was stored later.
+inline int hashed_revision(uint64_t hash) { return static_cast<int>(hash % INT32_MAX) + 1; }
 
 class UserTunable : public UserOp, public Tunable {
  public:

@@ -25,8 +25,7 @@ class WorkerPool final : public Sampler {
  public:
   explicit WorkerPool(WorkerOptions options) : options_(std::move(options)) { under_load = options_.under_load; }
 
-  /// Requests still unanswered at this time on the steady clock end with Stopped.
-  void stop_at(double deadline) { stop_at_ = deadline; }
+  void stop_at(double deadline) override { stop_at_ = deadline; }
 
   /// Opens `timed`, the job's problem or a slice of it. `expected_call_seconds` lengthens the timeout for a problem
   /// that is known to be slow. Throws Error if the buffers cannot be made. With `shared`, a table as for

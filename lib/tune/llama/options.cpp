@@ -1,4 +1,4 @@
-#include "llama/options.hpp"
+#include "tune/llama/options.hpp"
 
 #include <unistd.h>
 
@@ -7,9 +7,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "profile/store.hpp"
+#include "profile/profile.hpp"
+#include "tune/measure/command.hpp"
 
-namespace tftune::app {
+namespace tftune::llama {
 namespace {
 
 constexpr std::string_view variable_prefix = "LLAMA_ARG_";
@@ -44,7 +45,7 @@ bool is_flag(std::string_view word) {
 
 }  // namespace
 
-CommandLine llama_program(const CommandLine& command) {
+CommandLine program_of(const CommandLine& command) {
   const std::string name = std::filesystem::path(command.front()).filename();
   const auto is_one_of = [](const std::string& word, const CommandLine& words) {
     return std::ranges::count(words, word) > 0;
@@ -57,8 +58,18 @@ CommandLine llama_program(const CommandLine& command) {
   return {};
 }
 
+std::string gpu_of(CommandLine program) {
+  program.emplace_back("--list-devices");
+  // Each device is a line like "CUDA0: NAME (80000 MiB, 79000 MiB free)". BLAS is listed too, with no memory.
+  for (const std::string& line :
+       split(run_command(program, {.timeout_seconds = 60, .keep_output = true}).output, '\n')) {
+    if (line.ends_with(" MiB free)") && !line.ends_with("(0 MiB, 0 MiB free)")) return split(line, ':').front();
+  }
+  return "";
+}
+
 /// Each source overrides the one before.
-LlamaOptions::LlamaOptions(const CommandLine& command) {
+Options::Options(const CommandLine& command) {
   const auto assign = [&](std::string_view line) {
     const size_t equals = line.find('=');
     if (equals != line.npos) set(trim(line.substr(0, equals)), trim(line.substr(equals + 1)));
@@ -77,21 +88,21 @@ LlamaOptions::LlamaOptions(const CommandLine& command) {
   }
 }
 
-void LlamaOptions::set(std::string_view spelling, std::string_view value) {
+void Options::set(std::string_view spelling, std::string_view value) {
   options_[option_name(spelling)] = {std::string(spelling), std::string(value)};
 }
 
-std::string LlamaOptions::first_of(const std::vector<std::string>& names) const {
+std::string Options::first_of(const std::vector<std::string>& names) const {
   const auto found = std::ranges::find_if(names, [&](const std::string& name) { return options_.contains(name); });
   return found == names.end() ? "" : options_.at(*found).spelling;
 }
 
-bool LlamaOptions::is_zero(const std::vector<std::string>& names) const {
+bool Options::is_zero(const std::vector<std::string>& names) const {
   return std::ranges::any_of(
       names, [&](const std::string& name) { return options_.contains(name) && options_.at(name).value == "0"; });
 }
 
-std::string LlamaOptions::needs_whole_batches() const {
+std::string Options::needs_whole_batches() const {
   const std::vector<std::string> plain = split(plain_options, ' ');
   for (const auto& [name, option] : options_) {
     const std::string words = name.substr(name.starts_with("no-") ? 3 : 0) + "-";
@@ -103,7 +114,7 @@ std::string LlamaOptions::needs_whole_batches() const {
   return "";
 }
 
-std::filesystem::path LlamaOptions::model() const {
+std::filesystem::path Options::model() const {
   const std::string source = first_of({"hf", "hfr", "hf-repo", "mu", "model-url", "dr", "docker-repo"});
   if (!source.empty()) reject("llama.cpp finds the model of {} itself; name its file with -m", source);
   if (!options_.contains("model")) reject("the command names no model's file with -m");
@@ -114,4 +125,4 @@ std::filesystem::path LlamaOptions::model() const {
   return file;
 }
 
-}  // namespace tftune::app
+}  // namespace tftune::llama

@@ -3,19 +3,24 @@
 
 #include <filesystem>
 #include <map>
+#include <string>
+#include <vector>
 
-#include "llama/programs.hpp"
+namespace tftune::llama {
 
-namespace tftune::app {
+using CommandLine = std::vector<std::string>;
 
 /// The words that start one of the programs that take llama.cpp's settings; none for any other command.
-CommandLine llama_program(const CommandLine& command);
+CommandLine program_of(const CommandLine& command);
+
+/// The first GPU that such a program would offload to; empty if it lists none.
+std::string gpu_of(CommandLine program);
 
 /// The options in llama.cpp's files, its variables and the command. A name has one spelling, "flash-attn", for
 /// "--flash_attn" and "LLAMA_ARG_FLASH_ATTN" alike.
-class LlamaOptions {
+class Options {
  public:
-  explicit LlamaOptions(const CommandLine& command);
+  explicit Options(const CommandLine& command);
 
   /// The first of these options that is set, as the user spelt it; empty if none is.
   std::string first_of(const std::vector<std::string>& names) const;
@@ -40,4 +45,4 @@ class LlamaOptions {
   int models_in_command_ = 0;
 };
 
-}  // namespace tftune::app
+}  // namespace tftune::llama

@@ -1,0 +1,54 @@
+#include "tune/llama/tuning.hpp"
+
+#include "base/fail.hpp"
+#include "tune/llama/tunable.hpp"
+#include "tune/workload/representatives.hpp"
+
+namespace tftune::llama {
+
+Workload select_kernels(const Devices& devices, Selection selection) {
+  if (selection.model.empty()) reject("--with needs a GGUF model; name one with --model");
+  if (!selection.threads.empty() || selection.purpose == "training" || selection.device.starts_with("gpu"))
+    reject("--with cannot go with --threads, --for training or a GPU");
+  selection.purpose = "inference";
+  if (selection.ops.empty()) selection.ops = {"matmul"};  // The plug-in runs no other.
+  Workload workload = select_workload(devices, selection);
+  if (workload.gguf.empty()) reject("--with needs a GGUF model, and {} is not one", selection.model.string());
+  return workload;
+}
+
+Tuned tune(const Bench& bench, const Environment& plugin, const Devices& devices, Workload& workload,
+           TuneOptions options, const RoundListener& on_round) {
+  const auto with_tftune = [&] {
+    Environment environment = plugin;
+    if (std::filesystem::exists(options.profile))
+      environment["TFTUNE_PROFILE"] = std::filesystem::absolute(options.profile);
+    return environment;
+  };
+  const double seconds = options.budget_seconds;
+  options.budget_seconds = seconds * kernels_share;
+  options.representatives = Representatives::needed(workload, options.budget_seconds);
+  Tuned tuned{tftune::tune(devices.machine(false), workload.jobs, options)};
+  TuneResult& result = tuned.result;
+  if (result.interrupted) return tuned;
+
+  options.budget_seconds = seconds * (1 - kernels_share);
+  options.longest_confirm_seconds = seconds;
+  options.representatives = false;
+  workload.jobs.push_back(settings_job(bench, with_tftune(), devices));
+  const std::vector<Outcome> kernels = std::move(result.outcomes);
+  result = tftune::tune(devices.machine(false), {workload.jobs.back()}, options);
+  result.outcomes.insert(result.outcomes.begin(), kernels.begin(), kernels.end());
+  const Outcome& settings = result.outcomes.back();
+  if (result.interrupted || settings.status == Status::failed) return tuned;
+
+  const Side with{settings.has_entry() ? settings.entry.config : bench.defaults(), with_tftune()};
+  try {
+    tuned.gain = compare(bench, {Side{bench.defaults()}, with}, options.started + seconds - steady_seconds(), on_round);
+  } catch (const Stopped&) {
+    result.interrupted = true;
+  }
+  return tuned;
+}
+
+}  // namespace tftune::llama
