@@ -92,7 +92,9 @@ llama::Tuned tune_with(const std::string& program, const Devices& devices, Workl
 
 Exit tune_command(const TuneArguments& arguments) {
   const bool with_llama = !arguments.llama_bench.empty();
-  TuneOptions options{.budget_seconds = parse_seconds(!arguments.budget.empty() ? arguments.budget : with_llama ? "5m" : "60s"),
+  TuneOptions options{.budget_seconds = parse_seconds(!arguments.budget.empty() ? arguments.budget
+                                                      : with_llama              ? "5m"
+                                                                                : "60s"),
                       .fresh = arguments.fresh};
   const Devices devices;
   const bool sharded = !arguments.shard.empty();
@@ -102,7 +104,8 @@ Exit tune_command(const TuneArguments& arguments) {
   if (!arguments.jobs.empty()) options.jobs = parse_jobs(arguments.jobs, selection);
   if (with_llama && sharded) reject("--with cannot go with --shard");
   // Nodes differ in how much memory is free, and all shards must list the same problems, so skip the memory check.
-  Workload workload = with_llama ? llama::select_kernels(devices, selection) : select_workload(devices, selection, !sharded);
+  Workload workload =
+      with_llama ? llama::select_kernels(devices, selection) : select_workload(devices, selection, !sharded);
   if (with_llama && arguments.dry_run)
     workload.notes.emplace_back("the rest of the budget is for llama.cpp's settings");
   const Machine& machine = devices.machine(std::ranges::any_of(workload.jobs, on_gpu, &Job::problem));
@@ -171,7 +174,8 @@ void add_tune(CLI::App& app, Commands& commands) {
             "Default: the one that the library reads, $TFTUNE_PROFILE or ~/.config/tftune/profile.json");
   add_value(*parser, "--shard", arguments->shard, "I/N",
             "Spend the budget on part I, from 1, of N parts of equal cost");
-  add_value(*parser, "-j,--jobs", arguments->jobs, "N", "Run that many of a spec's builds at once; default: 1");
+  add_value(*parser, "-j,--jobs", arguments->jobs, "N",
+            "A spec's builds at once; default: what fits, if they share no file");
   parser->add_flag("--fresh", arguments->fresh, "Discard a spec's builds and evaluations from earlier runs");
   add_under_load(*parser, arguments->under_load);
   parser->add_flag("--all", arguments->all, "List every problem, not only those that changed or need attention");

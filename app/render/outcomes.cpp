@@ -121,7 +121,8 @@ std::string next_step(const Workload& workload, const TuneResult& result, const 
   if (count_of(result, Status::disturbed) > 0)
     return "tune again when the machine is quiet, or with --under-load if this load is the deployment's own";
   if (std::ranges::any_of(result.outcomes, held_up_by_builds))
-    return "the same command goes on with the configs that are left, and more --jobs build them sooner";
+    return "the same command goes on with the configs that are left, and more --jobs build them sooner if builds share "
+           "no file";
   if (count_of(result, Status::unreached) > 0) return "tune again with a larger --budget";
   const bool is_found = profile == usual_profile_path();
   if (!workload.gguf.empty()) {
@@ -258,6 +259,7 @@ Json outcomes_json(const Machine& machine, const Workload& workload, const TuneR
             {"profile", profile.string()},
             {"seconds", result.seconds},
             {"building_seconds", total_spent(result).building_seconds},
+            {"jobs", result.jobs},
             {"measuring_seconds", total_spent(result).measuring_seconds},
             {"interrupted", result.interrupted},
             {"notes", workload.notes},

@@ -4,6 +4,7 @@
 import json
 import os
 import sys
+import time
 
 if "--list-devices" in sys.argv:
     print("Available devices:\n  BLAS: MKL (0 MiB, 0 MiB free)\n" + os.environ.get("FAKE_GPU", ""))
@@ -16,6 +17,10 @@ else:
     threads, served = int(options.get("-t", 64)), "libtftune-ggml" in os.environ.get("LD_PRELOAD", "")
     if served:
         print("tftune: took 7 tensors", file=sys.stderr)
+    if options["-ub"] == os.environ.get("FAKE_FAILS"):
+        sys.exit("out of memory")
+    if options["-ub"] == os.environ.get("FAKE_HANGS"):
+        time.sleep(600)
     prompt = 1e9 / (2 if served else 1) / (1.25 if options["-ub"] == "256" else 1) / (1 if threads == 64 else 0.1)
     generation = 1e9 if threads == 64 else 0.25e9
     tests = [{"n_gen": 0, "avg_ns": prompt}] * (options["-p"] != "0")

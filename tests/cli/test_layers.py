@@ -1,5 +1,6 @@
 """The build's rules: which headers each layer can include, and that files may reuse each other's local names."""
 
+import graphlib
 import json
 import re
 import shlex
@@ -38,6 +39,14 @@ class Layers(CommandTest):
         sources = list((ROOT / "lib").rglob("*.[ch]pp"))
         self.assertGreater(len(sources), 100)
         self.assertEqual([source for source in sources if re.search(r"#include .*\.\./", source.read_text())], [])
+
+    def test_the_folders_of_the_tuner_form_no_cycle(self):
+        uses = {}
+        for source in (ROOT / "lib/tune").glob("*/*.[ch]pp"):
+            included = set(re.findall(r'#include "tune/(\w+)/', source.read_text())) - {source.parent.name}
+            uses.setdefault(source.parent.name, set()).update(included)
+        order = list(graphlib.TopologicalSorter(uses).static_order())
+        self.assertLess(order.index("cache"), order.index("search"))
 
     def test_files_with_the_same_local_names_go_into_different_units(self):
         declarations = [

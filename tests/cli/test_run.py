@@ -235,6 +235,16 @@ class TuneWith(LlamaTest):
                 self.assertAlmostEqual(rates[test]["speedup"][bound], speedup)
         self.assertEqual(self.added("llama-server", "-m", self.model)[0]["-t"], str(config["threads"]))
 
+    def test_a_setting_that_fails_or_hangs_costs_only_itself(self):
+        self.environment["FAKE_FAILS"] = "256"
+        first = self.json_of(*self.tune("--budget", "16s"))["results"][1]
+        self.assertEqual({failure["config"]["ubatch_size"] for failure in first["failures"]}, {256})
+        self.assertIn("out of memory", first["failures"][0]["reason"])
+        self.environment["FAKE_HANGS"] = "128"
+        report = self.json_of(*self.tune("--budget", "8s", "--fresh"))
+        self.assertEqual(report["results"][1]["config"]["ubatch_size"], 512)
+        self.assertAlmostEqual(report["tokens_per_second"]["prompt"]["speedup"]["estimate"], 2)
+
     def test_the_text_ends_with_tokens_a_second(self):
         lines = self.run_program(*self.tune("--budget", "16s"))[0].splitlines()
         self.assertRegex(lines[-2], r"^prompt, 512 tokens +512.0 \(512.0-512.0\) +1\d\d\d.0 .* 2.\d0x")

@@ -187,6 +187,36 @@ class SlowBuilds(CommandTest):
         self.assert_refused(("bench", "--op=adam", "--device=cuda:0"), "run on Vulkan devices")
 
 
+class UsualJobs(CommandTest):
+    """A build passes its config's time through a file, slowly enough for another build to spoil a shared one."""
+
+    def jobs(self, script, prefix=()):
+        build = ["sh", "-c", script.replace("MAKE", 'echo "tftune-time-ns: $0"'), "{a}", "{dir}"]
+        spec = {"name": "k", "knobs": {"a": [4, 3, 2, 1]}, "build": build, "run": ["cat", "{dir}/time"]}
+        (self.folder / "spec.json").write_text(json.dumps(spec))
+        tuning = ("tune", "--spec=spec.json", "--fresh", "-o", self.profile, "--budget=60s")
+        document = self.json_of(*tuning, prefix=prefix)
+        (result,) = document["results"]
+        self.assertEqual((result["config"], result["failures"], document["notes"]), ({"a": 1}, [], []))
+        return document["jobs"]
+
+    def test_builds_that_keep_to_their_own_folders_use_the_cpus(self):
+        script = 'MAKE > "$TMPDIR/t"; sleep 0.3; mv "$TMPDIR/t" "$1/time"; echo done > /dev/null'
+        cpus = sorted(os.sched_getaffinity(0))[:2]
+        self.assertEqual(self.jobs(script, prefix=("taskset", "-c", str(cpus[0]))), 1)
+        both = ("taskset", "-c", ",".join(map(str, cpus)))
+        if self.json_of("tune", "--op=adam", "--dry-run", prefix=both)["problems"][0]["threads"] < 2:
+            self.skipTest("needs two CPUs")
+        self.assertEqual(self.jobs(script, prefix=both), 2)
+
+    def test_builds_that_share_a_file_take_turns(self):
+        self.assertEqual(self.jobs('MAKE > t; sleep 0.2; mv t "$1/time"'), 1)
+        self.assertEqual(self.jobs('MAKE > "$1/t"; ln -sf "$1/t" link; sleep 0.2; cat link > "$1/time"'), 1)
+
+    def test_a_build_that_fails_when_it_is_watched_costs_no_config(self):
+        self.assertEqual(self.jobs('test -e second || { touch second; exit 1; }; MAKE > "$1/time"'), 1)
+
+
 class Edits(CommandTest):
     """The build copies a config's time and verdict from the files `time.A` and `wrong.A`, which no hash covers."""
 

@@ -260,6 +260,17 @@ def test_a_config_that_was_blamed_for_a_kill_is_tried_again_ever_more_rarely(tun
     assert [best() for _ in range(9)] == [3] * 8 + [2]
 
 
+def test_a_history_without_standings_is_taken_up(kernel, tmp_path, monkeypatch):
+    """As release 0.2.0 wrote it."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    tried = len(kernel.tune().history)
+    (file,) = (tmp_path / "cache").glob("tftune/history/*/*")
+    header, *events = file.read_text().splitlines()
+    old = [{key: json.loads(event)[key] for key in ("tried", "cost", "fault", "reason")} for event in events]
+    file.write_text("\n".join([header, *map(json.dumps, old), ""]))
+    assert kernel.tune().remembered == tried
+
+
 def test_a_damaged_history_or_no_cache_costs_only_time(kernel, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     kernel.tune()

@@ -79,8 +79,8 @@ Job settings_job(const Bench& bench, const Environment& environment, const Devic
   auto kernel = std::make_unique<UserKernel>(settings_kernel(
       bench.defaults(),
       {int_knob(bench.defaults(), "threads"), devices.most_threads, usual, (3 * usual + 3) / 4, (usual + 1) / 2}));
-  kernel->revision =
-      hashed_revision(stable_hash(file_stamp(find_program(bench.program(), {})) + file_stamp(bench.model()) + version()));
+  kernel->revision = hashed_revision(
+      stable_hash(file_stamp(find_program(bench.program(), {})) + file_stamp(bench.model()) + version()));
   const Shape shape = shape_of(read_gguf(bench.model()));
   const auto tunable = std::make_shared<SettingsTunable>(std::move(kernel), shape, bench, environment);
   return {.tunable = tunable.get(),

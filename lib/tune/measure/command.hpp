@@ -48,7 +48,8 @@ struct CommandResult {
   int64_t written_bytes = 0;  ///< To anything but the two outputs.
   /// With watch_files: each file that was read or run, and whether it was run. Empty if the kernel cannot tell.
   std::map<std::string, bool> files{};
-  std::set<std::string> absent{};  ///< With watch_files: the paths that it looked for and did not find.
+  std::set<std::string> absent{};   ///< With watch_files: the paths that it looked for and did not find.
+  std::set<std::string> written{};  ///< With watch_files: the files that it set out to make or change.
 };
 
 /// The value that a program gets with this environment; empty if it gets none.

@@ -19,21 +19,31 @@
 namespace tftune {
 namespace {
 
-/// After the path of an open come its flags.
-enum class FileUse { open, run, look };
+/// After the path of an open come its flags, which say whether it reads or writes.
+enum class FileUse { open, run, look, write };
 
 struct WatchedCall {
   uint32_t number;
+  size_t path_argument;
   bool has_folder;  ///< A folder's descriptor goes before the path.
   FileUse use;
 };
 
 constexpr WatchedCall watched_calls[] = {
 #ifdef SYS_open
-    {SYS_open, false, FileUse::open},      {SYS_stat, false, FileUse::look},  {SYS_access, false, FileUse::look},
+    {SYS_open, 0, false, FileUse::open},      {SYS_stat, 0, false, FileUse::look},
+    {SYS_access, 0, false, FileUse::look},    {SYS_creat, 0, false, FileUse::write},
+    {SYS_rename, 1, false, FileUse::write},   {SYS_link, 1, false, FileUse::write},
+    {SYS_symlink, 1, false, FileUse::write},
 #endif
-    {SYS_openat, true, FileUse::open},     {SYS_execve, false, FileUse::run}, {SYS_execveat, true, FileUse::run},
-    {SYS_newfstatat, true, FileUse::look}, {SYS_statx, true, FileUse::look},  {SYS_faccessat, true, FileUse::look}};
+#ifdef SYS_renameat
+    {SYS_renameat, 3, true, FileUse::write},
+#endif
+    {SYS_openat, 1, true, FileUse::open},     {SYS_execve, 0, false, FileUse::run},
+    {SYS_execveat, 1, true, FileUse::run},    {SYS_newfstatat, 1, true, FileUse::look},
+    {SYS_statx, 1, true, FileUse::look},      {SYS_faccessat, 1, true, FileUse::look},
+    {SYS_renameat2, 3, true, FileUse::write}, {SYS_linkat, 3, true, FileUse::write},
+    {SYS_symlinkat, 2, true, FileUse::write}};
 
 /// Filters this thread and what it starts. The result is invalid if the kernel refuses.
 Descriptor listen_to_calls() {
@@ -51,17 +61,17 @@ Descriptor listen_to_calls() {
   return Descriptor(static_cast<int>(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program)));
 }
 
-/// The absolute path that a held call names, unless it is about to write there.
+/// The absolute path that a held call names.
 std::filesystem::path path_of_call(const seccomp_notif& held, const WatchedCall& call) {
-  const size_t path_argument = call.has_folder ? 1 : 0;
-  if (call.use == FileUse::open && (held.data.args[path_argument + 1] & (O_WRONLY | O_RDWR)) != 0) return {};
   const std::filesystem::path process = fmt::format("/proc/{}", held.pid);
   const Descriptor memory(open((process / "mem").c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, PATH_MAX + 1> name{};
-  if (pread(memory.get(), name.data(), PATH_MAX, static_cast<off_t>(held.data.args[path_argument])) <= 0) return {};
+  if (pread(memory.get(), name.data(), PATH_MAX, static_cast<off_t>(held.data.args[call.path_argument])) <= 0)
+    return {};
   // These would lead to this process's own files.
-  if (const std::string_view text = name.data(); text.starts_with("/proc/") || text.starts_with("/dev/")) return {};
-  const int folder = call.has_folder ? static_cast<int>(held.data.args[0]) : AT_FDCWD;
+  const std::string_view text = name.data();
+  if (text.starts_with("/proc/") || (text.starts_with("/dev/") && !text.starts_with("/dev/shm/"))) return {};
+  const int folder = call.has_folder ? static_cast<int>(held.data.args[call.path_argument - 1]) : AT_FDCWD;
   std::error_code gone;
   const std::filesystem::path start =
       std::filesystem::read_symlink(process / (folder == AT_FDCWD ? "cwd" : fmt::format("fd/{}", folder)), gone);
@@ -98,9 +108,16 @@ void FileWatch::answer_call() {
   std::error_code unreadable;
   const std::filesystem::path path = path_of_call(held, call);
   const std::filesystem::file_type type = std::filesystem::status(path, unreadable).type();
-  if (type == std::filesystem::file_type::regular && call.use != FileUse::look)
+  const bool is_file = type == std::filesystem::file_type::regular;
+  const bool is_absent = type == std::filesystem::file_type::not_found && !path.empty();
+  if (call.use == FileUse::write ||
+      (call.use == FileUse::open && (held.data.args[call.path_argument + 1] & (O_WRONLY | O_RDWR)) != 0)) {
+    if (is_file || is_absent) written_.insert(std::filesystem::weakly_canonical(path, unreadable));
+  } else if (is_absent) {
+    absent_.insert(path.lexically_normal());
+  } else if (is_file && call.use != FileUse::look) {
     files_[std::filesystem::canonical(path, unreadable)] |= call.use == FileUse::run;
-  if (type == std::filesystem::file_type::not_found && !path.empty()) absent_.insert(path.lexically_normal());
+  }
   seccomp_notif_resp reply{.id = held.id, .val = 0, .error = 0, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
   ioctl(listener_.get(), SECCOMP_IOCTL_NOTIF_SEND, &reply);
 }
@@ -109,6 +126,7 @@ void FileWatch::finish(CommandResult& result) {
   server_ = {};
   result.files = std::move(files_);
   result.absent = std::move(absent_);
+  result.written = std::move(written_);
   result.waits = std::max<int64_t>(result.waits - calls_, 0);  // Each held call gave up the CPU.
 }
 

@@ -1,4 +1,4 @@
-// Notes the files that a program and its descendants run or open to read, and those that they look for in vain.
+// Notes the files that a program and its descendants run, read or write, and those that they look for in vain.
 //
 // The kernel holds each such call until this process has looked at it (seccomp's user notification). That needs no
 // root, sees static programs and scripts as well, and leaves ptrace to debuggers and sanitizers.
@@ -27,7 +27,7 @@ class FileWatch {
 
   Descriptor listener_;
   std::map<std::string, bool> files_;
-  std::set<std::string> absent_;
+  std::set<std::string> absent_, written_;
   int64_t calls_ = 0;
   std::jthread server_;
 };

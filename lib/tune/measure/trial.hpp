@@ -50,6 +50,9 @@ class Trial {
   /// For a kernel that has to be compiled for each config. Throws CandidateFailure.
   virtual void build(const Config& /*config*/) {}
 
+  /// Builds the config alone, and says how many builds like that one had best run at once.
+  virtual size_t fitting_jobs(const Config& /*config*/) { return 1; }
+
   /// As Sampler::stop_at, for a trial that can cut a sample off.
   virtual void stop_at(double /*deadline*/) {}
 

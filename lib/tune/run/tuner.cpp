@@ -222,19 +222,27 @@ class Tuner {
       workers_.open(job, timed, estimated_seconds(machine_, *job.tunable, timed));
       return workers_;
     }
-    Sampler& sampler = here_.emplace(job.tunable->open(Context({.use_profile = false}), timed, job.parts), timed.threads);
+    Sampler& sampler =
+        here_.emplace(job.tunable->open(Context({.use_profile = false}), timed, job.parts), timed.threads);
     sampler.under_load = workers_.under_load;
     sampler.stop_at(cut_off());
     return sampler;
   }
 
   /// Null for a kernel that needs none. With several jobs, each builds in a worker of its own.
-  std::unique_ptr<Builder> builder_for(const Job& job, const Problem& timed) {
+  std::unique_ptr<Builder> builder_for(const Job& job, const Problem& timed, const Config& defaults, Spent& spent) {
     if (!job.tunable->sampling_rules().builds_ahead) return nullptr;
-    const auto pools = std::make_shared<std::vector<std::unique_ptr<WorkerPool>>>(options_.jobs);
+    try {
+      const Stopwatch watch(spent.building_seconds);
+      if (build_jobs_ == 0) build_jobs_ = workers_.fitting_jobs(defaults);
+      result_.jobs = build_jobs_;
+    } catch (const CandidateFailure&) {
+      result_.jobs = 1;  // The search builds it again without being watched, and reports it if it fails then too.
+    }
+    const auto pools = std::make_shared<std::vector<std::unique_ptr<WorkerPool>>>(result_.jobs);
     const auto build = [this, pools, &job, timed](const Config& config, size_t slot,
                                                   const std::atomic<bool>& unwanted) {
-      if (options_.jobs == 1) return workers_.build(config);
+      if (pools->size() == 1) return workers_.build(config);
       std::unique_ptr<WorkerPool>& pool = (*pools)[slot];
       if (!pool) {
         WorkerOptions options = options_.workers;
@@ -244,10 +252,8 @@ class Tuner {
       }
       pool->build(config);
     };
-    return std::make_unique<Builder>(BuildOptions{.build = build,
-                                                  .jobs = options_.jobs,
-                                                  .stop_at = cut_off(),
-                                                  .interrupted = options_.workers.interrupted});
+    return std::make_unique<Builder>(BuildOptions{
+        .build = build, .jobs = result_.jobs, .stop_at = cut_off(), .interrupted = options_.workers.interrupted});
   }
 
   /// Nothing if the slot ended before any challenger had been timed.
@@ -272,8 +278,8 @@ class Tuner {
                        .quota_period_seconds = on_gpu(job.problem) ? 0 : quota_period_seconds_,
                        .tail = tail(),
                        .extend_until = spare_until});
-    const auto builder = builder_for(job, timed);
     const Config defaults = job.tunable->op().default_config(machine_, job.problem);
+    const auto builder = builder_for(job, timed, defaults, state.spent);
     SearchControl control{.builder = builder.get()};
     control.on_evaluation = [&](const Evaluation& evaluation, const SearchState& now) {
       if (!job.tunable->history_key()) journal_.tried(index, evaluation, {}, now.best);
@@ -347,6 +353,7 @@ class Tuner {
   double last_probes_seconds_ = 0;                  ///< Kept for probing those again at the end.
   double kept_for_others_ = 0;                      ///< Seconds that the running job must leave.
   std::map<size_t, SearchState> searches_;          ///< Of the jobs that were begun, here or in an earlier run.
+  size_t build_jobs_ = options_.jobs;
   size_t finished_ = 0;
   size_t planned_ = 0;
   bool attempted_ = false;

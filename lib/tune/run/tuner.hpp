@@ -59,7 +59,7 @@ struct TuneOptions {
   double started = steady_seconds();
   /// Tunes only some of the jobs, which Representatives chooses.
   bool representatives = false;
-  size_t jobs = 1;     ///< How many of a spec's builds run side by side.
+  size_t jobs = 0;     ///< How many of a spec's builds run side by side. With 0, the first build tells.
   bool fresh = false;  ///< Discards the evaluations of earlier runs.
 };
 
@@ -67,6 +67,7 @@ struct TuneResult {
   std::vector<Outcome> outcomes;  ///< In the order of the jobs.
   bool interrupted = false;
   double seconds = 0;
+  size_t jobs = 1;  ///< How many builds could run side by side.
 };
 
 /// Refuses an unwritable or unreadable profile before it measures anything. After an interrupt the finished jobs are

@@ -12,8 +12,8 @@ namespace tftune {
 constexpr std::string_view fatal_once = "the process or the GPU died while it ran, in an earlier run";
 constexpr std::string_view fatal_twice = "the process or the GPU died while it ran, in two earlier runs";
 
-/// Joins a search to its log in the cache, through the search's control. It must outlive the search, and the tunable must
-/// have a history key.
+/// Joins a search to its log in the cache, through the search's control. It must outlive the search, and the tunable
+/// must have a history key.
 class SearchMemory {
  public:
   /// Gives the space the histories of the kernel at other shapes and on other devices, and adds the problem's own to

@@ -1,6 +1,11 @@
 #include "tune/user/program_trial.hpp"
 
+#include <unistd.h>
+
+#include <cmath>
+
 #include "base/fail.hpp"
+#include "machine/limits.hpp"
 #include "tune/cache/kept_builds.hpp"
 #include "tune/measure/contained.hpp"
 #include "tune/measure/limit.hpp"
@@ -20,6 +25,25 @@ constexpr double timeout_factor = 20;
 constexpr double run_floor_seconds = 5;
 constexpr double other_floor_seconds = 120;
 
+/// The configs of a batch are proposed without each other's results, so a batch should be no larger than it need be.
+/// With this many jobs for each run that a build lasts, building takes a fifth of the time.
+constexpr double jobs_for_each_run = 4;
+constexpr double most_fitting_jobs = 16;
+
+/// Another config's build may need more memory, and only the largest process of a build is seen.
+constexpr double build_memory_margin = 4;
+
+/// Whether a watched build was seen to write, and only to these folders. Of a build that a daemon carries out, as in a
+/// container, nothing is seen.
+bool writes_only_to(const CommandResult& build, const std::filesystem::path& own,
+                    const std::filesystem::path& temporary) {
+  const auto count_in = [&](const std::filesystem::path& folder) {
+    const std::string start = std::filesystem::weakly_canonical(folder).native() + "/";
+    return std::ranges::count_if(build.written, [&](const std::string& file) { return file.starts_with(start); });
+  };
+  return count_in(own) > 0 && count_in(own) + count_in(temporary) == std::ssize(build.written);
+}
+
 class ProgramTrial final : public Trial {
  public:
   ProgramTrial(const Context& context, const Json& recipe, Problem problem)
@@ -31,6 +55,9 @@ class ProgramTrial final : public Trial {
         // A build may be for the machine that it runs on, and machines may share a cache.
         inputs_{recipe.at("inputs"), context.cpu().model, context.cpu().isa, problem_.device} {
     settle_team(1);  // The worker's own threads must not spin beside the program.
+    if (!recipe.contains("temporary")) return;
+    temporary_ = std::filesystem::path(text_from_bytes(recipe["temporary"])) / std::to_string(getpid());
+    std::filesystem::create_directory(temporary_);
   }
 
   Timer prepare(const Config& config) override {
@@ -53,6 +80,19 @@ class ProgramTrial final : public Trial {
   }
 
   void build(const Config& config) override { built(config); }
+
+  /// Builds that share a file would spoil each other, and one config would be timed as another.
+  size_t fitting_jobs(const Config& config) override {
+    CommandResult build;
+    const BuildShelf::Build program = built(config, true, &build);
+    if (!writes_only_to(build, program.folder, temporary_)) return 1;
+    const double cpus_each = std::max(std::round(build.cpu_ns / build.wall_ns), 1.0);
+    const double bytes_each = build_memory_margin * cpus_each * build.peak_bytes;
+    const double run_ns = wall_timer([&] { run(config, program); })(1);
+    const double jobs = std::min({most_threads(read_cgroup_limits()) / cpus_each, available_memory_bytes() / bytes_each,
+                                  std::ceil(jobs_for_each_run * build.wall_ns / run_ns), most_fitting_jobs});
+    return static_cast<size_t>(std::max(jobs, 1.0));
+  }
 
   /// They read as many bytes as the spec says that a run moves. Past the caches, the time grows with the bytes.
   std::vector<Timer> bandwidth_probes() override {
@@ -88,7 +128,8 @@ class ProgramTrial final : public Trial {
   }
 
   /// `fault` is what a failure of this command means.
-  CommandResult execute(const CommandPattern& pattern, const Config& config, const std::string& dir, Fault fault) {
+  CommandResult execute(const CommandPattern& pattern, const Config& config, const std::string& dir, Fault fault,
+                        bool watch = false) {
     const std::string stage = fault == Fault::build ? "build" : fault == Fault::run ? "run" : "check";
     double& longest = longest_seconds_[fault];
     const double floor = fault == Fault::run ? run_floor_seconds : other_floor_seconds;
@@ -96,10 +137,13 @@ class ProgramTrial final : public Trial {
     const Waits before = total_waits();
     CommandResult result;
     try {
+      Environment environment = spec_.environment(problem_, config, dir, fault == Fault::build);
+      if (fault == Fault::build && !temporary_.empty()) environment.emplace("TMPDIR", temporary_);
       result = run_contained(spec_.expand(pattern, problem_, config, dir),
                              {.folder = folder_,
                               .timeout_seconds = spec_.timeout_seconds.value_or(timeout),
-                              .environment = spec_.environment(problem_, config, dir, fault == Fault::build)});
+                              .environment = environment,
+                              .watch_files = watch});
     } catch (const Error& error) {
       result.failure = error.what();
     }
@@ -134,14 +178,17 @@ class ProgramTrial final : public Trial {
     return names.empty() ? result.wall_ns : printed_ns;
   }
 
-  /// Configs whose builds have the same command and variables share one.
-  BuildShelf::Build built(const Config& config, bool in_this_run = false) {
+  /// Configs whose builds have the same command and variables share one. If one has to be made, `watched` gets what it
+  /// did.
+  BuildShelf::Build built(const Config& config, bool in_this_run = false, CommandResult* watched = nullptr) {
     const Json key{inputs_, spec_.expand(spec_.build, problem_, config, "{dir}"),
                    spec_.environment(problem_, config, "{dir}", true)};
     return shelf_.get(dump(key), in_this_run, [&](const std::filesystem::path& folder) {
       // A build that writes outside {dir} replaces the one before it.
       if (!spec_.builds_apart()) shelf_.clear();
-      if (!spec_.build.empty()) execute(spec_.build, config, folder, Fault::build);
+      if (spec_.build.empty()) return;
+      const CommandResult result = execute(spec_.build, config, folder, Fault::build, watched != nullptr);
+      if (watched != nullptr) *watched = result;
     });
   }
 
@@ -149,6 +196,7 @@ class ProgramTrial final : public Trial {
   ProgramSpec spec_;
   Problem problem_;
   std::filesystem::path folder_;
+  std::filesystem::path temporary_;  ///< This worker's own, for builds that may run beside others.
   BuildShelf shelf_;
   Json inputs_;
   std::map<Fault, double> longest_seconds_;

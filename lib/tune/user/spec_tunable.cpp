@@ -47,10 +47,12 @@ class LoadedSpec {
 
   Json recipe() {
     if (!place_) claim_place();
-    return {{"spec", text_},
-            {"folder", bytes_json(folder_.native())},
-            {"builds", place_->json()},
-            {"inputs", build_inputs_}};
+    Json recipe{{"spec", text_},
+                {"folder", bytes_json(folder_.native())},
+                {"builds", place_->json()},
+                {"inputs", build_inputs_}};
+    if (temporary_) recipe["temporary"] = bytes_json(temporary_->path().native());
+    return recipe;
   }
 
   /// The version has the hash of the sources. It vouches for a cost until a build shows that they are not all.
@@ -91,13 +93,14 @@ class LoadedSpec {
     if (kept_ != KeptBuilds::none && builds_ahead() && !spec.sources.empty())
       place_ = BuildPlace::claim(folder_ / spec.kernel.name, kept_ == KeptBuilds::new_ones);
     if (!place_) place_ = BuildPlace::scratch(scratch_.emplace().path());
+    if (builds_ahead()) temporary_.emplace();
   }
 
   std::string text_;
   std::filesystem::path file_, folder_;
   KeptBuilds kept_;
   std::string build_inputs_, version_;
-  std::optional<ScratchFolder> scratch_;
+  std::optional<ScratchFolder> scratch_, temporary_;
   std::optional<BuildPlace> place_;
   Descriptor spec_lock_;
 

@@ -40,6 +40,7 @@ class Worker {
       sampler_->trial().build(config_from(request["build"]));
       return Json::object();
     }
+    if (request.contains("jobs")) return {{"jobs", sampler_->trial().fitting_jobs(config_from(request["jobs"]))}};
     if (request.contains("probes")) return {{"probes", probes().size() - 1}};
     if (request.contains("probe")) {
       const Sampling& probe = probes().at(request["probe"].get<int>());

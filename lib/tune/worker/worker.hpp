@@ -10,6 +10,7 @@
 //   {"close": true}                     ->  {}
 // Any request may fail with {"error": TEXT, "kind": ERROR_KIND}. These are used only within one build:
 //   {"build": CONFIG}                   ->  {}                   builds a spec's program ahead of its runs
+//   {"jobs": CONFIG}                    ->  {"jobs": COUNT}      as Trial::fitting_jobs
 //   {"probes": true}                    ->  {"probes": COUNT}    how many bandwidth probes the open problem has
 //   {"probe": INDEX, "seconds": S}      ->  {"ns": TIME}         a bandwidth probe; index -1 is a GFLOP at the FMA peak
 //   {"run": [BYTES...], OPTIONS}        ->  a CommandResult      one run of a user's command

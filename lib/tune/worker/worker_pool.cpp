@@ -98,6 +98,10 @@ double WorkerPool::sample(const Config& config, double seconds) {
 
 void WorkerPool::build(const Config& config) { ask_about(config, {{"build", config_json(config)}}); }
 
+size_t WorkerPool::fitting_jobs(const Config& config) {
+  return ask_about(config, {{"jobs", config_json(config)}})["jobs"];
+}
+
 void WorkerPool::check(const Config& config) {
   const Json reply = ask_about(config, {{"check", config_json(config)}});
   if (reply.contains("fault")) throw CandidateFailure::wrong_result(config, text_at(reply, "fault"));

@@ -45,8 +45,9 @@ class WorkerPool final : public Sampler {
   /// Later samples and probes start on this CPU.
   void start_on(int cpu) { placement_ = {{"cpu", cpu}}; }
 
-  /// As Trial::build.
+  /// As those of Trial.
   void build(const Config& config);
+  size_t fitting_jobs(const Config& config);
 
   double sample(const Config& config, double seconds) override;
   void check(const Config& config) override;
