@@ -25,7 +25,7 @@ class ToyRun {
   }
 
   TuneResult tune(const std::vector<Job>& jobs, double budget_seconds = 1000) const {
-    return tftune::tune(machine, jobs,
+    return tftune::tune(machine, {.jobs = jobs},
                         {.budget_seconds = budget_seconds,
                          .profile = profile,
                          .workers = workers,

@@ -10,7 +10,6 @@
 #include "tune/cache/folders.hpp"
 #include "tune/llama/preload.hpp"
 #include "tune/llama/tuning.hpp"
-#include "tune/workload/representatives.hpp"
 #include "tune/workload/shard.hpp"
 
 namespace tftune::app {
@@ -92,10 +91,8 @@ llama::Tuned tune_with(const std::string& program, const Devices& devices, Workl
 
 Exit tune_command(const TuneArguments& arguments) {
   const bool with_llama = !arguments.llama_bench.empty();
-  TuneOptions options{.budget_seconds = parse_seconds(!arguments.budget.empty() ? arguments.budget
-                                                      : with_llama              ? "5m"
-                                                                                : "60s"),
-                      .fresh = arguments.fresh};
+  const std::string budget = !arguments.budget.empty() ? arguments.budget : with_llama ? "5m" : "60s";
+  TuneOptions options{.budget_seconds = parse_seconds(budget), .fresh = arguments.fresh};
   const Devices devices;
   const bool sharded = !arguments.shard.empty();
   const Shard shard = sharded ? parse_shard(arguments.shard) : Shard();
@@ -128,7 +125,6 @@ Exit tune_command(const TuneArguments& arguments) {
     return Exit::success;
   }
   options.workers = start_measuring(arguments.under_load);
-  options.representatives = Representatives::needed(workload, options.budget_seconds);
   arguments.t4.check(workload.jobs.size(), options.profile);
   options.on_progress = [&](const Progress& progress) {
     const std::string tried = progress.tried > 0 ? fmt::format(", {} configs tried", progress.tried) : "";
@@ -137,7 +133,7 @@ Exit tune_command(const TuneArguments& arguments) {
                 fmt::format("{:.0f} s left{}", std::max(progress.seconds_left, 0.0), tried));
   };
   const auto [result, gain] = with_llama ? tune_with(arguments.llama_bench, devices, workload, options, status)
-                                         : llama::Tuned{tune(machine, workload.jobs, options)};
+                                         : llama::Tuned{tune(machine, workload, options)};
   status.clear();
   arguments.t4.write(result.outcomes.front().history.all());
   for (const Outcome& outcome : result.outcomes) {

@@ -1,6 +1,7 @@
 """tftune.tune with builds, and over several runs."""
 
 import dataclasses
+import json
 import math
 import random
 import threading

@@ -2,7 +2,6 @@
 
 #include "base/fail.hpp"
 #include "tune/llama/tunable.hpp"
-#include "tune/workload/representatives.hpp"
 
 namespace tftune::llama {
 
@@ -27,17 +26,15 @@ Tuned tune(const Bench& bench, const Environment& plugin, const Devices& devices
   };
   const double seconds = options.budget_seconds;
   options.budget_seconds = seconds * kernels_share;
-  options.representatives = Representatives::needed(workload, options.budget_seconds);
-  Tuned tuned{tftune::tune(devices.machine(false), workload.jobs, options)};
+  Tuned tuned{tftune::tune(devices.machine(false), workload, options)};
   TuneResult& result = tuned.result;
   if (result.interrupted) return tuned;
 
   options.budget_seconds = seconds * (1 - kernels_share);
   options.longest_confirm_seconds = seconds;
-  options.representatives = false;
   workload.jobs.push_back(settings_job(bench, with_tftune(), devices));
   const std::vector<Outcome> kernels = std::move(result.outcomes);
-  result = tftune::tune(devices.machine(false), {workload.jobs.back()}, options);
+  result = tftune::tune(devices.machine(false), {.jobs = {workload.jobs.back()}}, options);
   result.outcomes.insert(result.outcomes.begin(), kernels.begin(), kernels.end());
   const Outcome& settings = result.outcomes.back();
   if (result.interrupted || settings.status == Status::failed) return tuned;

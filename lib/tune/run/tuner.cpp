@@ -57,9 +57,9 @@ class Tuner {
     shares_ = budget_shares(machine, jobs);
   }
 
-  TuneResult run() {
+  TuneResult run(bool representatives) {
     for (size_t index = 0; index < jobs_.size(); ++index) recall(index);
-    options_.representatives ? tune_representatives() : tune_each();
+    representatives ? tune_representatives() : tune_each();
     probe_winners_again();
     finish();
     return std::move(result_);
@@ -362,8 +362,8 @@ class Tuner {
 
 }  // namespace
 
-TuneResult tune(const Machine& machine, const std::vector<Job>& jobs, const TuneOptions& options) {
-  return Tuner(machine, jobs, options).run();
+TuneResult tune(const Machine& machine, const Workload& workload, const TuneOptions& options) {
+  return Tuner(machine, workload.jobs, options).run(Representatives::needed(workload, options.budget_seconds));
 }
 
 double overall_speedup(std::span<const Outcome> outcomes) {

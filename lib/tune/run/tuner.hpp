@@ -57,8 +57,6 @@ struct TuneOptions {
   double longest_confirm_seconds = 4;
   /// When the budget began, on the steady clock.
   double started = steady_seconds();
-  /// Tunes only some of the jobs, which Representatives chooses.
-  bool representatives = false;
   size_t jobs = 0;     ///< How many of a spec's builds run side by side. With 0, the first build tells.
   bool fresh = false;  ///< Discards the evaluations of earlier runs.
 };
@@ -70,9 +68,10 @@ struct TuneResult {
   size_t jobs = 1;  ///< How many builds could run side by side.
 };
 
-/// Refuses an unwritable or unreadable profile before it measures anything. After an interrupt the finished jobs are
-/// stored, and the journal stays for the next run.
-TuneResult tune(const Machine& machine, const std::vector<Job>& jobs, const TuneOptions& options);
+/// Refuses an unwritable or unreadable profile before it measures anything. Of more jobs than the budget can reach, it
+/// may tune only Representatives. After an interrupt the finished jobs are stored, and the journal stays for the next
+/// run.
+TuneResult tune(const Machine& machine, const Workload& workload, const TuneOptions& options);
 
 /// Default time over tuned time for a set of jobs, each as often as it runs. One that is served counts as its
 /// representative does, and one without a result as unchanged.

@@ -29,6 +29,7 @@ class TrackedSampler final : public Sampler {
     const Stopwatch watch(state_.spent.measuring_seconds);
     inner_.refresh();
   }
+  void stop_at(double deadline) override { inner_.stop_at(deadline); }
   double now() override { return inner_.now(); }
   double on_clock(double seconds) const override { return inner_.on_clock(seconds); }
   std::optional<Conditions> take_conditions() override { return inner_.take_conditions(); }

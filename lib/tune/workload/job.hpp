@@ -17,7 +17,7 @@ struct Job {
 
 struct Workload {
   std::vector<Job> jobs;
-  std::vector<std::string> notes;  ///< What was left out or changed, and why.
+  std::vector<std::string> notes{};  ///< What was left out or changed, and why.
   /// The counts are a real program's, so a gain over all jobs means something.
   bool weighted = false;
   std::filesystem::path gguf{};  ///< The model, if it is one for llama.cpp.
