@@ -2,7 +2,7 @@
 // in which file a real op keeps it.
 #include <cmath>
 
-#include "base/threads.hpp"
+#include "base/team.hpp"
 #include "runtime/recording.hpp"
 #include "support/common.hpp"
 #include "tune/search/tunable.hpp"
@@ -38,13 +38,18 @@ class TwicePlan {
   TwicePlan(const Context& context, int64_t n, const PlanOptions& options = {})
       : choice_(profile_of(context).choose(twice_op(), {.shape = {{"n", {n}}}}, options)), n_(n) {}
 
-  void run(const float* x, float* y) const {
-    calls_.count();
-    parallel_parts(threads_, n_, [&](Range part) {
-      for (int64_t i = part.begin; i < part.end; ++i) y[i] = 2 * x[i];
+  void run(const float* x, float* y, const LentThread& thread = own_threads) const {
+    const Team team("twice", thread, scratch_bytes());
+    if (team.leads()) calls_.count();
+    team.share(threads_, threads_, [&](Team::Member& member) {
+      for (int64_t piece = 0; (piece = member.next()) >= 0;) {
+        const Range part = even_part(n_, threads_, piece);
+        for (int64_t i = part.begin; i < part.end; ++i) y[i] = 2 * x[i];
+      }
     });
   }
 
+  int64_t scratch_bytes() const { return Team::scratch_bytes(threads_, 0); }
   const Choice& choice() const { return choice_; }
 
  private:

@@ -63,7 +63,7 @@ inline bool overlap(std::span<const std::byte> one, std::span<const std::byte> o
 }
 
 /// The calling thread's scratch, valid until its next call of this function. It only ever grows, so steady state
-/// allocates nothing. Call it before a parallel region and share out the parts: no exception may leave a region.
+/// allocates nothing.
 std::byte* thread_scratch(int64_t bytes);
 
 }  // namespace tftune

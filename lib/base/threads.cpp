@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <set>
+#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -85,19 +85,17 @@ HostTeam::HostTeam(int threads) : outer_(std::exchange(host_threads, threads)) {
 HostTeam::~HostTeam() { host_threads = outer_; }
 int host_team_size() { return host_threads; }
 
-WorkQueue::WorkQueue(int threads, int64_t count, std::byte* storage) {
-  if (storage != nullptr) {
-    shares_ = {new (storage) Share[threads], static_cast<size_t>(threads)};
-  } else {
-    thread_local std::vector<Share> own;
-    if (std::ssize(own) < threads) own = std::vector<Share>(threads);
-    shares_ = std::span(own).first(threads);
+void end_idle_threads() { omp_pause_resource_all(omp_pause_soft); }
+int thread_limit() { return omp_get_thread_limit(); }
+
+std::set<int> bound_cpus() {
+  std::set<int> cpus;
+  for (int place = 0; omp_get_proc_bind() != omp_proc_bind_false && place < omp_get_num_places(); ++place) {
+    std::vector<int> ids(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, ids.data());
+    cpus.insert(ids.begin(), ids.end());
   }
-  for (int thread = 0; thread < threads; ++thread) {
-    const Range range = even_part(count, threads, thread);
-    shares_[thread].next.store(range.begin, std::memory_order_relaxed);
-    shares_[thread].end = range.end;
-  }
+  return cpus;
 }
 
 }  // namespace tftune

@@ -1,13 +1,13 @@
-// The two ways in which kernels use threads. Both run on OpenMP, so that a host's own pool is shared.
+// tftune's own threads. They are OpenMP's, so that a host's pool is shared, and only this module calls OpenMP. A plan's
+// run() takes a Team instead, which may also be lent.
 #pragma once
 
 #include <omp.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
 #include <mutex>
-#include <span>
+#include <set>
 
 #include "base/arithmetic.hpp"
 #include "tftune/threads.hpp"
@@ -45,50 +45,13 @@ void parallel_parts(int threads, int64_t count, const Body& body) {
   parallel(threads, [&](int thread, int team) { body(even_part(count, team, thread)); });
 }
 
-/// Hands out the numbers [0, count) to a team. A thread first takes its own contiguous share, which is the same from
-/// call to call and so stays in its cache. It then helps with the others', so a slow core holds nobody up.
-class WorkQueue {
- public:
-  /// Two cache lines for each thread, since adjacent-line prefetchers pair them.
-  static constexpr int64_t share_bytes = 128;
+/// Ends the threads that wait for the calling thread's next team.
+void end_idle_threads();
 
-  /// The cursors live in `storage`, aligned to share_bytes. Without it they live in this thread's own storage, which
-  /// holds one queue at a time.
-  WorkQueue(int threads, int64_t count, std::byte* storage = nullptr);
+/// OMP_THREAD_LIMIT.
+int thread_limit();
 
-  /// One thread's position in the queue.
-  class Taker {
-   public:
-    Taker(const WorkQueue& queue, int thread) : queue_(queue), share_(thread), shares_left_(queue.shares_.size()) {}
-
-    /// The next number, or -1 when none is left.
-    int64_t next() {
-      for (; shares_left_ > 0; --shares_left_, share_ = (share_ + 1) % queue_.shares_.size()) {
-        Share& share = queue_.shares_[share_];
-        if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
-        const int64_t taken = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (taken < share.end) return taken;
-      }
-      return -1;
-    }
-
-    /// Whether the number after the last one taken is still free, and so most likely this thread's next.
-    bool continues() const {
-      return queue_.shares_[share_].next.load(std::memory_order_relaxed) < queue_.shares_[share_].end;
-    }
-
-   private:
-    const WorkQueue& queue_;
-    size_t share_;
-    size_t shares_left_;
-  };
-
- private:
-  struct alignas(share_bytes) Share {
-    std::atomic<int64_t> next;
-    int64_t end;
-  };
-  std::span<Share> shares_;
-};
+/// The CPUs to which OMP_PROC_BIND or OMP_PLACES binds the threads; empty if they are not bound.
+std::set<int> bound_cpus();
 
 }  // namespace tftune

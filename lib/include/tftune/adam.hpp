@@ -11,6 +11,7 @@
 #include "tftune/context.hpp"
 #include "tftune/gpu.hpp"
 #include "tftune/tensor.hpp"
+#include "tftune/threads.hpp"
 
 #pragma GCC visibility push(default)
 namespace tftune {
@@ -35,7 +36,8 @@ class AdamPlan {
 
   /// `step` counts from 1. The four arrays have the plan's size and any alignment, and must not overlap.
   void run(const AdamSettings& settings, int64_t step, std::span<float> parameters, std::span<const float> gradients,
-           std::span<float> m, std::span<float> v) const;
+           std::span<float> m, std::span<float> v, const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   const Choice& choice() const;
 

@@ -10,6 +10,7 @@
 
 #include "tftune/gpu.hpp"
 #include "tftune/tensor.hpp"
+#include "tftune/threads.hpp"
 
 #pragma GCC visibility push(default)
 namespace tftune {
@@ -42,7 +43,8 @@ class BinaryPlan {
 
   /// Each operand holds at least its layout and is aligned to its elements. `out` may be an input with the same
   /// layout, which works in place; any other overlap with an input throws.
-  void run(HostInput a, HostInput b, HostOutput out) const;
+  void run(HostInput a, HostInput b, HostOutput out, const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   /// The shape of `out`.
   const std::vector<int64_t>& shape() const;

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "tftune/context.hpp"
+#include "tftune/threads.hpp"
 
 #pragma GCC visibility push(default)
 namespace tftune {
@@ -67,9 +68,11 @@ class GemmPlan {
   /// The same plan through the context's plan cache.
   static GemmPlan cached(const Context& context, const GemmDescription& description, const PlanOptions& options = {});
 
-  void run(std::span<const float> a, std::span<const float> b, std::span<float> c,
-           const GemmScaling& scaling = {}) const;
-  void run(std::span<const float> a, const PackedMatrix& b, std::span<float> c, const GemmScaling& scaling = {}) const;
+  void run(std::span<const float> a, std::span<const float> b, std::span<float> c, const GemmScaling& scaling = {},
+           const LentThread& thread = own_threads) const;
+  void run(std::span<const float> a, const PackedMatrix& b, std::span<float> c, const GemmScaling& scaling = {},
+           const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   const Choice& choice() const;
 

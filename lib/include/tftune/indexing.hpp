@@ -11,6 +11,7 @@
 
 #include "tftune/context.hpp"
 #include "tftune/tensor.hpp"
+#include "tftune/threads.hpp"
 
 #pragma GCC visibility push(default)
 namespace tftune {
@@ -55,7 +56,8 @@ class GatherPlan {
                            const PlanOptions& options = {});
 
   /// `out` must not overlap an input.
-  void run(HostInput operand, HostInput indices, HostOutput out) const;
+  void run(HostInput operand, HostInput indices, HostOutput out, const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   /// The shape of `out`.
   const std::vector<int64_t>& shape() const;
@@ -96,7 +98,9 @@ class ScatterPlan {
 
   /// `out` may be the operand with the same layout, which works in place and touches only the windows. Any other
   /// overlap with an input throws.
-  void run(HostInput operand, HostInput indices, HostInput updates, HostOutput out) const;
+  void run(HostInput operand, HostInput indices, HostInput updates, HostOutput out,
+           const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   const Choice& choice() const;
 
@@ -123,7 +127,8 @@ class DynamicSlicePlan {
                                  const PlanOptions& options = {});
 
   /// `starts` has an index for each axis of the operand. `out` must not overlap an input.
-  void run(HostInput operand, HostInput starts, HostOutput out) const;
+  void run(HostInput operand, HostInput starts, HostOutput out, const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   const Choice& choice() const;
 
@@ -151,7 +156,9 @@ class DynamicUpdateSlicePlan {
                                        const PlanOptions& options = {});
 
   /// `starts` has an index for each axis of the operand. `out` is as for ScatterPlan::run.
-  void run(HostInput operand, HostInput update, HostInput starts, HostOutput out) const;
+  void run(HostInput operand, HostInput update, HostInput starts, HostOutput out,
+           const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   const Choice& choice() const;
 

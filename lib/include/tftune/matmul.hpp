@@ -5,11 +5,11 @@
 // int8 does. One config gives the same bits on any number of threads.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "tftune/context.hpp"
 #include "tftune/tensor.hpp"
+#include "tftune/threads.hpp"
 
 #pragma GCC visibility push(default)
 namespace tftune {
@@ -87,15 +87,6 @@ struct MatmulArrays {
   std::span<const int32_t> routes{};  ///< [m, experts_used]. A route of -1 gives a row of zeros.
 };
 
-/// One thread of a team that the host lends to a call. Each of the `count` threads makes the same call with its own
-/// `index`. Y is complete, and the scratch is free, when all have returned.
-struct LentThread {
-  int index = 0;
-  int count = 1;
-  std::span<std::byte> scratch{};   ///< The same for all threads, of the plan's scratch_bytes().
-  std::function<void()> barrier{};  ///< Returns when all `count` threads have called it.
-};
-
 /// Immutable and safe to share between threads.
 class MatmulPlan {
  public:
@@ -106,11 +97,8 @@ class MatmulPlan {
                            const PlanOptions& options = {});
 
   /// With quantised weights, a row of X that holds NaN or an infinity gives a row of NaN.
-  void run(const Weights& w, const MatmulArrays& arrays) const;
-
-  /// Starts no thread and allocates nothing. If an argument is wrong, every thread throws before the barrier.
-  void run(const Weights& w, const MatmulArrays& arrays, const LentThread& thread) const;
-  int64_t scratch_bytes() const;
+  void run(const Weights& w, const MatmulArrays& arrays, const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   const Choice& choice() const;
 

@@ -5,6 +5,7 @@
 
 #include "tftune/gpu.hpp"
 #include "tftune/tensor.hpp"
+#include "tftune/threads.hpp"
 
 #pragma GCC visibility push(default)
 namespace tftune {
@@ -29,7 +30,8 @@ class PermutePlan {
                             const PlanOptions& options = {});
 
   /// Each operand holds at least its tensor and is aligned to its elements. They must not overlap.
-  void run(HostInput in, HostOutput out) const;
+  void run(HostInput in, HostOutput out, const LentThread& thread = own_threads) const;
+  int64_t scratch_bytes() const;  ///< For lent threads.
 
   /// The shape of `out`.
   const std::vector<int64_t>& shape() const;

@@ -59,15 +59,17 @@ AdamPlan AdamPlan::cached(const Context& context, int64_t size, const PlanOption
 }
 
 void AdamPlan::run(const AdamSettings& settings, int64_t step, std::span<float> parameters,
-                   std::span<const float> gradients, std::span<float> m, std::span<float> v) const {
+                   std::span<const float> gradients, std::span<float> m, std::span<float> v,
+                   const LentThread& thread) const {
   require_adam_size("parameters", parameters.size(), impl_->size);
   AdamTask task = checked_task(typed({settings, step, parameters, gradients, m, v}), 1);
   std::array extents{AdamExtent(std::as_bytes(parameters), true), AdamExtent(std::as_bytes(gradients), false),
                      AdamExtent(std::as_bytes(m), true), AdamExtent(std::as_bytes(v), true)};
   if (task.size > 0 && !are_apart(extents)) reject("adam: a tensor's arrays must not overlap");
-  impl_->schedule.run({&task, 1});
+  impl_->schedule.run({&task, 1}, {}, thread);
 }
 
+int64_t AdamPlan::scratch_bytes() const { return impl_->schedule.scratch_bytes(round_up(impl_->size, adam_line)); }
 const Choice& AdamPlan::choice() const { return impl_->schedule.choice(); }
 
 AdamResult adam_step(const Context& context, std::span<const AdamTypedUpdate> updates,

@@ -9,8 +9,6 @@
 
 #include "base/fail.hpp"
 #include "base/float_mode.hpp"
-#include "base/memory.hpp"
-#include "base/threads.hpp"
 #include "runtime/context.hpp"
 
 namespace tftune {
@@ -133,25 +131,22 @@ AdamSchedule::AdamSchedule(const Context& context, std::span<const int64_t> size
 
 /// Calls body(begin, end) for whole blocks. One thread gets them all at once.
 template <class Body>
-void AdamSchedule::for_each_block(int64_t total, int64_t block, const Body& body) const {
-  const int64_t blocks = divide_up(total, block);
-  const int threads = static_cast<int>(std::clamp<int64_t>(blocks, 1, threads_));
-  if (threads == 1) {
+void AdamSchedule::for_each_block(const Team& team, int64_t total, int64_t block, const Body& body) const {
+  const int64_t blocks = threads_ > 1 ? divide_up(total, block) : 1;
+  team.share(static_cast<int>(std::min<int64_t>(blocks, threads_)), blocks, [&](Team::Member& member) {
     const FlushDenormals flush;
-    return body(0, total);
-  }
-  const WorkQueue queue(threads, blocks);
-  parallel(threads, [&](int thread, int /*team*/) {
-    const FlushDenormals flush;
-    WorkQueue::Taker taker(queue, thread);
-    for (int64_t taken = 0; (taken = taker.next()) >= 0;) body(taken * block, (taken + 1) * block);
+    if (member.threads == 1) return body(0, total);
+    for (int64_t taken = 0; (taken = member.next()) >= 0;) body(taken * block, (taken + 1) * block);
   });
 }
 
-double AdamSchedule::gradient_norm(std::span<const AdamTask> tasks, int64_t total) const {
-  const int64_t parts = divide_up(total, norm_part);
-  const std::span sums(reinterpret_cast<double*>(thread_scratch(8 * parts)), parts);
-  for_each_block(total, norm_part * divide_up(block_, norm_part), [&](int64_t begin, int64_t end) {
+int64_t AdamSchedule::scratch_bytes(int64_t total, const AdamStepOptions& options) const {
+  return Team::scratch_bytes(total > block_ ? threads_ : 1, options.max_norm > 0 ? 8 * divide_up(total, norm_part) : 0);
+}
+
+double AdamSchedule::gradient_norm(const Team& team, std::span<const AdamTask> tasks, int64_t total) const {
+  const std::span sums(reinterpret_cast<double*>(team.scratch()), divide_up(total, norm_part));
+  for_each_block(team, total, norm_part * divide_up(block_, norm_part), [&](int64_t begin, int64_t end) {
     for (; begin < std::min(end, total); begin += norm_part) {
       double sum = 0;
       for_each_run(tasks, begin, begin + norm_part, [&](const AdamTask& task, int64_t first, int64_t count) {
@@ -161,24 +156,27 @@ double AdamSchedule::gradient_norm(std::span<const AdamTask> tasks, int64_t tota
       sums[begin / norm_part] = sum;
     }
   });
+  team.wait();
   return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
 }
 
-AdamResult AdamSchedule::run(std::span<AdamTask> tasks, const AdamStepOptions& options) const {
-  calls_.count();
+AdamResult AdamSchedule::run(std::span<AdamTask> tasks, const AdamStepOptions& options,
+                             const LentThread& thread) const {
   int64_t total = 0;
   for (AdamTask& task : tasks) task.start = std::exchange(total, total + round_up(task.size, adam_line));
+  const Team team("adam", thread, scratch_bytes(total, options));
+  if (team.leads()) calls_.count();
   AdamResult result;
   if (total == 0) return result;
   if (options.max_norm > 0) {
-    result.gradient_norm = std::abs(options.gradient_scale) * gradient_norm(tasks, total);
+    result.gradient_norm = std::abs(options.gradient_scale) * gradient_norm(team, tasks, total);
     result.skipped = !std::isfinite(result.gradient_norm);
     // As in torch.nn.utils.clip_grad_norm_.
     const auto clip = static_cast<float>(std::min(1.0, options.max_norm / (result.gradient_norm + 1e-6)));
     for (AdamTask& task : tasks) task.coefficients.g_scale *= clip;
   }
   if (result.skipped && !options.zero_gradients) return result;
-  for_each_block(total, block_, [&](int64_t begin, int64_t end) {
+  for_each_block(team, total, block_, [&](int64_t begin, int64_t end) {
     for_each_run(tasks, begin, end, [&](const AdamTask& task, int64_t first, int64_t count) {
       const AdamArrays<int64_t> widths = adam_widths(task.precision);
       AdamRun run{task.arrays, count, static_cast<uint32_t>(first / 2), options.zero_gradients, options.follow_copy};

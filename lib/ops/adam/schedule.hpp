@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/team.hpp"
 #include "ops/adam/state_layout.hpp"
 #include "ops/list.hpp"
 #include "runtime/recording.hpp"
@@ -50,16 +51,20 @@ class AdamSchedule {
   AdamSchedule(const Context& context, std::span<const int64_t> sizes, bool owned, const PlanOptions& options,
                AdamPrecision precision = AdamPrecision::f32);
 
-  /// The tasks' coefficients already hold the options' gradient_scale.
-  AdamResult run(std::span<AdamTask> tasks, const AdamStepOptions& options = {}) const;
+  /// The tasks' coefficients already hold the options' gradient_scale. Each lent thread has its own tasks.
+  AdamResult run(std::span<AdamTask> tasks, const AdamStepOptions& options = {},
+                 const LentThread& thread = own_threads) const;
+
+  /// `total` is the sum of the tasks' sizes, each in whole lines.
+  int64_t scratch_bytes(int64_t total, const AdamStepOptions& options = {}) const;
 
   bool interleaved() const { return interleaved_; }
   const Choice& choice() const { return choice_; }
 
  private:
   template <class Body>
-  void for_each_block(int64_t total, int64_t block, const Body& body) const;
-  double gradient_norm(std::span<const AdamTask> tasks, int64_t total) const;
+  void for_each_block(const Team& team, int64_t total, int64_t block, const Body& body) const;
+  double gradient_norm(const Team& team, std::span<const AdamTask> tasks, int64_t total) const;
   const AdamKernels& kernels(const AdamTask& task) const { return kernels_[static_cast<size_t>(task.precision)]; }
 
   Choice choice_;

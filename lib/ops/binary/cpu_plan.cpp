@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/memory.hpp"
-#include "base/threads.hpp"
+#include "base/team.hpp"
 #include "ops/binary/kernels.hpp"
 #include "ops/binary/problem.hpp"
 #include "runtime/cached_plan.hpp"
@@ -142,29 +141,26 @@ BinaryPlan BinaryPlan::cached(const Context& context, const BinaryDescription& d
       });
 }
 
-void BinaryPlan::run(HostInput a, HostInput b, HostOutput out) const {
+void BinaryPlan::run(HostInput a, HostInput b, HostOutput out, const LentThread& thread) const {
   const Impl& plan = *impl_;
   const auto memory = [](const char* name, std::span<const std::byte> bytes) {
     return OperandMemory{name, reinterpret_cast<uintptr_t>(bytes.data()), std::ssize(bytes)};
   };
   check_operands("binary", plan.walk, plan.bytes,
                  std::array{memory("out", out.bytes), memory("a", a.bytes), memory("b", b.bytes)});
-  plan.calls.count();
+  const Team team("binary", thread, scratch_bytes());
+  if (team.leads()) plan.calls.count();
   // Only operand 0 is written.
   const std::array operands{out.bytes.data(), const_cast<std::byte*>(a.bytes.data()),
                             const_cast<std::byte*>(b.bytes.data())};
-  std::byte* const scratch = thread_scratch(3 * plan.scratch_bytes * plan.threads);
-  if (plan.threads == 1) {
-    for (int64_t block = 0; block < plan.blocks; ++block) plan.run_block(block, operands, scratch);
-    return;
-  }
-  const WorkQueue queue(plan.threads, plan.blocks);
-  parallel(plan.threads, [&](int thread, int /*team*/) {
-    WorkQueue::Taker taker(queue, thread);
-    for (int64_t block = 0; (block = taker.next()) >= 0;) {
-      plan.run_block(block, operands, scratch + 3 * plan.scratch_bytes * thread);
-    }
+  team.share(plan.threads, plan.blocks, [&, scratch = team.scratch()](Team::Member& member) {
+    std::byte* const own = scratch + 3 * plan.scratch_bytes * member.index;
+    for (int64_t block = 0; (block = member.next()) >= 0;) plan.run_block(block, operands, own);
   });
+}
+
+int64_t BinaryPlan::scratch_bytes() const {
+  return Team::scratch_bytes(impl_->threads, 3 * impl_->scratch_bytes * impl_->threads);
 }
 
 const std::vector<int64_t>& BinaryPlan::shape() const { return impl_->shape.out_shape; }

@@ -164,6 +164,7 @@ BlockedGemm::BlockedGemm(Isa isa, const Problem& problem, const Config& config)
                  .k = a_chunk,
                  .a_bytes = microkernel_.kind == TileKind::dot ? 0 : 4 * a_chunk,
                  .row_cost = gemm_row_cost(problem)}),
+      m_(dimension(problem, "m")),
       lanes_(float_lanes(isa)),
       b_packed_(form_of(problem, "b") == MatrixForm::packed) {
   if (b_packed_) {
@@ -177,14 +178,16 @@ BlockedGemm::BlockedGemm(Isa isa, const Problem& problem, const Config& config)
                                          4 * packed_columns / lanes_ * panel_stride(blocking_.kc, lanes_));
 }
 
-void BlockedGemm::run(const GemmOperands& operands) const {
-  std::byte* const scratch = thread_scratch(blocking_.threads * thread_bytes_);
-  blocking_.run([&](int thread, const Blocking::Block& block) {
-    std::byte* const own = scratch + thread * thread_bytes_;
-    Step step(*this, operands, block);
-    if (microkernel_.kind == TileKind::dot) return step.run_dots();
-    step.run_tiles(reinterpret_cast<float*>(own + block.a_offset),
-                   reinterpret_cast<float*>(own + blocking_.a_scratch_bytes));
+void BlockedGemm::run(const Team& team, const GemmOperands& operands) const {
+  team.share(blocking_.threads, blocking_.pieces(), [&, scratch = team.scratch()](Team::Member& member) {
+    std::byte* const own = scratch + member.index * thread_bytes_;
+    const auto rows_of = [&](int64_t /*product*/) { return m_; };
+    blocking_.take(member, rows_of, [&](const Blocking::Block& block) {
+      Step step(*this, operands, block);
+      if (microkernel_.kind == TileKind::dot) return step.run_dots();
+      step.run_tiles(reinterpret_cast<float*>(own + block.a_offset),
+                     reinterpret_cast<float*>(own + blocking_.a_scratch_bytes));
+    });
   });
 }
 

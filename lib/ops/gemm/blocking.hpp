@@ -24,7 +24,8 @@ class BlockedGemm {
   /// The config is legal for the problem.
   BlockedGemm(Isa isa, const Problem& problem, const Config& config);
 
-  void run(const GemmOperands& operands) const;
+  void run(const Team& team, const GemmOperands& operands) const;
+  int64_t scratch_bytes() const { return Team::scratch_bytes(blocking_.threads, blocking_.threads * thread_bytes_); }
 
  private:
   class Step;
@@ -32,6 +33,7 @@ class BlockedGemm {
   const GemmKernels& kernels_;
   const Microkernel& microkernel_;
   Blocking blocking_;
+  int64_t m_;
   int64_t lanes_;
   bool b_packed_;
   bool prefetches_ = true;

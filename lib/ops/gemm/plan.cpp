@@ -2,8 +2,7 @@
 #include <array>
 
 #include "base/fail.hpp"
-#include "base/memory.hpp"
-#include "base/threads.hpp"
+#include "base/team.hpp"
 #include "ops/gemm/blocking.hpp"
 #include "runtime/cached_plan.hpp"
 #include "runtime/recording.hpp"
@@ -110,7 +109,7 @@ struct GemmPlan::Impl {
   }
 
   void run(std::span<const float> a_array, Strided b_matrix, int64_t b_step, std::span<const std::byte> b_bytes,
-           std::span<float> c_array, const GemmScaling& scaling) const {
+           std::span<float> c_array, const GemmScaling& scaling, const LentThread& thread) const {
     if (!scaling.bias.empty() && std::ssize(scaling.bias) != gemm.n) {
       reject("gemm: the bias must have n={} elements; got {}", gemm.n, scaling.bias.size());
     }
@@ -118,6 +117,7 @@ struct GemmPlan::Impl {
     for (const auto input : {a.within(a_array), b_bytes, std::as_bytes(scaling.bias)}) {
       if (overlap(input, output)) reject("gemm: c must not overlap a, b or the bias");
     }
+    const Team team("gemm", thread, blocked.scratch_bytes());
     if (output.empty()) return;
     const GemmOperands operands{a.strided(a_array.data(), gemm.a == MatrixForm::plain),
                                 b_matrix,
@@ -129,9 +129,12 @@ struct GemmPlan::Impl {
                                 scaling.alpha,
                                 scaling.beta,
                                 scaling.bias.empty() ? nullptr : scaling.bias.data()};
-    if (gemm.k == 0 || scaling.alpha == 0) return scale_only(operands);
-    calls.count();
-    blocked.run(operands);
+    if (gemm.k != 0 && scaling.alpha != 0) {
+      if (team.leads()) calls.count();
+      blocked.run(team, operands);
+    } else if (team.leads()) {
+      scale_only(operands);
+    }
   }
 
   void scale_only(const GemmOperands& operands) const {
@@ -164,15 +167,15 @@ GemmPlan GemmPlan::cached(const Context& context, const GemmDescription& descrip
       [&] { return GemmPlan(context, description, options); }, [](const GemmPlan&) { return sizeof(Impl); });
 }
 
-void GemmPlan::run(std::span<const float> a, std::span<const float> b, std::span<float> c,
-                   const GemmScaling& scaling) const {
+void GemmPlan::run(std::span<const float> a, std::span<const float> b, std::span<float> c, const GemmScaling& scaling,
+                   const LentThread& thread) const {
   if (impl_->gemm.b == MatrixForm::packed) reject("gemm: this plan takes b as a PackedMatrix");
   impl_->run(a, impl_->b.strided(b.data(), impl_->gemm.b == MatrixForm::transposed), impl_->b.step(),
-             impl_->b.within(b), c, scaling);
+             impl_->b.within(b), c, scaling, thread);
 }
 
-void GemmPlan::run(std::span<const float> a, const PackedMatrix& b, std::span<float> c,
-                   const GemmScaling& scaling) const {
+void GemmPlan::run(std::span<const float> a, const PackedMatrix& b, std::span<float> c, const GemmScaling& scaling,
+                   const LentThread& thread) const {
   const GemmDescription& gemm = impl_->gemm;
   const PackedMatrix::Impl& packed = *b.impl_;
   if (gemm.b != MatrixForm::packed)
@@ -182,9 +185,10 @@ void GemmPlan::run(std::span<const float> a, const PackedMatrix& b, std::span<fl
   }
   if (packed.isa != impl_->isa)
     reject("gemm: b was packed for {}, and the plan runs {}", to_string(packed.isa), to_string(impl_->isa));
-  impl_->run(a, {packed.panels.as<float>(), packed.stride, 0}, 0, {}, c, scaling);
+  impl_->run(a, {packed.panels.as<float>(), packed.stride, 0}, 0, {}, c, scaling, thread);
 }
 
+int64_t GemmPlan::scratch_bytes() const { return impl_->blocked.scratch_bytes(); }
 const Choice& GemmPlan::choice() const { return impl_->choice; }
 
 }  // namespace tftune

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/memory.hpp"
-#include "base/threads.hpp"
 #include "problem/op.hpp"
 #include "runtime/plan_cache.hpp"
 
@@ -132,22 +130,13 @@ void WindowMover::run_piece(const Operands& operands, int64_t piece, RunOwner ow
   }
 }
 
-void WindowMover::run(const Operands& operands) const {
+void WindowMover::run(const Team& team, const Operands& operands) const {
   if (pieces_ == 0) return;
-  const int64_t list_bytes = round_up(chunk_ * static_cast<int64_t>(sizeof(Run)), 2 * cache_line_bytes);
-  std::byte* const scratch = thread_scratch(threads_ * list_bytes);
-  const auto list_of = [&](int thread) { return reinterpret_cast<Run*>(scratch + thread * list_bytes); };
-  if (threads_ == 1) {
-    for (int64_t piece = 0; piece < pieces_; ++piece) run_piece(operands, piece, {}, list_of(0));
-    return;
-  }
-  const WorkQueue queue(threads_, pieces_);
-  parallel(threads_, [&](int thread, int team) {
-    if (by_owner_) {
-      return run_piece(operands, 0, {static_cast<uint64_t>(thread), static_cast<uint64_t>(team)}, list_of(thread));
-    }
-    WorkQueue::Taker taker(queue, thread);
-    for (int64_t piece = 0; (piece = taker.next()) >= 0;) run_piece(operands, piece, {}, list_of(thread));
+  team.share(threads_, pieces_, [&, lists = team.scratch()](Team::Member& member) {
+    auto* const runs = reinterpret_cast<Run*>(lists + member.index * list_bytes());
+    if (by_owner_)
+      return run_piece(operands, 0, {static_cast<uint64_t>(member.index), static_cast<uint64_t>(member.threads)}, runs);
+    for (int64_t piece = 0; (piece = member.next()) >= 0;) run_piece(operands, piece, {}, runs);
   });
 }
 

@@ -1,6 +1,7 @@
 // Runs a Nest under a config: cuts it into pieces for a team of threads, and hands their runs to a kernel.
 #pragma once
 
+#include "base/team.hpp"
 #include "ops/indexing/nest.hpp"
 
 namespace tftune {
@@ -16,12 +17,14 @@ class WindowMover {
     const std::byte* indices;
     const std::byte* slices;
   };
-  void run(const Operands& operands) const;
+  void run(const Team& team, const Operands& operands) const;
+  int64_t scratch_bytes() const { return Team::scratch_bytes(threads_, threads_ * list_bytes()); }
 
   /// What it holds on the heap.
   int64_t heap_bytes() const;
 
  private:
+  int64_t list_bytes() const { return round_up(chunk_ * int64_t{sizeof(Run)}, Team::alignment); }
   void cut_freely(int64_t block_bytes);
   void cut_in_order(bool by_columns);
   void move_elements(const Operands& operands, Range points) const;

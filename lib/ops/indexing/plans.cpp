@@ -70,10 +70,11 @@ struct ReadingPlan : ChosenMover {
         out("out", windows.slices, windows.dtype),
         shape(windows.slices.shape) {}
 
-  void run(HostInput from, HostInput at, HostOutput to) const {
+  void run(HostInput from, HostInput at, HostOutput to, const LentThread& thread) const {
     const auto written = out.within(choice, to.bytes);
-    mover.run({operand.apart(choice, from, written), indices.apart(choice, at, written), written.data()});
-    calls.count();
+    const Team team(choice.problem.op, thread, mover.scratch_bytes());
+    mover.run(team, {operand.apart(choice, from, written), indices.apart(choice, at, written), written.data()});
+    if (team.leads()) calls.count();
   }
 
   int64_t bytes() const { return sizeof(*this) + mover.heap_bytes() + heap_bytes(shape); }
@@ -107,19 +108,22 @@ struct WritingPlan : ChosenMover {
     }
   }
 
-  void run(HostInput from, HostInput at, HostInput with, HostOutput to) const {
+  void run(HostInput from, HostInput at, HostInput with, HostOutput to, const LentThread& thread) const {
     const auto written = out.within(choice, to.bytes);
     const WindowMover::Operands operands{written.data(), indices.apart(choice, at, written),
                                          updates.apart(choice, with, written)};
     const auto source = operand.within(choice, from.bytes);
+    const Team team(choice.problem.op, thread, scratch_bytes());
     if (!same_layout || source.data() != written.data()) {
       if (overlap(source, written)) reject("{}: out overlaps operand without being the same tensor", choice.problem.op);
-      copy.run({source.data(), nullptr, written.data()});
+      copy.run(team, {source.data(), nullptr, written.data()});
+      team.wait();
     }
-    mover.run(operands);
-    calls.count();
+    mover.run(team, operands);
+    if (team.leads()) calls.count();
   }
 
+  int64_t scratch_bytes() const { return std::max(copy.scratch_bytes(), mover.scratch_bytes()); }
   int64_t bytes() const { return sizeof(*this) + mover.heap_bytes() + copy.heap_bytes(); }
 
   WindowMover copy;  ///< Its window fills the operand, so it reads no starts.
@@ -165,8 +169,11 @@ GatherPlan GatherPlan::cached(const Context& context, const GatherDescription& d
       [](const GatherPlan& plan) { return plan.impl_->bytes(); });
 }
 
-void GatherPlan::run(HostInput operand, HostInput indices, HostOutput out) const { impl_->run(operand, indices, out); }
+void GatherPlan::run(HostInput operand, HostInput indices, HostOutput out, const LentThread& thread) const {
+  impl_->run(operand, indices, out, thread);
+}
 const std::vector<int64_t>& GatherPlan::shape() const { return impl_->shape; }
+int64_t GatherPlan::scratch_bytes() const { return impl_->mover.scratch_bytes(); }
 const Choice& GatherPlan::choice() const { return impl_->choice; }
 
 struct ScatterPlan::Impl : WritingPlan {
@@ -188,9 +195,11 @@ ScatterPlan ScatterPlan::cached(const Context& context, const ScatterDescription
       [](const ScatterPlan& plan) { return plan.impl_->bytes(); });
 }
 
-void ScatterPlan::run(HostInput operand, HostInput indices, HostInput updates, HostOutput out) const {
-  impl_->run(operand, indices, updates, out);
+void ScatterPlan::run(HostInput operand, HostInput indices, HostInput updates, HostOutput out,
+                      const LentThread& thread) const {
+  impl_->run(operand, indices, updates, out, thread);
 }
+int64_t ScatterPlan::scratch_bytes() const { return impl_->scratch_bytes(); }
 const Choice& ScatterPlan::choice() const { return impl_->choice; }
 
 struct DynamicSlicePlan::Impl : ReadingPlan {
@@ -210,9 +219,10 @@ DynamicSlicePlan DynamicSlicePlan::cached(const Context& context, const DynamicS
       [](const DynamicSlicePlan& plan) { return plan.impl_->bytes(); });
 }
 
-void DynamicSlicePlan::run(HostInput operand, HostInput starts, HostOutput out) const {
-  impl_->run(operand, starts, out);
+void DynamicSlicePlan::run(HostInput operand, HostInput starts, HostOutput out, const LentThread& thread) const {
+  impl_->run(operand, starts, out, thread);
 }
+int64_t DynamicSlicePlan::scratch_bytes() const { return impl_->mover.scratch_bytes(); }
 const Choice& DynamicSlicePlan::choice() const { return impl_->choice; }
 
 struct DynamicUpdateSlicePlan::Impl : WritingPlan {
@@ -233,9 +243,11 @@ DynamicUpdateSlicePlan DynamicUpdateSlicePlan::cached(const Context& context,
       [](const DynamicUpdateSlicePlan& plan) { return plan.impl_->bytes(); });
 }
 
-void DynamicUpdateSlicePlan::run(HostInput operand, HostInput update, HostInput starts, HostOutput out) const {
-  impl_->run(operand, starts, update, out);
+void DynamicUpdateSlicePlan::run(HostInput operand, HostInput update, HostInput starts, HostOutput out,
+                                 const LentThread& thread) const {
+  impl_->run(operand, starts, update, out, thread);
 }
+int64_t DynamicUpdateSlicePlan::scratch_bytes() const { return impl_->scratch_bytes(); }
 const Choice& DynamicUpdateSlicePlan::choice() const { return impl_->choice; }
 
 }  // namespace tftune

@@ -36,20 +36,17 @@ int64_t largest_divisor(int64_t value, int64_t most) {
 
 }  // namespace
 
-/// What the threads of one call share. It is made at the start of the scratch.
+/// What the threads of one call share.
 class PackedProduct::Call {
  public:
   Call(const PackedProduct& product, const PackedWeights& packed, const MatmulArrays& given, std::byte* memory)
-      : w(packed),
-        arrays(given),
-        scratch(memory),
-        product_(product),
-        shape_(product.shape_),
-        queue(product.blocking_.threads,
-              (shape_.grouped() ? sort_routes() : product.k_parts_) * product.blocking_.pieces_of_product(),
-              scratch + product.at_.cursors) {
-    if (product.k_parts_ > 1)
-      std::fill_n(array<int64_t>(product.at_.arrivals), product.blocking_.pieces_of_product(), 0);
+      : w(packed), arrays(given), scratch(memory), product_(product), shape_(product.shape_) {}
+
+  /// Readies the shared part of the scratch, and returns the number of pieces.
+  int64_t start() const {
+    const int64_t pieces = product_.blocking_.pieces_of_product();
+    if (product_.k_parts_ > 1) std::fill_n(array<int64_t>(product_.at_.arrivals), pieces, 0);
+    return (shape_.grouped() ? sort_routes() : product_.k_parts_) * pieces;
   }
 
   template <class Value>
@@ -83,6 +80,17 @@ class PackedProduct::Call {
     auto* const to = reinterpret_cast<uint16_t*>(y_at(row, columns.begin));
 #pragma omp simd
     for (int64_t at = 0; at < count; ++at) to[at] = float_to_bf16(sums[at]);
+  }
+
+  /// All of Y, if k is 0.
+  void store_bias() const {
+    for (int64_t row = 0; row < shape_.y_rows(); ++row) {
+      const int64_t expert = shape_.grouped() ? arrays.routes[row] : 0;
+      for (int64_t column = 0; column < shape_.weights.n; ++column) {
+        const float bias = arrays.bias.empty() || expert < 0 ? 0 : arrays.bias[expert * shape_.weights.n + column];
+        store(&bias, row, {column, column + 1});
+      }
+    }
   }
 
   const PackedWeights& w;
@@ -120,25 +128,19 @@ class PackedProduct::Call {
 
   const PackedProduct& product_;
   const ProductShape& shape_;
-
- public:
-  const WorkQueue queue;
 };
 
 /// One thread's share of a call. Each strip of weights stays in cache while the row tiles pass it.
 class PackedProduct::Worker {
  public:
   Worker(const PackedProduct& product, const Call& call, int thread)
-      : product_(product),
-        call_(call),
-        thread_(thread),
-        own_(call.scratch + product.at_.threads + thread * product.at_.thread_bytes) {}
+      : product_(product), call_(call), own_(call.scratch + product.at_.threads + thread * product.at_.thread_bytes) {}
 
-  void run() {
+  void run(Team::Member& member) {
     std::optional<AmxShape> shape;
     if (is_amx(product_.microkernel_.tier)) shape.emplace();
     const auto rows_of = [&](int64_t product) { return call_.segment(product).rows; };
-    product_.blocking_.take(call_.queue, thread_, rows_of, [&](const Block& block) {
+    product_.blocking_.take(member, rows_of, [&](const Block& block) {
       segment_ = call_.segment(block.product);
       k_part_ = shape_.grouped() ? 0 : block.product;
       if (!block.a_ready) prepare(block);
@@ -323,7 +325,6 @@ class PackedProduct::Worker {
   const int panel_shift_ = std::countr_zero<uint64_t>(layout_.rows);
   const int64_t step_ = 256 * layout_.group_bytes / layout_.format.encoding.group;
   const Call& call_;
-  int thread_;
   std::byte* own_;
   Segment segment_{};
   int64_t k_part_ = 0;
@@ -351,7 +352,7 @@ PackedProduct::PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choi
       blocking_(make_blocking()),
       piece_floats_(k_parts_ > 1 || blocking_.kc < part_depth_ ? blocking_.piece_rows() * blocking_.nc : 0) {
   int64_t end = 0;
-  const auto reserve = [&](int64_t bytes) { return std::exchange(end, end + round_up(bytes, WorkQueue::share_bytes)); };
+  const auto reserve = [&](int64_t bytes) { return std::exchange(end, end + round_up(bytes, Team::alignment)); };
   // AMX reads whole registers past a short tile's rows, and decodes into the scratch with either method.
   const bool amx = is_amx(microkernel_.tier);
   reserve(blocking_.a_scratch_bytes + (amx ? amx_rows * kernels_.form.block_bytes : 0));
@@ -363,8 +364,6 @@ PackedProduct::PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choi
 
   const int64_t routes = shape_.m * shape_.experts_used;
   const int64_t shared_pieces = k_parts_ > 1 ? blocking_.pieces_of_product() : 0;
-  reserve(sizeof(Call));
-  at_.cursors = reserve(blocking_.threads * WorkQueue::share_bytes);
   at_.order = reserve(8 * routes);
   at_.counts = reserve(routes > 0 ? 8 * shape_.weights.experts : 0);
   at_.segments = reserve(int64_t{sizeof(Segment)} * std::min(routes, shape_.weights.experts + routes / segment_rows_));
@@ -391,39 +390,21 @@ Blocking PackedProduct::make_blocking() const {
 }
 
 int64_t PackedProduct::scratch_bytes() const {
-  return WorkQueue::share_bytes + at_.threads + blocking_.threads * at_.thread_bytes;
+  return Team::scratch_bytes(blocking_.threads, at_.threads + blocking_.threads * at_.thread_bytes);
 }
 
-void PackedProduct::run(const PackedWeights& w, const MatmulArrays& arrays, const LentThread* thread) const {
+void PackedProduct::run(const PackedWeights& w, const MatmulArrays& arrays, const LentThread& thread) const {
   check(w, arrays);
-  if (thread != nullptr) {
-    if (thread->index < 0 || thread->index >= thread->count)
-      reject("matmul: a lent thread's index must be below their count of {}; got {}", thread->count, thread->index);
-    if (std::ssize(thread->scratch) < scratch_bytes())
-      reject("matmul: the scratch must have at least {} bytes; got {}", scratch_bytes(), thread->scratch.size());
-    if (thread->count > 1 && !thread->barrier) reject("matmul: {} lent threads need a barrier", thread->count);
-  }
+  const Team team("matmul", thread, scratch_bytes());
   if (shape_.m == 0 || shape_.weights.n == 0) return;
-  std::byte* scratch = thread != nullptr ? thread->scratch.data() : thread_scratch(scratch_bytes());
-  scratch += -reinterpret_cast<uintptr_t>(scratch) % WorkQueue::share_bytes;
-  if (thread == nullptr || thread->index == 0) {
-    const Call& call = *new (scratch) Call(*this, w, arrays, scratch);
-    if (shape_.weights.k > 0) calls_.count();
-    for (int64_t row = 0; shape_.weights.k == 0 && row < shape_.y_rows(); ++row) {
-      const int64_t expert = shape_.grouped() ? arrays.routes[row] : 0;
-      for (int64_t column = 0; expert >= 0 && column < shape_.weights.n; ++column) {
-        const float bias = arrays.bias.empty() ? 0 : arrays.bias[expert * shape_.weights.n + column];
-        call.store(&bias, row, {column, column + 1});
-      }
-    }
+  const Call call(*this, w, arrays, team.scratch());
+  if (shape_.weights.k == 0) {
+    if (team.leads()) call.store_bias();
+    return;
   }
-  if (shape_.weights.k == 0) return;
-  const auto work = [&](int index, int /*team*/) {
-    if (index < blocking_.threads) Worker(*this, *reinterpret_cast<const Call*>(scratch), index).run();
-  };
-  if (thread == nullptr) return parallel(blocking_.threads, work);
-  if (thread->count > 1) thread->barrier();
-  work(thread->index, thread->count);
+  if (team.leads()) calls_.count();
+  team.share(blocking_.threads, team.leads() ? call.start() : 0,
+             [&](Team::Member& member) { Worker(*this, call, member.index).run(member); });
 }
 
 }  // namespace tftune

@@ -37,8 +37,8 @@ class PackedProduct {
   /// The choice is legal for the shape's problem. A knob that it lacks is off.
   PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choice);
 
-  /// Checks the arguments. Without `thread` it runs on a team of its own.
-  void run(const PackedWeights& w, const MatmulArrays& arrays, const LentThread* thread = nullptr) const;
+  /// Checks the arguments.
+  void run(const PackedWeights& w, const MatmulArrays& arrays, const LentThread& thread = own_threads) const;
 
   int64_t scratch_bytes() const;
   const Choice& choice() const { return choice_; }
@@ -70,7 +70,7 @@ class PackedProduct {
 
   /// Offsets in the scratch. Those from `unpacked` on count from the start of a thread's own part.
   struct {
-    int64_t cursors, order, counts, segments, arrivals, parts, threads;
+    int64_t order, counts, segments, arrivals, parts, threads;
     int64_t unpacked, loose, sums, thread_bytes;
   } at_{};
 };

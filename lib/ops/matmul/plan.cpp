@@ -51,10 +51,8 @@ MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& d
       [&] { return MatmulPlan(context, description, options); }, [](const MatmulPlan&) { return sizeof(Impl); });
 }
 
-void MatmulPlan::run(const Weights& w, const MatmulArrays& arrays) const { impl_->run(*w.impl_, arrays); }
-
 void MatmulPlan::run(const Weights& w, const MatmulArrays& arrays, const LentThread& thread) const {
-  impl_->run(*w.impl_, arrays, &thread);
+  impl_->run(*w.impl_, arrays, thread);
 }
 
 int64_t MatmulPlan::scratch_bytes() const { return impl_->scratch_bytes(); }

@@ -63,16 +63,22 @@ PermutePlan PermutePlan::cached(const Context& context, const PermuteDescription
       });
 }
 
-void PermutePlan::run(HostInput in, HostOutput out) const {
+void PermutePlan::run(HostInput in, HostOutput out, const LentThread& thread) const {
   const Impl& plan = *impl_;
   check_operands("permute", plan.walk, plan.element_bytes,
                  std::array{OperandMemory{"out", reinterpret_cast<uintptr_t>(out.bytes.data()), std::ssize(out.bytes)},
                             OperandMemory{"in", reinterpret_cast<uintptr_t>(in.bytes.data()), std::ssize(in.bytes)}});
-  plan.calls.count();
+  const Team team("permute", thread, scratch_bytes());
+  if (team.leads()) plan.calls.count();
   // check_operands allows `in` and `out` to be the same tensor only if no element moves.
   if (plan.schedules.empty() || in.bytes.data() == out.bytes.data()) return;
   const bool aligned = reinterpret_cast<uintptr_t>(out.bytes.data()) % cache_line_bytes == 0;
-  (aligned ? plan.schedules.front() : plan.schedules.back()).run(in.bytes.data(), out.bytes.data());
+  (aligned ? plan.schedules.front() : plan.schedules.back()).run(team, in.bytes.data(), out.bytes.data());
+}
+
+int64_t PermutePlan::scratch_bytes() const {
+  const auto& schedules = impl_->schedules;
+  return schedules.empty() ? 0 : std::max(schedules.front().scratch_bytes(), schedules.back().scratch_bytes());
 }
 
 const std::vector<int64_t>& PermutePlan::shape() const { return impl_->shape; }

@@ -4,8 +4,6 @@
 #include <bit>
 #include <numeric>
 
-#include "base/threads.hpp"
-
 namespace tftune {
 namespace {
 
@@ -200,14 +198,11 @@ void PermuteSchedule::run_block(int64_t index, bool prefetch_next, const std::ar
   ahead.moved(gibi);  // Finish prefetching: unaligned runs span one more cache line than the pacing assumes.
 }
 
-void PermuteSchedule::run(const std::byte* in, std::byte* out) const {
-  std::byte* const stages = thread_scratch(stage_bytes_ * threads_);
-  const WorkQueue queue(threads_, blocks_);
-  parallel(threads_, [&](int thread, int /*team*/) {
+void PermuteSchedule::run(const Team& team, const std::byte* in, std::byte* out) const {
+  team.share(threads_, blocks_, [&, stages = team.scratch()](Team::Member& member) {
     // The input is only ever a pass's source.
-    const std::array operands{out, const_cast<std::byte*>(in), stages + thread * stage_bytes_};
-    WorkQueue::Taker taker(queue, thread);
-    for (int64_t block = 0; (block = taker.next()) >= 0;) run_block(block, taker.continues(), operands);
+    const std::array operands{out, const_cast<std::byte*>(in), stages + member.index * stage_bytes_};
+    for (int64_t block = 0; (block = member.next()) >= 0;) run_block(block, member.continues(), operands);
     if (streaming_) kernels_.fence();
   });
 }

@@ -2,6 +2,7 @@
 // what a thread takes. A slab is the part of it that is staged in L1. A tile is what one call of a kernel moves.
 #pragma once
 
+#include "base/team.hpp"
 #include "ops/permute/kernels.hpp"
 #include "problem/walk.hpp"
 
@@ -27,7 +28,8 @@ class PermuteSchedule {
   PermuteSchedule(const Walk& walk, int element_bytes, const PermuteKnobs& knobs, const PermuteKernels& kernels);
 
   /// Each points at its tensor's lowest address.
-  void run(const std::byte* in, std::byte* out) const;
+  void run(const Team& team, const std::byte* in, std::byte* out) const;
+  int64_t scratch_bytes() const { return Team::scratch_bytes(threads_, threads_ * stage_bytes_); }
 
   /// What this object has allocated.
   int64_t heap_bytes() const;

@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "base/memory.hpp"
-#include "base/threads.hpp"
+#include "base/team.hpp"
 #include "problem/op.hpp"
 #include "tftune/context.hpp"
 
@@ -46,23 +45,13 @@ class Blocking {
     }
   };
 
-  /// Calls body(thread, block) for every block. Those of one part of the output go to one thread, in the order of k.
-  template <class Body>
-  void run(const Body& body) const {
-    const WorkQueue queue(threads, pieces());
-    parallel(threads, [&](int thread, int /*team*/) {
-      take(
-          queue, thread, [&](int64_t /*product*/) { return m_; }, [&](const Block& block) { body(thread, block); });
-    });
-  }
-
-  /// One thread's part of run(), for a caller that has its own team. The queue has pieces_of_product() for each
-  /// product. There may be any number of products, and each has rows_of(product) rows, at most m.
+  /// Calls body(block) for each block of the pieces that this thread takes, in the order of k. The team shares
+  /// pieces_of_product() for each product. There may be any number of products, and each has rows_of(product) rows, at
+  /// most m.
   template <class Rows, class Body>
-  void take(const WorkQueue& queue, int thread, const Rows& rows_of, const Body& body) const {
-    WorkQueue::Taker taker(queue, thread);
+  void take(Team::Member& member, const Rows& rows_of, const Body& body) const {
     int64_t kept_rows = -1;
-    for (Block block{}; (block.piece = taker.next()) >= 0;) {
+    for (Block block{}; (block.piece = member.next()) >= 0;) {
       // Pieces are numbered by product, row part and block of columns, so a thread's own run of them shares its rows.
       const int64_t rows_id = block.piece / column_blocks_;
       block.product = rows_id / row_parts_;
@@ -72,7 +61,7 @@ class Blocking {
       kept_rows = rows_id;
       for (int64_t k = 0; k < k_; k += kc) {
         for (int64_t row = block.piece_rows.begin; row < block.piece_rows.end; row += mc) {
-          place(block, row, k, taker.continues());
+          place(block, row, k, member.continues());
           body(block);
         }
       }
@@ -80,6 +69,7 @@ class Blocking {
   }
 
   int64_t pieces_of_product() const { return row_parts_ * column_blocks_; }
+  int64_t pieces() const { return batch_ * pieces_of_product(); }
 
   /// Whole pages and one more, so that no thread's prefetcher takes lines that its neighbour is writing.
   static int64_t thread_bytes(int64_t needed) { return round_up(needed, 4 * kibi) + 4 * kibi; }
@@ -92,7 +82,6 @@ class Blocking {
   int64_t a_scratch_bytes;
 
  private:
-  int64_t pieces() const { return batch_ * pieces_of_product(); }
   Range columns_of(int64_t block) const;
   void place(Block& block, int64_t row, int64_t k, bool more_pieces) const;
 

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "base/memory.hpp"
-#include "base/threads.hpp"
+#include "base/team.hpp"
 #include "machine/cpu.hpp"
 #include "ops/probes/kernels.hpp"
 #include "runtime/context.hpp"
@@ -33,10 +33,9 @@ template <class Body>
 void share_out(int threads, int64_t count, const Body& body) {
   if (threads == 1) return body(Range{0, count});
   const int64_t pieces = threads * std::clamp<int64_t>(count / (threads * 4 * kibi), 1, 16);
-  const WorkQueue queue(threads, pieces);
-  parallel(threads, [&](int thread, int /*team*/) {
-    WorkQueue::Taker taker(queue, thread);
-    for (int64_t piece = 0; (piece = taker.next()) >= 0;) body(even_part(count, pieces, piece));
+  const Team team("probe", own_threads, Team::scratch_bytes(threads, 0));
+  team.share(threads, pieces, [&](Team::Member& member) {
+    for (int64_t piece = 0; (piece = member.next()) >= 0;) body(even_part(count, pieces, piece));
   });
 }
 

@@ -167,9 +167,8 @@ class CpuBinaryTrial final : public BinaryTrial {
       const Timer timer = wall_timer([=, this] {
         const int64_t copy = rotation.next(copies);
         const auto start = [&](int operand) { return reinterpret_cast<uint64_t*>(array(operand, copy).data()); };
-        parallel(words < 4 * kibi ? 1 : problem.threads, [&](int thread, int team) {
-          const auto [begin, end] = even_part(words, team, thread);
-          move(start(0) + begin, start(larger) + begin, start(other) + begin, end - begin);
+        parallel_parts(words < 4 * kibi ? 1 : problem.threads, words, [&](Range part) {
+          move(start(0) + part.begin, start(larger) + part.begin, start(other) + part.begin, part.size());
         });
       });
       return [=, scale = binary_bytes(problem) / (8 * streams * words)](int64_t calls) { return scale * timer(calls); };
