@@ -1,7 +1,10 @@
 
+#include <sched.h>
+
 #include <set>
 
 #include "base/json.hpp"
+#include "machine/affinity.hpp"
 #include "machine/cpu.hpp"
 #include "machine/limits.hpp"
 #include "support/common.hpp"
@@ -167,6 +170,31 @@ TEST_SUITE("machine") {
     CHECK(usual.threads() == 1);
     CHECK(asked.threads() == most);
     CHECK(usual.choose({.op = "adam", .shape = {{"n", {64}}}, .threads = most}).problem.threads == most);
+  }
+
+  TEST_CASE("a bound thread gets its CPUs back, even if hwloc is told of another machine") {
+    const auto cpus_by_linux = [] {
+      cpu_set_t mask[8]{};
+      sched_getaffinity(0, sizeof mask, mask);
+      std::set<int> cpus;
+      for (int cpu = 0; cpu < 8 * CPU_SETSIZE; ++cpu) {
+        if (CPU_ISSET_S(cpu, sizeof mask, mask)) cpus.insert(cpu);
+      }
+      return cpus;
+    };
+    const std::set<int> all = cpus_by_linux();
+    const int last = *all.rbegin();
+    setenv("HWLOC_SYNTHETIC", "pu:1", 1);
+    CHECK(std::ranges::includes(allowed_cpus(), all));
+    {
+      const BoundThread bound([&](int cpu) { return cpu >= last; });
+      CHECK(cpus_by_linux() == std::set{last});
+      CHECK(sched_getcpu() == last);
+    }
+    unsetenv("HWLOC_SYNTHETIC");
+    CHECK(cpus_by_linux() == all);
+    const BoundThread nowhere([](int /*cpu*/) { return false; });
+    CHECK(cpus_by_linux() == all);
   }
 
   TEST_CASE("cgroup v1 in a container, whose own group is mounted as the root") {

@@ -1,6 +1,7 @@
-#include <omp.h>
+// These are Linux's calls, and not hwloc's, since the mask must be read before any library is initialised.
 #include <sched.h>
 
+#include "base/threads.hpp"
 #include "commands/commands.hpp"
 
 namespace tftune::app {
@@ -18,7 +19,7 @@ void save_starting_cpus() { sched_getaffinity(0, sizeof starting_cpus, starting_
 void restore_starting_cpus() {
   sched_setaffinity(0, sizeof starting_cpus, starting_cpus);
   // libgomp pins this thread as it is loaded. Clang's runtime does so at the first question about places.
-  omp_get_num_places();
+  bound_cpus();
   sched_setaffinity(0, sizeof starting_cpus, starting_cpus);
 }
 

@@ -5,6 +5,13 @@
 
 namespace tftune {
 
+struct HostCpu {
+  CpuInfo info;      ///< As from detect_cpu().
+  int most_threads;  ///< Its usable threads, whatever OMP_NUM_THREADS says.
+};
+
+HostCpu detect_host_cpu();
+
 /// Makes a detected or hand-built description safe to compute with: counts of at least one, and an L1 and an L2,
 /// marked as assumed where the machine reports none.
 void complete(CpuInfo& cpu);

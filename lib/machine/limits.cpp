@@ -1,7 +1,5 @@
 #include "machine/limits.hpp"
 
-#include <omp.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +11,8 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "base/threads.hpp"
+#include "machine/affinity.hpp"
 
 namespace tftune {
 namespace {
@@ -79,24 +79,6 @@ void lower_to(std::optional<T>& limit, T value) {
   limit = std::min(limit.value_or(value), value);
 }
 
-/// The CPUs that this process may run on.
-std::set<int> allowed_cpus() {
-  std::set<int> cpus;
-  // With OMP_PROC_BIND the runtime has already narrowed this thread's mask to one place.
-  for (int place = 0; omp_get_proc_bind() != omp_proc_bind_false && place < omp_get_num_places(); ++place) {
-    std::vector<int> ids(omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, ids.data());
-    cpus.insert(ids.begin(), ids.end());
-  }
-  if (!cpus.empty()) return cpus;
-  cpu_set_t mask[8]{};  // Linux supports at most 8192 CPUs.
-  sched_getaffinity(0, sizeof mask, mask);
-  for (int cpu = 0, left = CPU_COUNT_S(sizeof mask, mask); left > 0; ++cpu) {
-    if (CPU_ISSET_S(cpu, sizeof mask, mask)) left -= cpus.insert(cpu).second ? 1 : 0;
-  }
-  return cpus;
-}
-
 }  // namespace
 
 CgroupLimits read_cgroup_limits(const fs::path& root) {
@@ -131,7 +113,7 @@ CgroupLimits read_cgroup_limits(const fs::path& root) {
 }
 
 int most_threads(const CgroupLimits& limits) {
-  const int cpus = std::min(static_cast<int>(allowed_cpus().size()), omp_get_thread_limit());
+  const int cpus = std::min(static_cast<int>(allowed_cpus().size()), thread_limit());
   return std::max(1, static_cast<int>(std::min<double>(cpus, limits.cpus.value_or(cpus))));
 }
 

@@ -1,28 +1,17 @@
 // Fills a CpuInfo from hwloc, for this machine or from an XML file.
-#include <hwloc.h>
-
 #include <algorithm>
 #include <charconv>
-#include <memory>
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "machine/cpu.hpp"
+#include "machine/hwloc_handles.hpp"
 #include "machine/isa.hpp"
 #include "machine/limits.hpp"
 
 namespace tftune {
 namespace {
-
-using Topology = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
-using Bitmap = std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)>;
-
-Topology new_topology() {
-  hwloc_topology_t topology = nullptr;
-  if (hwloc_topology_init(&topology) != 0) fail(ErrorKind::system, "hwloc failed to start");
-  return {topology, hwloc_topology_destroy};
-}
 
 /// Under a cpuset hwloc keeps the packages and caches that have allowed memory but no allowed CPU.
 std::vector<hwloc_obj_t> objects_with_cpus(hwloc_topology_t topology, hwloc_obj_type_t type) {
@@ -59,7 +48,7 @@ std::vector<CacheInfo> caches_of(hwloc_topology_t topology) {
 /// Empty unless hwloc's kinds cover every CPU.
 std::vector<CoreKind> core_kinds_of(hwloc_topology_t topology, int logical_cpus) {
   std::vector<CoreKind> kinds;
-  const Bitmap cpus(hwloc_bitmap_alloc(), hwloc_bitmap_free);
+  const Bitmap cpus = new_bitmap();
   for (int kind = hwloc_cpukinds_get_nr(topology, 0) - 1; kind >= 0; --kind) {
     hwloc_cpukinds_get_info(topology, kind, cpus.get(), nullptr, nullptr, nullptr, 0);
     const int logical = hwloc_get_nbobjs_inside_cpuset_by_type(topology, cpus.get(), HWLOC_OBJ_PU);
@@ -112,7 +101,9 @@ int xml_version(std::string_view xml) {
 
 }  // namespace
 
-CpuInfo detect_cpu() {
+CpuInfo detect_cpu() { return detect_host_cpu().info; }
+
+HostCpu detect_host_cpu() {
   const Topology topology = new_topology();
   // Otherwise hwloc moves the calling thread to every CPU in turn, which is slow and disturbs the host.
   hwloc_topology_set_flags(topology.get(), HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
@@ -128,7 +119,7 @@ CpuInfo detect_cpu() {
   if (limits.memory_bytes && (cpu.memory_bytes == 0 || *limits.memory_bytes < cpu.memory_bytes)) {
     cpu.memory_bytes = *limits.memory_bytes;
   }
-  return cpu;
+  return {cpu, std::min(cpu.logical_cpus, most_threads(limits))};
 }
 
 CpuInfo read_topology(const std::filesystem::path& xml_file) {

@@ -11,18 +11,17 @@ namespace tftune {
 namespace {
 
 /// hwloc takes a lock of its own, and so does the first call of all_ops(). A forked child must find neither taken.
-CpuInfo detect_cpu_between_forks() {
+HostCpu detect_cpu_between_forks() {
   static auto* mutex = new ForkSafeMutex;
   const std::scoped_lock lock(*mutex);
   all_ops();
-  return detect_cpu();
+  return detect_host_cpu();
 }
 
 }  // namespace
 
-Devices::Devices() : Devices(detect_cpu_between_forks()) {
-  most_threads = std::min(cpu().logical_cpus, tftune::most_threads(read_cgroup_limits()));
-}
+Devices::Devices() : Devices(detect_cpu_between_forks()) {}
+Devices::Devices(const HostCpu& host) : Devices(host.info) { most_threads = host.most_threads; }
 
 Devices::Devices(const CpuInfo& cpu, const std::vector<GpuInfo>* gpus, const std::vector<GpuInfo>* cuda_gpus)
     : isa(kernel_isa(cpu)), threads(cpu.usable_threads), most_threads(threads), cpu_machine_{.cpu = cpu} {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/threads.hpp"
+#include "machine/cpu.hpp"
 #include "machine/isa.hpp"
 #include "problem/op.hpp"
 
@@ -59,6 +60,7 @@ class Devices {
     std::once_flag once;
   };
 
+  explicit Devices(const HostCpu& host);
   const Machine& detected(Detected& slot, void (*detect)(const Devices&, Machine&)) const;
 
   Machine cpu_machine_;

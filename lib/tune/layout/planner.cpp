@@ -7,8 +7,8 @@
 #include "ops/permute/problem.hpp"
 #include "runtime/context.hpp"
 #include "tune/layout/reference.hpp"
+#include "tune/measure/placement.hpp"
 #include "tune/measure/statistics.hpp"
-#include "tune/measure/team.hpp"
 #include "tune/search/confirm.hpp"
 #include "tune/workload/job.hpp"
 
@@ -63,10 +63,10 @@ class NetworkPlanner {
   NetworkPlan run(double seconds) {
     require_memory();
     const double start = steady_seconds();
-    settle_team(result_.threads);
+    settle_threads(result_.threads);
     make_steps();
     LoadMeter meter;
-    watch_team(result_.threads, [&] {
+    watch_threads(result_.threads, [&] {
       time_steps(start + 0.5 * seconds);
       choose_chains();
       check_chains();
@@ -158,7 +158,7 @@ class NetworkPlanner {
     std::vector<std::string> order(layouts_.begin(), layouts_.end());
     for (int round = 0; round < least_rounds || steady_seconds() < deadline; ++round) {
       std::ranges::shuffle(order, random_);
-      settle_team(result_.threads);
+      settle_threads(result_.threads);
       for (const std::string& layout : order) {
         for (size_t index = 0; index < kernels_.size(); ++index) {
           auto& steps = kernels_[index];
@@ -248,7 +248,7 @@ class NetworkPlanner {
       memory.time(chain_calls_.front());
       samples.start_block();
       do {
-        settle_team(result_.threads);
+        settle_threads(result_.threads);
         // A uniform chain that is the plan needs no time of its own.
         const auto is_plan = [&](size_t side) { return side > 0 && chain_calls_[side] == chain_calls_.front(); };
         std::vector<double> times = shuffled_round(chain_calls_.size(), random_, [&](size_t side) {

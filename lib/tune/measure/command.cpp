@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <spawn.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -18,6 +17,7 @@
 #include <thread>
 
 #include "base/fail.hpp"
+#include "machine/affinity.hpp"
 #include "tune/measure/file_watch.hpp"
 #include "tune/measure/process.hpp"
 #include "tune/measure/sampler.hpp"
@@ -101,27 +101,6 @@ class OutputScanner {
   size_t times_ = 0;
 };
 
-/// Binds this thread, and so the programs that it starts, to one CPU for a while.
-class BoundThread {
- public:
-  explicit BoundThread(int cpu) : bound_(cpu >= 0 && sched_getaffinity(0, sizeof before_, &before_) == 0) {
-    if (!bound_) return;
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(cpu, &one);
-    sched_setaffinity(0, sizeof one, &one);
-  }
-  ~BoundThread() {
-    if (bound_) sched_setaffinity(0, sizeof before_, &before_);
-  }
-  BoundThread(const BoundThread&) = delete;
-  BoundThread& operator=(const BoundThread&) = delete;
-
- private:
-  cpu_set_t before_{};
-  bool bound_;
-};
-
 pid_t spawn_command(const std::vector<std::string>& command, const CommandOptions& options,
                     const std::array<Pipe, 2>& outputs) {
   Spawner spawner;
@@ -132,7 +111,8 @@ pid_t spawn_command(const std::vector<std::string>& command, const CommandOption
   if (const char* const file = options.output_file.c_str(); !options.output_file.empty())
     posix_spawn_file_actions_addopen(&spawner.actions, STDOUT_FILENO, file, O_WRONLY | O_CREAT | O_TRUNC, 0600);
   if (!options.folder.empty()) posix_spawn_file_actions_addchdir_np(&spawner.actions, options.folder.c_str());
-  const BoundThread bound(options.cpu);
+  std::optional<BoundThread> bound;
+  if (options.cpu >= 0) bound.emplace([&](int cpu) { return cpu == options.cpu; });
   if (!options.exact_memory) return spawner.start(command, options.environment);
   // Linux counts the memory of the process that starts a program towards that program's peak. A forked copy of this
   // process has few of its pages. It ends at once, and this process adopts the program.

@@ -61,7 +61,7 @@ double waited_seconds(pid_t process) {
   return second == nullptr ? 0 : 1e-9 * static_cast<double>(std::strtoull(second, nullptr, 10));
 }
 
-double watch_team(int threads, const std::function<double()>& sample) {
+double watch_threads(int threads, const std::function<double()>& sample) {
   // A kernel that uses fewer threads ends the others. Those that replace them have no mark, and do not count.
   thread_local double mark = HUGE_VAL;
   parallel(threads, [](int /*thread*/, int /*team*/) { mark = waited_seconds(); });

@@ -22,7 +22,7 @@ void add_waits(const Waits& waits);
 
 /// Runs one sample of a kernel on a team of OpenMP threads, and counts the longest wait among them, since a parallel
 /// region lasts as long as its slowest thread.
-double watch_team(int threads, const std::function<double()>& sample);
+double watch_threads(int threads, const std::function<double()>& sample);
 
 /// Counts the waits of a user's program or callback, whose threads tftune does not know.
 class ProgramWatch {

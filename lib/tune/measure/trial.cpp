@@ -4,8 +4,8 @@
 
 #include "base/threads.hpp"
 #include "machine/cpu.hpp"
+#include "tune/measure/placement.hpp"
 #include "tune/measure/sampler.hpp"
-#include "tune/measure/team.hpp"
 
 namespace tftune {
 
@@ -28,8 +28,8 @@ Sampling in_batches(Timer timer) {
 Sampling Trial::sampling(const Config& config, int threads) {
   if (config.contains("threads")) threads = static_cast<int>(int_knob(config, "threads"));
   return [threads, batches = in_batches(prepare(config))](double seconds) {
-    settle_team(threads);
-    return watch_team(threads, [&] { return batches(seconds); });
+    settle_threads(threads);
+    return watch_threads(threads, [&] { return batches(seconds); });
   };
 }
 

@@ -9,9 +9,9 @@
 #include "tune/cache/kept_builds.hpp"
 #include "tune/measure/contained.hpp"
 #include "tune/measure/limit.hpp"
+#include "tune/measure/placement.hpp"
 #include "tune/measure/sampler.hpp"
 #include "tune/measure/statistics.hpp"
-#include "tune/measure/team.hpp"
 #include "tune/user/spec.hpp"
 
 namespace tftune {
@@ -54,7 +54,7 @@ class ProgramTrial final : public Trial {
         shelf_(recipe.at("builds")),
         // A build may be for the machine that it runs on, and machines may share a cache.
         inputs_{recipe.at("inputs"), context.cpu().model, context.cpu().isa, problem_.device} {
-    settle_team(1);  // The worker's own threads must not spin beside the program.
+    settle_threads(1);  // The worker's own threads must not spin beside the program.
     if (!recipe.contains("temporary")) return;
     temporary_ = std::filesystem::path(text_from_bytes(recipe["temporary"])) / std::to_string(getpid());
     std::filesystem::create_directory(temporary_);
@@ -111,7 +111,7 @@ class ProgramTrial final : public Trial {
   /// A sample is one run, since a run warms nothing up for the next.
   Sampling sampling(const Config& config, int /*threads*/) override {
     return [timer = prepare(config)](double /*seconds*/) {
-      settle_team(1);
+      settle_threads(1);
       return timer(1);
     };
   }

@@ -11,10 +11,10 @@
 #include "runtime/recording.hpp"
 #include "tune/measure/contained.hpp"
 #include "tune/measure/limit.hpp"
+#include "tune/measure/placement.hpp"
 #include "tune/measure/process.hpp"
 #include "tune/measure/sampler.hpp"
 #include "tune/measure/shared_operands.hpp"
-#include "tune/measure/team.hpp"
 #include "tune/workload/selection.hpp"
 
 namespace tftune {
@@ -44,8 +44,8 @@ class Worker {
     if (request.contains("probes")) return {{"probes", probes().size() - 1}};
     if (request.contains("probe")) {
       const Sampling& probe = probes().at(request["probe"].get<int>());
-      settle_team(budget_);
-      return {{"ns", watch_team(budget_, [&] { return probe(number_at(request, "seconds")); })}};
+      settle_threads(budget_);
+      return {{"ns", watch_threads(budget_, [&] { return probe(number_at(request, "seconds")); })}};
     }
     if (!request.contains("check")) reject("the worker does not know the request {}", dump(request));
     const auto fault = sampler_->trial().check(config_from(request["check"]));
@@ -110,7 +110,7 @@ class Worker {
     close();
     const Problem problem = problem_from(request["open"]);
     budget_ = problem.threads;
-    settle_team(budget_);
+    settle_threads(budget_);
     if (request.contains("shared")) shared_.emplace(shared_memory_descriptor, request["shared"]);
     const SharedOperands::InUse in_use(shared_ ? &*shared_ : nullptr);
     sampler_.emplace(open_trial_(context_, problem, request), budget_);
