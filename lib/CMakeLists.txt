@@ -48,7 +48,7 @@ target_include_directories(tftune_runtime_shared
 target_compile_features(tftune_runtime_shared PUBLIC cxx_std_20)
 
 if(TFTUNE_BUILD_TOOLS)
-  tftune_add_layer(ggml hot FOLDERS bindings/ggml bindings/ggml/layouts)
+  tftune_add_layer(ggml hot FOLDERS bindings/ggml)
   add_subdirectory(bindings/ggml)
   set(tftune_objects)
 endif()

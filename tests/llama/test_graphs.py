@@ -1,4 +1,4 @@
-"""The plug-in against ggml's own kernels, in each supported layout."""
+"""The plug-in against ggml's own kernels, in each supported ABI."""
 
 import json
 import sys
@@ -92,9 +92,9 @@ def test_it_steps_aside_where_addresses_are_not_free(scenario, case, reason):
 
 
 @pytest.mark.parametrize("change", ["newer_api", "moved_table"])
-def test_an_unknown_layout_is_left_alone(scenario, host, change):
+def test_an_unknown_abi_is_left_alone(scenario, host, change):
     (line,) = scenario(change)
-    assert line.startswith(f"stepping aside, since ggml {VERSIONS[host]} has a layout")
+    assert line.startswith(f"stepping aside, since ggml {VERSIONS[host]} has an ABI")
 
 
 def test_ggml_backend_path_loads_it_too(scenario, build):

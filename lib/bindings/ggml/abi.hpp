@@ -8,7 +8,7 @@
 namespace tftune::ggml {
 
 /// A buffer, a buffer type and a back end's registration each start with a table of functions, whose slots move between
-/// versions. They are therefore arrays of words here, and a Layout says what is where.
+/// versions. They are therefore arrays of words here, and an Abi says what is where.
 using Words = void**;
 
 /// ggml_tensor. Axis 0 is the innermost.
@@ -32,7 +32,7 @@ struct Tensor {
 constexpr int f32_type = 0;
 
 /// The start of ggml_compute_params: one thread of the team that computes a graph.
-struct TeamMember {
+struct ComputeThread {
   int index;
   int count;
   size_t scratch_bytes;
@@ -53,7 +53,7 @@ class OpHandler {
   virtual ~OpHandler() = default;
   /// Called on one thread for every op of a graph, before the graph runs.
   virtual bool prepare(int threads, const Tensor& op, size_t& scratch_bytes) = 0;
-  virtual bool compute(const TeamMember& member, Tensor& op) = 0;
+  virtual bool compute(const ComputeThread& thread, Tensor& op) = 0;
 };
 
 /// ggml::cpu::extra_buffer_type.

@@ -37,7 +37,7 @@ struct BufferMemory {
 BufferMemory& memory_of(Words buffer) { return *static_cast<BufferMemory*>(buffer_type->host.context_of(buffer)); }
 
 /// Fills a table by the names of its slots. The others become null, for which ggml has defaults.
-void fill_table(Words object, const Table& table, const std::map<std::string_view, void*>& functions) {
+void fill_table(Words object, const Slots& table, const std::map<std::string_view, void*>& functions) {
   std::ranges::transform(
       table, object, [&](std::string_view name) { return functions.contains(name) ? functions.at(name) : nullptr; });
 }
@@ -120,7 +120,7 @@ Words new_buffer(Words type, size_t bytes) {
   // Only ggml can make a buffer that ggml can delete, so one of its own is taken over.
   const Host& host = buffer_type->host;
   Words buffer = host.buffer_over(mapping, bytes);
-  fill_table(buffer, host.layout->buffer,
+  fill_table(buffer, host.abi->buffer,
              {{"free_buffer", slot(free_buffer)},
               {"get_base", slot(+[](Words own) { return memory_of(own).base; })},
               {"init_tensor", slot(init_tensor)},
@@ -139,8 +139,8 @@ Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType
                        std::function<void(const Weights&)> on_packed) {
   buffer_type = new BufferType{host, context, std::move(locks), std::move(on_packed)};
   std::vector<void*>& words = buffer_type->words;
-  words.resize(host.layout->buffer_type.size());
-  fill_table(words.data(), host.layout->buffer_type,
+  words.resize(host.abi->buffer_type.size());
+  fill_table(words.data(), host.abi->buffer_type,
              {{"get_name", slot(+[](Words /*type*/) { return "CPU_TFTUNE"; })},
               {"alloc_buffer", slot(new_buffer)},
               {"get_alignment", slot(+[](Words /*type*/) { return size_t{64}; })},

@@ -64,7 +64,8 @@ static void* find_anywhere(const char* name) {
 }
 
 static void load_plugin(void* cpu_backend) {
-  // libgomp pins the thread that loads it, if OMP_PROC_BIND is set. The host may not use OpenMP at all.
+  // libgomp pins the thread that loads it, if OMP_PROC_BIND is set. The host may not use OpenMP at all. This
+  // library cannot link hwloc, which would then come into every process.
   cpu_set_t cpus[8];
   const bool has_cpus = sched_getaffinity(0, sizeof cpus, cpus) == 0;
   char own[PATH_MAX] = "";

@@ -7,18 +7,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <stdexcept>
 #include <utility>
 
-#include "bindings/ggml/layouts/ggml_0_10.hpp"
-#include "bindings/ggml/layouts/ggml_0_9.hpp"
-#include "bindings/ggml/layouts/ggml_1_0.hpp"
-
 namespace tftune::ggml {
 namespace {
-
-constexpr std::array layouts{&ggml_0_9, &ggml_0_10, &ggml_1_0};
 
 /// The functions that ggml's plain CPU buffers and their type have. Their other slots are null.
 constexpr std::array filled_slots{"get_name",   "alloc_buffer", "get_alignment", "is_host", "get_base",
@@ -32,7 +25,7 @@ void* library_of(const void* address) {
 
 /// Whether the table at the start of `object` is as listed. `word_after` is ggml's accessor for the member that follows
 /// the table. Given words that each point to themselves, it shows the table's length.
-bool has_table(Words object, const Table& table, Words (*word_after)(Words)) {
+bool has_table(Words object, const Slots& table, Words (*word_after)(Words)) {
   std::array<void*, 128> probe{};
   for (void*& word : probe) word = &word;
   if (word_after(probe.data()) != &probe[table.size()]) return false;
@@ -53,30 +46,24 @@ Host::Symbol Host::find(const char* name) const {
 }
 
 Host::Host(Words cpu_backend, FindAnywhere find_anywhere)
-    : cpu_library_(library_of(cpu_backend)), find_anywhere_(find_anywhere), layout(matching_layout(cpu_backend)) {
-  // The table of names has no end mark, and is longer than this in every version.
-  for (int op = 0; op < 64; ++op) {
-    if (std::strcmp(op_name(op), "MUL_MAT") == 0) mul_mat = op;
-    if (std::strcmp(op_name(op), "MUL_MAT_ID") == 0) mul_mat_id = op;
-  }
-  if (layout == nullptr || mul_mat < 0 || mul_mat_id < 0 || !has_known_classes() || !has_known_tensors()) {
+    : cpu_library_(library_of(cpu_backend)), find_anywhere_(find_anywhere), abi(matching_abi(cpu_backend)) {
+  if (abi == nullptr || !has_known_classes() || !has_known_tensors())
     throw std::runtime_error(
-        fmt::format("ggml {} has a layout that tftune {} does not know", version(), tftune::version()));
-  }
+        fmt::format("ggml {} has an ABI that tftune {} does not know", version(), tftune::version()));
   cpu_device = device_of(cpu_backend, 0);
 }
 
-const Layout* Host::matching_layout(Words cpu_backend) const {
+const Abi* Host::matching_abi(Words cpu_backend) const {
   alignas(64) std::array<std::byte, 64> memory{};
   Words buffer = buffer_over(memory.data(), memory.size());
-  const auto* found = std::ranges::find_if(layouts, [&](const Layout* one) {
-    return one->api_version == *reinterpret_cast<const int*>(cpu_backend) &&
-           has_table(plain_buffer_type(), one->buffer_type, find("ggml_backend_buft_get_device")) &&
-           has_table(buffer, one->buffer, find("ggml_backend_buffer_get_type")) &&
-           buffer[one->buffer.size() + 1] == memory.data();
+  const auto found = std::ranges::find_if(known_abis, [&](const Abi& one) {
+    return one.api_version == *reinterpret_cast<const int*>(cpu_backend) &&
+           has_table(plain_buffer_type(), one.buffer_type, find("ggml_backend_buft_get_device")) &&
+           has_table(buffer, one.buffer, find("ggml_backend_buffer_get_type")) &&
+           buffer[one.buffer.size() + 1] == memory.data();
   });
   free_buffer(buffer);
-  return found == layouts.end() ? nullptr : *found;
+  return found == known_abis.end() ? nullptr : &*found;
 }
 
 /// Each has a destructor and two methods, which make a virtual table of six words.
@@ -99,8 +86,9 @@ bool Host::has_known_tensors() const {
   Tensor* const w = new_matrix(arena, f32_type, 3, 5);
   Tensor* const x = new_matrix(arena, f32_type, 3, 7);
   const Tensor* const y = new_product(arena, w, x);
-  const bool known = y->extents[1] == 7 && y->strides[1] == 20 && y->op == mul_mat && y->sources[0] == w &&
-                     y->sources[1] == x && name_of(y) == y->name;
+  // The op comes last, since ggml looks up its name without checking the number.
+  const bool known = y->extents[1] == 7 && y->strides[1] == 20 && y->sources[0] == w && y->sources[1] == x &&
+                     name_of(y) == y->name && is_op(*y, "MUL_MAT");
   free_arena(arena);
   return known;
 }

@@ -1,10 +1,11 @@
-// The ggml that the host program has loaded: its functions, and the layout of its tables.
+// The ggml that the host program has loaded: its functions, and the ABI of its tables.
 #pragma once
 
+#include <cstring>
 #include <string>
 
 #include "bindings/ggml/abi.hpp"
-#include "bindings/ggml/layout.hpp"
+#include "bindings/ggml/versions.hpp"
 #include "tftune/matmul.hpp"
 
 namespace tftune::ggml {
@@ -36,12 +37,14 @@ class Host {
   /// The format of a tensor's type; null if matmul does not have it.
   const WeightFormat* format_of(int type) const;
 
+  bool is_op(const Tensor& node, const char* name) const { return std::strcmp(op_name(node.op), name) == 0; }
+
   /// The name of a GPU that ggml may use; empty if there is none.
   std::string gpu() const;
 
   /// In a buffer, these follow the table.
-  void*& type_of(Words buffer) const { return buffer[layout->buffer.size()]; }
-  void*& context_of(Words buffer) const { return buffer[layout->buffer.size() + 1]; }
+  void*& type_of(Words buffer) const { return buffer[abi->buffer.size()]; }
+  void*& context_of(Words buffer) const { return buffer[abi->buffer.size() + 1]; }
 
   const char* (*version)() = find("ggml_version");
   const char* (*op_name)(int op) = find("ggml_op_name");
@@ -80,13 +83,11 @@ class Host {
   void (*set_threads)(void* stream, int threads) = find("ggml_backend_cpu_set_n_threads");
   int (*run_graph)(void* stream, void* graph) = find("ggml_backend_graph_compute");
 
-  const Layout* layout = nullptr;
+  const Abi* abi = nullptr;
   void* cpu_device = nullptr;
-  int mul_mat = -1;  ///< The numbers of the ops, which change between versions.
-  int mul_mat_id = -1;
 
  private:
-  const Layout* matching_layout(Words cpu_backend) const;
+  const Abi* matching_abi(Words cpu_backend) const;
   bool has_known_classes() const;
   bool has_known_tensors() const;
 };

@@ -9,8 +9,9 @@
 #include <utility>
 
 #include "bindings/ggml/pages.hpp"
-#include "bindings/ggml/product.hpp"
 #include "bindings/ggml/race.hpp"
+#include "bindings/ggml/table.hpp"
+#include "bindings/ggml/weight.hpp"
 #include "tftune/memory.hpp"
 
 namespace tftune::ggml {
@@ -67,7 +68,7 @@ Intake::Intake(const Host& host, const Context& context) : host_(host), context_
 }
 
 bool Intake::takes(const Tensor& op, Words own_type) {
-  if (op.op != host_.mul_mat && op.op != host_.mul_mat_id) return false;
+  if (!op_packs(host_, op)) return false;
   const std::scoped_lock lock(mutex_);
   const std::string objection = objection_to(op, own_type);
   if (objection.empty()) return true;
@@ -80,7 +81,8 @@ std::string Intake::objection_to(const Tensor& op, Words own_type) {
   const Tensor& w = *op.sources[0];
   const WeightFormat* const format = host_.format_of(w.type);
   if (format == nullptr) return "tftune has no kernel";
-  if (!describe_weights(host_, w) || !is_servable(host_, op) || w.extents[1] < fewest_weight_rows)
+  const OpRow* const row = row_for(host_, op, true);
+  if (!describe_weights(host_, w) || row == nullptr || !row->packs || w.extents[1] < fewest_weight_rows)
     return "small or batched tensors";
   // The host keeps the table of tokens for itself too, which is free only in a mapped file.
   if (std::string_view(w.name) == "token_embd.weight" && is_told_not_to_map())

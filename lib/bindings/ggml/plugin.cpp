@@ -5,8 +5,9 @@
 #include <array>
 #include <cmath>
 
+#include "bindings/ggml/buffer.hpp"
 #include "bindings/ggml/intake.hpp"
-#include "bindings/ggml/product.hpp"
+#include "bindings/ggml/table.hpp"
 #include "tftune/error.hpp"
 
 namespace tftune::ggml {
@@ -34,8 +35,8 @@ class Plugin final : public ExtraBufferType, public OpHandler {
     intake_.report(threads);
     // ggml skips an empty op, such as the last layer's in a micro-batch that has no outputs. It needs no weights.
     if (std::ranges::count(op.extents, 0) > 0) return false;
-    const bool served = serves(op);
-    for (const Tensor* source : std::span(op.sources).subspan(served ? 1 : 0)) {
+    const OpRow* const row = row_of(op);
+    for (const Tensor* source : std::span(op.sources).subspan(row != nullptr && row->packs ? 1 : 0)) {
       Weight* const weight = source != nullptr ? weight_of(*source) : nullptr;
       if (weight != nullptr && weight->make_readable() && !unpacked_any_.exchange(true)) {
         say(fmt::format("ggml runs {} on {} itself; such tensors take twice the memory", host_.op_name(op.op),
@@ -43,17 +44,20 @@ class Plugin final : public ExtraBufferType, public OpHandler {
       }
     }
     if (Weight* const output = weight_of(op); output != nullptr && !is_view(op)) output->make_writable();
-    if (served) scratch_bytes = product_scratch_bytes(host_, context_, op, threads);
-    return served;
+    if (row != nullptr) scratch_bytes = row->scratch_bytes(host_, context_, op, threads);
+    return row != nullptr;
   }
 
-  bool compute(const TeamMember& member, Tensor& op) override {
-    if (!serves(op)) return false;
+  bool compute(const ComputeThread& thread, Tensor& op) override {
+    const OpRow* const row = row_of(op);
+    if (row == nullptr) return false;
     try {
-      run_product(host_, context_, op, member);
+      row->run(host_, context_, op, {thread.index, thread.count, {thread.scratch, thread.scratch_bytes}, [&] {
+                                       host_.barrier(thread.pool);
+                                     }});
     } catch (const Error& error) {
       // A bad argument, such as a route to no expert. All threads get here, and ggml's own code would abort.
-      if (member.index != 0) return true;
+      if (thread.index != 0) return true;
       say(fmt::format("{} is NaN: {}", op.name, error.what()));
       std::fill_n(reinterpret_cast<float*>(op.data), host_.bytes(&op) / sizeof(float), NAN);
     }
@@ -61,9 +65,9 @@ class Plugin final : public ExtraBufferType, public OpHandler {
   }
 
  private:
-  bool serves(const Tensor& op) const {
+  const OpRow* row_of(const Tensor& op) const {
     const Weight* const weight = op.sources[0] != nullptr ? weight_of(*op.sources[0]) : nullptr;
-    return weight != nullptr && weight->packed() != nullptr && is_servable(host_, op);
+    return row_for(host_, op, weight != nullptr && weight->packed() != nullptr);
   }
 
   bool is_view(const Tensor& op) const {

@@ -1,15 +1,13 @@
-#include "bindings/ggml/product.hpp"
-
+// MUL_MAT, and MUL_MAT_ID whose rows are `routed` to experts, as matmul plans on packed weights.
 #include <array>
 #include <cstring>
 #include <map>
-#include <utility>
+
+#include "bindings/ggml/buffer.hpp"
+#include "bindings/ggml/table.hpp"
 
 namespace tftune::ggml {
 namespace {
-
-/// GGML_MAX_N_THREADS.
-constexpr int most_ggml_threads = 512;
 
 /// The rows of an op's activations, as `calls` runs of `rows` that are each `stride` bytes apart.
 struct RowRuns {
@@ -32,11 +30,11 @@ const std::byte* row_at(const Tensor& x, int64_t row) {
 
 /// All threads want the same plan at the same moment, so each has a cache of its own in front of the context's. The
 /// plan is valid until this thread's next call.
-const MatmulPlan& plan_for(const Host& host, const Context& context, const Tensor& op, int threads) {
+const MatmulPlan& plan_for(const Context& context, const Tensor& op, bool routed, int threads) {
   const Tensor& w = *op.sources[0];
   const Tensor& x = *op.sources[1];
   const RowRuns runs(x);
-  const int64_t experts_used = op.op == host.mul_mat_id ? op.extents[1] : 0;
+  const int64_t experts_used = routed ? op.extents[1] : 0;
   const int64_t m = experts_used > 0 ? op.extents[2] : runs.rows;
   const bool x_per_route = experts_used > 0 && x.extents[1] > 1;
 
@@ -64,10 +62,8 @@ std::span<const int32_t> routes_of(const Tensor& ids) {
   return routes;
 }
 
-}  // namespace
-
-bool is_servable(const Host& host, const Tensor& op) {
-  if (op.op != host.mul_mat && op.op != host.mul_mat_id) return false;
+template <bool routed>
+bool serves_product(const Host& /*host*/, const Tensor& op) {
   const Tensor& w = *op.sources[0];
   const Tensor& x = *op.sources[1];
   // Parameter 0 asks for a precision of the sums, which fp32 always meets. Parameter 1 is a hint that lets ggml use
@@ -75,40 +71,42 @@ bool is_servable(const Host& host, const Tensor& op) {
   constexpr int32_t int8_precision = 30;
   const int32_t precision = op.parameters[3];
   if (op.parameters[1] != 0 || (precision != 0 && precision < int8_precision)) return false;
-  if (w.viewed != nullptr || x.type != f32_type || op.type != f32_type || x.strides[0] != 4 || !host.is_contiguous(&op))
-    return false;
+  if (w.viewed != nullptr || x.type != f32_type || x.strides[0] != 4) return false;
   const RowRuns runs(x);
   if (runs.stride < 4 * x.extents[0] || runs.stride % 4 != 0 || runs.rows * runs.calls == 0) return false;
-  if (op.op == host.mul_mat) return w.extents[2] == 1;
+  if (!routed) return w.extents[2] == 1;
   return runs.calls == 1 && op.extents[1] > 0 && (x.extents[1] == 1 || x.extents[1] == op.extents[1]);
 }
 
-size_t product_scratch_bytes(const Host& host, const Context& context, const Tensor& op, int threads) {
-  return plan_for(host, context, op, threads).scratch_bytes();
+template <bool routed>
+int64_t product_scratch_bytes(const Host& /*host*/, const Context& context, const Tensor& op, int threads) {
+  return plan_for(context, op, routed, threads).scratch_bytes();
 }
 
-void run_product(const Host& host, const Context& context, const Tensor& op, const TeamMember& member) {
-  // OpenMP may give ggml fewer threads than it sized the scratch for, and their plan may need more.
-  int threads = member.count;
-  const MatmulPlan* plan = &plan_for(host, context, op, threads);
-  while (std::cmp_greater(plan->scratch_bytes(), member.scratch_bytes) && threads < most_ggml_threads)
-    plan = &plan_for(host, context, op, ++threads);
-
+template <bool routed>
+void run_product(const Host& host, const Context& context, const Tensor& op, const LentThread& thread) {
+  const MatmulPlan& plan = plan_that_fits(
+      thread, [&](int threads) -> auto& { return plan_for(context, op, routed, threads); });
   const Tensor& x = *op.sources[1];
   const RowRuns runs(x);
   const size_t x_bytes = (runs.rows - 1) * runs.stride + 4 * x.extents[0];
   const size_t y_bytes = host.bytes(&op) / runs.calls;
-  const auto routes = op.op == host.mul_mat_id ? routes_of(*op.sources[2]) : std::span<const int32_t>();
-  const LentThread thread{
-      member.index, member.count, {member.scratch, member.scratch_bytes}, [&] { host.barrier(member.pool); }};
+  const auto routes = routed ? routes_of(*op.sources[2]) : std::span<const int32_t>();
   for (int64_t call = 0; call < runs.calls; ++call) {
     if (call > 0) thread.barrier();  // The scratch must be free.
-    plan->run(*weight_of(*op.sources[0])->packed(),
-              {.x = std::span(row_at(x, call * runs.rows), x_bytes),
-               .y = std::span(op.data + call * y_bytes, y_bytes),
-               .routes = routes},
-              thread);
+    plan.run(*weight_of(*op.sources[0])->packed(),
+             {.x = std::span(row_at(x, call * runs.rows), x_bytes),
+              .y = std::span(op.data + call * y_bytes, y_bytes),
+              .routes = routes},
+             thread);
   }
 }
+
+}  // namespace
+
+extern const OpRow mul_mat_row{"MUL_MAT", true, serves_product<false>, product_scratch_bytes<false>,
+                               run_product<false>};
+extern const OpRow mul_mat_id_row{"MUL_MAT_ID", true, serves_product<true>, product_scratch_bytes<true>,
+                                  run_product<true>};
 
 }  // namespace tftune::ggml

@@ -1,0 +1,39 @@
+// The ops of ggml's that the plug-in serves. To add one, define its OpRow in a file and list it in table.cpp.
+//
+// ggml offers every node on the CPU, whatever buffers its tensors are in, except an RMS_NORM and a MUL that it fuses.
+#pragma once
+
+#include "bindings/ggml/host.hpp"
+
+namespace tftune::ggml {
+
+struct OpRow {
+  const char* op;  ///< As ggml_op_name() gives it. The numbers change between versions.
+  /// The first source is a weight that the plug-in has taken and packed. All other sources are read where they lie.
+  bool packs;
+  /// Asked only about nodes whose output is contiguous f32, and perhaps before they have data. ggml reserves no scratch
+  /// of its own for a node that is served, so the answer must not change between planning a graph and running it.
+  bool (*serves)(const Host& host, const Tensor& node);
+  int64_t (*scratch_bytes)(const Host& host, const Context& context, const Tensor& node, int threads);
+  /// Called on each of ggml's threads. If it throws an Error, all must, and the output becomes NaN.
+  void (*run)(const Host& host, const Context& context, const Tensor& node, const LentThread& thread);
+};
+
+/// The first row that serves the node, given whether its first source is packed; null if it stays with ggml.
+const OpRow* row_for(const Host& host, const Tensor& node, bool packed);
+
+/// Whether a row of the node's op takes packed weights.
+bool op_packs(const Host& host, const Tensor& node);
+
+/// The plan_for(threads) for a row to run. OpenMP may give ggml fewer threads than it sized the scratch for, and their
+/// plan may need more.
+template <class PlanFor>
+const auto& plan_that_fits(const LentThread& thread, const PlanFor& plan_for) {
+  constexpr int most_threads = 512;  // GGML_MAX_N_THREADS
+  for (int threads = thread.count;; ++threads) {
+    const auto& plan = plan_for(threads);
+    if (plan.scratch_bytes() <= std::ssize(thread.scratch) || threads >= most_threads) return plan;
+  }
+}
+
+}  // namespace tftune::ggml
