@@ -120,9 +120,10 @@ TEST_SUITE("adam") {
   TEST_CASE("a tensor with a tiny epsilon does not stop the next one's denormals from being flushed") {
     std::vector<float> p(2), g(2, 1e-19F), m(2), v(2);
     const auto update = [&](size_t at, double epsilon) {
-      return AdamUpdate{{.epsilon = epsilon}, 1, {&p[at], 1}, {&g[at], 1}, {&m[at], 1}, {&v[at], 1}};
+      const auto one = [&](std::span<float> array) { return array.subspan(at, 1); };
+      return AdamTypedUpdate{{.epsilon = epsilon}, 1, AdamPrecision::f32, one(p), one(g), one(m), one(v)};
     };
-    adam_list(context_per_isa().back(), std::array{update(0, 0), update(1, 1e-15)}, {.threads = 1});
+    adam_step(context_per_isa().back(), std::array{update(0, 0), update(1, 1e-15)}, {}, {.threads = 1});
     CHECK(v[0] > 0);
     CHECK(v[1] == 0);
     CHECK(keeps_denormals());

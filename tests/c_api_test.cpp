@@ -282,17 +282,17 @@ TEST_SUITE("c_api") {
     CPlan binary, permute, adam;
     const tftune_binary sum{nullptr, nullptr, c_dense(shape_2x3), c_dense(shape_2x3), nullptr};
     const tftune_permute transposition{4, c_dense(shape_2x3), c_list(swapped_axes)};
-    const tftune_gpu_adam_tensor tensor{parameters, gradients, m, v};
+    const tftune_gpu_adam_typed_tensor tensor{parameters, gradients, m, v, nullptr, nullptr};
     tftune_adam_settings settings = tftune_adam_defaults();
     settings.learning_rate = 0.5;
     succeeds(tftune_gpu_binary_create(gpu, &sum, nullptr, binary));
     succeeds(tftune_gpu_permute_create(gpu, &transposition, nullptr, permute));
-    succeeds(tftune_gpu_adam_create(gpu, &tensor, 1, nullptr, adam));
+    succeeds(tftune_gpu_adam_create_typed(gpu, &tensor, 1, nullptr, nullptr, adam));
     succeeds(tftune_gpu_binary_record(binary, commands, gradients, gradients, m));
     succeeds(tftune_gpu_permute_record(permute, commands, m, parameters));
     succeeds(tftune_commands_fill(commands, m, 0));
     succeeds(tftune_commands_copy(commands, m, v));
-    succeeds(tftune_gpu_adam_record(adam, commands, &settings, 1));
+    succeeds(tftune_gpu_adam_record_with(adam, commands, &settings, 1, nullptr, nullptr));
     succeeds(tftune_commands_submit(commands));
     succeeds(tftune_commands_wait(commands));
     succeeds(tftune_commands_reset(commands));
@@ -302,19 +302,18 @@ TEST_SUITE("c_api") {
       CHECK(out[index] == doctest::Approx(FloatList{2, 8, 4, 10, 6, 12}[index] - 0.5));
     }
 
-    CPlan typed;
-    const tftune_gpu_adam_typed_tensor typed_tensor{parameters, gradients, m, v, nullptr, nullptr};
     tftune_adam_step_options options{};
     options.max_norm = 1;
     Owned<tftune_buffer, tftune_buffer_destroy> norm;
     succeeds(tftune_buffer_create(gpu, 4, norm));
-    succeeds(tftune_gpu_adam_create_typed(gpu, &typed_tensor, 1, "f32", nullptr, typed));
-    succeeds(tftune_gpu_adam_record_with(typed, commands, &settings, 2, &options, norm));
+    succeeds(tftune_gpu_adam_record_with(adam, commands, &settings, 2, &options, norm));
     succeeds(tftune_commands_submit(commands));
     succeeds(tftune_commands_wait(commands));
     FloatList measured(1);
     succeeds(tftune_buffer_download(norm, c_bytes_out(measured)));
     CHECK(measured[0] == doctest::Approx(std::sqrt(91)));
+    CPlan mixed;
+    refused(tftune_gpu_adam_create_typed(gpu, &tensor, 1, "mixed_bf16", nullptr, mixed), "gradients must have 6");
   }
 }
 

@@ -200,15 +200,17 @@ TEST_SUITE("optimizer") {
       const std::vector<int64_t> sizes{1, 37, 70001};
       std::vector<AdamArraySet> arrays(sizes.begin(), sizes.end());
       const std::vector<AdamArraySet> before = arrays;
-      std::vector<AdamUpdate> updates;
+      using Floats = std::span<float>;
+      std::vector<AdamTypedUpdate> updates;
       for (AdamArraySet& set : arrays) {
         const AdamSettings settings = updates.size() == 1 ? AdamSettings{.maximize = true} : with_l2;
-        updates.push_back({settings, 1 + 3 * std::ssize(updates), set.p, set.g, set.m, set.v});
+        updates.push_back({settings, 1 + 3 * std::ssize(updates), AdamPrecision::f32, Floats(set.p), Floats(set.g),
+                           Floats(set.m), Floats(set.v)});
       }
-      CHECK_REJECTS(adam_list(context, std::vector{updates[1], updates[2], updates[1]}), "share memory");
-      CHECK_REJECTS(adam_list(context, std::vector{updates[1], AdamUpdate{.step = 0}}), "step");
+      CHECK_REJECTS(adam_step(context, std::vector{updates[1], updates[2], updates[1]}), "share memory");
+      CHECK_REJECTS(adam_step(context, std::vector{updates[1], AdamTypedUpdate{.step = 0}}), "step");
       CHECK(arrays[1].same_bits(before[1]));
-      adam_list(context, updates);
+      adam_step(context, updates);
       for (size_t index = 0; index < sizes.size(); ++index) {
         const int64_t last = sizes[index] - 1;
         const AdamArraySet& old = before[index];

@@ -87,17 +87,6 @@ tftune_status tftune_gpu_permute_create(const tftune_gpu* gpu, const tftune_perm
   });
 }
 
-tftune_status tftune_gpu_adam_create(const tftune_gpu* gpu, const tftune_gpu_adam_tensor* tensors, size_t count,
-                                     const tftune_plan_options* options, tftune_plan** plan) {
-  return created(plan, [&] {
-    std::vector<GpuAdamTensor> list;
-    for (const auto& [parameters, gradients, m, v] : span_of(tensors, count)) {
-      list.push_back({buffer_of(parameters), buffer_of(gradients), buffer_of(m), buffer_of(v)});
-    }
-    return GpuAdamPlan(gpu_of(gpu), list, options_of(options));
-  });
-}
-
 tftune_status tftune_gpu_adam_create_typed(const tftune_gpu* gpu, const tftune_gpu_adam_typed_tensor* tensors,
                                            size_t count, const char* precision, const tftune_plan_options* options,
                                            tftune_plan** plan) {
@@ -127,16 +116,11 @@ tftune_status tftune_gpu_permute_record(const tftune_plan* plan, tftune_commands
   });
 }
 
-tftune_status tftune_gpu_adam_record(const tftune_plan* plan, tftune_commands* commands,
-                                     const tftune_adam_settings* settings, int64_t step) {
-  return tftune_gpu_adam_record_with(plan, commands, settings, step, nullptr, nullptr);
-}
-
 tftune_status tftune_gpu_adam_record_with(const tftune_plan* plan, tftune_commands* commands,
                                           const tftune_adam_settings* settings, int64_t step,
                                           const tftune_adam_step_options* options, const tftune_buffer* gradient_norm) {
   return guarded([&] {
-    plan_of<GpuAdamPlan>(plan, "tftune_gpu_adam_create")
+    plan_of<GpuAdamPlan>(plan, "tftune_gpu_adam_create_typed")
         .record(commands_of(commands), settings_of(settings), step, step_options_of(options),
                 buffer_if_given(gradient_norm));
   });

@@ -52,19 +52,6 @@ inline void adam(const Context& context, const AdamSettings& settings, int64_t s
   AdamPlan::cached(context, std::ssize(parameters)).run(settings, step, parameters, gradients, m, v);
 }
 
-/// One tensor's step on fp32 arrays that the caller owns. The four arrays have one size.
-struct AdamUpdate {
-  AdamSettings settings{};
-  int64_t step = 1;  ///< Counts from 1.
-  std::span<float> parameters{};
-  std::span<const float> gradients{};
-  std::span<float> m{};
-  std::span<float> v{};
-};
-
-/// adam_step for such tensors, with no options.
-void adam_list(const Context& context, std::span<const AdamUpdate> updates, const PlanOptions& options = {});
-
 /// The types of a tensor's arrays. All arithmetic is in fp32.
 enum class AdamPrecision {
   f32,

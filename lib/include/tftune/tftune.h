@@ -368,10 +368,6 @@ tftune_status tftune_commands_submit(tftune_commands* commands);
 tftune_status tftune_commands_wait(tftune_commands* commands);
 tftune_status tftune_commands_reset(tftune_commands* commands);
 
-typedef struct tftune_gpu_adam_tensor {
-  const tftune_buffer *parameters, *gradients, *m, *v;
-} tftune_gpu_adam_tensor;
-
 typedef struct tftune_gpu_adam_typed_tensor {
   const tftune_buffer *parameters, *gradients, *m, *v;
   const tftune_buffer *max_v, *copy; /* These may be NULL. */
@@ -381,8 +377,7 @@ tftune_status tftune_gpu_binary_create(const tftune_gpu* gpu, const tftune_binar
                                        const tftune_plan_options* options, tftune_plan** plan);
 tftune_status tftune_gpu_permute_create(const tftune_gpu* gpu, const tftune_permute* permute,
                                         const tftune_plan_options* options, tftune_plan** plan);
-tftune_status tftune_gpu_adam_create(const tftune_gpu* gpu, const tftune_gpu_adam_tensor* tensors, size_t count,
-                                     const tftune_plan_options* options, tftune_plan** plan);
+/* `precision` is as in tftune_adam_update. */
 tftune_status tftune_gpu_adam_create_typed(const tftune_gpu* gpu, const tftune_gpu_adam_typed_tensor* tensors,
                                            size_t count, const char* precision, const tftune_plan_options* options,
                                            tftune_plan** plan);
@@ -391,8 +386,6 @@ tftune_status tftune_gpu_binary_record(const tftune_plan* plan, tftune_commands*
                                        const tftune_buffer* b, const tftune_buffer* out);
 tftune_status tftune_gpu_permute_record(const tftune_plan* plan, tftune_commands* commands, const tftune_buffer* in,
                                         const tftune_buffer* out);
-tftune_status tftune_gpu_adam_record(const tftune_plan* plan, tftune_commands* commands,
-                                     const tftune_adam_settings* settings, int64_t step);
 /* The last two may be NULL. */
 tftune_status tftune_gpu_adam_record_with(const tftune_plan* plan, tftune_commands* commands,
                                           const tftune_adam_settings* settings, int64_t step,

@@ -13,12 +13,6 @@ AdamArrays<std::span<std::byte>> arrays_of(const AdamTypedUpdate& one) {
   return {one.parameters.bytes, one.gradients.bytes, one.m.bytes, one.v.bytes, one.max_v.bytes, one.copy.bytes};
 }
 
-AdamTypedUpdate typed(const AdamUpdate& update) {
-  const auto& [settings, step, parameters, gradients, m, v] = update;
-  const std::span unwritten(const_cast<float*>(gradients.data()), gradients.size());
-  return {settings, step, AdamPrecision::f32, parameters, unwritten, m, v};
-}
-
 AdamTask checked_task(const AdamTypedUpdate& update, double gradient_scale) {
   AdamTask task{.coefficients = adam_coefficients(update.settings, update.step, gradient_scale),
                 .precision = update.precision,
@@ -62,7 +56,8 @@ void AdamPlan::run(const AdamSettings& settings, int64_t step, std::span<float> 
                    std::span<const float> gradients, std::span<float> m, std::span<float> v,
                    const LentThread& thread) const {
   require_adam_size("parameters", parameters.size(), impl_->size);
-  AdamTask task = checked_task(typed({settings, step, parameters, gradients, m, v}), 1);
+  const std::span unwritten(const_cast<float*>(gradients.data()), gradients.size());
+  AdamTask task = checked_task({settings, step, AdamPrecision::f32, parameters, unwritten, m, v}, 1);
   std::array extents{AdamExtent(std::as_bytes(parameters), true), AdamExtent(std::as_bytes(gradients), false),
                      AdamExtent(std::as_bytes(m), true), AdamExtent(std::as_bytes(v), true)};
   if (task.size > 0 && !are_apart(extents)) reject("adam: a tensor's arrays must not overlap");
@@ -102,12 +97,6 @@ AdamResult adam_step(const Context& context, std::span<const AdamTypedUpdate> up
   return cached_plan(context, PlanKey("adam_step", total, sizes.size(), precision, options), make,
                      [](const SharedAdamSchedule&) { return sizeof(AdamSchedule); })
       .schedule->run(tasks, step_options);
-}
-
-void adam_list(const Context& context, std::span<const AdamUpdate> updates, const PlanOptions& options) {
-  std::vector<AdamTypedUpdate> list(updates.size());
-  std::ranges::transform(updates, list.begin(), typed);
-  adam_step(context, list, {}, options);
 }
 
 }  // namespace tftune
