@@ -1,8 +1,7 @@
-// The extension module tftune._native. It is private: the package checks types and hands over NumPy views.
+// The extension module tftune._native. It is private: the package checks the types of what it hands over.
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -18,17 +17,14 @@ namespace nb = nanobind;
 
 void bind_adam(nb::module_& module);
 void bind_context(nb::module_& module);
-void bind_dense_products(nb::module_& module);
 void bind_products(nb::module_& module);
 void bind_tensor_ops(nb::module_& module);
 void bind_tuning(nb::module_& module);
 
-/// For arrays that the package has checked, and names by their addresses: an export through DLPack would cost
-/// microseconds for each, and would count as a write to a PyTorch weight. An address of 0 gives no elements.
-template <class Element = std::byte>
-std::span<Element> span_at(uintptr_t address, int64_t count) {
+/// An address of 0 gives no bytes.
+inline std::span<std::byte> span_at(uintptr_t address, int64_t bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python gives addresses as numbers
-  return {reinterpret_cast<Element*>(address), address != 0 ? static_cast<size_t>(count) : 0};
+  return {reinterpret_cast<std::byte*>(address), address != 0 ? static_cast<size_t>(bytes) : 0};
 }
 
 /// Other Python threads run meanwhile, so `body` must not touch a Python object.

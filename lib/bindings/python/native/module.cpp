@@ -32,7 +32,6 @@ NB_MODULE(_native, module) {
   bind_context(module);
   bind_products(module);
   bind_tensor_ops(module);
-  bind_dense_products(module);
   bind_adam(module);
   bind_tuning(module);
 }

@@ -1,6 +1,8 @@
-// A NumPy array as plans see it: a layout, and the memory from its lowest address to its highest.
+// An array as plans see it: a layout, and the memory from its lowest address to its highest.
 #pragma once
 
+#include <functional>
+#include <numeric>
 #include <span>
 
 #include "bindings.hpp"
@@ -8,24 +10,35 @@
 
 namespace tftune::python {
 
-/// Make and destroy it with the GIL held; read it with or without.
+using OptionalArray = std::optional<nb::handle>;
+using Extents = std::vector<int64_t>;
+
+/// Its layout and its memory can be read without the GIL.
 class Operand {
  public:
-  /// None gives an operand without memory. The package has checked that output arrays are writable.
-  explicit Operand(nb::handle array);
+  /// Takes a NumPy array, or a tensor as _arrays.py's Placed. The package has checked its type, and that an output is
+  /// writable.
+  explicit Operand(const OptionalArray& array);
 
-  /// A new dense array with the type of `like`.
-  static Operand empty(const std::vector<int64_t>& shape, const Operand& like);
+  /// This operand if one was given, and else a new dense array of the kind and the type of `like`.
+  Operand or_new(const Extents& shape, const Operand& like) const;
+
+  /// Takes a dense copy in place of a NumPy array that has strides.
+  void make_dense();
 
   nb::object array() const { return object_; }
-  bool given() const { return !object_.is_none(); }
+  bool given() const { return object_.is_valid(); }
+  const Extents& shape() const { return layout_.shape; }
   const TensorLayout& layout() const { return layout_; }
   std::optional<TensorLayout> layout_if_given() const { return given() ? std::optional(layout_) : std::nullopt; }
-  int element_bytes() const { return static_cast<int>(view_.itemsize()); }
+  int element_bytes() const { return element_bytes_; }
   DType dtype() const;
 
   std::span<std::byte> bytes() const { return bytes_; }
-  std::span<float> floats() const { return {reinterpret_cast<float*>(bytes_.data()), bytes_.size() / sizeof(float)}; }
+  template <class Element>
+  std::span<Element> as() const {
+    return {reinterpret_cast<Element*>(bytes_.data()), bytes_.size() / sizeof(Element)};
+  }
 
   /// A copy of the memory on a device.
   GpuBuffer uploaded(const Gpu& gpu) const;
@@ -34,10 +47,21 @@ class Operand {
   GpuBuffer result_buffer(const Gpu& gpu) const;
 
  private:
+  /// Each fills in the members but `bytes_`, and returns the first element's address.
+  uintptr_t read_numpy(nb::handle array);
+  uintptr_t read_placed(const nb::tuple& placed);
+
   nb::object object_;
-  nb::ndarray<nb::ro, nb::device::cpu> view_;
-  TensorLayout layout_;
+  bool is_tensor_ = false;
+  int element_bytes_ = 0;
+  TensorLayout layout_;  ///< It has strides only if the array is not dense.
   std::span<std::byte> bytes_;
 };
+
+inline nb::tuple as_tuple(const Extents& extents) { return nb::tuple(nb::cast(extents)); }
+
+inline int64_t product_of(std::span<const int64_t> extents) {
+  return std::reduce(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
+}
 
 }  // namespace tftune::python

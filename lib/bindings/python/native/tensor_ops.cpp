@@ -7,13 +7,6 @@
 namespace tftune::python {
 namespace {
 
-using OptionalArray = std::optional<nb::handle>;
-using Axes = std::vector<int64_t>;
-
-Operand output_for(const Operand& given, const std::vector<int64_t>& shape, const Operand& like) {
-  return given.given() ? given : Operand::empty(shape, like);
-}
-
 template <class Plan, class... Inputs>
 nb::object run_on_cpu(const Plan& plan, const Operand& out, const Inputs&... inputs) {
   without_gil([&] { plan.run(inputs.bytes()..., out.bytes()); });
@@ -42,16 +35,16 @@ nb::object run_on(const Context& context, const std::string& device, const Descr
                   const Config& config, const Operand& out, const Operand& first, const Inputs&... rest) {
   if (device == "cpu") {
     const auto plan = cached_for<CpuPlan>(context, description, config);
-    return run_on_cpu(plan, output_for(out, plan.shape(), first), first, rest...);
+    return run_on_cpu(plan, out.or_new(plan.shape(), first), first, rest...);
   }
   const Gpu gpu = without_gil([&] { return Gpu(context, device); });
   const auto plan = cached_for<GpuPlan>(gpu, description, config);
-  return run_on_gpu(gpu, plan, output_for(out, plan.shape(), first), first, rest...);
+  return run_on_gpu(gpu, plan, out.or_new(plan.shape(), first), first, rest...);
 }
 
 nb::object run_binary(const Context& context, const std::string& function, nb::handle a_array, nb::handle b_array,
                       const OptionalArray& out_array, const std::string& device, const Config& config) {
-  const Operand a(a_array), b(b_array), out(out_array.value_or(nb::none()));
+  const Operand a(a_array), b(b_array), out(out_array);
   const BinaryDescription description{parse_binary_function(function), a.dtype(), a.layout(), b.layout(),
                                       out.layout_if_given()};
   return run_on<BinaryPlan, GpuBinaryPlan>(context, device, description, config, out, a, b);
@@ -59,16 +52,17 @@ nb::object run_binary(const Context& context, const std::string& function, nb::h
 
 nb::object run_permute(const Context& context, nb::handle in_array, const std::vector<int>& axes,
                        const OptionalArray& out_array, const std::string& device, const Config& config) {
-  const Operand in(in_array), out(out_array.value_or(nb::none()));
+  const Operand in(in_array), out(out_array);
   const PermuteDescription description{.element_bytes = in.element_bytes(), .in = in.layout(), .axes = axes};
   return run_on<PermutePlan, GpuPermutePlan>(context, device, description, config, out, in);
 }
 
 nb::object run_gather(const Context& context, nb::handle operand_array, nb::handle indices_array,
-                      const Axes& offset_dims, const Axes& collapsed_slice_dims, const Axes& operand_batching_dims,
-                      const Axes& start_indices_batching_dims, const Axes& start_index_map, int64_t index_vector_dim,
-                      const Axes& slice_sizes, const OptionalArray& out_array, const Config& config) {
-  const Operand operand(operand_array), indices(indices_array), out(out_array.value_or(nb::none()));
+                      const Extents& offset_dims, const Extents& collapsed_slice_dims,
+                      const Extents& operand_batching_dims, const Extents& start_indices_batching_dims,
+                      const Extents& start_index_map, int64_t index_vector_dim, const Extents& slice_sizes,
+                      const OptionalArray& out_array, const Config& config) {
+  const Operand operand(operand_array), indices(indices_array), out(out_array);
   const GatherDescription description{.dtype = operand.dtype(),
                                       .index_dtype = indices.dtype(),
                                       .operand = operand.layout(),
@@ -82,16 +76,16 @@ nb::object run_gather(const Context& context, nb::handle operand_array, nb::hand
                                       .slice_sizes = slice_sizes,
                                       .out = out.layout_if_given()};
   const auto plan = cached_for<GatherPlan>(context, description, config);
-  return run_on_cpu(plan, output_for(out, plan.shape(), operand), operand, indices);
+  return run_on_cpu(plan, out.or_new(plan.shape(), operand), operand, indices);
 }
 
 nb::object run_scatter(const Context& context, nb::handle operand_array, nb::handle indices_array,
-                       nb::handle updates_array, const Axes& update_window_dims, const Axes& inserted_window_dims,
-                       const Axes& input_batching_dims, const Axes& scatter_indices_batching_dims,
-                       const Axes& scatter_dims_to_operand_dims, int64_t index_vector_dim, const std::string& combiner,
-                       bool clamp, const OptionalArray& out_array, const Config& config) {
+                       nb::handle updates_array, const Extents& update_window_dims, const Extents& inserted_window_dims,
+                       const Extents& input_batching_dims, const Extents& scatter_indices_batching_dims,
+                       const Extents& scatter_dims_to_operand_dims, int64_t index_vector_dim,
+                       const std::string& combiner, bool clamp, const OptionalArray& out_array, const Config& config) {
   const Operand operand(operand_array), indices(indices_array), updates(updates_array);
-  const Operand out = output_for(Operand(out_array.value_or(nb::none())), operand.layout().shape, operand);
+  const Operand out = Operand(out_array).or_new(operand.shape(), operand);
   const ScatterDescription description{.combiner = parse_combiner(combiner),
                                        .dtype = operand.dtype(),
                                        .index_dtype = indices.dtype(),
@@ -110,21 +104,21 @@ nb::object run_scatter(const Context& context, nb::handle operand_array, nb::han
 }
 
 nb::object run_dynamic_slice(const Context& context, nb::handle operand_array, nb::handle starts_array,
-                             const Axes& slice_sizes, const OptionalArray& out_array, const Config& config) {
-  const Operand operand(operand_array), starts(starts_array), out(out_array.value_or(nb::none()));
+                             const Extents& slice_sizes, const OptionalArray& out_array, const Config& config) {
+  const Operand operand(operand_array), starts(starts_array), out(out_array);
   const DynamicSliceDescription description{.dtype = operand.dtype(),
                                             .index_dtype = starts.dtype(),
                                             .operand = operand.layout(),
                                             .slice_sizes = slice_sizes,
                                             .out = out.layout_if_given()};
   const auto plan = cached_for<DynamicSlicePlan>(context, description, config);
-  return run_on_cpu(plan, output_for(out, slice_sizes, operand), operand, starts);
+  return run_on_cpu(plan, out.or_new(slice_sizes, operand), operand, starts);
 }
 
 nb::object run_dynamic_update_slice(const Context& context, nb::handle operand_array, nb::handle update_array,
                                     nb::handle starts_array, const OptionalArray& out_array, const Config& config) {
   const Operand operand(operand_array), update(update_array), starts(starts_array);
-  const Operand out = output_for(Operand(out_array.value_or(nb::none())), operand.layout().shape, operand);
+  const Operand out = Operand(out_array).or_new(operand.shape(), operand);
   const DynamicUpdateSliceDescription description{.dtype = operand.dtype(),
                                                   .index_dtype = starts.dtype(),
                                                   .operand = operand.layout(),

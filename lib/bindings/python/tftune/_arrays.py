@@ -1,4 +1,4 @@
-"""Sees NumPy's, PyTorch's and other DLPack arrays as NumPy views, and gives results back in the caller's kind."""
+"""Checks NumPy's, PyTorch's and other DLPack arrays for the extension, and gives results back in the caller's kind."""
 
 import operator
 import sys
@@ -20,9 +20,14 @@ class Array(Protocol):
 
 ArrayT = TypeVar("ArrayT", bound=Array)
 View: TypeAlias = NDArray[Any]
+# A tensor as the extension takes it: itself, its address, an element's bytes, its shape, and its strides if it is not
+# dense. A view through DLPack would cost microseconds, and would count as a write to a weight.
+Placed: TypeAlias = tuple[Any, int, int, tuple[int, ...], tuple[int, ...]]
+Operand: TypeAlias = View | Placed
 Types: TypeAlias = Sequence[np.dtype[Any]]
 
-FLOAT: Types = (np.dtype("float32"),)
+_FLOAT32 = np.dtype("float32")
+FLOAT: Types = (_FLOAT32,)
 # NumPy has no bfloat16 of its own. Given one of these very lists, view() takes it, and returns its bits as int16.
 FLOAT_OR_BF16: Types = [*FLOAT]
 ANY_FLOAT: Types = [*FLOAT, np.dtype("float16")]
@@ -87,23 +92,59 @@ def writable(what: str, array: Any, types: Types, shape: tuple[int, ...] | None 
     return seen
 
 
+def product_input(what: str, array: Any, types: Types) -> Operand:
+    """As view(), in less time for a plain array of fp32, or a dense tensor."""
+    kind = type(array)
+    if kind is np.ndarray:
+        if array.dtype is _FLOAT32 and array.flags.aligned:
+            return array  # type: ignore[no-any-return]
+    elif (torch := sys.modules.get("torch")) is not None and (kind is torch.Tensor or kind is torch.nn.Parameter):
+        wide = array.dtype is torch.float32
+        try:
+            if (
+                (wide or (types is FLOAT_OR_BF16 and array.dtype is torch.bfloat16))
+                and array.is_cpu
+                and array.is_contiguous()
+                and not array.is_neg()
+                and not (array.requires_grad and torch.is_grad_enabled())
+                and (address := array.data_ptr())
+                and not address & 3
+            ):
+                return array, address, 4 if wide else 2, array.shape, ()
+        except RuntimeError:
+            pass  # It has no memory of its own, as a sparse tensor or one under vmap, and view() says so.
+    return view(what, array, types)
+
+
+def product_output(what: str, array: Any, types: Types) -> Operand:
+    """As writable(), in the same way."""
+    seen = product_input(what, array, types)
+    if isinstance(seen, tuple):
+        sys.modules["torch"].autograd.graph.increment_version(array)
+        return seen
+    return seen if seen is array and seen.flags.writeable else writable(what, array, types)
+
+
 def output(op: str, out: Array | None, like: View, shape: tuple[int, ...] | None = None) -> View | None:
     return None if out is None else writable(f"{op}: out", out, (like.dtype,), shape)
 
 
-def require_dense(what: str, array: View) -> View:
+def require_dense(what: str, array: View) -> None:
     if not array.flags.c_contiguous:
         raise ValueError(f"{what} must be contiguous; got the shape {array.shape} with strides {array.strides}")
-    return array
 
 
-def result(values: View, like: ArrayT, out: ArrayT | None = None) -> ArrayT:
+def result(values: Any, like: ArrayT, out: ArrayT | None = None) -> ArrayT:
     if out is not None:
         return out
-    if is_tensor(like):
+    if isinstance(like, np.ndarray):
+        if values.dtype is not like.dtype:  # bfloat16 was seen as integers.
+            values = values.view(like.dtype)
+    elif type(values) is np.ndarray and is_tensor(like):
         tensor, dtype = sys.modules["torch"].from_numpy(values), cast(Any, like).dtype
-        return cast(ArrayT, tensor if tensor.dtype is dtype else tensor.view(dtype))
-    return cast(ArrayT, values)
+        values = tensor if tensor.dtype is dtype else tensor.view(dtype)
+    same_kind: ArrayT = values
+    return same_kind
 
 
 def bits(array: Any) -> Any:

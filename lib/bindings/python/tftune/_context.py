@@ -1,14 +1,17 @@
 """The Context, whose methods are the ops."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from . import _adam, _dense, _native, _products
+from . import _adam, _native
 from ._adam import Arrays
 from ._arrays import (
+    FLOAT,
+    FLOAT_OR_BF16,
     INDICES,
     NUMBERS,
     Array,
@@ -18,6 +21,8 @@ from ._arrays import (
     integer,
     integers,
     output,
+    product_input,
+    product_output,
     require_dense,
     result,
     thread_budget,
@@ -42,6 +47,14 @@ Axes: TypeAlias = Sequence[int]
 
 class ProfileWarning(UserWarning):
     """A profile cannot be read or does not fit this machine, so defaults run in its place."""
+
+
+def _routes(routes: Array, w: Weights) -> View:
+    given = view("matmul: routes", routes, INDICES)
+    narrow = given.astype(np.int32, order="C")
+    if not np.array_equal(narrow, given):
+        raise ValueError(f"matmul: routes must be from -1 to {math.prod(w.shape[:-2]) - 1}")
+    return narrow
 
 
 def _starts(op: str, starts: Array | Axes, rank: int) -> View:
@@ -169,7 +182,7 @@ class Context:
 
     def pack(self, w: Array) -> PackedMatrix:
         """A copy of w[N, K] that gemm reads faster."""
-        return _products.pack(self._native, w)
+        return _native.pack(self._native, product_input("pack: w", w, FLOAT), 0)
 
     def gemm(
         self,
@@ -183,11 +196,18 @@ class Context:
         config: Knobs = None,
     ) -> ArrayT:
         """alpha * x[..., K] @ w[N, K].T + beta * out + bias[N] in fp32; or a batch, x[B, M, K] with w[B, N, K]."""
-        if alpha == 1 and beta == 0 and config is None and not isinstance(w, Weights):
-            dense: ArrayT | None = _dense.product(self._native, x, w, bias, out)
-            if dense is not None:
-                return dense
-        return result(_products.gemm(self._native, x, w, bias, alpha, beta, out, stored_config(config)), x, out)
+        y = _native.gemm(
+            self._native,
+            product_input("gemm: x", x, FLOAT),
+            w if type(w) is PackedMatrix else product_input("gemm: w", w, FLOAT),
+            None if bias is None else product_input("gemm: bias", bias, FLOAT),
+            None if out is None else product_output("gemm: out", out, FLOAT),
+            alpha,
+            beta,
+            None if config is None else stored_config(config),
+            0,
+        )
+        return result(y, x, out)
 
     def weights(self, data: Blocks, format: str, n: int, k: int, *, experts: int = 1) -> Weights:
         """A copy of weights [n, k], or [experts, n, k], for matmul. `data` is the tensor's bytes as GGUF stores them.
@@ -196,7 +216,7 @@ class Context:
         """
         name = format_name("weights", format)
         sizes = integer("weights: n", n), integer("weights: k", k), integer("weights: experts", experts)
-        return _native.pack_weights(self._native, block_bytes("weights: data", data, name, *sizes), name, *sizes)
+        return _native.pack_weights(self._native, block_bytes("weights: data", data, name, *sizes), name, *sizes, 0)
 
     def matmul(
         self,
@@ -213,11 +233,19 @@ class Context:
         For a mixture, routes[..., U] names the U experts of each token, or -1 for a row of zeros. x is then [..., K],
         or [..., U, K] with a row for each route. The bias is [experts, N], and the result is [..., U, N].
         """
-        if routes is None and config is None and type(w) is Weights:
-            dense: ArrayT | None = _dense.product(self._native, x, w, bias, out)
-            if dense is not None:
-                return dense
-        return result(_products.matmul(self._native, x, w, bias, routes, out, stored_config(config)), x, out)
+        if type(w) is not Weights:
+            raise TypeError(f"matmul: w must come from weights(); got {type(w).__name__}")
+        y = _native.matmul(
+            self._native,
+            product_input("matmul: x", x, FLOAT_OR_BF16),
+            w,
+            None if bias is None else product_input("matmul: bias", bias, FLOAT_OR_BF16),
+            None if out is None else product_output("matmul: out", out, FLOAT_OR_BF16),
+            None if routes is None else _routes(routes, w),
+            None if config is None else stored_config(config),
+            0,
+        )
+        return result(y, x, out)
 
     def adam(
         self,

@@ -3,15 +3,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
+from .._arrays import Operand
+from .._arrays import View as _Array
 
-_Array: TypeAlias = NDArray[Any]
 _Axes: TypeAlias = Sequence[int]
 _Config: TypeAlias = Mapping[str, int | str]
 _Constraint: TypeAlias = Callable[[_Config, _Shape], bool]
 _Knobs: TypeAlias = Mapping[str, Sequence[int | str]]
 _Path: TypeAlias = str | PathLike[str]
-_Placement: TypeAlias = tuple[bool, int, int]
 _Shape: TypeAlias = Mapping[str, Sequence[int]]
 
 class DeviceError(RuntimeError): ...
@@ -111,36 +110,34 @@ class TuneReport:
     def to_t4(self) -> str: ...
 
 def version() -> str: ...
-def pack(context: Context, w: _Array, at: _Placement, n: int, k: int, /) -> PackedMatrix: ...
+def pack(context: Context, w: Operand, threads: int, /) -> PackedMatrix: ...
 def gemm(
     context: Context,
-    sizes: tuple[int, int, int, int],
-    x: _Array,
-    x_at: _Placement,
-    w: _Array | PackedMatrix,
-    w_at: _Placement,
-    out: _Array,
-    out_at: _Placement,
-    bias: _Array | None,
+    x: Operand,
+    w: Operand | PackedMatrix,
+    bias: Operand | None,
+    out: Operand | None,
     alpha: float,
     beta: float,
-    config: _Config,
+    config: _Config | None,
+    threads: int,
     /,
-) -> None: ...
-def pack_weights(context: Context, data: _Array, format: str, n: int, k: int, experts: int, /) -> Weights: ...
+) -> Any: ...
+def pack_weights(
+    context: Context, data: Operand, format: str, n: int, k: int, experts: int, threads: int, /
+) -> Weights: ...
+def unpack_weights(w: Weights, data: Operand, /) -> None: ...
 def matmul(
     context: Context,
-    x: _Array,
-    ldx: int,
+    x: Operand,
     w: Weights,
-    out: _Array,
-    ldy: int,
-    bias: _Array | None,
-    routes: _Array | None,
-    experts_used: int,
-    config: _Config,
+    bias: Operand | None,
+    out: Operand | None,
+    routes: Operand | None,
+    config: _Config | None,
+    threads: int,
     /,
-) -> None: ...
+) -> Any: ...
 def usual_profile_path() -> Path: ...
 def weight_formats() -> list[str]: ...
 def weights_bytes(format: str, weights: int, /) -> int: ...
@@ -198,40 +195,6 @@ def dynamic_slice(
 def dynamic_update_slice(
     context: Context, operand: _Array, update: _Array, starts: _Array, out: _Array | None, config: _Config, /
 ) -> _Array: ...
-def pack_dense(
-    context: Context, weight: int, n: int, k: int, rows_are_outputs: bool, threads: int, /
-) -> PackedMatrix: ...
-def pack_dense_blocks(
-    context: Context, blocks: int, format: str, n: int, k: int, experts: int, threads: int, /
-) -> Weights: ...
-def unpack_dense(w: Weights, to: int, /) -> None: ...
-def dense_gemm(
-    context: Context,
-    x: int | _Array,
-    weight: int | _Array | PackedMatrix,
-    bias: int | _Array,
-    out: int | _Array,
-    m: int,
-    n: int,
-    k: int,
-    rows_are_outputs: bool,
-    threads: int,
-    /,
-) -> None: ...
-def dense_matmul(
-    context: Context,
-    x: int | _Array,
-    w: Weights,
-    bias: int | _Array,
-    out: int | _Array,
-    m: int,
-    bf16: bool,
-    threads: int,
-    routes: int,
-    experts_used: int,
-    x_per_route: bool,
-    /,
-) -> None: ...
 
 Kernel: TypeAlias = tuple[str, _Knobs, _Config, _Constraint | None, int, Mapping[str, str]]
 

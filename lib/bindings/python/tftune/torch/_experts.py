@@ -73,7 +73,7 @@ class ExpertsForward(Forward):
         form = own.form(weight) if fits and is_dense(weight, 3) and weight.dtype is x.dtype else None
         if form and form.routes and (packed := own.current(weight, form, readers)):
             offsets = None if bias is None else bias.to(x.dtype).contiguous()
-            return own.multiply(x, packed, offsets, form, torch.get_num_threads(), routes.contiguous())
+            return own.multiply(x, packed, offsets, torch.get_num_threads(), routes.contiguous())
         stack = weight.values() if type(weight) is FreedWeight else weight
         out = x.new_zeros(*routes.shape, n)
         for expert in routes[routes >= 0].unique().tolist():

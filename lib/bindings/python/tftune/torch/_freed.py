@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .. import _native
 from .._formats import dequantize
 from ._copy import copied
-from ._packing import OWN_FORMATS, sizes
+from ._packing import OWN_FORMATS, placed, sizes
 
 
 def _refuse(change: object) -> NoReturn:
@@ -81,7 +81,7 @@ class FreedWeight(_ReadOnly):
         n, k = sizes(self, self.rows_are_outputs)
         rows, format = self.numel() // k, self.packed.format
         blocks = torch.empty(rows * _native.weights_bytes(format, k), dtype=torch.uint8, device="cpu")
-        _native.unpack_dense(self.packed, blocks.data_ptr())
+        _native.unpack_weights(self.packed, placed(blocks))
         own = format == OWN_FORMATS[self.dtype]
         flat = blocks.view(self.dtype) if own else torch.from_numpy(dequantize(blocks, format, rows, k)).to(self.dtype)
         stack = flat.view(*self.shape[:-2], n, k)

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from . import _watch
 from ._forward import Forward, is_observed, may_compile, needs_gradient
 from ._freed import FreedWeight
+from ._packing import placed_weight
 from ._routes import Race, row_class
 from ._weight import Form, Router, Weight, is_dense, is_plain
 
@@ -133,9 +134,8 @@ class LayerForward(Forward):
             start = time.perf_counter()  # Only the other routes need the checks, so only they are charged for them.
             out = self._by_torch(x, weight, bias)
         else:
-            out = own.multiply(
-                x, packed if packed and route == "packed" else _watch.address(weight), bias, form, threads
-            )
+            w = packed if packed and route == "packed" else placed_weight(weight, form.n, form.k, own.rows_are_outputs)
+            out = own.multiply(x, w, bias, threads)
         if race.winner is None:
             race.record(route, (time.perf_counter() - start) * row_class(m) / m)
         return out

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from .. import _native
+from .._arrays import Placed
 from .._context import Context
 from .._formats import quantize
 from . import _watch
@@ -38,6 +39,15 @@ def sizes(weight: torch.Tensor, rows_are_outputs: bool) -> tuple[int, int]:
     return (rows, columns) if rows_are_outputs else (columns, rows)
 
 
+def placed(dense: torch.Tensor) -> Placed:
+    return dense, dense.data_ptr(), dense.itemsize, dense.shape, ()
+
+
+def placed_weight(weight: torch.Tensor, n: int, k: int, rows_are_outputs: bool) -> Placed:
+    """An fp32 matrix as [n, k], by an address that does not count as a write."""
+    return weight, _watch.address(weight), 4, (n, k), () if rows_are_outputs else (1, n)
+
+
 @functools.cache
 def _context_with(threads: int) -> _native.Context:
     return Context(threads=threads, use_profile=False)._native
@@ -49,19 +59,19 @@ def pack(context: _native.Context, weight: torch.Tensor, rows_are_outputs: bool,
     if threads < context.threads():  # Packing takes the context's whole budget.
         context = _context_with(threads)
     if format == "f32":
-        return _native.pack_dense(context, _watch.address(weight), n, k, rows_are_outputs, threads)
+        return _native.pack(context, placed_weight(weight, n, k, rows_are_outputs), threads)
     rows = weight.detach() if rows_are_outputs else copied(weight.detach().mT, torch.contiguous_format)
-    address = _watch.address(rows)
-    if format != OWN_FORMATS[weight.dtype]:
-        blocks = np.empty((rows.numel() // k, _native.weights_bytes(format, k)), np.uint8)
-        step = max(_WEIGHTS_AT_A_TIME // k, 1)
+    experts = weight.numel() // (n * k)
+    if format == OWN_FORMATS[weight.dtype]:
+        halves = rows, _watch.address(rows), 2, rows.shape, ()
+        return _native.pack_weights(context, halves, format, n, k, experts, threads)
+    blocks = np.empty((experts * n, _native.weights_bytes(format, k)), np.uint8)
+    step = max(_WEIGHTS_AT_A_TIME // k, 1)
 
-        def quantize_from(first: int) -> None:
-            blocks[first : first + step] = quantize(
-                rows.view(-1, k)[first : first + step].to(torch.float32, copy=True), format
-            )
+    def quantize_from(first: int) -> None:
+        part = rows.view(-1, k)[first : first + step]
+        blocks[first : first + step] = quantize(part.to(torch.float32, copy=True), format)
 
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(quantize_from, range(0, len(blocks), step)))
-        address = blocks.ctypes.data
-    return _native.pack_dense_blocks(context, address, format, n, k, weight.numel() // (n * k), threads)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(quantize_from, range(0, len(blocks), step)))
+    return _native.pack_weights(context, blocks, format, n, k, experts, threads)

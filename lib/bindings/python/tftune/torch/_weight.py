@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._arrays import Placed
 from . import _watch
 from ._freed import FreedWeight
-from ._packing import OWN_FORMATS, Packed, fitting_format, pack, sizes
+from ._packing import OWN_FORMATS, Packed, fitting_format, pack, placed, sizes
 from ._routes import Race, Route
 
 # Packing takes as long as several calls, so a weight that has changed must first stay the same for this many.
@@ -137,28 +138,12 @@ class Weight:
     def forget(self) -> None:
         self._copy = None
 
-    def multiply(
-        self, x: torch.Tensor, w: Packed | int, bias: Any, form: Form, threads: int, routes: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        """`w` is a packed copy, or the address of an fp32 weight. x has a row for each token, or for each route."""
-        if form.dtype is torch.float16 and x.dtype is torch.float16:
-            return self.multiply(x.float(), w, bias if bias is None else bias.float(), form, threads, routes).half()
-        x = x.contiguous()
-        shape = [*x.shape] if routes is None else [*routes.shape, 0]
-        shape[-1] = form.n
-        out = x.new_empty(*shape)
-        context, offsets = self.router.context, 0 if bias is None else bias.data_ptr()
-        if not isinstance(w, _native.Weights):
-            m = x.numel() // form.k
-            _native.dense_gemm(
-                context, x.data_ptr(), w, offsets, out.data_ptr(), m, form.n, form.k, self.rows_are_outputs, threads
-            )
-            return out
-        m, chosen, used = (
-            (x.numel() // form.k, 0, 0) if routes is None else (len(routes), routes.data_ptr(), routes.shape[1])
-        )
-        bf16 = form.dtype is torch.bfloat16
-        _native.dense_matmul(
-            context, x.data_ptr(), w, offsets, out.data_ptr(), m, bf16, threads, chosen, used, used > 0 and x.ndim > 2
-        )
-        return out
+    def multiply(self, x: torch.Tensor, w: Packed | Placed, bias: Any, threads: int, routes: Any = None) -> Any:
+        """x has a row for each token, or for each route."""
+        if x.dtype is torch.float16:
+            return self.multiply(x.float(), w, bias if bias is None else bias.float(), threads, routes).half()
+        context, source, offsets = self.router.context, placed(x.contiguous()), None if bias is None else placed(bias)
+        if isinstance(w, _native.Weights):
+            chosen = None if routes is None else placed(routes)
+            return _native.matmul(context, source, w, offsets, None, chosen, None, threads)
+        return _native.gemm(context, source, w, offsets, None, 1.0, 0.0, None, threads)
