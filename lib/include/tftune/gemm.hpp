@@ -91,15 +91,16 @@ inline void gemm(const Context& context, const GemmDescription& description, std
   GemmPlan::cached(context, description).run(a, b, c, scaling);
 }
 
-enum class WeightType { f32, q1 };
-
-/// Whether a plan for one vector times packed weights of `rows` by `k` would use more than one thread. The answer comes
-/// from the profile's entry near that shape or, without one, from the default config.
-bool should_parallelize_gemv(const Context& context, int64_t rows, int64_t k, WeightType type = WeightType::f32);
-
-/// As should_parallelize_gemv, for `batch` vectors.
+/// Whether a plan for `batch` vectors times packed weights of `rows` by `k` would use more than one thread. `format` is
+/// "f32" for a PackedMatrix, or one of matmul.hpp's. The answer comes from the profile's entry near that shape or,
+/// without one, from the default config.
 bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows, int64_t k,
-                             WeightType type = WeightType::f32);
+                             std::string_view format = "f32");
+
+/// The same for one vector.
+inline bool should_parallelize_gemv(const Context& context, int64_t rows, int64_t k, std::string_view format = "f32") {
+  return should_parallelize_gemm(context, 1, rows, k, format);
+}
 
 }  // namespace tftune
 #pragma GCC visibility pop

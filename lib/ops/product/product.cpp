@@ -61,20 +61,16 @@ std::vector<std::string> describe_product(const Attributes& usual, const Attribu
                       ladder_k, named(gemv))};
 }
 
-bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows, int64_t k, WeightType type) {
+bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows, int64_t k, std::string_view format) {
   Problem problem{.op = "matmul",
                   .shape = {{"m", {batch}}, {"n", {rows}}, {"k", {k}}},
-                  .attributes = {{"weights", "q1_0"}},
+                  .attributes = {{"weights", std::string(format)}},
                   .cache = CacheState::cold};
-  if (type == WeightType::f32) {
+  if (format == "f32") {
     problem.op = "gemm";
     problem.attributes = {{"b", "packed"}};
   }
   return int_knob(context.choose(problem).config, "threads") > 1;
-}
-
-bool should_parallelize_gemv(const Context& context, int64_t rows, int64_t k, WeightType type) {
-  return should_parallelize_gemm(context, 1, rows, k, type);
 }
 
 }  // namespace tftune
