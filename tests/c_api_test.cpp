@@ -68,7 +68,7 @@ TEST_SUITE("c_api") {
     succeeds(tftune_adam_create(context, 1, nullptr, adam));
     refused(tftune_permute_run(adam, {}, {}), "a plan from tftune_permute_create");
     tftune_gpu* gpu = nullptr;
-    CHECK(tftune_gpu_create(context, "gpu:99", &gpu) != TFTUNE_OK);
+    CHECK(tftune_gpu_create(context, "gpu:63", &gpu) == TFTUNE_UNAVAILABLE);
     CHECK(text(tftune_version()) == version());
   }
 

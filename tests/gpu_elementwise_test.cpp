@@ -238,6 +238,14 @@ TEST_SUITE("gpu_elementwise") {
     CHECK(downloaded<int>(canary) == std::vector{7});
   }
 
+  GPU_TEST_CASE("permute has a one-call form") {
+    const GpuBuffer in = uploaded(std::vector{1, 2, 3, 4, 5, 6}), out(test_gpu(), 24);
+    run_on_gpu([&](GpuCommands& commands) {
+      permute(test_gpu(), commands, {.in = {{2, 3}}, .axes = {1, 0}}, in, out);
+    });
+    CHECK(downloaded<int>(out) == std::vector{1, 4, 2, 5, 3, 6});
+  }
+
   GPU_TEST_CASE("bad operands and orders are refused with the cause") {
     const GpuBuffer memory(test_gpu(), 64);
     GpuCommands commands(test_gpu());

@@ -193,6 +193,9 @@ TEST_SUITE("indexing") {
     CHECK(plan.shape() == Extents{2, 5, 4, 8});
     CHECK(plan.choice().problem == GatherPlan(context, rows_of(100, 32, 10)).choice().problem);
     CHECK(plan.choice().problem.shape == Shape{{"rows", {100}}, {"width", {32}}, {"indices", {10}}});
+    GatherDescription tokens = rows_of(100, 32, 10);
+    tokens.distribution = IndexDistribution::zipf;
+    CHECK(GatherPlan(context, tokens).choice().problem.attributes.at("distribution") == "zipf");
   }
 
   TEST_CASE("bad descriptions are refused by the attribute's name") {

@@ -340,10 +340,16 @@ TEST_SUITE("lookup") {
     CHECK(found({}) == 24);
     setenv("TFTUNE_PROFILE", write("named.json", 40).c_str(), 1);
     CHECK(found({}) == 40);
+    CHECK(usual_profile_path() == folder.path() / "named.json");
     CHECK(found({.profile = write("given.json", 56)}) == 56);
     CHECK(Context({.use_profile = false}).choose(gemm_problem(8)).source == Source::built_in);
     unsetenv("TFTUNE_PROFILE");
     setenv("XDG_CONFIG_HOME", "/nonexistent", 1);
+  }
+
+  TEST_CASE("the default context is one, with the default options") {
+    CHECK(&default_context() == &default_context());
+    CHECK(default_context().threads() == Context().threads());
   }
 
   TEST_CASE("the library answers where threads pay from the profile's entries") {

@@ -42,7 +42,11 @@ TEST_SUITE("user_kernel") {
     kernel.constraint = [](const Config& config, const Shape&) { return knob(config, "x") > knob(config, "y"); };
     std::multiset<Config> calls;
     const auto measure = [&](const Config& config) { return valley(*calls.insert(config)); };
-    const TuneReport report = tune(kernel, {.measure = measure, .max_evaluations = 15});
+    std::multiset<Config> heard;
+    const auto hear = [&](const Evaluation& tried) { heard.insert(tried.config); };
+    const TuneReport report = tune(kernel, {.measure = measure, .max_evaluations = 15, .on_evaluation = hear});
+    CHECK(heard == calls);
+    CHECK(report.default_cost == valley(report.history.front().config));
     CHECK(report.exhaustive);
     CHECK(report.best == at(3, 2));
     CHECK(calls.size() == 15);

@@ -6,14 +6,40 @@ import os
 from harness import SMALL_GEMM, CommandTest
 
 
+class Usage(CommandTest):
+    def test_the_version_and_each_commands_help(self):
+        self.assertRegex(self.run_program("--version")[0], r"^tftune \d+\.\d+\.\d+")
+        commands = ["", "detect", "ops", "bench", "tune", "run", "gate", "layout", "report", "profile"]
+        commands += [f"profile {name}" for name in ("show", "check", "explain", "diff", "merge", "extract")]
+        for command in commands:
+            self.assertIn("--help", self.run_program(*command.split(), "-h")[0])
+
+    def test_what_is_unknown_is_named(self):
+        for arguments in (["no-such"], ["detect", "--no-such"], ["ops", "no-such"]):
+            self.assert_refused(arguments, "no-such")
+
+    def test_ops_says_what_each_name_means(self):
+        for op in self.json_of("ops")["ops"]:
+            self.assertTrue(op["summary"] and op["revision"] and op["devices"] and op["dtypes"], op)
+            self.assertTrue(all(one["meaning"] for key in ("dimensions", "attributes", "knobs") for one in op[key]), op)
+        self.assertIn("gemm", self.run_program("ops")[0])
+
+
 class Detect(CommandTest):
     def test_json_has_the_promised_fields(self):
         machine = self.json_of("detect")
         cpu = machine["cpu"]
         self.assertLessEqual({"packages", "numa_nodes", "physical_cores", "logical_cpus", "isa"}, set(cpu))
+        self.assertLessEqual({"model", "microarchitecture", "memory_bytes", "quota_cpus", "core_kinds"}, set(cpu))
+        self.assertLessEqual({"name", "driver", "memory_bytes", "compute_units", "float64"}, set(machine["gpus"][0]))
+        self.assertTrue(all(default["config"] for default in machine["defaults"]))
         self.assertLessEqual(cpu["usable_threads"], len(os.sched_getaffinity(0)))
         self.assertLessEqual({"level", "size_bytes", "line_bytes", "count", "assumed"}, set(cpu["caches"][0]))
         self.assertEqual([(gpu["index"], gpu["software"]) for gpu in machine["gpus"]], [(0, True)])
+
+    def test_the_environment_narrows_the_kernels(self):
+        self.environment["TFTUNE_ISA"] = "portable"
+        self.assertEqual(self.json_of("detect")["cpu"]["kernel_isa"], "portable")
 
     def test_threads_follow_the_affinity_mask_and_survive_openmp_binding(self):
         unbound = self.json_of("detect")["cpu"]["usable_threads"]
@@ -46,6 +72,8 @@ class Bench(CommandTest):
         }
         self.assertEqual({key: result[key] for key in expected}, expected)
         self.assertEqual(result["median_ns"], result["default_median_ns"])
+        self.assertTrue(result["lower_quartile_ns"] <= result["median_ns"] <= result["upper_quartile_ns"])
+        self.assertLessEqual({"ns", "probe", "revision", "uncertainty"}, set(result["calibration"]))
         self.assertGreater(result["fraction_of_limit"], 0)
         self.assertIsInstance(result["attributes"], dict)
 
@@ -91,6 +119,19 @@ class Profile(CommandTest):
         self.write_profile([(self.planned(*SMALL_GEMM)[0], {"kc": 24})])
         for shape, code in (("m=90,n=96,k=64", 0), ("m=100,n=96,k=64", 1), ("m=25,n=97,k=64", 1)):
             self.run_program("profile", "check", self.profile, "--op=gemm", f"--shape={shape}", code=code)
+
+    def test_without_a_file_the_named_profile_is_read_and_else_the_users(self):
+        problem = self.planned(*SMALL_GEMM)[0]
+        self.write_profile([(problem, {"kc": 24})])
+        (self.folder / "config/tftune").mkdir(parents=True)
+        self.profile.rename(self.folder / "config/tftune/profile.json")
+        self.write_profile([(problem, {"kc": 32})])
+        for kc in (24, 32):
+            (device,) = self.json_of("profile", "show")["profiles"][0]["devices"]
+            (entry,) = device["entries"]
+            self.assertEqual((device["entry_count"], entry["config"], entry["unknown_op"]), (1, {"kc": kc}, False))
+            self.assertEqual(self.json_of("profile", "explain", *SMALL_GEMM)["results"][0]["config"]["kc"], kc)
+            self.environment["TFTUNE_PROFILE"] = str(self.profile)
 
     def test_show_check_explain_and_bench_agree(self):
         document = self.write_profile([(self.planned(*SMALL_GEMM)[0], {"kc": 24})])

@@ -30,7 +30,8 @@ class LayoutTest(CommandTest):
     def test_a_file_saved_on_windows_is_read_and_names_stay_text(self):
         network = {"dims": [2, 3, 8], "input_layout": "sbf", "ops": [{"op": "MatMul", "name": "{0}\x1b[2J"}]}
         file = self.write_network(network, encoding="utf-8-sig", newline="\r\n")
-        output, _ = self.run_program("layout", file, "--budget", "50ms")
+        self.write_profile([])
+        output, _ = self.run_program("layout", file, "--budget", "50ms", "--threads", "1", "--profile", self.profile)
         self.assertIn("{0}?[2J: matmul", output)
         self.assertIn("The input is SBF", output)
 

@@ -1,6 +1,7 @@
 """How arrays cross into the library: without copies, without the GIL, and with clear refusals."""
 
 import json
+import re
 import sys
 import threading
 import tracemalloc
@@ -26,10 +27,19 @@ def test_tensors_give_tensors(ctx):
     assert x.resize_(100).numel() == 100
 
 
-def test_autograd_notices_a_write(ctx):
-    x, saved = torch.ones(3, requires_grad=True), torch.ones(3)
+def test_other_arrays_come_through_dlpack(ctx):
+    class Foreign:
+        __dlpack__, __dlpack_device__ = ones.__dlpack__, ones.__dlpack_device__
+
+    np.testing.assert_array_equal(ctx.binary("mul", Foreign(), 2), 2 * ones, strict=True)
+    np.testing.assert_array_equal(ctx.gemm(Foreign(), Foreign()), ones @ ones.T, strict=True)
+
+
+@pytest.mark.parametrize("op", ["binary", "gemm"])
+def test_autograd_notices_a_write(ctx, op):
+    x, saved, two = torch.ones(3, requires_grad=True), torch.ones(3), torch.ones(3, 2)
     loss = (x * saved).sum()
-    ctx.binary("add", saved, saved, out=saved)
+    ctx.gemm(two[0], two, out=saved) if op == "gemm" else ctx.binary("add", saved, saved, out=saved)
     assert saved.tolist() == [2, 2, 2]
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
@@ -77,6 +87,10 @@ def test_another_thread_runs_during_an_op(ctx):
         (lambda c: c.gemm(torch.ones(4, 8, requires_grad=True), ones), ValueError, "requires a gradient"),
         (lambda c: c.gemm(np.ma.array(ones), ones), TypeError, "masked"),
         (lambda c: c.gemm(np.frombuffer(bytes(33), np.float32, 8, 1), ones), ValueError, "not aligned"),
+        (lambda c: c.permute(np.zeros(4, "c8,f4")["f0"], [0]), ValueError, "whole numbers of elements"),
+        (lambda c: c.gemm(ones[0, 0], ones), ValueError, r"x must be \[\.\.\., 8\]; got \(\)"),
+        (lambda c: c.gemm(ones, ones[None]), ValueError, r"x must be \[1, M, 8\]"),
+        (lambda c: c.pack(ones[None]), ValueError, "w must have 2 axes"),
         (lambda c: c.gemm(ones, ones.T), ValueError, r"x must be \[\.\.\., 4\]; got \(4, 8\)"),
         (lambda c: c.gemm(ones, ones[0]), ValueError, "w must have 2 or 3 axes"),
         (lambda c: c.gemm(ones, ones, ones[0]), ValueError, r"bias must have the shape \(4,\)"),
@@ -130,6 +144,32 @@ def test_a_bad_profile_warns_or_raises(tmp_path):
     assert context.choose("gemm", {"m": 8, "n": 64, "k": 64}, b="packed").source == "default"
     with pytest.raises(ValueError, match=r"bad\.json"):
         tftune.Context(bad, strict=True)
+
+
+def test_a_profile_comes_from_a_file_or_a_text_and_may_be_replaced(tmp_path):
+    file = tmp_path / "profile.json"
+    best = tftune.tune("k", {"tile": [1, 2]}, measure=lambda config: 4 / config["tile"], output=file).best
+    assert tftune.Context(profile_text=file.read_text()).lookup("k") == best
+    assert tftune.Context(file, use_profile=False).lookup("k") == {}
+    context = tftune.Context()
+    assert context.load_profile(file) is True
+    with pytest.warns(tftune.ProfileWarning, match="absent.json"):
+        assert context.load_profile(tmp_path / "absent.json") is False
+    assert context.lookup("k") == best
+    assert file.name in context.summary()
+
+
+def test_choose_takes_the_whole_problem(ctx):
+    assert "layout" in ctx.choose("adam", 4096, state="owned")
+    assert [ctx.choose("adam", 1024, cold=cold)["prefetch"] > 0 for cold in (False, True)] == [False, True]
+    assert "workgroup" in ctx.choose("binary", (8, 8), dtype="i32", device="gpu:0", fn="mul")
+    with pytest.raises(ValueError, match="i32"):
+        ctx.choose("adam", 4096, dtype="i32")
+
+
+def test_the_package_has_the_names_that_it_lists():
+    assert all(hasattr(package, name) for package in (tftune, tftune.torch) for name in package.__all__)
+    assert re.fullmatch(r"\d+\.\d+\.\d+", tftune.__version__)
 
 
 def test_plans_are_cached():

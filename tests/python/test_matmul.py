@@ -77,6 +77,12 @@ def test_a_mixture_routes_each_token(ctx):
         assert_near(ctx.matmul(x, w, bias, routes=routes), each * (routes >= 0)[..., None])
 
 
+def test_a_mixture_of_one_expert_takes_a_bias_with_or_without_that_axis(ctx):
+    w, x, bias = ctx.weights(normal(4, 32).astype(np.float16), "f16", 4, 32), normal(32), normal(4)
+    for given in (bias, bias[None]):
+        assert_near(ctx.matmul(x, w, given, routes=np.array([0]))[0], ctx.matmul(x, w, bias), 1e-6)
+
+
 def test_bad_arguments_are_refused_by_name(ctx):
     w, mixture, x = ctx.weights(bytes(68), "q8_0", 2, 32), ctx.weights(bytes(68), "q8_0", 1, 32, experts=2), normal(32)
     for error, message, call in (
@@ -89,6 +95,8 @@ def test_bad_arguments_are_refused_by_name(ctx):
         (TypeError, "float32 or bfloat16; got int16", lambda: ctx.matmul(x.astype(np.int16), w)),
         (ValueError, r"x must be \[..., 32\]", lambda: ctx.matmul(x[1:], w)),
         (ValueError, "bias must have the shape", lambda: ctx.matmul(x, w, x)),
+        (ValueError, "U of at least 1", lambda: ctx.matmul(x, mixture, routes=np.array(0))),
+        (ValueError, r"got \(2, 1\) and \(32,\)", lambda: ctx.matmul(x, mixture, routes=np.array([[0], [1]]))),
         (ValueError, "need routes", lambda: ctx.matmul(x, mixture)),
         (ValueError, "from -1 to 1", lambda: ctx.matmul(x, mixture, routes=np.array([2]))),
         (ValueError, "from -1 to 1", lambda: ctx.matmul(x, mixture, routes=np.array([2**32]))),
@@ -125,22 +133,22 @@ def test_weights_may_have_their_axes_joined_or_split(ctx):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_short_way_gives_the_long_ways_results_and_errors(ctx):
-    torch.manual_seed(0)
-    x, w, bias = torch.randn(2, 3, 32), torch.randn(5, 32), torch.randn(5)
-    weights, long_way = ctx.weights(w.bfloat16(), "bf16", 5, 32), {"config": {}}
-    for call, operands in [
-        (ctx.gemm, (x, w, bias)),
-        (ctx.gemm, (x.numpy(), ctx.pack(w), bias.numpy())),
-        (ctx.gemm, (x[0, 0], w.numpy())),
-        (ctx.gemm, (x._neg_view(), w)),
-        (ctx.matmul, (x.bfloat16(), weights, bias.bfloat16())),
-        (ctx.matmul, (x.bfloat16(), weights, bias)),
-        (ctx.matmul, (x.numpy(), weights)),
+def test_arrays_and_tensors_of_any_kind_give_the_same_products(ctx):
+    x, w, bias = (torch.from_numpy(RANDOM.integers(-2, 3, shape)).float() for shape in ((2, 3, 32), (5, 32), (5,)))
+    weights, expected = ctx.weights(w.bfloat16(), "bf16", 5, 32), x @ w.T + bias
+    for call, *operands in [
+        (ctx.gemm, x, w, bias),
+        (ctx.gemm, x.numpy(), ctx.pack(w), bias.numpy()),
+        (ctx.gemm, x.numpy(), w.T.contiguous().T, bias),
+        (ctx.gemm, (-x)._neg_view(), w.numpy(), bias),
+        (ctx.matmul, x.bfloat16(), weights, bias.bfloat16()),
+        (ctx.matmul, x.bfloat16().mT.contiguous().mT, weights, bias),
+        (ctx.matmul, x.numpy(), weights, bias.bfloat16().repeat_interleave(2)[::2]),
     ]:
-        expected = call(*operands, **long_way)
-        torch.testing.assert_close(call(*operands), expected, atol=0, rtol=0)
-        torch.testing.assert_close(call(*operands, out=0 * expected), expected, atol=0, rtol=0)
+        y = call(*operands)
+        assert (type(y), y.dtype) == (type(operands[0]), operands[0].dtype)
+        for got in (y, call(*operands, out=0 * y)):
+            assert torch.equal(torch.as_tensor(got).float(), expected)
     for other in (x[0].to_sparse(), x[0].to_sparse_csr(), x[0].to_mkldnn(), torch.nested.nested_tensor(list(x))):
         with pytest.raises(TypeError, match="cannot be read"):
             ctx.gemm(other, w)

@@ -1,6 +1,7 @@
 """Every op against NumPy, on arrays of many layouts."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -74,9 +75,10 @@ def test_one_bit_products(ctx):
         assert_allclose(ctx.matmul(relaid(x), packed, bias), x @ weights.T + bias, atol=0.4)
 
 
-def test_adam(ctx, device):
+@pytest.mark.parametrize("switch", ["decoupled_weight_decay", "maximize"])
+def test_adam(ctx, device, switch):
     reference = torch.nn.Parameter(torch.from_numpy(floats(5, 31)))
-    options = {"lr": 0.1, "betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.2, "decoupled_weight_decay": True}
+    options = {"lr": 0.1, "betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.2, switch: True}
     optimizer = torch.optim.Adam([reference], **options)
     p, m, v = reference.detach().numpy().copy(), np.zeros((5, 31), np.float32), np.zeros((5, 31), np.float32)
     for step in (1, 2, 3):
@@ -131,6 +133,35 @@ def test_binary(ctx, device, dtype):
         for shapes in [((3, 4, 5), (4, 1)), ((), (7,)), ((), ()), ((0, 3), (3,))]:
             a, b = (np.asarray(rng.integers(100, size=shape), dtype) for shape in shapes)
             assert_array_equal(ctx.binary(function, relaid(a), relaid(b), device=device), reference(a, b), strict=True)
+
+
+def test_the_other_binary_functions(ctx):
+    a, b = np.float32([[6, -3], [4, 9]]), np.float32([2, 3])
+    results = {"mul": a * b, "div": a / b, "pow": a**b, "min": np.minimum(a, b), "prelu": np.where(a < 0, a * b, a)}
+    for function, expected in results.items():
+        assert_allclose(ctx.binary(function, a, b), expected, rtol=1e-6)
+
+
+def test_each_op_takes_out_and_a_config(ctx):
+    x, at = floats(4, 32), np.array([[1]])
+    w = ctx.weights(x.astype(np.float16), "f16", 4, 32)
+    rows = {"offset_dims": [1], "collapsed_slice_dims": [0], "start_index_map": [0], "slice_sizes": [1, 32]}
+    sums = {"update_window_dims": [1], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+    for op in (
+        partial(ctx.gemm, x, x),
+        partial(ctx.matmul, x, w),
+        partial(ctx.binary, "add", x, x),
+        partial(ctx.permute, x, (1, 0)),
+        partial(ctx.gather, x, at, **rows, indices_are_sorted=True),
+        partial(ctx.scatter, x, at, x[:1], **sums, indices_are_sorted=True, unique_indices=True),
+        partial(ctx.dynamic_slice, x, (1, 1), (2, 3)),
+        partial(ctx.dynamic_update_slice, x, x[:2], (1, 0)),
+    ):
+        out = np.zeros_like(op())
+        assert op(out=out, config={"threads": 1}) is out
+        assert_array_equal(out, op())
+        with pytest.raises(ValueError, match="no_such_knob"):
+            op(config={"no_such_knob": 1})
 
 
 def test_binary_in_place_leaves_the_gaps(ctx, device):
@@ -213,8 +244,14 @@ def test_choose_layout(ctx):
     assert (strided.layout, strided.source, strided.speeds) == ("NHWC", "default", {})
     assert pointwise.layout in repr(pointwise)
     assert ctx.choose_layout("attention", (2, 128, 768), heads=12).layout == "BSF"
-    with pytest.raises(ValueError, match="heads"):
-        ctx.choose_layout("conv2d", (8, 64, 56, 56), heads=12)
+    assert ctx.choose_layout("pooling", (2, 16, 8, 8), function="mean", allow_blocked=False).layout in ("NHWC", "NCHW")
+    assert ctx.choose_layout("matmul", (2, 8, 16), outputs=4, transpose_a=True, transpose_b=True).layout == "BSF"
+    # Each setting reaches the library under its own name.
+    for name in ("outputs", "kernel", "stride", "groups", "heads"):
+        with pytest.raises(ValueError, match=name):
+            ctx.choose_layout("layer_norm", (2, 8, 16), **{name: 2})
+    with pytest.raises(ValueError, match="pad"):
+        ctx.choose_layout("layer_norm", (2, 8, 16), padded=False)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), list(itertools.product((0, 2), (0, 3), (0, 128))))
