@@ -56,7 +56,7 @@ void in_child() {
 
 // At load time: the host may use OpenMP and fork before it first calls the library.
 [[maybe_unused]] const int fork_handler = [] {
-  if (may_have_inherited_openmp()) note_fork();
+  forked = pool_lost = may_have_inherited_openmp();
   return pthread_atfork(before_fork, ForkSafeMutexes::unlock_all, in_child);
 }();
 
@@ -64,11 +64,6 @@ void in_child() {
 
 bool alone_since_fork() {
   return forked.load(std::memory_order_relaxed) && (own_pool_is_lost() || omp_get_max_threads() == 1);
-}
-
-void note_fork() {
-  pool_lost = true;
-  forked = true;
 }
 
 ForkSafeMutex::ForkSafeMutex() {

@@ -36,9 +36,5 @@ class HostTeam {
   int outer_;
 };
 
-/// Keeps the main thread's calls on one thread, as in a child that has inherited its parent's OpenMP pool. The library
-/// detects that itself, and at a fork() that it sees, it ends the caller's idle pool so that the child has threads.
-void note_fork();
-
 }  // namespace tftune
 #pragma GCC visibility pop
