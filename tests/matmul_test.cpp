@@ -3,11 +3,13 @@
 #include <barrier>
 #include <thread>
 
+#include "machine/cpu.hpp"
 #include "ops/matmul/kernels.hpp"
 #include "ops/matmul/tune/reference.hpp"
 #include "support/arrays.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
+#include "tune/search/tunable.hpp"
 
 namespace tftune::test {
 namespace {
@@ -47,7 +49,7 @@ struct MatmulCase {
     Unaligned y = poisoned_y();
     const MatmulPlan plan(context, description, {.config = config});
     plan.run(pack(context), arrays(y));
-    if (std::exchange(in_bf16, multiplies_bf16(plan.choice().config)) != in_bf16) expected.clear();
+    if (std::exchange(in_bf16, named_microkernel(format, plan.choice().config).in_bf16) != in_bf16) expected.clear();
     return y;
   }
 
@@ -151,8 +153,7 @@ void check_extremes(const Context& context, const Format& format, const Tiles& t
     one.blocks[at] = std::byte{patterns[at / row_bytes][at % format.block_bytes % 2]};
     // Larger exponents than 2^35 would overflow any sum.
     if (format.encoding.exponent && at % format.block_bytes == 0) one.blocks[at] &= std::byte{0x9F};
-    if (format.encoding.family == Family::bf16 && at % 2 == 1)
-      one.blocks[at] = (one.blocks[at] & std::byte{0x8F}) | std::byte{0x30};
+    if (is_bf16(format.encoding) && at % 2 == 1) one.blocks[at] = (one.blocks[at] & std::byte{0x8F}) | std::byte{0x30};
   }
   for (int64_t at = 0; at < k; ++at) {
     one.x[at] = 1;
@@ -185,7 +186,7 @@ void check_tier(const Context& context, const std::string& prefix) {
     for (const MatmulMicrokernel& tile : matmul_microkernels(context.cpu(), format)) {
       if (tile.name.substr(0, tile.name.rfind('_') + 1) != prefix) continue;
       tiles.push_back({{"microkernel", tile.name}});
-      if (format.encoding.family == Family::signs) continue;
+      if (format.family == &sign_family) continue;
       tiles.back()["method"] = "direct";
       if (tile.mr > 1) tiles.push_back({{"microkernel", tile.name}, {"method", "unpack"}});
     }
@@ -369,6 +370,38 @@ TEST_SUITE("matmul") {
       const Choice choice = MatmulPlan(context, {{name, 64, 1024}, 9}).choice();
       CHECK(choice.source == Source::nearest);
     }
+  }
+
+  TEST_CASE("a tile's peak is known on any machine, and an unknown tile has the plain tiles' peak") {
+    const auto peak = [](const char* format, const Config& config) {
+      const Problem problem{
+          .shape = {{"m", {8}}, {"n", {64}}, {"k", {256}}}, .attributes = {{"weights", format}}, .threads = 1};
+      return require_tunable("matmul").peak_over_fma(require_op("matmul").canonical(problem), config);
+    };
+    CHECK(peak("tq2_0", {{"microkernel", "amx_int8_32x32"}}) == 32);
+    CHECK(peak("q1_0", {{"microkernel", "amx_bf16_32x32"}}) == 16);
+    CHECK(peak("bf16", {{"microkernel", "bf16_8x32"}}) == 2);
+    CHECK(peak("f16", {{"microkernel", "8x32"}}) == 1);
+    for (const Config& config :
+         {Config{{"microkernel", "i8mm_4x16"}}, Config{{"microkernel", "new"}}, Config{{"microkernel", 3}}, Config{}})
+      CHECK(peak("q4_k", config) == 4);
+  }
+
+  TEST_CASE("the defaults follow a CPU's vendor and family") {
+    const auto tile = [](const char* identity, const char* format) {
+      Machine machine{.cpu = {.microarchitecture = identity, .isa = required_extensions(Isa::avx512)}};
+      machine.cpu.isa.emplace_back("avx512_bf16");
+      complete(machine.cpu);
+      const Problem problem{
+          .shape = {{"m", {1}}, {"n", {64}}, {"k", {256}}}, .attributes = {{"weights", format}}, .threads = 1};
+      const Op& op = require_op("matmul");
+      return text_knob(op.default_config(machine, op.canonical(problem)), "microkernel");
+    };
+    CHECK(tile("AuthenticAMD-25-17", "q4_k") == "1x16");
+    CHECK(tile("AuthenticAMD-26-2", "q4_k") == "1x64");
+    CHECK(tile("", "q4_k") == "1x64");
+    CHECK(tile("AuthenticAMD-25-17", "bf16") == "bf16_1x64");
+    CHECK(tile("GenuineIntel-6-85", "bf16") == "1x64");
   }
 
   TEST_CASE("an empty product writes the bias, or nothing") {

@@ -76,6 +76,50 @@ TEST_SUITE("weight_formats") {
     CHECK(float_to_bf16(0x1.03p0F) == 0x3F82);
   }
 
+  TEST_CASE("the inline conversions of fp16 agree with the compiler's, at every fp16 and around every tie") {
+    const auto same = [](float one, float other) {
+      return std::signbit(one) == std::signbit(other) && (one == other || (std::isnan(one) && std::isnan(other)));
+    };
+    int64_t different = 0;
+    for (uint32_t bits = 0; bits < 65536; ++bits) {
+      const float value = half_to_float(bits);
+      const float tie = (value + half_to_float(bits + 1)) / 2;
+      different += same(widen_half(bits), value) ? 0 : 1;
+      for (const float near :
+           {value, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie), value * (65520.0F / 32768)})
+        different += same(half_to_float(narrow_to_half(near)), half_to_float(float_to_half(near))) ? 0 : 1;
+    }
+    CHECK(different == 0);
+  }
+
+  // As constants, which all formats are, these would not compile.
+  TEST_CASE("an encoding that the kernels cannot serve is refused with the reason") {
+    const auto make = [](const Encoding& encoding, int64_t block_bytes = 2, const Family& family = integer_family) {
+      return Format({"new", 99, encoding.group, block_bytes}, family, encoding, formats::read_q4_0);
+    };
+    CHECK_REJECTS(make({.bits = 5, .largest = 31, .minima = true}), "minima need sub-scales");
+    CHECK_REJECTS(make({.bits = 2, .largest = 3, .group = 256, .run = 16, .sub_scales = true, .minima = true}),
+                  "and runs of 32");
+    CHECK_REJECTS(make({.bits = 4, .zero = 8, .largest = 8, .group = 256, .sub_scales = true, .minima = true}),
+                  "minima need a zero of 0");
+    CHECK_REJECTS(make({.bits = 3, .zero = 4, .largest = 4, .group = 256, .run = 16, .sub_scales = true}),
+                  "fills whole lines");
+    CHECK_REJECTS(make({.bits = 4, .largest = 15, .group = 64, .sub_scales = true}), "sub-scales need a group of 256");
+    CHECK_REJECTS(make({.bits = 4, .largest = 15, .run = 16}), "a run has 32 weights");
+    CHECK_REJECTS(make({.bits = 4, .largest = 15, .group = 512}), "a group has 32");
+    CHECK_REJECTS(make({.bits = 9, .largest = 511}), "2 to 8 bits");
+    CHECK_REJECTS(make({.bits = 4, .zero = 8, .largest = 7}), "beyond `largest`");
+    CHECK_REJECTS(make({.bits = 7, .largest = 127}), "values beyond 64");
+    CHECK_REJECTS(make({.bits = 6, .zero = 32, .largest = 32}), "must fit 16 bits");
+    CHECK_REJECTS(make({.bits = 4, .largest = 15, .levels = {1, 2}}), "the last is not 0");
+    CHECK_REJECTS(make({.bits = 4, .largest = 12, .levels = formats::mxfp4.encoding.levels}), "from 0 to 127");
+    CHECK_REJECTS(make(formats::q4_0.encoding, 20), "no room");
+    CHECK_REJECTS(make(formats::q4_0.encoding, 18, sign_family), "128 signs");
+    CHECK_REJECTS(make(formats::q4_0.encoding, 18, float_family), "one bf16 or one fp16");
+    // IQ4_NL would fit as it is.
+    CHECK_NOTHROW(make({.bits = 4, .largest = 127, .levels = formats::iq4_xs.encoding.levels}, 18));
+  }
+
   TEST_CASE("a name is taken in any case, and a bad name or size is refused by name") {
     CHECK(weights_bytes(" Q4_K", 512) == 288);
     std::vector<float> weights(256);

@@ -17,8 +17,6 @@
 namespace tftune {
 namespace {
 
-constexpr std::array every_isa{Isa::portable, Isa::neon, Isa::avx2, Isa::avx512};
-
 // Made at load time, since a child that is forked while another thread makes a static waits for it for ever.
 [[maybe_unused]] const bool requirements_listed = required_extensions(Isa::portable).empty();
 

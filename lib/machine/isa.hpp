@@ -1,6 +1,7 @@
 // A CPU has many extensions (CpuInfo::isa); the kernels come in only a few builds, the kernel ISAs.
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,7 @@
 namespace tftune {
 
 enum class Isa { portable, neon, avx2, avx512 };
+inline constexpr std::array every_isa{Isa::portable, Isa::neon, Isa::avx2, Isa::avx512};
 
 std::string to_string(Isa isa);
 bool is_isa(std::string_view name);

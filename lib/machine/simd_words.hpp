@@ -35,7 +35,7 @@ HWY_INLINE IntVector load_widened(const std::byte* from) {
 
 HWY_INLINE FloatVector load_halves(const std::byte* from) {
 #if HWY_TARGET == HWY_SCALAR
-  return hn::Set(Floats(), half_to_float(read_bytes<uint16_t>(from)));
+  return hn::Set(Floats(), widen_half(read_bytes<uint16_t>(from)));
 #else
   const auto bytes =
       hn::LoadU(hn::Repartition<uint8_t, hn::Rebind<uint16_t, Floats> >(), reinterpret_cast<const uint8_t*>(from));
@@ -79,7 +79,7 @@ HWY_INLINE void store_bf16(FloatVector values, std::byte* to) {
 
 HWY_INLINE void store_halves(FloatVector values, std::byte* to) {
 #if HWY_TARGET == HWY_SCALAR
-  const uint16_t half = float_to_half(values.raw);
+  const uint16_t half = narrow_to_half(values.raw);
   std::memcpy(to, &half, sizeof half);
 #else
   const hn::Rebind<hwy::float16_t, Floats> halves;

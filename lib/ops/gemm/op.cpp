@@ -128,7 +128,12 @@ class GemmOp final : public Op {
 
   std::vector<std::string> describe(bool /*gpu*/, const Chooser& choose) const override {
     return describe_product({{"b", "packed"}}, {{"b", "transposed"}}, choose,
-                            [](int64_t /*m*/, const std::string& tile) { return !tile.starts_with("dot_"); });
+                            [](int64_t /*m*/, const std::string& name) {
+                              return std::ranges::any_of(every_isa, [&](Isa isa) {
+                                const Microkernel* tile = find_microkernel(isa, name);
+                                return tile != nullptr && tile->kind != TileKind::dot;
+                              });
+                            });
   }
 
  private:

@@ -2,28 +2,20 @@
 //
 // A panel holds 16 rows of W, and runs along k in groups. A line is 64 bytes, four for each row, and a step is four
 // weights along k. That is the form in which the dot-product instructions take their operands.
-//
-//   integers  A group has its codes as lines, then the rows' scales, minimum scales, sub-scales and minima.
-//   bf16      A group is 32 weights. A line has two of them for each row.
-//   f16       A group is 32 weights. Each takes half a line.
-//   signs     See sign_tables.hpp. These panels have a row for each byte of a vector.
+// Each header in families/ says what its groups hold.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <numeric>
 
 namespace tftune {
 
 constexpr int64_t line_rows = 16;
 
-enum class Family { integers, bf16, f16, signs };
-
 /// An integer weight is scale * sub-scale * value - minimum scale * minimum.
 struct Encoding {
-  Family family = Family::integers;
   int bits = 0;     ///< Of a code. 8-bit codes are signed.
   int zero = 0;     ///< Kernels multiply by value + zero, which is the code itself unless there are levels.
   int largest = 0;  ///< No value has a larger magnitude.
@@ -35,7 +27,11 @@ struct Encoding {
   std::array<int8_t, 16> levels{};  ///< The values of 4-bit codes that are not evenly spaced.
   /// The form in which a block lies in cache for many rows: a byte for each code, and 32 bits for all else.
   bool unpacked = false;
+  int fraction_bits = 0;  ///< Of a code that is a float, and so has no scale.
 
+  bool operator==(const Encoding&) const = default;
+
+  constexpr bool floats() const { return fraction_bits > 0; }
   constexpr bool has_levels() const { return levels[15] != 0; }
 
   /// Values of this size are signed bytes. Two of their products may overflow 16 bits if they are made unsigned.
@@ -59,45 +55,7 @@ struct Encoding {
   constexpr int minima_at(int pair) const {
     return sub_scales_at(sub_scales ? group / run : 0) + pair * (unpacked ? 64 : 32);
   }
-  constexpr int group_bytes() const {
-    return family == Family::bf16 || family == Family::f16 ? scales_at() : minima_at(minima ? group / run / 2 : 0);
-  }
+  constexpr int group_bytes() const { return floats() ? scales_at() : minima_at(minima ? group / run / 2 : 0); }
 };
-
-/// Leaves out all that the tiles no longer see after unpacking, so that more formats share them.
-constexpr Encoding unpacked(const Encoding& packed) {
-  if (packed.family != Family::integers) return {.family = Family::bf16, .bits = 32, .unpacked = true};
-  return {.bits = 8,
-          .zero = std::min(packed.zero, 1),
-          .largest = packed.wide() ? 128 : 128 / packed.steps_in_16_bits(),
-          .group = packed.activation_block(),
-          .run = packed.run,
-          .sub_scales = packed.sub_scales,
-          .minima = packed.minima,
-          .unpacked = true};
-}
-
-/// Codes fill lines in chunks: 2 steps of 4-bit codes fill one line, and 8 steps of 5-bit codes fill five.
-constexpr int chunk_steps(int bits) { return 8 / std::gcd(8, bits); }
-constexpr int chunk_lines(int bits) { return bits / std::gcd(8, bits); }
-
-/// A step's codes are the union of (line >> shift) & mask over the chunk's lines, taken as 32-bit words.
-struct CodeBits {
-  int shift;
-  uint32_t mask;  ///< 0 if the line has none of the step's bits.
-};
-
-/// The first steps of a chunk have the low bits of a line each, and so decode with one instruction. The others share
-/// the bits that are left over, in order.
-constexpr CodeBits code_bits(int bits, int step, int line) {
-  const auto in_each_byte = [](int count, int from) { return ((1U << count) - 1) * 0x01010101U << from; };
-  if (step < chunk_lines(bits)) return {0, step == line ? in_each_byte(bits, 0) : 0};
-  const int wanted = (step - chunk_lines(bits)) * bits;
-  const int offered = line * (8 - bits);
-  const int begin = std::max(wanted, offered);
-  const int end = std::min(wanted + bits, offered + 8 - bits);
-  if (end <= begin) return {0, 0};
-  return {bits + wanted - offered, in_each_byte(end - begin, begin - wanted)};
-}
 
 }  // namespace tftune

@@ -6,8 +6,7 @@
 
 #include "base/memory.hpp"
 #include "base/short_floats.hpp"
-#include "ops/matmul/encoding.hpp"
-#include "tftune/matmul.hpp"
+#include "ops/matmul/family.hpp"
 
 namespace tftune {
 
@@ -21,11 +20,21 @@ struct BlockFields {
 };
 
 struct Format : WeightFormat {
+  using Reader = void (*)(const uint8_t* block, BlockFields& fields);
+  using Writer = bool (*)(const float* weights, uint8_t* block);
+
+  constexpr Format(const WeightFormat& facts, const Family& own, const Encoding& packed, Reader reader,
+                   Writer writer = nullptr)
+      : WeightFormat(facts), family(&own), encoding(packed), read(reader), write(writer) {
+    own.check(*this);
+  }
+
+  const Family* family;
   Encoding encoding;
-  /// The decoder and the packer both work from this. 16-bit floats need none.
-  void (*read)(const uint8_t* block, BlockFields& fields);
+  /// The decoder and the packer both work from this. Floats need none.
+  Reader read;
   /// The quantiser, if there is one. It returns false if the format cannot hold these weights.
-  bool (*write)(const float* weights, uint8_t* block);
+  Writer write;
 };
 
 /// `bits` bits of each of eight bytes, from bit `shift` up.

@@ -14,28 +14,9 @@ const Format& format_of_sizes(std::string_view name, size_t weights, size_t byte
   return require_format(name);
 }
 
-void decode_block(const Format& format, const uint8_t* block, float* weights) {
-  const Encoding& encoding = format.encoding;
-  if (format.read == nullptr) {
-    const auto bits = read_bytes<uint16_t>(block);
-    *weights = encoding.family == Family::bf16 ? bf16_to_float(bits) : half_to_float(bits);
-    return;
-  }
-  BlockFields fields;
-  format.read(block, fields);
-  const float scale = encoding.exponent ? std::ldexp(1.0F, fields.scale - 128) : half_to_float(fields.scale);
-  for (int run = 0; run < encoding.group / encoding.run; ++run) {
-    const float step = encoding.sub_scales ? scale * fields.sub_scales[run] : scale;
-    const float minimum = encoding.minima ? half_to_float(fields.minimum_scale) * fields.minima[run] : 0;
-    for (int at = run * encoding.run; at < (run + 1) * encoding.run; ++at) {
-      const uint8_t code = fields.codes[at];
-      const int value = encoding.has_levels() ? encoding.levels[code] : static_cast<int8_t>(code) - encoding.zero;
-      weights[at] = step * static_cast<float>(value) - minimum;
-    }
-  }
-}
-
 }  // namespace
+
+void refuse_format(const char* why) { reject("matmul's kernels cannot serve this format: {}", why); }
 
 const Format* find_format(std::string_view name) {
   const auto* found = std::ranges::find(all_formats, lower_case(trim(name)), &Format::name);
@@ -89,7 +70,7 @@ void dequantize(std::string_view format, std::span<const std::byte> blocks, std:
   const Format& found = format_of_sizes(format, weights.size(), blocks.size());
   const auto* block = reinterpret_cast<const uint8_t*>(blocks.data());
   for (size_t first = 0; first < weights.size(); first += found.block_weights, block += found.block_bytes)
-    decode_block(found, block, &weights[first]);
+    found.family->decode(found, block, &weights[first]);
 }
 
 }  // namespace tftune

@@ -37,4 +37,35 @@ inline int64_t stored_bytes(const Format& format, int64_t weights) {
   return weights / format.block_weights * format.block_bytes;
 }
 
+/// With UBSan, GCC cannot compare two addresses at compile time.
+template <const Family* one, const Family* other>
+constexpr bool same_family = false;
+template <const Family* one>
+constexpr bool same_family<one, one> = true;
+
+/// Calls the template lambda `pick` with the index of `format`, which is one of the family's rows of all_formats.
+template <const Family& family, class Result, size_t index = 0, class Pick>
+Result with_format(const Format& format, const Pick& pick) {
+  if constexpr (same_family<all_formats[index].family, &family>) {
+    if (&format == &all_formats[index]) return pick.template operator()<index>();
+  }
+  if constexpr (index + 1 < all_formats.size()) return with_format<family, Result, index + 1>(format, pick);
+  refuse_format("it is no row of all_formats");
+}
+
+/// For Family::kernels. The template lambda `pick` takes an encoding and a tier, and gives the address of their
+/// kernels. It is compiled only for the tiers that the ISA has for each of the family's formats.
+template <const Family& family, Isa isa, size_t row = family.tiers.size() - 1, class Pick>
+const MatmulKernels& pick_kernels(const Format& format, Tier tier, const Pick& pick) {
+  if constexpr (row > 0) {
+    if (tier != family.tiers[row].tier || isa != family.tiers[row].isa)
+      return pick_kernels<family, isa, row - 1>(format, tier, pick);
+  }
+  return *with_format<family, const MatmulKernels*>(format, [&]<size_t index>() -> const MatmulKernels* {
+    if constexpr (family.tiers[row].covers(isa, all_formats[index].encoding))
+      return pick.template operator()<all_formats[index].encoding, family.tiers[row].tier>();
+    refuse_format("this tier has no tiles for it");
+  });
+}
+
 }  // namespace tftune

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/matmul/packing.hpp"
+#include "ops/matmul/format.hpp"
 
 namespace tftune {
 
@@ -57,76 +57,36 @@ struct ActivationForm {
 struct MatmulKernels {
   ActivationForm form;
   /// By rows and panels; null past tallest_tile.
-  MatmulKernel tiles[most_tile_rows + 1][most_tile_panels + 1];
+  MatmulKernel tiles[most_tile_rows + 1][most_tile_panels + 1]{};
   /// In place of `tiles` and `unpack`, AMX has one tile that does both. Its tiles take an AmxTask.
   MatmulKernel any_rows;
   /// The tallest tile again, for panels in the encoding `unpacked`. Null where there is nothing to decode.
   MatmulKernel unpacked_tile;
   Encoding unpacked;
-  void (*unpack)(const std::byte* panel, int64_t groups, std::byte* to);
+  void (*unpack)(const std::byte* panel, int64_t groups, std::byte* to) = nullptr;
 };
 
-/// The most rows of a tile of that many panels; 0 if there is no such tile. Every shorter tile exists too.
-constexpr int64_t tallest_tile(Family family, Isa isa, int64_t panels) {
+/// Family::tallest_tile for panels of 16 rows. Each ISA has a limit of its own for `usual_panels`.
+template <int64_t on_portable, int64_t on_avx2, int64_t on_avx512>
+constexpr int64_t tallest_line_tile(Isa isa, int64_t panels) {
   // One row waits for memory, which delivers a tenth more to four streams than to two.
-  if (panels > 2) return panels == 4 && isa == Isa::avx512 && family != Family::signs ? 1 : 0;
-  if (isa == Isa::portable) return panels > 1 ? 0 : family == Family::integers ? 2 : 4;
-  // Two byte sums for each row and panel, the panels' indices, and four registers for a table, a mask and results.
-  if (family == Family::signs)
-    return std::min(most_tile_rows / panels, (vector_registers(isa) - panels - 4) / panels / 2);
-  const bool floats = family != Family::integers;
-  if (isa == Isa::avx512) return panels == 1 ? 1 : floats ? 8 : 4;
-  if (panels == 2) return isa == Isa::avx2 ? 1 : 0;
-  return floats && isa == Isa::avx2 ? 6 : 4;
+  if (isa == Isa::avx512) return panels == 2 ? on_avx512 : panels == 3 ? 0 : 1;
+  if (isa == Isa::avx2) return panels == 1 ? on_avx2 : panels == 2 ? 1 : 0;
+  return panels > 1 ? 0 : isa == Isa::neon ? 4 : on_portable;
 }
 
 /// The panels of the tallest tile, for which weights may be unpacked.
 constexpr int64_t usual_panels(Isa isa) { return isa == Isa::avx512 ? 2 : 1; }
 
-/// Tiles that use an extension of their ISA: one for short dot products, one for small matrices, or AMX.
-enum class Tier { plain, dot, matrix, amx_bf16, amx_int8 };
-
 constexpr int64_t amx_rows = 32;
 constexpr int64_t amx_columns = 32;
-
-constexpr bool is_amx(Tier tier) { return tier >= Tier::amx_bf16; }
-
-/// fp16 weights would lose bits as bf16. int8 pays only where one scale serves 256 weights and as many activations.
-constexpr bool has_amx(const Encoding& encoding, Tier tier) {
-  return tier == Tier::amx_bf16 ? encoding.family != Family::f16 : encoding.group == 256 && !encoding.sub_scales;
-}
 
 /// A decoded weight becomes a bf16 by being multiplied by this and cut off, which costs no instruction. The error is
 /// at most three quarters of the last place, and a weight that fits stays as it is.
 constexpr float bf16_rounding_factor = 1 + 0x3p-10F;
 
-struct TierFacts {
-  Family family;
-  Isa isa;
-  Tier tier;
-  std::string_view extension;
-  std::string_view prefix;  ///< Of its microkernels' names.
-};
-
-/// Every tier but the plain ones and AMX. A tier also needs the extensions of those before it in its family and ISA.
-constexpr TierFacts extended_tiers[]{{Family::integers, Isa::avx2, Tier::dot, "avx_vnni", "vnni_"},
-                                     {Family::integers, Isa::avx512, Tier::dot, "avx512_vnni", "vnni_"},
-                                     {Family::integers, Isa::neon, Tier::dot, "asimddp", "dot_"},
-                                     {Family::integers, Isa::neon, Tier::matrix, "i8mm", "i8mm_"},
-                                     {Family::signs, Isa::avx512, Tier::dot, "avx512_vnni", "vnni_"},
-                                     {Family::bf16, Isa::avx512, Tier::dot, "avx512_bf16", "bf16_"}};
-
-/// `wanted` if the ISA has it for the family, and else the plain tier.
-constexpr Tier tier_or_plain(Family family, Isa isa, Tier wanted) {
-  for (const TierFacts& facts : extended_tiers) {
-    if (facts.family == family && facts.isa == isa && facts.tier == wanted) return wanted;
-  }
-  return Tier::plain;
-}
-
-struct MatmulMicrokernel {
+struct MatmulMicrokernel : TierFacts {
   std::string name;
-  Tier tier;
   int64_t mr;
   int64_t nr;
 };
@@ -134,26 +94,18 @@ struct MatmulMicrokernel {
 /// Those that this CPU can run. This is plain data, so it also answers for ISAs that are not built in.
 std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool with_amx = true);
 
-/// The config's tile, which is one of those.
-MatmulMicrokernel named_microkernel(const CpuInfo& cpu, const Format& format, const Config& config);
+/// A name means the same tile on every ISA that has it, so this answers for any machine.
+std::optional<MatmulMicrokernel> find_microkernel(const Format& format, std::string_view name);
 
-/// The kernels for a row of all_formats, of the family that the name says.
-template <Isa isa>
-const MatmulKernels& integer_kernels(const Format& format, Tier tier);
-template <Isa isa>
-const MatmulKernels& float_kernels(Family family, Tier tier);
-template <Isa isa>
-const MatmulKernels& sign_kernels(Tier tier);
-template <>
-const MatmulKernels& sign_kernels<Isa::portable>(Tier tier);
-const MatmulKernels& amx_kernels(const Format& format, Tier tier);
+/// The tile of a legal config.
+MatmulMicrokernel named_microkernel(const Format& format, const Config& config);
 
 /// Fills in the tiles that the ISA has for a family. `tile` is a template lambda of the rows and the panels.
-template <Family family, Isa isa, int64_t index = 0, class Tile>
+template <const Family& family, Isa isa, int64_t index = 0, class Tile>
 constexpr void add_tiles(MatmulKernels& kernels, const Tile& tile) {
   constexpr int64_t mr = index / most_tile_panels + 1;
   constexpr int64_t panels = index % most_tile_panels + 1;
-  if constexpr (mr <= tallest_tile(family, isa, panels))
+  if constexpr (mr <= family.tallest_tile(isa, panels))
     kernels.tiles[mr][panels] = tile.template operator()<mr, panels>();
   if constexpr (index + 1 < most_tile_rows * most_tile_panels) add_tiles<family, isa, index + 1>(kernels, tile);
 }

@@ -8,18 +8,6 @@ namespace {
 
 constexpr int64_t widest_tile = 128;
 
-const MatmulKernels& kernels_for(const PanelLayout& layout, Tier tier) {
-  return *with_isa(layout.isa, [&]<Isa isa>() {
-    const Family family = layout.format.encoding.family;
-    if constexpr (isa == Isa::avx512) {
-      if (is_amx(tier)) return &amx_kernels(layout.format, tier);
-    }
-    return family == Family::integers ? &integer_kernels<isa>(layout.format, tier)
-           : family == Family::signs  ? &sign_kernels<isa>(tier)
-                                      : &float_kernels<isa>(family, tier);
-  });
-}
-
 int64_t knob_or(const Config& config, const std::string& name, int64_t off) {
   return config.contains(name) ? int_knob(config, name) : off;
 }
@@ -336,11 +324,11 @@ class PackedProduct::Worker {
   } depth_{};
 };
 
-PackedProduct::PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choice)
+PackedProduct::PackedProduct(ProductShape shape, Choice choice)
     : shape_(std::move(shape)),
       choice_(std::move(choice)),
-      microkernel_(named_microkernel(cpu, shape_.layout.format, choice_.config)),
-      kernels_(kernels_for(shape_.layout, microkernel_.tier)),
+      microkernel_(named_microkernel(shape_.layout.format, choice_.config)),
+      kernels_(shape_.layout.format.family->kernels(shape_.layout.format, shape_.layout.isa, microkernel_.tier)),
       unpacks_((!choice_.config.contains("method") || text_knob(choice_.config, "method") == "unpack") &&
                microkernel_.mr > 1 && kernels_.unpacked_tile != nullptr),
       prefetch_bytes_(knob_or(choice_.config, "prefetch", 0)),
@@ -385,8 +373,7 @@ Blocking PackedProduct::make_blocking() const {
            .nr = microkernel_.nr,
            .k = encoding.group,
            .a_bytes = encoding.group / kernels_.form.block_length * kernels_.form.block_bytes,
-           // Preparing a row takes about as long as reading this many rows of weights from memory.
-           .row_cost = encoding.family == Family::signs && !is_amx(microkernel_.tier) ? 48.0 : 32.0 / encoding.bits}};
+           .row_cost = microkernel_.row_cost / encoding.bits}};
 }
 
 int64_t PackedProduct::scratch_bytes() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/matmul/kernels.hpp"
+#include "ops/matmul/packing.hpp"
 #include "ops/product/grid.hpp"
 #include "runtime/recording.hpp"
 
@@ -35,7 +36,7 @@ struct ProductShape : MatmulDescription {
 class PackedProduct {
  public:
   /// The choice is legal for the shape's problem. A knob that it lacks is off.
-  PackedProduct(const CpuInfo& cpu, ProductShape shape, Choice choice);
+  PackedProduct(ProductShape shape, Choice choice);
 
   /// Checks the arguments.
   void run(const PackedWeights& w, const MatmulArrays& arrays, const LentThread& thread = own_threads) const;

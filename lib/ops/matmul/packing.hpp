@@ -1,16 +1,9 @@
 // Packs weights, as GGUF stores them, into the panels of encoding.hpp.
 #pragma once
 
-#include "base/memory.hpp"
-#include "machine/isa.hpp"
 #include "ops/matmul/format.hpp"
 
 namespace tftune {
-
-/// The rows of W in a panel.
-constexpr int64_t panel_rows(Family family, Isa isa) {
-  return family == Family::signs && isa != Isa::portable ? 4 * float_lanes(isa) : line_rows;
-}
 
 /// Where the panels lie. Each expert's matrix is its panels, and then its loose rows.
 struct PanelLayout {

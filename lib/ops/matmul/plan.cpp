@@ -9,7 +9,7 @@ namespace {
 
 /// The permission for AMX is asked for only here, when a plan is about to use it.
 Choice permitted(const Context& context, const Format& format, Choice choice) {
-  if (!is_amx(named_microkernel(context.cpu(), format, choice.config).tier) || amx_permitted()) return choice;
+  if (!is_amx(named_microkernel(format, choice.config).tier) || amx_permitted()) return choice;
   Machine machine{.cpu = context.cpu()};
   std::erase(machine.cpu.isa, "amx_tile");
   return {choice.problem, matmul_op().default_config(machine, choice.problem), Source::built_in, amx_refusal};
@@ -40,7 +40,7 @@ struct MatmulPlan::Impl : PackedProduct {
 MatmulPlan::MatmulPlan(const Context& context, const MatmulDescription& description, const PlanOptions& options) {
   const ProductShape shape(description, kernel_isa(context));
   Choice choice = profile_of(context).choose(matmul_op(), shape.problem(), options);
-  impl_ = std::make_shared<Impl>(context.cpu(), shape, permitted(context, shape.layout.format, std::move(choice)));
+  impl_ = std::make_shared<Impl>(shape, permitted(context, shape.layout.format, std::move(choice)));
 }
 
 MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& description,

@@ -17,7 +17,7 @@ using AdamElement = AdamArrays<uint32_t>;
 /// The bits of a value in an array of that precision, rounded to nearest.
 inline uint32_t adam_bits(AdamPrecision precision, size_t array, float value) {
   if (adam_widths(precision)[array] == 4) return std::bit_cast<uint32_t>(value);
-  return precision == AdamPrecision::mixed_f16 ? float_to_half(value) : float_to_bf16(value);
+  return precision == AdamPrecision::mixed_f16 ? narrow_to_half(value) : float_to_bf16(value);
 }
 
 /// Compares an element after step trial_adam_step with Kingma and Ba's update, as they wrote it, in double precision.

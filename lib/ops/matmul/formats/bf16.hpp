@@ -1,7 +1,7 @@
 // The upper half of an fp32.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/floats.hpp"
 
 namespace tftune::formats {
 
@@ -11,6 +11,6 @@ inline bool write_bf16(const float* weight, uint8_t* block) {
   return std::isfinite(bf16_to_float(bits)) == std::isfinite(*weight);
 }
 
-inline constexpr Format bf16{{"bf16", 30, 1, 2}, {.family = Family::bf16, .bits = 16}, nullptr, write_bf16};
+inline constexpr Format bf16{{"bf16", 30, 1, 2}, float_family, bf16_encoding, nullptr, write_bf16};
 
 }  // namespace tftune::formats

@@ -1,14 +1,16 @@
 // IEEE half precision.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/floats.hpp"
 
 namespace tftune::formats {
 
 inline bool write_f16(const float* weight, uint8_t* block) {
-  return write_half(*weight, block) || !std::isfinite(*weight);
+  const uint16_t bits = narrow_to_half(*weight);
+  std::memcpy(block, &bits, sizeof bits);
+  return std::abs(*weight) < 65520 || !std::isfinite(*weight);
 }
 
-inline constexpr Format f16{{"f16", 1, 1, 2}, {.family = Family::f16, .bits = 16}, nullptr, write_f16};
+inline constexpr Format f16{{"f16", 1, 1, 2}, float_family, f16_encoding, nullptr, write_f16};
 
 }  // namespace tftune::formats

@@ -1,7 +1,7 @@
 // An fp16 scale, the high bits and the nibbles of a sub-scale for each 32 weights, and 256 indices of levels.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/integers.hpp"
 
 namespace tftune::formats {
 
@@ -16,12 +16,12 @@ inline void read_iq4_xs(const uint8_t* block, BlockFields& fields) {
 }
 
 inline constexpr Format iq4_xs{{"iq4_xs", 23, 256, 136},
+                               integer_family,
                                {.bits = 4,
                                 .largest = 127,
                                 .group = 256,
                                 .sub_scales = true,
                                 .levels = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}},
-                               read_iq4_xs,
-                               nullptr};
+                               read_iq4_xs};
 
 }  // namespace tftune::formats

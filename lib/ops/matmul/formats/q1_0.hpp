@@ -1,7 +1,7 @@
 // An fp16 scale, and 128 bits, least significant first. A bit says +scale (1) or -scale (0).
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/signs.hpp"
 
 namespace tftune::formats {
 
@@ -21,7 +21,6 @@ inline bool write_q1_0(const float* weights, uint8_t* block) {
   return write_half(sum / 128, block);
 }
 
-inline constexpr Format q1_0{
-    {"q1_0", 41, 128, 18}, {.family = Family::signs, .bits = 1, .zero = 1, .group = 128}, read_q1_0, write_q1_0};
+inline constexpr Format q1_0{{"q1_0", 41, 128, 18}, sign_family, sign_encoding, read_q1_0, write_q1_0};
 
 }  // namespace tftune::formats

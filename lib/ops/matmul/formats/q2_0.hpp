@@ -1,7 +1,7 @@
 // An fp16 scale, and 64 codes of two bits, least significant first. A value is its code minus 1.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/integers.hpp"
 
 namespace tftune::formats {
 
@@ -15,6 +15,6 @@ inline void read_q2_0(const uint8_t* block, BlockFields& fields) {
 }
 
 inline constexpr Format q2_0{
-    {"q2_0", 42, 64, 18}, {.bits = 2, .zero = 1, .largest = 2, .group = 64}, read_q2_0, nullptr};
+    {"q2_0", 42, 64, 18}, integer_family, {.bits = 2, .zero = 1, .largest = 2, .group = 64}, read_q2_0};
 
 }  // namespace tftune::formats

@@ -1,7 +1,7 @@
 // An fp16 scale, and 32 nibbles. A value is its code minus 8.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/integers.hpp"
 
 namespace tftune::formats {
 
@@ -31,6 +31,7 @@ inline bool write_q4_0(const float* weights, uint8_t* block) {
   return true;
 }
 
-inline constexpr Format q4_0{{"q4_0", 2, 32, 18}, {.bits = 4, .zero = 8, .largest = 8}, read_q4_0, write_q4_0};
+inline constexpr Format q4_0{
+    {"q4_0", 2, 32, 18}, integer_family, {.bits = 4, .zero = 8, .largest = 8}, read_q4_0, write_q4_0};
 
 }  // namespace tftune::formats

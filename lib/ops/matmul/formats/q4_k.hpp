@@ -1,7 +1,7 @@
 // An fp16 scale and minimum scale, a 6-bit sub-scale and minimum for each 32 weights, and 256 nibbles.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/integers.hpp"
 
 namespace tftune::formats {
 
@@ -29,6 +29,7 @@ inline void read_q4_k(const uint8_t* block, BlockFields& fields) {
 bool write_q4_k(const float* weights, uint8_t* block);
 
 inline constexpr Format q4_k{{"q4_k", 12, 256, 144},
+                             integer_family,
                              {.bits = 4, .largest = 15, .group = 256, .sub_scales = true, .minima = true},
                              read_q4_k,
                              write_q4_k};

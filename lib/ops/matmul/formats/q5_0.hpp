@@ -23,6 +23,7 @@ inline bool write_q5_0(const float* weights, uint8_t* block) {
   return true;
 }
 
-inline constexpr Format q5_0{{"q5_0", 6, 32, 22}, {.bits = 5, .zero = 16, .largest = 16}, read_q5_0, write_q5_0};
+inline constexpr Format q5_0{
+    {"q5_0", 6, 32, 22}, integer_family, {.bits = 5, .zero = 16, .largest = 16}, read_q5_0, write_q5_0};
 
 }  // namespace tftune::formats

@@ -12,8 +12,8 @@ inline void read_q5_k(const uint8_t* block, BlockFields& fields) {
 }
 
 inline constexpr Format q5_k{{"q5_k", 13, 256, 176},
+                             integer_family,
                              {.bits = 5, .largest = 31, .group = 256, .sub_scales = true, .minima = true},
-                             read_q5_k,
-                             nullptr};
+                             read_q5_k};
 
 }  // namespace tftune::formats

@@ -2,7 +2,7 @@
 // minus 32.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/integers.hpp"
 
 namespace tftune::formats {
 
@@ -15,8 +15,8 @@ inline void read_q6_k(const uint8_t* block, BlockFields& fields) {
 }
 
 inline constexpr Format q6_k{{"q6_k", 14, 256, 210},
+                             integer_family,
                              {.bits = 6, .zero = 32, .largest = 32, .group = 256, .run = 16, .sub_scales = true},
-                             read_q6_k,
-                             nullptr};
+                             read_q6_k};
 
 }  // namespace tftune::formats

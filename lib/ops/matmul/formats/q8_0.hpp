@@ -1,7 +1,7 @@
 // An fp16 scale, and 32 signed bytes.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/integers.hpp"
 
 namespace tftune::formats {
 
@@ -18,6 +18,6 @@ inline bool write_q8_0(const float* weights, uint8_t* block) {
   return true;
 }
 
-inline constexpr Format q8_0{{"q8_0", 8, 32, 34}, {.bits = 8, .largest = 128}, read_q8_0, write_q8_0};
+inline constexpr Format q8_0{{"q8_0", 8, 32, 34}, integer_family, {.bits = 8, .largest = 128}, read_q8_0, write_q8_0};
 
 }  // namespace tftune::formats

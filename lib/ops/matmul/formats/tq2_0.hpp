@@ -1,7 +1,7 @@
 // 256 codes of two bits, in planes of 32 bytes, and an fp16 scale. A value is its code minus 1.
 #pragma once
 
-#include "ops/matmul/format.hpp"
+#include "ops/matmul/families/integers.hpp"
 
 namespace tftune::formats {
 
@@ -11,6 +11,6 @@ inline void read_tq2_0(const uint8_t* block, BlockFields& fields) {
 }
 
 inline constexpr Format tq2_0{
-    {"tq2_0", 35, 256, 66}, {.bits = 2, .zero = 1, .largest = 2, .group = 256, .run = 64}, read_tq2_0, nullptr};
+    {"tq2_0", 35, 256, 66}, integer_family, {.bits = 2, .zero = 1, .largest = 2, .group = 256, .run = 64}, read_tq2_0};
 
 }  // namespace tftune::formats

@@ -1,10 +1,9 @@
 // Tiles for bf16 and fp16 weights, which they widen to fp32. Activations stay fp32, except with AVX-512 BF16, whose
 // instruction multiplies pairs of bf16.
 #include "ops/matmul/formats.hpp"
-#include "ops/matmul/kernels.hpp"
 
 // clang-format off
-#include "byte_products.hpp"
+#include "amx_tile.hpp"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -50,7 +49,7 @@ HWY_INLINE FloatVector multiply_add(FloatVector w, FloatVector x, FloatVector su
 template <Encoding encoding>
 HWY_INLINE FloatVector float_weights(const std::byte* group, int64_t at, int64_t row) {
   if constexpr (encoding.unpacked) return load_floats(group + 64 * at + 4 * row);
-  if constexpr (encoding.family == Family::f16) return load_halves(group + 32 * at + 2 * row);
+  if constexpr (encoding == f16_encoding) return load_halves(group + 32 * at + 2 * row);
   const IntVector pairs = load_words(group + at / 2 * 64 + 4 * row);
   return at % 2 == 0 ? first_bf16(pairs) : second_bf16(pairs);
 }
@@ -86,7 +85,7 @@ void float_tile(const MatmulTile& tile) {
                 tile.w + group * float_group_bytes(encoding) + (panel == 0 ? 0 : tile.panel_at[panel]);
             if (at % steps_for_a_line == 0 && v * lanes % line_rows == 0)
               prefetch_address<mr <= 2 ? 3 : 2>(ahead + panel * fetch.panel_stride + at / steps_for_a_line * 64);
-            w[v] = float_weights<(pairs ? unpacked(encoding) : encoding)>(weights, at, row);
+            w[v] = float_weights<(pairs ? unpacked_floats : encoding)>(weights, at, row);
             TFTUNE_PIN_VECTOR(w[v].raw);
           }
           TFTUNE_UNROLL
@@ -128,26 +127,30 @@ namespace {
 
 template <Encoding encoding, Tier tier>
 constexpr MatmulKernels float_tier = [] {
-  constexpr bool pairs = tier_or_plain(encoding.family, this_isa, tier) == Tier::dot;
+  constexpr bool pairs = tier == Tier::dot;
   MatmulKernels kernels{};
   kernels.form = {float_group, (pairs ? 2 : 4) * float_group, pairs ? round_groups : copy_groups};
-  add_tiles<Family::bf16, this_isa>(
+  add_tiles<float_family, this_isa>(
       kernels, []<int64_t mr, int64_t panels>() { return float_tile<encoding, pairs, mr, panels>; });
   if (pairs) return kernels;
   constexpr int64_t panels = usual_panels(this_isa);
-  kernels.unpacked_tile = float_tile<unpacked(encoding), false, tallest_tile(Family::bf16, this_isa, panels), panels>;
-  kernels.unpacked = unpacked(encoding);
+  kernels.unpacked_tile = float_tile<unpacked_floats, false, float_family.tallest_tile(this_isa, panels), panels>;
+  kernels.unpacked = unpacked_floats;
   kernels.unpack = unpack_floats<encoding>;
   return kernels;
 }();
 
+#if HWY_TARGET == HWY_AVX3
+template <Encoding encoding>
+constexpr MatmulKernels float_tier<encoding, Tier::amx_bf16> = amx_kernels<encoding.group, nullptr>;
+#endif
+
 }  // namespace
 
 template <>
-const MatmulKernels& float_kernels<this_isa>(Family family, Tier tier) {
-  if (family == Family::f16) return float_tier<formats::f16.encoding, Tier::plain>;
-  return tier == Tier::dot ? float_tier<formats::bf16.encoding, Tier::dot>
-                           : float_tier<formats::bf16.encoding, Tier::plain>;
+const MatmulKernels& float_kernels<this_isa>(const Format& format, Tier tier) {
+  return pick_kernels<float_family, this_isa>(
+      format, tier, []<Encoding encoding, Tier chosen>() { return &float_tier<encoding, chosen>; });
 }
 
 }  // namespace tftune

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "ops/matmul/activation_scale.hpp"
+#include "ops/matmul/families/integers.hpp"
 
 // clang-format off
 #include "byte_products.hpp"

@@ -1,9 +1,8 @@
 // One tile for every integer encoding and tier. A lane is a row of W, so no sum ever crosses lanes.
 #include "ops/matmul/formats.hpp"
-#include "ops/matmul/kernels.hpp"
 
 // clang-format off
-#include "integer_operands.hpp"
+#include "amx_integers.hpp"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -229,41 +228,40 @@ namespace tftune {
 namespace {
 
 template <Encoding encoding, Tier tier>
-constexpr MatmulKernels integer_tier() {
+constexpr MatmulKernels integer_tier = [] {
+  constexpr bool dot = tier != Tier::plain;
+  constexpr int length = encoding.activation_block();
+  constexpr int64_t widest = usual_panels(this_isa);
+  constexpr int64_t tallest = integer_family.tallest_tile(this_isa, widest);
+  constexpr bool halves = sums_in_halves(encoding, dot) && !encoding.minima;
   MatmulKernels kernels{};
-  if constexpr (encoding.family == Family::integers) {
-    constexpr bool dot = tier != Tier::plain;
-    constexpr int length = encoding.activation_block();
-    constexpr int64_t widest = usual_panels(this_isa);
-    constexpr int64_t tallest = tallest_tile(Family::integers, this_isa, widest);
-    constexpr bool halves = sums_in_halves(encoding, dot) && !encoding.minima;
-    kernels.form = {length, sizeof(Int8Block<length>),
-                    round_to_int8<length, encoding.run, zero_of(encoding, dot), halves, encoding.minima>};
-    // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.
-    add_tiles<Family::integers, this_isa>(kernels, []<int64_t mr, int64_t panels>() {
-      return IntegerTile < encoding, mr == tallest ? tier : std::min(tier, Tier::dot), mr, panels > ::run;
-    });
-    kernels.unpacked_tile = IntegerTile<unpacked(encoding), tier, tallest, widest>::run;
-    kernels.unpacked = unpacked(encoding);
-    kernels.unpack = unpack_integers<encoding, dot>;
-  }
+  kernels.form = {length, sizeof(Int8Block<length>),
+                  round_to_int8<length, encoding.run, zero_of(encoding, dot), halves, encoding.minima>};
+  // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.
+  add_tiles<integer_family, this_isa>(kernels, []<int64_t mr, int64_t panels>() {
+    return IntegerTile < encoding, mr == tallest ? tier : std::min(tier, Tier::dot), mr, panels > ::run;
+  });
+  kernels.unpacked_tile = IntegerTile<unpacked(encoding), tier, tallest, widest>::run;
+  kernels.unpacked = unpacked(encoding);
+  kernels.unpack = unpack_integers<encoding, dot>;
   return kernels;
-}
+}();
 
-template <Tier tier>
-constexpr auto integer_tiers = []<size_t... index>(std::index_sequence<index...>) {
-  return std::array{integer_tier<all_formats[index].encoding, tier_or_plain(Family::integers, this_isa, tier)>()...};
-}
-(std::make_index_sequence<all_formats.size()>());
+#if HWY_TARGET == HWY_AVX3
+template <Encoding encoding>
+constexpr MatmulKernels integer_tier<encoding, Tier::amx_bf16> =
+    amx_kernels<encoding.group, by_panel<decode_integers<encoding>>>;
+template <Encoding encoding>
+constexpr MatmulKernels integer_tier<encoding, Tier::amx_int8> =
+    amx_kernels<encoding.group, by_panel<decode_bytes<encoding>>, unpacked(encoding)>;
+#endif
 
 }  // namespace
 
 template <>
 const MatmulKernels& integer_kernels<this_isa>(const Format& format, Tier tier) {
-  const auto& formats = tier == Tier::plain ? integer_tiers<Tier::plain>
-                        : tier == Tier::dot ? integer_tiers<Tier::dot>
-                                            : integer_tiers<Tier::matrix>;
-  return formats.at(&format - all_formats.data());
+  return pick_kernels<integer_family, this_isa>(
+      format, tier, []<Encoding encoding, Tier chosen>() { return &integer_tier<encoding, chosen>; });
 }
 
 }  // namespace tftune

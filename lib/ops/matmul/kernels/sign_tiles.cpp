@@ -1,9 +1,9 @@
-// The vector kernels of sign_tables.hpp. Byte shuffles have no scalar form in Highway, so sign_tables_portable.cpp
+// The vector kernels of families/signs.hpp. Byte shuffles have no scalar form in Highway, so signs_portable.cpp
 // stands in for that ISA.
-#include "ops/matmul/sign_tables.hpp"
+#include "ops/matmul/formats.hpp"
 
 // clang-format off
-#include "byte_products.hpp"
+#include "amx_tile.hpp"
 // clang-format on
 
 #if HWY_TARGET != HWY_SCALAR
@@ -13,7 +13,7 @@ namespace {
 
 using ByteVector = hn::Vec<Bytes>;
 
-constexpr int64_t panel = panel_rows(Family::signs, this_isa);
+constexpr int64_t panel = sign_panel_rows(this_isa);
 constexpr int64_t group_bytes = q1_block_bytes * panel;
 
 /// About 4 KiB for each panel, which covers the latency of memory at one core's bandwidth.
@@ -185,6 +185,32 @@ void sign_tile(const MatmulTile& tile) {
   }
 }
 
+#if HWY_TARGET == HWY_AVX3
+/// For AMX: decodes weights 32 `unit` to 32 `unit` + 31 of one quarter of the rows of a panel.
+HWY_INLINE void decode_signs(const AmxTask& tile, int64_t half, uint64_t unit, std::byte* to) {
+  const int64_t quarter = tile.first_row / line_rows + half;
+  const std::byte* group = tile.w + unit / runs_per_group * q1_block_bytes * panel;
+  const FloatVector negative =
+      hn::Mul(load_halves(group + 2 * lanes * quarter), hn::Set(Floats(), -bf16_rounding_factor));
+  const __m512i twice = _mm512_shuffle_epi8(_mm512_castps_si512(negative.raw), within_lanes(0x03020302));
+  // This undoes row_at, and puts a row's byte into all four of its lane.
+  const __m512i pick = _mm512_add_epi8(_mm512_set4_epi32(0x06060606, 0x04040404, 0x02020202, 0),
+                                       _mm512_set1_epi8(static_cast<char>(quarter / 2 * 8 + quarter % 2)));
+  TFTUNE_UNROLL
+  for (uint64_t byte = 0; byte < 4; ++byte) {
+    const __m512i bits =
+        _mm512_shuffle_epi8(load_words(group + (2 + unit % runs_per_group * 4 + byte) * panel).raw, pick);
+    TFTUNE_UNROLL
+    for (int bit = 0; bit < 8; bit += 2, to += 64) {
+      const __m512i moved = _mm512_sllv_epi16(bits, _mm512_set1_epi32((15 - bit) | (14 - bit) << 16));
+      constexpr int first_xor_second_and_third = 0x78;
+      _mm512_store_si512(
+          to, _mm512_ternarylogic_epi32(twice, moved, _mm512_set1_epi16(INT16_MIN), first_xor_second_and_third));
+    }
+  }
+}
+#endif
+
 }  // namespace
 }  // namespace tftune
 HWY_AFTER_NAMESPACE();
@@ -192,20 +218,25 @@ HWY_AFTER_NAMESPACE();
 namespace tftune {
 namespace {
 
-template <bool vnni>
+template <Tier tier>
 constexpr MatmulKernels sign_tier = [] {
   MatmulKernels kernels{};
   kernels.form = tables_form<make_tables>;
-  add_tiles<Family::signs, this_isa>(kernels, []<int64_t mr, int64_t nv>() { return sign_tile<mr, nv, vnni>; });
+  add_tiles<sign_family, this_isa>(kernels,
+                                   []<int64_t mr, int64_t nv>() { return sign_tile<mr, nv, tier == Tier::dot>; });
   return kernels;
 }();
+
+#if HWY_TARGET == HWY_AVX3
+template <>
+constexpr MatmulKernels sign_tier<Tier::amx_bf16> = amx_kernels<q1_group, decode_signs>;
+#endif
 
 }  // namespace
 
 template <>
-const MatmulKernels& sign_kernels<this_isa>(Tier tier) {
-  if (tier == Tier::dot) return sign_tier<tier_or_plain(Family::signs, this_isa, Tier::dot) == Tier::dot>;
-  return sign_tier<false>;
+const MatmulKernels& sign_kernels<this_isa>(const Format& format, Tier tier) {
+  return pick_kernels<sign_family, this_isa>(format, tier, []<Encoding, Tier chosen>() { return &sign_tier<chosen>; });
 }
 
 }  // namespace tftune

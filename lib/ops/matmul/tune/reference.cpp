@@ -3,34 +3,36 @@
 #include <random>
 
 #include "ops/matmul/formats.hpp"
-#include "ops/matmul/kernels.hpp"
-#include "problem/op.hpp"
 
 namespace tftune {
 namespace {
 
 /// The largest magnitude that a block's terms can have for each unit of x. A minimum may cancel most of a weight.
-float weight_bound(const Format& format, const std::byte* block, float weight) {
-  if (!format.encoding.minima) return std::abs(weight);
-  return std::abs(weight) + 2 * 63 * std::abs(half_to_float(read_bytes<uint16_t>(block + 2)));
+std::vector<float> weight_bounds(const Format& format, const std::byte* blocks, std::vector<float> weights) {
+  BlockFields fields{};
+  for (int64_t first = 0; first < std::ssize(weights); first += format.block_weights, blocks += format.block_bytes) {
+    if (format.encoding.minima) format.read(reinterpret_cast<const uint8_t*>(blocks), fields);
+    const float minimum = format.encoding.minima ? 63 * std::abs(half_to_float(fields.minimum_scale)) : 0;
+    for (float& weight : std::span(weights).subspan(first, format.block_weights))
+      weight = std::abs(weight) + 2 * minimum;
+  }
+  return weights;
 }
 
 /// A kernel's scales have 15 bits, so a weight that is close to where the cut falls may go either way.
-ExpectedSum bf16_sum(const Format& format, std::span<const float> x, const std::byte* blocks,
-                     std::span<const float> weights) {
+ExpectedSum bf16_sum(std::span<const float> x, std::span<const float> weights, std::span<const float> bounds) {
   const auto cut = [](float weight) -> double {
     return std::bit_cast<float>(std::bit_cast<uint32_t>(weight * bf16_rounding_factor) & 0xFFFF0000);
   };
   ExpectedSum expected{0, 0};
   for (int64_t at = 0; at < std::ssize(x); ++at) {
     const double value = bf16_to_float(float_to_bf16(x[at]));
-    const float bound = weight_bound(format, blocks + stored_bytes(format, at), weights[at]);
-    const double low = cut(weights[at] - 0x1p-13F * bound);
-    const double high = cut(weights[at] + 0x1p-13F * bound);
+    const double low = cut(weights[at] - 0x1p-13F * bounds[at]);
+    const double high = cut(weights[at] + 0x1p-13F * bounds[at]);
     expected.sum += value * (low + high) / 2;
     // The instructions take subnormal numbers for zero.
     expected.tolerance +=
-        std::abs(value) * ((high - low) / 2 + (8 + 0.5 * x.size()) * 0x1p-24 * bound + 0x1p-126) + 0x1p-126;
+        std::abs(value) * ((high - low) / 2 + (8 + 0.5 * x.size()) * 0x1p-24 * bounds[at] + 0x1p-126) + 0x1p-126;
   }
   return expected;
 }
@@ -38,8 +40,9 @@ ExpectedSum bf16_sum(const Format& format, std::span<const float> x, const std::
 bool moderate(const Format& format, const uint8_t* block) {
   const auto between = [](float value) { return std::abs(value) >= 0x1p-9F && std::abs(value) <= 0x1p-1F; };
   if (format.read == nullptr) {
-    const auto bits = read_bytes<uint16_t>(block);
-    return between(format.encoding.family == Family::bf16 ? bf16_to_float(bits) : half_to_float(bits));
+    float weight = 0;
+    format.family->decode(format, block, &weight);
+    return between(weight);
   }
   BlockFields fields;
   format.read(block, fields);
@@ -52,14 +55,14 @@ bool moderate(const Format& format, const uint8_t* block) {
 
 }  // namespace
 
-bool multiplies_bf16(const Config& config) { return to_string(config).find("bf16_") != std::string::npos; }
-
 ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks, bool in_bf16) {
   const int64_t k = std::ssize(x);
   std::vector<float> weights(k);
   dequantize(format.name, {blocks, static_cast<size_t>(stored_bytes(format, k))}, weights);
-  if (in_bf16) return bf16_sum(format, x, blocks, weights);
-  const bool rounds = format.read != nullptr;
+  const std::vector<float> bounds = weight_bounds(format, blocks, weights);
+  if (in_bf16) return bf16_sum(x, weights, bounds);
+  const int scale_bits = format.family->activation_scale_bits;
+  const bool rounds = scale_bits > 0;
   const int64_t length = rounds ? format.encoding.activation_block() : 1;
   double sum = 0;
   double magnitude = 0;
@@ -67,15 +70,13 @@ ExpectedSum reference_sum(const Format& format, std::span<const float> x, const 
     float largest = 0;
     for (const float value : x.subspan(first, length)) largest = std::max(largest, std::abs(value));
     if (largest == 0) continue;
-    double scale = largest / 127;
-    if (int exponent = 0; format.encoding.family == Family::signs) {
-      const double significand = std::frexp(scale, &exponent);
-      scale = std::ldexp(std::nearbyint(significand * 2048), exponent - 11);
-    }
+    int exponent = 0;
+    const double significand = std::frexp(largest / 127, &exponent);
+    const double scale = std::ldexp(std::nearbyint(std::ldexp(significand, scale_bits)), exponent - scale_bits);
     for (int64_t at = first; at < first + length; ++at) {
       const double value = rounds ? scale * std::nearbyint(x[at] * (127 / largest)) : x[at];
       sum += value * weights[at];
-      magnitude += std::abs(value) * weight_bound(format, blocks + stored_bytes(format, at), weights[at]);
+      magnitude += std::abs(value) * bounds[at];
     }
   }
   // Floats are added one by one, each to half of the magnitude on average.
@@ -89,10 +90,10 @@ std::vector<std::byte> random_blocks(const Format& format, int64_t n, int64_t k)
   std::vector<std::byte> blocks(stored_bytes(format, n * k));
   const int64_t size = format.block_bytes;
   const int64_t pool = std::min(std::ssize(blocks) / size, std::max<int64_t>(251, 8192 / size));
+  std::vector<uint64_t> bits((size + 7) / 8);
   for (int64_t block = 0; block < pool; ++block) {
-    std::array<uint64_t, 32> bits;
     do {
-      std::generate_n(bits.begin(), (size + 7) / 8, std::ref(random));
+      std::ranges::generate(bits, std::ref(random));
     } while (!moderate(format, reinterpret_cast<const uint8_t*>(bits.data())));
     std::memcpy(&blocks[block * size], bits.data(), size);
   }

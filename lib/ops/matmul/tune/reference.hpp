@@ -14,9 +14,6 @@ struct ExpectedSum {
 ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks,
                           bool in_bf16 = false);
 
-/// The config's tile rounds both operands to bf16, and neither to int8.
-bool multiplies_bf16(const Config& config);
-
 /// Seeded blocks for W[n,k], with any codes, and scales that keep the weights finite and normal.
 std::vector<std::byte> random_blocks(const Format& format, int64_t n, int64_t k);
 

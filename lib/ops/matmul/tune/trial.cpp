@@ -54,12 +54,13 @@ std::optional<std::string> PackedProductTrial::check(const Config& config) {
   plan(config)(0);
   const std::vector<float> results = floats_of(y(), description.y);
   if (auto fault = find_poison(results, n)) return fault;
+  const bool in_bf16 = config.contains("microkernel") && named_microkernel(format, config).in_bf16;
   const int64_t x_row_bytes = x_.bytes() / (description.m * experts);
   for (const int64_t place : sample_indices(std::ssize(results), std::clamp<int64_t>(128 * kibi / k, 64, 512))) {
     const int64_t row = place / n;
     const auto [sum, tolerance] =
         reference_sum(format, floats_of(x().subspan(row * x_row_bytes, x_row_bytes), description.x),
-                      &blocks[(row % experts * n + place % n) * stored_bytes(format, k)], multiplies_bf16(config));
+                      &blocks[(row % experts * n + place % n) * stored_bytes(format, k)], in_bf16);
     const double rounding = description.y == FloatType::bf16 ? 0x1p-8 * (std::abs(sum) + tolerance) : 0;
     if (!(std::abs(results[place] - sum) <= tolerance + rounding))
       return fmt::format("row {}, column {} is {}, not {}", row, place % n, results[place], sum);

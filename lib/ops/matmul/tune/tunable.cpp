@@ -2,10 +2,8 @@
 
 #include "base/fail.hpp"
 #include "machine/amx.hpp"
-#include "machine/cpu.hpp"
 #include "ops/list.hpp"
 #include "ops/matmul/packed_product.hpp"
-#include "ops/matmul/sign_tables.hpp"
 #include "runtime/context.hpp"
 
 namespace tftune {
@@ -27,9 +25,9 @@ class MatmulTrial final : public PackedProductTrial {
   Run plan(const Config& config) override {
     const ProductShape shape(description, kernel_isa(context));
     const Choice choice = profile_of(context).choose(matmul_op(), problem, plan_options(problem, config));
-    if (is_amx(named_microkernel(context.cpu(), format, choice.config).tier) && !amx_permitted())
+    if (is_amx(named_microkernel(format, choice.config).tier) && !amx_permitted())
       fail(ErrorKind::unavailable, "{}", amx_refusal);
-    return [this, made = std::make_shared<PackedProduct>(context.cpu(), shape, choice)](int64_t copy) {
+    return [this, made = std::make_shared<PackedProduct>(shape, choice)](int64_t copy) {
       made->run(**packed_[copy], {.x = x(), .y = y(), .routes = routes_});
     };
   }
@@ -63,60 +61,47 @@ class MatmulTunable final : public Tunable {
     const int64_t m = dimension(problem, "m");
     const int64_t k = dimension(problem, "k");
     const Format& format = format_of(problem);
-    const bool signs = format.encoding.family == Family::signs;
+    const Family& family = *format.family;
     Knob microkernel{"microkernel", {}};
     const auto tiles = matmul_microkernels(machine.cpu, format);
     for (const MatmulMicrokernel& tile : tiles) {
-      if (is_amx(tile.tier) || (signs ? tile.mr < 2 * m : tile.mr > 1 || m <= 2))
-        microkernel.values.emplace_back(tile.name);
+      if (is_amx(tile.tier) || family.worth_trying(tile.mr, m)) microkernel.values.emplace_back(tile.name);
     }
-    std::vector<Knob> knobs{microkernel,
-                            signs && !(is_amx(tiles.back().tier) && m > 128)
-                                ? block_knob("mc", {4, 8, 16, 32, 64, 128}, m)
-                                : block_knob("mc", {32, 64, 128, 256, 512, 1024}, m),
+    const int64_t mc = is_amx(tiles.back().tier) && m > 128 ? amx_rows : family.least_mc;
+    std::vector<Knob> knobs{microkernel, block_knob("mc", {mc, 2 * mc, 4 * mc, 8 * mc, 16 * mc, 32 * mc}, m),
                             block_knob("nc", {64, 128, 256, 512, 1024, 4096, 16384}, dimension(problem, "n")),
                             block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
-    if (!signs) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
-    if (!signs && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
+    const Config defaults = family.defaults(machine.cpu, problem, format);
+    if (defaults.contains("prefetch")) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
+    if (defaults.contains("method") && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
     // Parts of k give a team more pieces, which only few rows are short of.
     if (problem.threads > 1 && m <= 16 && dimension(problem, "batch") == 1)
       knobs.push_back(block_knob("k_parts", {1, 2, 4, 8}, std::min<int64_t>(problem.threads, k / 256)));
     return product_space(machine, problem, knobs);
   }
 
-  /// The usual rules: threads by core count, and for 1-bit weights a square tile of three fp32 operands in three
-  /// quarters of L1.
   std::vector<Config> seeds(const Machine& machine, const Problem& problem) const override {
-    const int threads = rule_of_thumb_threads(machine.cpu, problem);
-    if (format_of(problem).encoding.family != Family::signs) return {{{"threads", threads}}};
-    const auto side = static_cast<int64_t>(std::sqrt(0.75 * cache_bytes(machine.cpu, 1) / 12));
-    const int64_t block = std::max<int64_t>(round_down(side, 8), 8);
-    return {
-        {{"mc", block}, {"nc", block}, {"kc", std::max(round_down(side, q1_group), q1_group)}, {"threads", threads}},
-        {{"threads", threads}}};
+    const Config threads{{"threads", rule_of_thumb_threads(machine.cpu, problem)}};
+    Config blocks = format_of(problem).family->rule_of_thumb(machine.cpu);
+    if (blocks.empty()) return {threads};
+    blocks.insert(*threads.begin());
+    return {blocks, threads};
   }
 
-  /// No CPU has more than twice as many vector units as FMA units. Integers take two instructions for four FMAs' worth
-  /// of products, or one that runs no faster than an FMA. A panel of signs takes 46 for 128 FMAs' worth.
   Work work(const Problem& problem) const override {
     const double rows = 1.0 * dimension(problem, "m") * dimension(problem, "batch");
     const double n = dimension(problem, "n");
     const double k = dimension(problem, "k");
-    const Family family = format_of(problem).encoding.family;
     return {.bytes = stored_size(problem) + (problem.dtype == "bf16" ? 2 : 4) * rows * (k + n),
             .flops = 2 * rows * n * k,
-            .peak_over_fma = family == Family::signs      ? 2 * 128 / 46.0
-                             : family == Family::integers ? 4
-                                                          : 1};
+            .peak_over_fma = format_of(problem).family->tiers.front().peak_over_fma};
   }
 
-  /// In a cycle, AMX makes 512 products of bf16 or 1024 of int8, and two FMA units make 32.
+  /// The config may come from a file, and so name any tile or none.
   double peak_over_fma(const Problem& problem, const Config& config) const override {
-    const std::string knobs = to_string(config);
-    for (const auto& [prefix, peak] : {std::pair("=amx_int8_", 32), {"=amx_bf16_", 16}, {"=bf16_", 2}}) {
-      if (knobs.find(prefix) != std::string::npos) return peak;
-    }
-    return work(problem).peak_over_fma;
+    const auto* name = config.contains("microkernel") ? std::get_if<std::string>(&config.at("microkernel")) : nullptr;
+    const auto tile = name != nullptr ? find_microkernel(format_of(problem), *name) : std::nullopt;
+    return tile ? tile->peak_over_fma : work(problem).peak_over_fma;
   }
 
   double footprint_bytes(const Machine& machine, const Problem& problem) const override {

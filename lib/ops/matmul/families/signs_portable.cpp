@@ -1,12 +1,10 @@
-// The look-up method of sign_tables.hpp, one row at a time.
-#include <algorithm>
-
-#include "ops/matmul/sign_tables.hpp"
+// The look-up method of signs.hpp, one row at a time.
+#include "ops/matmul/families/signs.hpp"
 
 namespace tftune {
 namespace {
 
-constexpr int64_t portable_panel = panel_rows(Family::signs, Isa::portable);
+constexpr int64_t portable_panel = sign_panel_rows(Isa::portable);
 
 void make_portable_tables(const float* x, Tables& tables) {
   tables.offset = 0;
@@ -57,7 +55,7 @@ float portable_dot(const Tables& tables, const std::byte* bits) {
     const std::byte* weights = tile.w + group * q1_block_bytes * portable_panel;
     for (int64_t position = 0; position < portable_panel; ++position) {
       const int64_t row = row_at(position, portable_panel);
-      const float scale = half_to_float(read_bytes<uint16_t>(weights + 2 * row));
+      const float scale = widen_half(read_bytes<uint16_t>(weights + 2 * row));
       for (int64_t i = 0; i < mr; ++i) {
         tile.sums[i * portable_panel + row] +=
             scale * portable_dot(tables[group * mr + i], weights + 2 * portable_panel + position);
@@ -69,7 +67,7 @@ float portable_dot(const Tables& tables, const std::byte* bits) {
 constexpr MatmulKernels portable_sign_kernels = [] {
   MatmulKernels kernels{};
   kernels.form = tables_form<make_portable_tables>;
-  add_tiles<Family::signs, Isa::portable>(kernels, []<int64_t mr, int64_t>() -> MatmulKernel {
+  add_tiles<sign_family, Isa::portable>(kernels, []<int64_t mr, int64_t>() -> MatmulKernel {
     return [](const MatmulTile& tile) { portable_tile(tile, mr); };
   });
   return kernels;
@@ -78,7 +76,7 @@ constexpr MatmulKernels portable_sign_kernels = [] {
 }  // namespace
 
 template <>
-const MatmulKernels& sign_kernels<Isa::portable>(Tier /*tier*/) {
+const MatmulKernels& sign_kernels<Isa::portable>(const Format& /*format*/, Tier /*tier*/) {
   return portable_sign_kernels;
 }
 

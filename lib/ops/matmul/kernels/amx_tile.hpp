@@ -2,8 +2,9 @@
 //
 // Scales for short runs would make int8 sums leave the tile registers after every instruction. In bf16 they are part of
 // the weights, and the sums stay there along all of k. The vector units decode a little ahead of the matrix unit.
-#include "ops/matmul/formats.hpp"
-#include "ops/matmul/sign_tables.hpp"
+#pragma once
+
+#include "ops/matmul/families/floats.hpp"
 
 // clang-format off
 #include "integer_operands.hpp"
@@ -14,7 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
 
-constexpr Encoding amx_bf16 = formats::bf16.encoding;
 constexpr int64_t register_bytes = 1024;
 
 /// Whole lines, so that no row of a tile register lies in two.
@@ -66,99 +66,14 @@ HWY_INLINE __m512i within_lanes(uint32_t pattern) {
   return _mm512_set4_epi32(lane(3), lane(2), lane(1), lane(0));
 }
 
-/// Decodes weights 32 `unit` to 32 `unit` + 31 of a panel.
-///
-/// A code becomes a float by being put into the mantissa of a power of two, which the multiply-add takes away again.
-/// With a scale of 15 bits that is exact, so zero stays zero.
-template <Encoding packed>
-HWY_INLINE void decode_integers(const std::byte* panel, uint64_t unit, std::byte* to) {
-  constexpr Encoding encoding = [] {
-    Encoding shorter = packed;
-    shorter.run = std::min(packed.run, 32);
-    return shorter;
-  }();
-  const Floats d;
-  constexpr int units = encoding.group / 32;
-  constexpr int runs = 32 / encoding.run;
-  constexpr float base = encoding.wide() ? 32768 : 128;
-  constexpr __mmask64 place = encoding.wide() ? 0x2222222222222222 : 0x4444444444444444;
-  const GroupReader<encoding, true> w{panel + unit / units * encoding.group_bytes(), 0};
-  const FloatVector group_scale = hn::Mul(w.scale(), hn::Set(d, bf16_rounding_factor));
-  __m512i values[2] = {_mm512_castps_si512(_mm512_set1_ps(base)), _mm512_castps_si512(_mm512_set1_ps(base))};
-  TFTUNE_UNROLL
-  for (int part = 0; part < runs; ++part) {
-    const int run = static_cast<int>(unit % units * runs) + part;
-    FloatVector scale = encoding.sub_scales ? hn::Mul(group_scale, hn::BitCast(d, w.sub_scale(run))) : group_scale;
-    scale = hn::And(scale, hn::BitCast(d, hn::Set(Unsigned(), 0xFFFFFE00)));
-    FloatVector offset = hn::Mul(scale, hn::Set(d, -(base + zero_of(encoding, true))));
-    if constexpr (encoding.minima) {
-      const IntVector minima = hn::And(hn::ShiftRightSame(w.minima(run / 2), run % 2 * 16), hn::Set(Ints(), 255));
-      offset =
-          hn::NegMulAdd(hn::Mul(w.minimum_scale(), hn::Set(d, bf16_rounding_factor)), hn::ConvertTo(d, minima), offset);
-    }
-    TFTUNE_UNROLL
-    for (int step = 0; step < encoding.run / 4; ++step) {
-      const __m512i codes = w.codes(run, step).raw;
-      __m512i weights[4];
-      TFTUNE_UNROLL
-      for (uint32_t at = 0; at < 4; ++at) {
-        __m512i& value = values[at % 2];
-        value = _mm512_mask_shuffle_epi8(value, place, codes, within_lanes(at * 0x01010101));
-        weights[at] = _mm512_castps_si512(_mm512_fmadd_ps(_mm512_castsi512_ps(value), scale.raw, offset.raw));
-      }
-      TFTUNE_UNROLL
-      for (int at = 0; at < 4; at += 2, to += 64) {
-        _mm512_store_si512(
-            to, _mm512_mask_shuffle_epi8(weights[at + 1], 0x3333333333333333, weights[at], within_lanes(0x0302)));
-      }
-    }
-  }
-}
-
-/// The same for one quarter of the rows of a panel of signs.
-HWY_INLINE void decode_signs(const std::byte* panel, int64_t quarter, uint64_t unit, std::byte* to) {
-  constexpr int64_t rows = panel_rows(Family::signs, this_isa);
-  const std::byte* group = panel + unit / runs_per_group * q1_block_bytes * rows;
-  const FloatVector negative =
-      hn::Mul(load_halves(group + 2 * lanes * quarter), hn::Set(Floats(), -bf16_rounding_factor));
-  const __m512i twice = _mm512_shuffle_epi8(_mm512_castps_si512(negative.raw), within_lanes(0x03020302));
-  // This undoes row_at, and puts a row's byte into all four of its lane.
-  const __m512i pick = _mm512_add_epi8(_mm512_set4_epi32(0x06060606, 0x04040404, 0x02020202, 0),
-                                       _mm512_set1_epi8(static_cast<char>(quarter / 2 * 8 + quarter % 2)));
-  TFTUNE_UNROLL
-  for (uint64_t byte = 0; byte < 4; ++byte) {
-    const __m512i bits =
-        _mm512_shuffle_epi8(load_words(group + (2 + unit % runs_per_group * 4 + byte) * rows).raw, pick);
-    TFTUNE_UNROLL
-    for (int bit = 0; bit < 8; bit += 2, to += 64) {
-      const __m512i moved = _mm512_sllv_epi16(bits, _mm512_set1_epi32((15 - bit) | (14 - bit) << 16));
-      constexpr int first_xor_second_and_third = 0x78;
-      _mm512_store_si512(
-          to, _mm512_ternarylogic_epi32(twice, moved, _mm512_set1_epi16(INT16_MIN), first_xor_second_and_third));
-    }
-  }
-}
-
-/// Decodes one group of a panel to signed bytes and a scale.
-template <Encoding encoding>
-HWY_INLINE void decode_bytes(const std::byte* panel, uint64_t unit, std::byte* to) {
-  const GroupReader<encoding, true> w{panel + unit * encoding.group_bytes(), 0};
-  _mm512_store_ps(to + unpacked(encoding).scales_at(), w.scale().raw);
-#pragma GCC unroll 1
-  for (int run = 0; run < encoding.group / encoding.run; ++run) {
-    TFTUNE_UNROLL
-    for (int step = 0; step < encoding.run / 4; ++step, to += 64)
-      _mm512_store_si512(to, _mm512_sub_epi8(w.codes(run, step).raw, _mm512_set1_epi8(zero_of(encoding, true))));
-  }
-}
-
-/// Multiplies units, which are groups of `target`. It decodes them from `encoding`, unless that is the same.
-template <Encoding encoding, Encoding target>
+/// Multiplies units, which are groups of `target`. Unless it is null, `decode(tile, half, unit, to)` makes them,
+/// for 16 rows of W at a time, from groups of `group` weights.
+template <Encoding target, int group = target.group, auto decode = nullptr>
 class AmxTile {
  public:
   static void run(const MatmulTile& given) {
     const AmxTask tile = static_cast<const AmxTask&>(given);
-    const uint64_t units = tile.groups * (encoding.group / target.group);
+    const uint64_t units = tile.groups * (group / target.group);
     const uint64_t wrap = tile.keeps || !decodes ? UINT64_MAX : 2 * lead - 1;
     const std::byte* const w = decodes ? tile.unpack_to : tile.w;
     const int64_t w_stride = decodes ? static_cast<int64_t>(units) * unit_bytes : tile.panel_at[1];
@@ -202,23 +117,13 @@ class AmxTile {
   }
 
  private:
-  static constexpr bool bytes = target.family == Family::integers;
-  static constexpr bool decodes = encoding.bits != target.bits || encoding.unpacked != target.unpacked;
+  static constexpr bool bytes = !target.floats();
+  static constexpr bool decodes = !std::is_null_pointer_v<decltype(decode)>;
   static constexpr int64_t unit_bytes = target.group_bytes();
   static constexpr int64_t parts = bytes ? 4 : 1;  ///< Registers that a unit fills along k.
   static constexpr int64_t x_stride = bytes ? sizeof(AmxBytes) : 64;
   /// A tile register can load only what has reached the cache, so decoding is this many units ahead.
   static constexpr uint64_t lead = bytes ? 1 : 2;
-
-  static HWY_INLINE void decode(const AmxTask& tile, int64_t half, uint64_t unit, std::byte* to) {
-    if constexpr (encoding.family == Family::signs) {
-      decode_signs(tile.w, tile.first_row / line_rows + half, unit, to);
-    } else if constexpr (bytes) {
-      decode_bytes<encoding>(tile.w + half * tile.panel_at[1], unit, to);
-    } else {
-      decode_integers<encoding>(tile.w + half * tile.panel_at[1], unit, to);
-    }
-  }
 
   /// The first half loads x for both. A register's rows past the tile's last get whatever follows in the scratch, and
   /// their sums are never used.
@@ -279,33 +184,15 @@ HWY_AFTER_NAMESPACE();
 namespace tftune {
 namespace {
 
-template <Encoding encoding, Tier tier>
-constexpr MatmulKernels amx_tier() {
-  MatmulKernels kernels{};
-  if constexpr (has_amx(encoding, tier)) {
-    constexpr bool bytes = tier == Tier::amx_int8;
-    constexpr Encoding target = bytes ? unpacked(encoding) : amx_bf16;
-    kernels.form = bytes ? ActivationForm{256, sizeof(AmxBytes), round_to_int8<256, 64, 0, false, false>}
-                         : ActivationForm{32, 64, round_to_bf16};
-    kernels.any_rows = AmxTile<encoding, target>::run;
-    kernels.unpacked = target;
-    if (encoding.family != Family::bf16) kernels.unpacked_tile = AmxTile<target, target>::run;
-  }
-  return kernels;
-}
-
-template <Tier tier>
-constexpr auto amx_tiers = []<size_t... index>(std::index_sequence<index...>) {
-  return std::array{amx_tier<all_formats[index].encoding, tier>()...};
-}
-(std::make_index_sequence<all_formats.size()>());
+/// For weights in groups of `group`, which `decode` turns into bf16, or into int8 in the encoding `target`.
+template <int group, auto decode, Encoding target = bf16_encoding>
+constexpr MatmulKernels amx_kernels{
+    .form = target.floats() ? ActivationForm{32, 64, round_to_bf16}
+                            : ActivationForm{256, sizeof(AmxBytes), round_to_int8<256, 64, 0, false, false>},
+    .any_rows = AmxTile<target, group, decode>::run,
+    .unpacked_tile = std::is_null_pointer_v<decltype(decode)> ? nullptr : AmxTile<target>::run,
+    .unpacked = target};
 
 }  // namespace
-
-const MatmulKernels& amx_kernels(const Format& format, Tier tier) {
-  return (tier == Tier::amx_int8 ? amx_tiers<Tier::amx_int8> : amx_tiers<Tier::amx_bf16>)
-      .at(&format - all_formats.data());
-}
-
 }  // namespace tftune
 #endif
