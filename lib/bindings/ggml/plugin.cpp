@@ -51,10 +51,9 @@ class Plugin final : public ExtraBufferType, public OpHandler {
   bool compute(const ComputeThread& thread, Tensor& op) override {
     const OpRow* const row = row_of(op);
     if (row == nullptr) return false;
+    const auto barrier = [&] { host_.barrier(thread.pool); };
     try {
-      row->run(host_, context_, op, {thread.index, thread.count, {thread.scratch, thread.scratch_bytes}, [&] {
-                                       host_.barrier(thread.pool);
-                                     }});
+      row->run(host_, context_, op, {thread.index, thread.count, {thread.scratch, thread.scratch_bytes}, barrier});
     } catch (const Error& error) {
       // A bad argument, such as a route to no expert. All threads get here, and ggml's own code would abort.
       if (thread.index != 0) return true;

@@ -85,8 +85,8 @@ int64_t product_scratch_bytes(const Host& /*host*/, const Context& context, cons
 
 template <bool routed>
 void run_product(const Host& host, const Context& context, const Tensor& op, const LentThread& thread) {
-  const MatmulPlan& plan = plan_that_fits(
-      thread, [&](int threads) -> auto& { return plan_for(context, op, routed, threads); });
+  const auto for_threads = [&](int threads) -> auto& { return plan_for(context, op, routed, threads); };
+  const MatmulPlan& plan = plan_that_fits(thread, for_threads);
   const Tensor& x = *op.sources[1];
   const RowRuns runs(x);
   const size_t x_bytes = (runs.rows - 1) * runs.stride + 4 * x.extents[0];
