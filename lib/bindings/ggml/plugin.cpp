@@ -2,6 +2,7 @@
 // describes it.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
