@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/text.hpp"
 #include "problem/thresholds.hpp"
 #include "tftune/gemm.hpp"
 
@@ -64,9 +65,9 @@ std::vector<std::string> describe_product(const Attributes& usual, const Attribu
 bool should_parallelize_gemm(const Context& context, int64_t batch, int64_t rows, int64_t k, std::string_view format) {
   Problem problem{.op = "matmul",
                   .shape = {{"m", {batch}}, {"n", {rows}}, {"k", {k}}},
-                  .attributes = {{"weights", std::string(format)}},
+                  .attributes = {{"weights", lower_case(format)}},
                   .cache = CacheState::cold};
-  if (format == "f32") {
+  if (lower_case(format) == "f32") {
     problem.op = "gemm";
     problem.attributes = {{"b", "packed"}};
   }
