@@ -58,9 +58,16 @@ Operand Operand::or_new(const Extents& shape, const Operand& like) const {
   if (given()) return *this;
   const nb::tuple extents = as_tuple(shape);
   if (!like.is_tensor_) return Operand(like.object_.type()(extents, like.object_.attr("dtype")));
+  Operand tensor(std::nullopt);
   // PyTorch takes several times as long over extents that come as one argument.
-  const nb::object tensor = like.object_.attr("new_empty")(*extents);
-  return Operand(nb::make_tuple(tensor, tensor.attr("data_ptr")(), like.element_bytes_, extents, nb::tuple()));
+  tensor.object_ = nb::steal(PyObject_CallObject(like.object_.attr("new_empty").ptr(), extents.ptr()));
+  if (!tensor.given()) throw nb::python_error();
+  tensor.is_tensor_ = true;
+  tensor.element_bytes_ = like.element_bytes_;
+  tensor.layout_.shape = shape;
+  const auto address = nb::cast<uintptr_t>(tensor.object_.attr("data_ptr")());
+  tensor.bytes_ = span_at(address, product_of(shape) * tensor.element_bytes_);
+  return tensor;
 }
 
 void Operand::make_dense() {

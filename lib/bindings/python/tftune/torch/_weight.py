@@ -142,7 +142,10 @@ class Weight:
         """x has a row for each token, or for each route."""
         if x.dtype is torch.float16:
             return self.multiply(x.float(), w, bias if bias is None else bias.float(), threads, routes).half()
-        context, source, offsets = self.router.context, placed(x.contiguous()), None if bias is None else placed(bias)
+        # These are what placed() gives. With caches cold after a product, each call of a function counts.
+        context, x, size = self.router.context, x.contiguous(), x.itemsize
+        source = x, x.data_ptr(), size, x.shape, ()
+        offsets = None if bias is None else (bias, bias.data_ptr(), size, bias.shape, ())
         if isinstance(w, _native.Weights):
             chosen = None if routes is None else placed(routes)
             return _native.matmul(context, source, w, offsets, None, chosen, None, threads)
