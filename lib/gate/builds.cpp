@@ -1,6 +1,7 @@
 // Two builds of tftune, each in a worker of its own, on shared inputs and outputs.
 #include <sched.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -146,6 +147,8 @@ class BuildPairing final : public WorkerPairing {
     workers_ = {};
     const auto run = [&](GateSide side, const std::vector<std::string>& launcher, double seconds) {
       WorkerOptions options = options_.at(side);
+      // Behind the launcher, /proc/self would be a shell.
+      options.command.front() = replaced(options.command.front(), "/proc/self/", fmt::format("/proc/{}/", getpid()));
       options.command.insert(options.command.begin(), launcher.begin(), launcher.end());
       const auto workers = new_workers(options);
       workers->open(contest.job, contest.sides.at(side).problem, contest.expected_call_seconds);

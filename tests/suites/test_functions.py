@@ -154,6 +154,15 @@ class WithPerf(FunctionsTest):
         self.assertGreater(added["median_ns"], 2 * added["baseline_ns"])  # The added loop, and not the kernel.
         self.assertNotIn("perf", errors)
 
+    def test_the_build_that_runs_the_gate_is_sampled_too(self):
+        baseline = self.folder / "vectorised"
+        baseline.write_text(f'#!/bin/sh\nunset TFTUNE_ISA\nexec "{BUILD}/tftune" "$@"\n')
+        baseline.chmod(0o755)
+        self.environment["TFTUNE_ISA"] = "portable"
+        adam = ("--op=adam", "--shape=n=4096", "--threads=1", "--budget=200s")
+        (result,) = self.json_of("gate", "--baseline-exe", baseline, *adam, code=1)["results"]
+        self.assertIn("functions", result)
+
     def test_a_stripped_program_is_said_to_need_symbols(self):
         for file in programs():
             self.shell("strip", file, "-o", file.name)
