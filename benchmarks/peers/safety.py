@@ -94,7 +94,8 @@ def time_shapes(arena: Arena, draw: random.Random, bases: Sequence[Json], profil
     mean = statistics.geometric_mean(ratio.estimate for ratio, _ in ratios)
     return (
         f"{len(ratios)} get a tuned config, and take {mean:.3f} of the time; {len(slower)} over 3% slower,"
-        f" which timed again take {again:.3f}; the worst {worst:.3f}, {choice['op']} {choice['shape']} {choice['config']}"
+        f" which timed again take {again:.3f}; the worst {worst:.3f},"
+        f" {choice['op']} {choice['shape']} {choice['config']}"
     )
 
 
