@@ -1,4 +1,4 @@
-"""Every link in the README and the manual leads to a file of the project, and to a heading that exists."""
+"""Every link in the README, the changelog and the manual leads to a file, and to a heading that exists."""
 
 import re
 import unittest
@@ -20,7 +20,7 @@ def anchors(page):
 
 class Links(unittest.TestCase):
     def test_no_link_is_broken(self):
-        pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+        pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
         links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https:)([^) ]+)\)", prose(page))]
         self.assertGreater(len(links), 100)
         for page, link in links:
