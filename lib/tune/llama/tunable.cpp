@@ -10,13 +10,16 @@ namespace {
 
 class SettingsTrial final : public Trial {
  public:
-  SettingsTrial(const Bench& bench, const Environment& environment) : bench_(bench), environment_(environment) {}
+  SettingsTrial(const Bench& bench, const Environment& environment, double& sample_seconds)
+      : bench_(bench), environment_(environment), sample_seconds_(sample_seconds) {}
 
   /// llama-bench repeats and averages by itself, so one run stands for all the calls.
   Timer prepare(const Config& config) override {
     return [this, config](int64_t calls) {
       try {
+        const double start = steady_seconds();
         const Times times = bench_.time({config, environment_}, deadline_);
+        sample_seconds_ = steady_seconds() - start;
         return (times.prompt_ns + times.generation_ns) * calls;
       } catch (const Error& error) {
         throw CandidateFailure(config, error.what());
@@ -36,6 +39,7 @@ class SettingsTrial final : public Trial {
  private:
   const Bench& bench_;
   const Environment& environment_;
+  double& sample_seconds_;
   double deadline_ = INFINITY;
 };
 
@@ -49,7 +53,7 @@ class SettingsTunable final : public UserTunable {
 
   std::unique_ptr<Trial> open(const Context& /*context*/, const Problem& /*problem*/,
                               std::span<const int64_t> /*parts*/) const override {
-    return std::make_unique<SettingsTrial>(bench_, environment_);
+    return std::make_unique<SettingsTrial>(bench_, environment_, sample_seconds_);
   }
 
   SamplingRules sampling_rules() const override {
@@ -58,18 +62,17 @@ class SettingsTunable final : public UserTunable {
 
   std::optional<HistoryKey> history_key() const override { return HistoryKey{"", std::to_string(spec().revision)}; }
 
-  /// A run takes longer than its cost, since it loads the model and repeats its tests.
   double try_default(const Search& search) const override {
     find_working_default(search);
-    const double start = steady_seconds();
-    search.sampler.sample(search.space.defaults, usual_sample_seconds);
-    return steady_seconds() - start;
+    return sample_seconds_;
   }
 
  private:
   std::unique_ptr<UserKernel> owned_kernel_;
   Bench bench_;
   Environment environment_;
+  /// Of the latest sample. That is more than its cost, since llama-bench loads the model and repeats its tests.
+  mutable double sample_seconds_ = 0;
 };
 
 }  // namespace
