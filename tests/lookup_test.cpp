@@ -366,7 +366,7 @@ TEST_SUITE("lookup") {
     CHECK_FALSE(should_parallelize_gemv(listening.context, 8192, 1024));
     CHECK(should_parallelize_gemm(listening.context, 64, 8, 1024, "q1_0"));
     CHECK_FALSE(should_parallelize_gemv(listening.context, 8, 1024, "q1_0"));
-    CHECK_FALSE(should_parallelize_gemm(listening.context, 64, 8, 1024, "Q8_0"));
+    CHECK(should_parallelize_gemm(listening.context, 64, 8, 1024, "Q1_0"));
     CHECK_REJECTS(should_parallelize_gemv(listening.context, 8, 1024, "q1"), "q1_0");
   }
 }
