@@ -17,10 +17,6 @@ bool needs_onednn(const LayerDescription& layer) {
 
 size_t element_count(const std::vector<int64_t>& dims) { return checked_elements(dims, "dims"); }
 
-std::span<float> all_floats(const Buffer& buffer) {
-  return {buffer.as<float>(), static_cast<size_t>(buffer.bytes() / 4)};
-}
-
 /// Where the [S, F] matrices of a batch lie.
 struct SequenceSteps {
   SequenceSteps(const std::string& layout, const std::vector<int64_t>& dims)
@@ -49,7 +45,7 @@ LayerCall matmul_layer(const Context& context, const LayerDescription& layer, co
   return [from, to, plan = GemmPlan(context, gemm, options),
           weights = std::make_shared<Buffer>(parameter_values(layer, LayerParameter::weights)),
           bias = std::make_shared<Buffer>(parameter_values(layer, LayerParameter::bias))](const float* in, float* out) {
-    plan.run({in, from.size}, all_floats(*weights), {out, to.size}, {.bias = all_floats(*bias)});
+    plan.run({in, from.size}, elements_of<float>(*weights), {out, to.size}, {.bias = elements_of<float>(*bias)});
   };
 }
 
@@ -84,7 +80,7 @@ LayerCall attention_layer(const Context& context, const LayerDescription& layer,
                      options);
   return [=, batch = layer.dims[0], softmax = onednn_layer(layer, layout, options.threads),
           scratch = std::make_shared<Buffer>(4 * layer.heads * length * length)](const float* in, float* out) {
-    const std::span<float> scores = all_floats(*scratch);
+    const std::span<float> scores = elements_of<float>(*scratch);
     for (int64_t sequence = 0; sequence < batch; ++sequence) {
       const auto queries = std::span(in, from.size).subspan(sequence * from.batch);
       score.run(queries, queries.subspan(features), scores, {.alpha = 1 / std::sqrt(static_cast<float>(width))});
@@ -111,10 +107,10 @@ LayerCall sum_layer(const Context& context, const LayerDescription& layer, const
     *operand = Buffer(4 * size);
     description.b = description.a;
     PermutePlan(context, layout_conversion(layer.dims, plain, layout), options)
-        .run(all_floats(parameter_values(layer, LayerParameter::addend)), all_floats(*operand));
+        .run(elements_of<float>(parameter_values(layer, LayerParameter::addend)), elements_of<float>(*operand));
   }
   return [size, operand, plan = BinaryPlan(context, description, options)](const float* in, float* out) {
-    plan.run(std::span(in, size), all_floats(*operand), std::span(out, size));
+    plan.run(std::span(in, size), elements_of<float>(*operand), std::span(out, size));
   };
 }
 

@@ -34,10 +34,9 @@ float parameter_value(const LayerDescription& layer, LayerParameter parameter, i
 }
 
 Buffer parameter_values(const LayerDescription& layer, LayerParameter parameter) {
-  const int64_t count = parameter_count(layer, parameter);
   const auto [low, high] = parameter_range(layer, parameter);
-  Buffer values(4 * count);
-  fill_random({values.as<float>(), static_cast<size_t>(count)}, parameter_seed(parameter), low, high);
+  Buffer values(4 * parameter_count(layer, parameter));
+  fill_random(elements_of<float>(values), parameter_seed(parameter), low, high);
   return values;
 }
 

@@ -19,7 +19,7 @@ namespace {
 class ChainMemory {
  public:
   ChainMemory(int64_t floats, int threads) : pitch_(round_up(floats, 1024) + 21 * 16), memory_(4 * 3 * pitch_) {
-    fill_random({memory_.as<float>(), static_cast<size_t>(3 * pitch_)}, 1, -1, 1, threads);
+    fill_random(elements_of<float>(memory_), 1, -1, 1, threads);
   }
 
   /// What step number `step` reads, and the step before it wrote.

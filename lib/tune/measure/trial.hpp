@@ -29,6 +29,11 @@ Timer wall_timer(Call call) {
   };
 }
 
+/// For a timer whose calls do more or less work than the call that it stands for.
+inline Timer scaled_timer(double scale, Timer timer) {
+  return [scale, timer = std::move(timer)](int64_t calls) { return scale * timer(calls); };
+}
+
 /// Nanoseconds a call, over about that many seconds of calls.
 using Sampling = std::function<double(double seconds)>;
 
@@ -80,6 +85,11 @@ int64_t rotation_copies(const CpuInfo& cpu, const Problem& problem, double bytes
 /// between two builds, both get the same pages for the same name and size, and each fills them. So a name must change
 /// when its array's meaning does. Only a trial's constructor gets shared pages.
 Buffer operand_buffer(const std::string& name, int64_t bytes);
+
+template <class T>
+std::span<T> elements_of(const Buffer& buffer) {
+  return {buffer.as<T>(), buffer.bytes() / sizeof(T)};
+}
 
 /// Counts the calls of a trial that rotates through copies of its data. The two builds of a gate share the counter,
 /// because a copy that the other build has just used would still be cached.

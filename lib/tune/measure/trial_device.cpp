@@ -34,9 +34,6 @@ double gpu_footprint_bytes(const Problem& problem, double bytes) {
   return all + std::min<double>(all, 2 * max_probe_bytes);
 }
 
-TrialDevice::TrialDevice(const Context& context, const Problem& problem)
-    : gpu_(context, problem.device), commands_(gpu_) {}
-
 void TrialDevice::run(const std::function<void(GpuCommands&)>& record) {
   commands_.reset();
   record(commands_);
@@ -149,10 +146,10 @@ std::vector<uint64_t> TrialDevice::sample(const GpuBuffer& buffer, int element_b
   return values;
 }
 
-std::vector<Timer> TrialDevice::copy_probes(const Problem& problem, double bytes, double working_set) {
+std::vector<Timer> TrialDevice::copy_probes(double bytes, double working_set) {
   const int64_t largest = std::min(max_probe_bytes, round_down(gpu_.info().max_allocation_bytes, 256));
   const int64_t size = std::min<double>(padded_bytes(std::ceil(working_set / 2)), largest);
-  const int64_t copies = std::min(gpu_rotation_copies(problem, working_set), largest / size);
+  const int64_t copies = std::min(gpu_rotation_copies(problem_, working_set), largest / size);
   const GpuBuffer sources(gpu_, size * copies);
   const GpuBuffer targets(gpu_, size * copies);
   fill_random(sources, 0, {});
@@ -161,14 +158,14 @@ std::vector<Timer> TrialDevice::copy_probes(const Problem& problem, double bytes
   const double scale = size < largest ? 1 : bytes / 2 / size;
 
   using Copy = std::function<void(Recorder&, const GpuBuffer& from, const GpuBuffer& to, int64_t length)>;
-  const auto probe = [&](const Copy& copy) -> Timer {
+  const auto probe = [&](const Copy& copy) {
     const Timer unscaled = timer(bytes, [=, this, turn = int64_t{0}](GpuCommands& commands) mutable {
       const int64_t offset = turn++ % copies * size;
       const std::array uses{Use{sources.slice(offset, size)}, Use{targets.slice(offset, size), true}};
       commands.recorder().declare(gpu_.device(), uses);
       copy(commands.recorder(), uses[0].buffer, uses[1].buffer, moved);
     });
-    return [=](int64_t calls) { return scale * unscaled(calls); };
+    return scaled_timer(scale, unscaled);
   };
 
   std::vector<Timer> probes;

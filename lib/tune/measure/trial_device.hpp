@@ -38,19 +38,20 @@ double gpu_footprint_bytes(const Problem& problem, double bytes);
 /// Buffers are of padded_bytes(). Timers are valid while this lives.
 class TrialDevice {
  public:
-  TrialDevice(const Context& context, const Problem& problem);
+  TrialDevice(const Context& context, const Problem& problem)
+      : problem_(problem), gpu_(context, problem.device), commands_(gpu_) {}
 
   const Gpu& gpu() const { return gpu_; }
 
   /// Records with `record`, submits and waits.
   void run(const std::function<void(GpuCommands&)>& record);
 
-  /// Calls `make`, which builds a plan, while the device is kept busy. A driver lowers the clocks of a GPU that is
-  /// mostly idle, as it is while pipelines compile: an H100 then ran at half speed and ranked configs differently.
-  template <class Make>
-  auto while_busy(const Make& make) {
-    std::optional<decltype(make())> made;
-    keep_busy_during([&] { made.emplace(make()); });
+  /// Builds the problem's plan while the device is kept busy. A driver lowers the clocks of a GPU that is mostly idle,
+  /// as it is while pipelines compile: an H100 then ran at half speed and ranked configs differently.
+  template <class Plan>
+  Plan plan(const auto& description, const Config& config, const auto&... more) {
+    std::optional<Plan> made;
+    keep_busy_during([&] { made.emplace(gpu_, description, plan_options(problem_, config), more...); });
     return *made;
   }
 
@@ -66,11 +67,12 @@ class TrialDevice {
   std::vector<uint64_t> sample(const GpuBuffer& buffer, int element_bytes, std::span<const int64_t> indices);
 
   /// Copies, by shaders and by the transfer command, that read and write `bytes` in all within `working_set` bytes.
-  std::vector<Timer> copy_probes(const Problem& problem, double bytes, double working_set);
+  std::vector<Timer> copy_probes(double bytes, double working_set);
 
  private:
   void keep_busy_during(const std::function<void()>& task);
 
+  Problem problem_;
   Gpu gpu_;
   GpuCommands commands_;
   std::optional<GpuCommands> filler_;

@@ -101,6 +101,13 @@ std::span<const Tunable* const> all_tunables();
 /// Throws, listing the ops, for an unknown name.
 const Tunable& require_tunable(std::string_view op);
 
+/// A standard problem: `base` in this shape, with the `usual` attributes where the user gave none.
+inline Problem with_shape(Problem base, Shape shape, std::map<std::string, std::string> usual = {}) {
+  base.shape = std::move(shape);
+  base.attributes.merge(usual);
+  return base;
+}
+
 /// The "threads" knob: powers of two, the fast cores, all cores and the whole budget.
 Knob threads_knob(const Machine& machine, const Problem& problem);
 

@@ -57,7 +57,7 @@ class GpuAdamTrial final : public Trial {
 
   std::vector<Timer> bandwidth_probes() override {
     const double n = dimension(problem_, "n");
-    return device_.copy_probes(problem_, adam_traffic_bytes(problem_) * n, adam_element_bytes(problem_) * n);
+    return device_.copy_probes(adam_traffic_bytes(problem_) * n, adam_element_bytes(problem_) * n);
   }
 
  private:
@@ -94,8 +94,7 @@ class GpuAdamTrial final : public Trial {
       };
       tensors.push_back({part(0), part(1), part(2), part(3), part(4), part(5)});
     }
-    return device_.while_busy(
-        [&] { return GpuAdamPlan(device_.gpu(), tensors, plan_options(problem_, config), precision_); });
+    return device_.plan<GpuAdamPlan>(tensors, config, precision_);
   }
 
   Problem problem_;

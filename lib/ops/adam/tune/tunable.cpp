@@ -33,20 +33,23 @@ class AdamTunable final : public Tunable {
  public:
   const Op& op() const override { return adam_op(); }
 
-  /// From half of L1 to twice what all caches hold, at 16 bytes an element.
   std::vector<Problem> standard_problems(const Machine& machine, const Problem& base) const override {
-    if (on_gpu(base)) return gpu_problems(machine, base);
-    const int64_t in_dram = std::max<int64_t>(16 * mebi, total_cache_bytes(machine.cpu) / 8);
     std::vector<Problem> problems;
-    for (int64_t n = kibi; n < 4 * in_dram; n *= 4) {
-      problems.push_back(base);
-      problems.back().shape = {{"n", {n}}};
-    }
-    if (!base.attributes.contains("state")) {
-      for (const int64_t n : {mebi, in_dram}) {
-        problems.push_back(base);
-        problems.back().shape = {{"n", {n}}, {"tensors", {64}}};
+    const auto add = [&](Shape shape) { problems.push_back(with_shape(base, std::move(shape))); };
+    if (on_gpu(base)) {
+      // One tensor in the cache and one far past it, and a list of GPT-2's size.
+      for (const int64_t n : {64 * kibi, mebi}) add({{"n", {n}}});
+      if (vulkan::on_hardware_gpu(machine, base)) {
+        add({{"n", {64 * mebi}}});
+        add({{"n", {120 * mebi}}, {"tensors", {150}}});
       }
+      return problems;
+    }
+    // From half of L1 to twice what all caches hold, at 16 bytes an element.
+    const int64_t in_dram = std::max<int64_t>(16 * mebi, total_cache_bytes(machine.cpu) / 8);
+    for (int64_t n = kibi; n < 4 * in_dram; n *= 4) add({{"n", {n}}});
+    if (!base.attributes.contains("state")) {
+      for (const int64_t n : {mebi, in_dram}) add({{"n", {n}}, {"tensors", {64}}});
     }
     return problems;
   }
@@ -105,19 +108,6 @@ class AdamTunable final : public Tunable {
 
   std::vector<std::string> advice(const Context& context, const Choice& choice) const override {
     return on_gpu(choice.problem) ? std::vector<std::string>() : adam_advice(context, choice);
-  }
-
- private:
-  /// One tensor in the cache and one far past it, and a list of GPT-2's size.
-  static std::vector<Problem> gpu_problems(const Machine& machine, const Problem& base) {
-    std::vector<Shape> shapes{{{"n", {64 * kibi}}}, {{"n", {mebi}}}};
-    if (vulkan::on_hardware_gpu(machine, base)) {
-      shapes.push_back({{"n", {64 * mebi}}});
-      shapes.push_back({{"n", {120 * mebi}}, {"tensors", {150}}});
-    }
-    std::vector<Problem> problems(shapes.size(), base);
-    for (size_t index = 0; index < shapes.size(); ++index) problems[index].shape = shapes[index];
-    return problems;
   }
 };
 

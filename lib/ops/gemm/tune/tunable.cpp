@@ -85,12 +85,12 @@ class GemmTrial final : public Trial {
  private:
   void make_b(int64_t copies) {
     b_ = operand_buffer("b", 4 * copies * b_floats_);
-    fill_random({b_.as<float>(), static_cast<size_t>(copies * b_floats_)}, 2, -1, 1, problem_.threads);
+    fill_random(elements_of<float>(b_), 2, -1, 1, problem_.threads);
   }
 
-  std::span<float> a() const { return {a_.as<float>(), static_cast<size_t>(a_.bytes() / 4)}; }
+  std::span<float> a() const { return elements_of<float>(a_); }
   std::span<float> b(int64_t copy) const { return {b_.as<float>() + copy * b_floats_, static_cast<size_t>(b_floats_)}; }
-  std::span<float> c() const { return {c_.as<float>(), static_cast<size_t>(c_.bytes() / 4)}; }
+  std::span<float> c() const { return elements_of<float>(c_); }
 
   void run(const GemmPlan& plan, int64_t copy) const {
     packed_.empty() ? plan.run(a(), b(copy), c()) : plan.run(a(), *packed_[copy], c());

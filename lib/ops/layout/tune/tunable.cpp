@@ -31,7 +31,7 @@ class LayoutTrial final : public Trial {
         sizes_(layer_),
         copies_(rotation_copies(context.cpu(), problem, 4.0 * sizes_.floats)),
         activations_(operand_buffer("activations", 4 * copies_ * sizes_.floats)) {
-    fill_random({activations_.as<float>(), static_cast<size_t>(copies_ * sizes_.floats)}, 1, -1, 1, threads_);
+    fill_random(elements_of<float>(activations_), 1, -1, 1, threads_);
   }
 
   Timer prepare(const Config& config) override {
@@ -51,9 +51,7 @@ class LayoutTrial final : public Trial {
     const int64_t bytes = 4 * sizes_.floats;
     std::vector<Timer> probes =
         read_probes(context_, threads_, bytes, [this] { return reinterpret_cast<const std::byte*>(next()); });
-    for (Timer& probe : probes) {
-      probe = [probe, scale = layer_work(layer_).bytes / bytes](int64_t calls) { return scale * probe(calls); };
-    }
+    for (Timer& probe : probes) probe = scaled_timer(layer_work(layer_).bytes / bytes, probe);
     return probes;
   }
 
@@ -123,9 +121,7 @@ class LayoutTunable final : public Tunable {
     for (const LayerDescription& layer : standard_layers()) {
       if (named != base.attributes.end() && parse_layer_kind(named->second) != layer.op) continue;
       const Problem own = layer_problem(layer);
-      Problem problem = base;
-      problem.shape = own.shape;
-      problem.attributes.insert(own.attributes.begin(), own.attributes.end());
+      const Problem problem = with_shape(base, own.shape, own.attributes);
       (runs_by_default(machine, problem) ? suitable : refused).push_back(problem);
     }
     return suitable.empty() ? std::vector{refused.front()} : suitable;

@@ -31,10 +31,10 @@ int64_t source_of(const PermuteDescription& description, int64_t index) {
 class GpuPermuteTrial final : public Trial {
  public:
   GpuPermuteTrial(const Context& context, const Problem& problem)
-      : problem_(problem),
-        description_(permute_description(problem)),
-        array_bytes_(vulkan::padded_bytes(permute_bytes(problem) / 2)),
-        copies_(vulkan::gpu_rotation_copies(problem, permute_bytes(problem))),
+      : description_(permute_description(problem)),
+        traffic_(permute_bytes(problem)),
+        array_bytes_(vulkan::padded_bytes(traffic_ / 2)),
+        copies_(vulkan::gpu_rotation_copies(problem, traffic_)),
         device_(context, problem),
         in_(device_.gpu(), copies_ * array_bytes_),
         out_(device_.gpu(), copies_ * array_bytes_) {
@@ -42,7 +42,8 @@ class GpuPermuteTrial final : public Trial {
   }
 
   Timer prepare(const Config& config) override {
-    return device_.timer(permute_bytes(problem_), [this, plan = plan_for(config)](GpuCommands& commands) {
+    const auto plan = device_.plan<GpuPermutePlan>(description_, config);
+    return device_.timer(traffic_, [this, plan](GpuCommands& commands) {
       const int64_t offset = turn_++ % copies_ * array_bytes_;
       plan.record(commands, in_.slice(offset, array_bytes_), out_.slice(offset, array_bytes_));
     });
@@ -51,7 +52,7 @@ class GpuPermuteTrial final : public Trial {
   std::optional<std::string> check(const Config& config) override {
     device_.run([&](GpuCommands& commands) {
       commands.fill(out_.slice(0, array_bytes_), vulkan::poison_word);
-      plan_for(config).record(commands, in_, out_);
+      device_.plan<GpuPermutePlan>(description_, config).record(commands, in_, out_);
     });
     const int bytes = description_.element_bytes;
     const int64_t elements = checked_elements(description_.in.shape, "dims");
@@ -68,18 +69,11 @@ class GpuPermuteTrial final : public Trial {
     return fmt::format("element {} is {:#x}, not {:#x}", indices[wrong], got[wrong], expected[wrong]);
   }
 
-  std::vector<Timer> bandwidth_probes() override {
-    return device_.copy_probes(problem_, permute_bytes(problem_), permute_bytes(problem_));
-  }
+  std::vector<Timer> bandwidth_probes() override { return device_.copy_probes(traffic_, traffic_); }
 
  private:
-  GpuPermutePlan plan_for(const Config& config) {
-    return device_.while_busy(
-        [&] { return GpuPermutePlan(device_.gpu(), description_, plan_options(problem_, config)); });
-  }
-
-  Problem problem_;
   PermuteDescription description_;
+  double traffic_;
   int64_t array_bytes_;
   int64_t copies_;
   int64_t turn_ = 0;
@@ -156,20 +150,18 @@ CopyOperands::Pair CopyOperands::next() {
 
 std::vector<Timer> CopyOperands::copy_probes() {
   std::vector<Timer> probes;
-  for (const ByteCopy& copy : library_copies(threads_, bytes_)) {
+  const auto add = [&](const auto& copy) {
     probes.push_back(wall_timer([this, copy] {
       const auto [in, out] = next();
       copy(in, out);
     }));
-  }
+  };
+  std::ranges::for_each(library_copies(threads_, bytes_), add);
   for (const char* stores : {"direct", "streaming"}) {
     for (const int prefetch : {0, 1}) {
-      const PermutePlan copy(context_, {1, {{bytes_}}, {0}},
+      const PermutePlan plan(context_, {1, {{bytes_}}, {0}},
                              {.config = {{"stores", stores}, {"prefetch", prefetch}}, .threads = threads_});
-      probes.push_back(wall_timer([this, copy] {
-        const auto [in, out] = next();
-        copy.run(in, out);
-      }));
+      add([plan](auto from, auto to) { plan.run(from, to); });
     }
   }
   return probes;

@@ -15,26 +15,18 @@ class PermuteTunable final : public vulkan::ElementwiseTunable {
   /// A ResNet's activations to channels-last and back, and a batch of images.
   std::vector<Problem> standard_problems(const Machine& machine, const Problem& base) const override {
     const int64_t batch = !on_gpu(base) ? 8 : vulkan::on_hardware_gpu(machine, base) ? 64 : 2;
-    std::vector<Problem> problems;
-    const auto add = [&](const std::vector<int64_t>& dims, const char* perm) {
-      problems.push_back(base);
-      problems.back().shape = {{"dims", dims}};
-      problems.back().attributes.try_emplace("perm", perm);
+    const auto permuting = [&](const std::vector<int64_t>& dims, const char* perm) {
+      return with_shape(base, {{"dims", dims}}, {{"perm", perm}});
     };
     if (const auto perm = base.attributes.find("perm"); perm != base.attributes.end()) {
       // Equal extents, with as many axes as the order names and about as many elements as below.
       const std::string order = perm->second.substr(perm->second.find(':') + 1);
       const int64_t rank = std::clamp<int64_t>(std::ssize(order) - std::ranges::count(order, ','), 1, max_tensor_rank);
-      if (rank != 4) {
-        add(std::vector<int64_t>(rank, int64_t{1} << (batch > 8 ? 26 : batch > 2 ? 22 : 20) / rank), "");
-        return problems;
-      }
+      const int64_t extent = int64_t{1} << (batch > 8 ? 26 : batch > 2 ? 22 : 20) / rank;
+      if (rank != 4) return {with_shape(base, {{"dims", std::vector<int64_t>(rank, extent)}})};
     }
-    add({batch, 256, 56, 56}, "NCHW:NHWC");
-    add({batch, 56, 56, 256}, "NHWC:NCHW");
-    add({batch, 3, 224, 224}, "NCHW:NHWC");
-    add({batch / 2, 512, 16, 64}, "BSHD:BHSD");
-    return problems;
+    return {permuting({batch, 256, 56, 56}, "NCHW:NHWC"), permuting({batch, 56, 56, 256}, "NHWC:NCHW"),
+            permuting({batch, 3, 224, 224}, "NCHW:NHWC"), permuting({batch / 2, 512, 16, 64}, "BSHD:BHSD")};
   }
 
   std::vector<Knob> space(const Machine& machine, const Problem& problem) const override {

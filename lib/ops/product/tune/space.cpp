@@ -9,8 +9,7 @@
 namespace tftune {
 
 Problem product_problem(Problem base, int64_t m, int64_t n, int64_t k) {
-  base.shape = {{"m", {m}}, {"n", {n}}, {"k", {k}}};
-  return base;
+  return with_shape(std::move(base), {{"m", {m}}, {"n", {n}}, {"k", {k}}});
 }
 
 Knob block_knob(const char* name, std::initializer_list<int64_t> candidates, int64_t extent) {
