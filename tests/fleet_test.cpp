@@ -6,7 +6,7 @@
 #include "profile/difference.hpp"
 #include "support/common.hpp"
 #include "support/profiles.hpp"
-#include "tune/workload/shard.hpp"
+#include "tune/workload/job.hpp"
 
 namespace tftune::test {
 namespace {

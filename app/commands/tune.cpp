@@ -10,7 +10,7 @@
 #include "tune/cache/folders.hpp"
 #include "tune/llama/preload.hpp"
 #include "tune/llama/tuning.hpp"
-#include "tune/workload/shard.hpp"
+#include "tune/workload/job.hpp"
 
 namespace tftune::app {
 namespace {

@@ -37,16 +37,15 @@ class TensorGroup {
   /// Their number, their share, and the names of those that weigh the most.
   std::string describe(double checkpoint_bytes) const {
     constexpr size_t most_names = 4;
-    std::vector<std::pair<double, std::string>> largest;
-    largest.reserve(bytes_by_pattern_.size());
-    for (const auto& [pattern, bytes] : bytes_by_pattern_) largest.emplace_back(-bytes, pattern);
-    std::ranges::sort(largest);
+    std::multimap<double, std::string, std::greater<>> largest;
+    for (const auto& [pattern, bytes] : bytes_by_pattern_) largest.emplace(bytes, pattern);
     std::vector<std::string> names;
-    for (size_t index = 0; index < std::min(largest.size(), most_names); ++index)
-      names.push_back(largest[index].second);
+    for (const auto& [bytes, pattern] : largest) {
+      if (names.size() < most_names) names.push_back(pattern);
+    }
     if (largest.size() > most_names) names.push_back(fmt::format("and {} more", largest.size() - most_names));
     const double percent = 100 * bytes_ / checkpoint_bytes;
-    return fmt::format("{} tensor{}, {}% of the checkpoint's bytes: {}", count_, count_ == 1 ? "" : "s",
+    return fmt::format("{}, {}% of the checkpoint's bytes: {}", counted(count_, "tensor"),
                        percent < 0.1 ? "under 0.1" : fmt::format("{:.1f}", percent), fmt::join(names, ", "));
   }
 

@@ -47,4 +47,14 @@ double whole_over_slice(const Entry& entry);
 /// small that nothing could be measured. The jobs of a shard keep their proportions.
 std::vector<double> budget_shares(const Machine& machine, const std::vector<Job>& jobs);
 
+/// One of several machines of one kind, which agree on how to split a workload without talking to each other.
+struct Shard {
+  int64_t number = 1;  ///< From 1 to `count`.
+  int64_t count = 1;
+};
+
+/// The shard's jobs, in their order; perhaps none. A job's cost is its share of the tuning budget, which it keeps.
+/// The split depends only on the jobs and the hardware, and no shard costs more than the mean plus one job.
+std::vector<Job> jobs_of_shard(const Machine& machine, const std::vector<Job>& jobs, Shard shard);
+
 }  // namespace tftune

@@ -25,71 +25,60 @@ LayerCalls calls_at(const Linear& linear, int64_t batch) {
   return {std::max<int64_t>(std::llround(rows_each), 1), std::max<int64_t>(std::llround(count), 1)};
 }
 
-/// Each layer gets the op for its own type of weights. An op that the selectors ask for applies to every layer, unless
-/// the model has layers of its type.
-class LayerJobs {
- public:
-  LayerJobs(const Model& model, const Selection& selection) : model_(model), selection_(selection) {
-    for (const Linear& linear : model.linears) own_ops_.insert(own_op(linear));
-  }
+bool names_op(const Selection& selection, const std::string& op) { return std::ranges::count(selection.ops, op) > 0; }
 
-  void add(const Linear& linear, int64_t batch, std::vector<Job>& jobs) const {
-    for (const std::string op : {"gemm", "matmul"}) {
-      if (op != own_op(linear) && (!named(op) || own_ops_.contains(op))) continue;
-      LayerCalls calls = calls_at(linear, batch);
-      Problem problem{.dtype = "f32", .shape = {{"n", {linear.n}}, {"k", {linear.k}}}, .cache = CacheState::cold};
-      // Weights that change at every step are not worth packing.
-      if (op == "gemm") problem.attributes["b"] = selection_.purpose == "training" ? "transposed" : "packed";
-      if (op == "matmul") {
-        problem.attributes["weights"] = linear.format.empty() ? "bf16" : linear.format;
-        if (linear.format == "bf16" && model_.gguf.empty()) problem.dtype = "bf16";
-        if (linear.experts > 1 && batch > 0) {
-          const ExpertLoad load = expert_load(batch, linear.experts, linear.experts_used);
-          problem.shape["batch"] = {load.experts};
-          calls = {load.rows, std::max<int64_t>(linear.count / linear.experts, 1)};
-        }
-      }
-      problem.shape["m"] = {calls.rows};
-      jobs.push_back({.tunable = &require_tunable(op),
-                      .problem = problem,
-                      .count = calls.count,
-                      .group = fmt::format("batch {}", batch)});
+/// The op for the layer's own type of weights.
+std::string own_op(const Linear& linear, const Selection& selection) {
+  // fp32 would take 28 times the memory of 1-bit weights, so no program converts those.
+  if (linear.format == "q1_0" || selection.attributes.contains("weights") || selection.dtype == "bf16") return "matmul";
+  const bool in_fp32 = (selection.dtype == "f32" || names_op(selection, "gemm")) && !names_op(selection, "matmul");
+  return linear.format.empty() || in_fp32 || selection.purpose == "training" ? "gemm" : "matmul";
+}
+
+Job layer_job(const Model& model, const Linear& linear, const std::string& op, int64_t batch, bool training) {
+  LayerCalls calls = calls_at(linear, batch);
+  Problem problem{.dtype = "f32", .shape = {{"n", {linear.n}}, {"k", {linear.k}}}, .cache = CacheState::cold};
+  // Weights that change at every step are not worth packing.
+  if (op == "gemm") problem.attributes["b"] = training ? "transposed" : "packed";
+  if (op == "matmul") {
+    problem.attributes["weights"] = linear.format.empty() ? "bf16" : linear.format;
+    if (linear.format == "bf16" && model.gguf.empty()) problem.dtype = "bf16";
+    if (linear.experts > 1 && batch > 0) {
+      const ExpertLoad load = expert_load(batch, linear.experts, linear.experts_used);
+      problem.shape["batch"] = {load.experts};
+      calls = {load.rows, std::max<int64_t>(linear.count / linear.experts, 1)};
     }
   }
-
- private:
-  bool named(const std::string& op) const { return std::ranges::count(selection_.ops, op) > 0; }
-
-  std::string own_op(const Linear& linear) const {
-    // fp32 would take 28 times the memory of 1-bit weights, so no program converts those.
-    if (linear.format == "q1_0" || selection_.attributes.contains("weights") || selection_.dtype == "bf16")
-      return "matmul";
-    const bool in_fp32 = (selection_.dtype == "f32" || named("gemm")) && !named("matmul");
-    return linear.format.empty() || in_fp32 || selection_.purpose == "training" ? "gemm" : "matmul";
-  }
-
-  const Model& model_;
-  const Selection& selection_;
-  std::set<std::string> own_ops_;
-};
+  problem.shape["m"] = {calls.rows};
+  return {.tunable = &require_tunable(op),
+          .problem = problem,
+          .count = calls.count,
+          .group = fmt::format("batch {}", batch)};
+}
 
 }  // namespace
 
 std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
   const bool training = selection.purpose == "training";
   if (training && model.quantised) reject("a quantised model cannot be tuned --for training");
-  const LayerJobs layers(model, selection);
+  std::set<std::string> own_ops;
+  for (const Linear& linear : model.linears) own_ops.insert(own_op(linear, selection));
   std::vector<Job> jobs;
   const auto& typed = selection.batches;
   for (const int64_t batch : typed.empty() ? std::set<int64_t>{1, 8, 64, 512} : std::set(typed.begin(), typed.end())) {
     for (const Linear& linear : model.linears) {
-      if (!linear.head || batch <= largest_head_batch || training) layers.add(linear, batch, jobs);
+      if (linear.head && batch > largest_head_batch && !training) continue;
+      for (const std::string op : {"gemm", "matmul"}) {
+        // An op that the selectors ask for applies to every layer, unless the model has layers of its type.
+        if (op == own_op(linear, selection) || (names_op(selection, op) && !own_ops.contains(op)))
+          jobs.push_back(layer_job(model, linear, op, batch, training));
+      }
     }
   }
   // llama.cpp trains only in fp32, so any other GGUF is for inference.
   const bool in_fp32 = std::ranges::all_of(model.linears, [](const Linear& one) { return one.format.empty(); });
   const bool may_train = training || (selection.purpose != "inference" && (model.gguf.empty() || in_fp32));
-  if (!model.quantised && (may_train || std::ranges::count(selection.ops, "adam") > 0)) {
+  if (!model.quantised && (may_train || names_op(selection, "adam"))) {
     int64_t total = 0;
     for (const int64_t size : model.tensors) total = std::min(total + size, max_elements + 1);
     Problem problem{.shape = {{"n", {total}}, {"tensors", {std::ssize(model.tensors)}}}, .cache = CacheState::cold};

@@ -256,10 +256,7 @@ class LayerBuilder {
 
 Model read_model_config(const std::filesystem::path& file) {
   const Json json = read_json(file, max_config_bytes);
-  return in_context(file.string(), [&] {
-    const ModelConfig config(json);
-    return LayerBuilder(config).build();
-  });
+  return in_context(file.string(), [&] { return LayerBuilder(ModelConfig(json)).build(); });
 }
 
 }  // namespace tftune

@@ -23,9 +23,7 @@ class Selector {
       : devices_(devices), selection_(selection), to_run_(to_run) {
     for (const std::string& op : selection.ops) tunables_.push_back(&require_tunable(op));
     if (tunables_.empty()) tunables_.assign(all_tunables().begin(), all_tunables().end());
-    for (const int threads : selection.threads) {
-      budgets_.insert(usable(threads));
-    }
+    for (const int threads : selection.threads) budgets_.insert(usable(threads));
     if (budgets_.empty()) budgets_.insert(devices_.threads);
   }
 
@@ -74,11 +72,6 @@ class Selector {
     if (!first_refusal_) first_refusal_ = error;
   }
 
-  void skip_gpu(const Error& error) {
-    note(fmt::format("skipping the GPU: {}", error.what()));
-    refuse(error);
-  }
-
   /// The named device; else a named op's first device that exists; else every device that exists.
   std::vector<std::string> devices_for(const OpSpec& op) {
     if (!selection_.device.empty()) {
@@ -93,7 +86,8 @@ class Selector {
       try {
         devices.push_back(devices_.resolve(kind));
       } catch (const Error& error) {
-        skip_gpu(error);
+        note(fmt::format("skipping the GPU: {}", error.what()));
+        refuse(error);
       }
     }
     return devices;
@@ -240,7 +234,7 @@ class Selector {
     for (const int threads : budgets_) {
       for (Job job : model_jobs(model, selection_)) {
         job.problem.threads = threads;
-        if (budgets_.size() > 1) job.group += fmt::format(", {} thread{}", threads, threads == 1 ? "" : "s");
+        if (budgets_.size() > 1) job.group += ", " + counted(threads, "thread");
         if (const auto why = add_from_file(job, selection_.device.empty() ? "cpu" : selection_.device))
           note(fmt::format("left out: the model's {} problems, since {}", job.tunable->op().spec().name, *why));
       }
