@@ -1,4 +1,4 @@
-// Prints what a hit and a miss of the plan cache cost, as the table of docs/reference/library.md.
+// Prints what a hit and a miss of the plan cache cost.
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-"""Measures the gate between builds, beside a plain comparison of two runs, for docs/reference/gate.md."""
+"""Measures the gate between builds, beside a plain comparison of two runs."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Gates the suites of benchmarks/gate many times, and prints a table of docs/reference/gate.md."""
+"""Gates the suites of benchmarks/gate many times, and prints a table for docs/results.md."""
 
 import argparse
 import json

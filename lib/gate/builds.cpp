@@ -1,4 +1,7 @@
 // Two builds of tftune, each in a worker of its own, on shared inputs and outputs.
+//
+// They always take turns. Workers alternate every millisecond already, and report only wall time, whose ratio scattered
+// over ten times as much when both sampled at once.
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -18,8 +18,9 @@ namespace {
 
 constexpr int64_t max_results_bytes = 64 * mebi;
 
-/// The machine's state affects a kernel and its calibration kernel differently. docs/reference/gate.md has the
-/// measurements.
+/// The machine's state affects a kernel and its calibration kernel differently. Over an hour on a busy VM, their ratio
+/// moved by 5% at the median. So an interval is widened by this much, by the saved ratio's own uncertainty, and by the
+/// calibration kernel's drift. Then 0.2% of that hour's pairs of runs looked like a regression.
 constexpr double least_allowance = 0.02;
 
 struct SavedResult {

@@ -31,7 +31,7 @@ std::string input_layout(const LayerDescription& layer, const std::string& layou
 /// What libraries commonly do without measuring. It answers for GPUs, and LayoutChoice::speeds are relative to it.
 std::string layout_by_rule(const LayerDescription& layer, bool matrix_units);
 
-/// What a CPU gets without an entry: the layout that lost least in the measurements of docs/reference/ops.md.
+/// What a CPU gets without an entry: the layout that lost least in the measurements of docs/results.md.
 std::string default_layout(const CpuInfo& cpu, const LayerDescription& layer, bool allow_blocked);
 
 }  // namespace tftune
