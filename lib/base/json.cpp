@@ -4,6 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <istream>
+#include <span>
+
 #include "base/fail.hpp"
 #include "base/file.hpp"
 
@@ -76,35 +79,25 @@ class DocumentBuilder final : public nlohmann::json_sax<Json> {
   std::vector<std::string> keys_;
 };
 
-/// An input iterator over the pieces of text that `next` returns, up to the first empty one.
-class Letters {
+/// Streams the blocks that `next` returns, up to the first empty one.
+class BlockStream final : public std::streambuf {
  public:
-  using iterator_category = std::input_iterator_tag;
-  using value_type = char;
-  using difference_type = std::ptrdiff_t;
-  using pointer = const char*;
-  using reference = char;
-
-  Letters() = default;
-  explicit Letters(const std::function<std::string_view()>& next) : next_(&next), rest_(next()) {}
-
-  char operator*() const { return rest_.front(); }
-  Letters& operator++() {
-    rest_.remove_prefix(1);
-    if (rest_.empty()) rest_ = (*next_)();
-    return *this;
-  }
-  bool operator==(const Letters& other) const { return rest_.empty() == other.rest_.empty(); }
+  explicit BlockStream(std::function<std::span<char>()> next) : next_(std::move(next)) {}
 
  private:
-  const std::function<std::string_view()>* next_ = nullptr;
-  std::string_view rest_;
+  int_type underflow() override {
+    const std::span<char> block = next_();
+    setg(block.data(), block.data(), block.data() + block.size());
+    return block.empty() ? traits_type::eof() : traits_type::to_int_type(block.front());
+  }
+
+  std::function<std::span<char>()> next_;
 };
 
-Json parse_pieces(const std::function<std::string_view()>& next, const JsonVisitor& visit, bool spelled = false) {
+Json parse_input(auto& input, const JsonVisitor& visit, bool spelled = false) {
   Json root;
   DocumentBuilder builder(root, visit, spelled);
-  Json::sax_parse(Letters(next), Letters(), &builder);
+  Json::sax_parse(input, &builder);
   return root;
 }
 
@@ -118,13 +111,9 @@ const Json& member_at(const Json& object, std::string_view key, bool (Json::*is_
 
 }  // namespace
 
-Json parse_json(std::string_view text, const JsonVisitor& visit) {
-  return parse_pieces([&] { return std::exchange(text, {}); }, visit);
-}
+Json parse_json(std::string_view text, const JsonVisitor& visit) { return parse_input(text, visit); }
 
-Json parse_json_as_spelled(std::string_view text) {
-  return parse_pieces([&] { return std::exchange(text, {}); }, {}, true);
-}
+Json parse_json_as_spelled(std::string_view text) { return parse_input(text, {}, true); }
 
 Json read_json(const std::filesystem::path& file, int64_t limit_bytes, const JsonVisitor& visit) {
   const Descriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
@@ -132,16 +121,17 @@ Json read_json(const std::filesystem::path& file, int64_t limit_bytes, const Jso
   if (!input.valid() || fstat(input.get(), &status) != 0) fail_on_file("read", file);
   char block[16384];
   int64_t total = 0;  // A pipe has no size to check beforehand.
-  const auto next_block = [&] {
+  BlockStream blocks([&] {
     const ssize_t count = TEMP_FAILURE_RETRY(read(input.get(), block, sizeof block));
     if (count < 0) fail_on_file("read", file);
     total += count;
     if (std::max<int64_t>(total, status.st_size) > limit_bytes) {
       reject("the file is larger than the limit of {}", format_bytes(limit_bytes));
     }
-    return std::string_view(block, count);
-  };
-  return in_context(file.string(), [&] { return parse_pieces(next_block, visit); });
+    return std::span(block, count);
+  });
+  std::istream stream(&blocks);
+  return in_context(file.string(), [&] { return parse_input(stream, visit); });
 }
 
 std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }

@@ -56,16 +56,6 @@ struct Card {
   std::string driver_version;
 };
 
-Card card_by_nvml(const char* address) {
-  void* card = nullptr;
-  PciInfo pci{};
-  char version[80]{};
-  call_nvml("nvmlDeviceGetHandleByPciBusId_v2", address, &card);
-  call_nvml("nvmlDeviceGetPciInfo_v3", card, &pci);
-  call_nvml("nvmlSystemGetDriverVersion", version, unsigned{sizeof version});
-  return {pci.device_and_vendor >> 16U, version};
-}
-
 /// A container may have CUDA without NVML. The id stays 0 if Linux does not show the card either.
 Card card_by_files(const char* address) {
   Card card;
@@ -80,7 +70,13 @@ Card card_by_files(const char* address) {
 
 Card card_at(const char* address) {
   try {
-    return card_by_nvml(address);
+    void* card = nullptr;
+    PciInfo pci{};
+    char version[80]{};
+    call_nvml("nvmlDeviceGetHandleByPciBusId_v2", address, &card);
+    call_nvml("nvmlDeviceGetPciInfo_v3", card, &pci);
+    call_nvml("nvmlSystemGetDriverVersion", version, unsigned{sizeof version});
+    return {pci.device_and_vendor >> 16U, version};
   } catch (const Error&) {
     return card_by_files(address);
   }

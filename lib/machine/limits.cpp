@@ -13,6 +13,7 @@
 #include "base/text.hpp"
 #include "base/threads.hpp"
 #include "machine/affinity.hpp"
+#include "tftune/memory.hpp"
 
 namespace tftune {
 namespace {
@@ -42,13 +43,10 @@ std::optional<int64_t> number_in(const fs::path& file, std::string_view key = ""
   return std::nullopt;
 }
 
-bool lists(const std::string& commas, const std::string& name) {
-  const auto names = split(commas, ',');
-  return std::ranges::find(names, name) != names.end();
-}
+bool lists(const std::string& commas, const char* name) { return std::ranges::count(split(commas, ','), name) > 0; }
 
 /// The folders of this process's cgroup and of its visible parents, in every hierarchy that may hold the controller.
-std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& controller) {
+std::vector<fs::path> cgroup_folders(const fs::path& root, const char* controller) {
   std::optional<fs::path> groups[2];  // cgroup v1, then v2
   for (const std::string& line : lines_of(root / "proc/self/cgroup")) {
     const size_t first = line.find(':');
@@ -156,5 +154,7 @@ int64_t available_memory_bytes(const fs::path& root) {
   if (const auto kibibytes = number_in(root / "proc/meminfo", "MemAvailable:")) lower_to(available, *kibibytes * kibi);
   return available.value_or(std::numeric_limits<int64_t>::max());
 }
+
+int64_t spare_memory_bytes() { return available_memory_bytes(); }
 
 }  // namespace tftune

@@ -31,9 +31,7 @@ std::string to_string(const Problem& problem) {
   std::string text = problem.op + " " + problem.dtype;
   if (!problem.shape.empty()) text += " " + format_shape(problem.shape);
   for (const auto& [name, value] : problem.attributes) text += fmt::format(" {}={}", name, value);
-  const std::string place = problem.device == "cpu"
-                                ? fmt::format("{} thread{}", problem.threads, problem.threads == 1 ? "" : "s")
-                                : problem.device;
+  const std::string place = on_gpu(problem) ? problem.device : counted(problem.threads, "thread");
   return fmt::format("{} ({}, {})", text, place, to_string(problem.cache));
 }
 
