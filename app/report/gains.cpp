@@ -4,7 +4,6 @@
 
 #include "render/terminal.hpp"
 #include "report/parts.hpp"
-#include "report/plot.hpp"
 
 namespace tftune::app::report {
 namespace {

@@ -5,7 +5,6 @@
 
 #include "base/text.hpp"
 #include "report/parts.hpp"
-#include "report/plot.hpp"
 
 namespace tftune::app::report {
 namespace {

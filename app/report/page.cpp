@@ -5,7 +5,6 @@
 
 #include "problem/text.hpp"
 #include "report/parts.hpp"
-#include "report/plot.hpp"
 #include "tune/measure/statistics.hpp"
 
 namespace tftune::app::report {
@@ -171,9 +170,19 @@ std::string knobs_text(const Config& config) {
   return fmt::format("{}", fmt::join(parts, " "));
 }
 
-std::string point_tooltip(const Measurement& measurement, bool of_default, double rate, std::string_view unit) {
-  return fmt::format("{}\n{}: {} {}, {}", short_name(measurement.problem), of_default ? "default" : "tuned",
-                     figure_text(rate), unit, time_text(of_default ? measurement.default_ns : measurement.ns));
+void draw_result(Plot& plot, const Measurement& result, double x, double work, const char* unit,
+                 const std::string& style) {
+  const auto mark = [&](const char* shape, const char* config, double y, double ns) {
+    plot.point(
+        x, y, shape + style,
+        fmt::format("{}\n{}: {} {}, {}", short_name(result.problem), config, figure_text(y), unit, time_text(ns)));
+  };
+  const double y = work / result.ns;
+  const double default_y = result.default_ns > 0 ? work / result.default_ns : y;
+  mark("ring ", "default", default_y, result.default_ns);
+  if (result.is_default) return;
+  plot.line(x, default_y, x, y, "link " + style);
+  mark("dot ", "tuned", y, result.ns);
 }
 
 std::string page(const ReportInput& input, std::string_view title) {

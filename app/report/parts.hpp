@@ -1,8 +1,8 @@
 // The parts of the page. Each is empty if its input holds nothing for it.
 #pragma once
 
-#include "report/html.hpp"
 #include "report/input.hpp"
+#include "report/plot.hpp"
 
 namespace tftune::app::report {
 
@@ -22,8 +22,9 @@ std::string problem_title(const Problem& problem);
 /// With spaces, at which a line can break.
 std::string knobs_text(const Config& config);
 
-/// The text shown when the mouse hovers over a point.
-std::string point_tooltip(const Measurement& measurement, bool of_default, double rate, std::string_view unit);
+/// A ring at the default's rate of `work`, linked to a dot at the tuned config's. Each has a tooltip.
+void draw_result(Plot& plot, const Measurement& result, double x, double work, const char* unit,
+                 const std::string& style);
 
 /// The whole file.
 std::string page(const ReportInput& input, std::string_view title);

@@ -20,22 +20,6 @@ double round_step(double least) {
   return 10 * power;
 }
 
-Scale powers_of(double base, const std::vector<double>& values, std::string (*label)(double)) {
-  Scale scale{std::ranges::min(values) / 1.6, std::ranges::max(values) * 1.6, true};
-  const auto exponent = [&](double value) { return std::log(value) / std::log(base); };
-  // Widen the axis until it spans at least two powers of its base.
-  while (std::floor(exponent(scale.high)) <= std::ceil(exponent(scale.low))) {
-    scale.low /= 1.3;
-    scale.high *= 1.3;
-  }
-  const auto first = static_cast<int>(std::ceil(exponent(scale.low)));
-  const auto last = static_cast<int>(std::floor(exponent(scale.high)));
-  for (int power = first; power <= last; power += 1 + (last - first) / most_ticks) {
-    scale.ticks.push_back({std::pow(base, power), label(std::pow(base, power))});
-  }
-  return scale;
-}
-
 Html vertical_line(double percent, std::string_view style) {
   return html(R"(<line class="{0}" x1="{1:.1f}%" x2="{1:.1f}%" y2="100%"/>)", style, percent);
 }
@@ -51,9 +35,21 @@ Scale Scale::from_zero(const std::vector<double>& values) {
   return scale;
 }
 
-Scale Scale::decades(const std::vector<double>& values) { return powers_of(10, values, figure_text); }
-
-Scale Scale::bytes(const std::vector<double>& values) { return powers_of(4, values, format_bytes); }
+Scale Scale::powers_of(double base, const std::vector<double>& values, std::string (*label)(double)) {
+  Scale scale{std::ranges::min(values) / 1.6, std::ranges::max(values) * 1.6, true};
+  const auto exponent = [&](double value) { return std::log(value) / std::log(base); };
+  // Widen the axis until it spans at least two powers of its base.
+  while (std::floor(exponent(scale.high)) <= std::ceil(exponent(scale.low))) {
+    scale.low /= 1.3;
+    scale.high *= 1.3;
+  }
+  const auto first = static_cast<int>(std::ceil(exponent(scale.low)));
+  const auto last = static_cast<int>(std::floor(exponent(scale.high)));
+  for (int power = first; power <= last; power += 1 + (last - first) / most_ticks) {
+    scale.ticks.push_back({std::pow(base, power), label(std::pow(base, power))});
+  }
+  return scale;
+}
 
 Scale Scale::factors(std::vector<double> values, std::string (*label)(double)) {
   values.insert(values.end(), {0.99, 1.02});

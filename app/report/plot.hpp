@@ -22,8 +22,7 @@ struct Scale {
   std::vector<Tick> ticks{};
 
   static Scale from_zero(const std::vector<double>& values);
-  static Scale decades(const std::vector<double>& values);
-  static Scale bytes(const std::vector<double>& values);
+  static Scale powers_of(double base, const std::vector<double>& values, std::string (*label)(double));
 
   /// For factors around 1. The range always includes 1.
   static Scale factors(std::vector<double> values, std::string (*label)(double));

@@ -4,7 +4,6 @@
 
 #include "machine/cpu.hpp"
 #include "report/parts.hpp"
-#include "report/plot.hpp"
 
 namespace tftune::app::report {
 namespace {
@@ -88,18 +87,12 @@ Html roofline_figure(const Points& points, const Roofs& roofs, const std::string
     if (bandwidth > 0 && roofs.fma > 0)
       intensities.insert(intensities.end(), {roofs.fma / bandwidth / 2, 2 * roofs.fma / bandwidth});
   }
-  Plot plot(Scale::decades(intensities), Scale::decades(rates));
+  Plot plot(Scale::powers_of(10, intensities, figure_text), Scale::powers_of(10, rates, figure_text));
   std::map<std::string, std::string> styles;
   for (const Measurement* point : points) {
     const auto [style, added] = styles.try_emplace(point->problem.op, series_style(styles.size()));
     if (added) plot.legend("dot " + style->second, style->first);
-    const double x = intensity_of(*point);
-    const double rate = point->work.flops / point->ns;
-    const double default_rate = point->default_ns > 0 ? point->work.flops / point->default_ns : rate;
-    plot.point(x, default_rate, "ring " + style->second, point_tooltip(*point, true, default_rate, "GFLOP/s"));
-    if (point->is_default) continue;
-    plot.line(x, default_rate, x, rate, "link " + style->second);
-    plot.point(x, rate, "dot " + style->second, point_tooltip(*point, false, rate, "GFLOP/s"));
+    draw_result(plot, *point, intensity_of(*point), point->work.flops, "GFLOP/s", style->second);
   }
   plot.legend("ring", "default");
   if (!std::ranges::all_of(points, &Measurement::is_default)) plot.legend("dot", "tuned");

@@ -4,7 +4,6 @@
 
 #include "problem/text.hpp"
 #include "report/parts.hpp"
-#include "report/plot.hpp"
 
 namespace tftune::app::report {
 namespace {
@@ -56,71 +55,61 @@ bool grows_into(const Shape& smaller, const Shape& larger) {
   });
 }
 
-class ThroughputChart {
- public:
-  explicit ThroughputChart(const Points& points)
-      : points_(points), in_flops_(std::ranges::any_of(points, [](const Measurement* point) {
-          return point->work.flops > point->work.bytes;
-        })) {}
+/// `amount` is the part of the work whose rate is drawn.
+double rate_of(const Measurement& point, double Work::*amount, double ns) {
+  return ns > 0 ? point.work.*amount / ns : 0;
+}
 
-  Html figure(const std::string& title, const std::map<double, std::string>& edges) const {
-    std::vector<double> sizes;
-    sizes.reserve(edges.size() + points_.size());
-    std::vector<double> rates{1e-30};
-    for (const auto& edge : edges) sizes.push_back(edge.first);
-    for (const Measurement* point : points_) {
-      sizes.push_back(point->working_set_bytes);
-      rates.insert(rates.end(), {rate(*point, point->ns), rate(*point, point->default_ns), limit(*point)});
+double limit_ns(const Measurement* point) { return std::max(point->bandwidth_limit_ns, point->compute_limit_ns); }
+
+void draw_series(Plot& plot, const Points& series, double Work::*amount, const char* unit, const std::string& style) {
+  const double dash = std::pow(plot.x().high / plot.x().low, 0.015);
+  const Measurement* last = nullptr;
+  for (const Measurement* point : series) {
+    const double x = point->working_set_bytes;
+    if (last != nullptr && grows_into(last->problem.shape, point->problem.shape)) {
+      plot.line(last->working_set_bytes, rate_of(*last, amount, last->ns), x, rate_of(*point, amount, point->ns),
+                "curve " + style);
     }
-    Plot plot(Scale::bytes(sizes), Scale::from_zero(rates));
-    for (const auto& [bytes, name] : edges) plot.edge(bytes, name);
-    const std::map<std::string, Points> series = series_of(points_);
-    const bool named = series.size() <= series_colours && (series.size() > 1 || !series.begin()->first.empty());
-    if (series.size() > series_colours) plot.legend("none", fmt::format("{} kinds of problem", series.size()));
-    size_t index = 0;
-    for (const auto& [name, own] : series) {
-      const std::string style = series_style(index++);
-      if (named) plot.legend("dot " + style, name.empty() ? "plain" : name);
-      draw_series(plot, own, style);
-    }
-    plot.legend("ring", "default");
-    if (!std::ranges::all_of(points_, &Measurement::is_default)) plot.legend("dot", "tuned");
-    if (std::ranges::any_of(points_, [&](const Measurement* point) { return limit(*point) > 0; }))
-      plot.legend("limit", "the hardware's limit");
-    return plot.figure(title, "data touched per call", unit());
+    last = point;
+    const double best = rate_of(*point, amount, limit_ns(point));
+    if (best > 0) plot.line(x / dash, best, x * dash, best, "limit " + style);
+    draw_result(plot, *point, x, point->work.*amount, unit, style);
   }
+}
 
- private:
-  const char* unit() const { return in_flops_ ? "GFLOP/s" : "GB/s"; }
-  double rate(const Measurement& point, double ns) const {
-    return ns > 0 ? (in_flops_ ? point.work.flops : point.work.bytes) / ns : 0;
+Html throughput_figure(const Points& points, const std::string& title, const std::map<double, std::string>& edges) {
+  const bool in_flops =
+      std::ranges::any_of(points, [](const Measurement* one) { return one->work.flops > one->work.bytes; });
+  const auto amount = in_flops ? &Work::flops : &Work::bytes;
+  const char* const unit = in_flops ? "GFLOP/s" : "GB/s";
+  std::vector<double> sizes;
+  sizes.reserve(edges.size() + points.size());
+  std::vector<double> rates{1e-30};
+  bool has_limit = false;
+  for (const auto& edge : edges) sizes.push_back(edge.first);
+  for (const Measurement* point : points) {
+    sizes.push_back(point->working_set_bytes);
+    for (const double ns : {point->ns, point->default_ns, limit_ns(point)})
+      rates.push_back(rate_of(*point, amount, ns));
+    has_limit |= rate_of(*point, amount, limit_ns(point)) > 0;
   }
-  double limit(const Measurement& point) const {
-    return rate(point, std::max(point.bandwidth_limit_ns, point.compute_limit_ns));
+  Plot plot(Scale::powers_of(4, sizes, format_bytes), Scale::from_zero(rates));
+  for (const auto& [bytes, name] : edges) plot.edge(bytes, name);
+  const std::map<std::string, Points> series = series_of(points);
+  const bool named = series.size() <= series_colours && (series.size() > 1 || !series.begin()->first.empty());
+  if (series.size() > series_colours) plot.legend("none", fmt::format("{} kinds of problem", series.size()));
+  size_t index = 0;
+  for (const auto& [name, own] : series) {
+    const std::string style = series_style(index++);
+    if (named) plot.legend("dot " + style, name.empty() ? "plain" : name);
+    draw_series(plot, own, amount, unit, style);
   }
-
-  void draw_series(Plot& plot, const Points& series, const std::string& style) const {
-    const double dash = std::pow(plot.x().high / plot.x().low, 0.015);
-    const Measurement* last = nullptr;
-    for (const Measurement* point : series) {
-      const double x = point->working_set_bytes;
-      const double y = rate(*point, point->ns);
-      if (last != nullptr && grows_into(last->problem.shape, point->problem.shape)) {
-        plot.line(last->working_set_bytes, rate(*last, last->ns), x, y, "curve " + style);
-      }
-      last = point;
-      if (const double best = limit(*point); best > 0) plot.line(x / dash, best, x * dash, best, "limit " + style);
-      const double default_y = point->default_ns > 0 ? rate(*point, point->default_ns) : y;
-      plot.point(x, default_y, "ring " + style, point_tooltip(*point, true, default_y, unit()));
-      if (point->is_default) continue;
-      plot.line(x, default_y, x, y, "link " + style);
-      plot.point(x, y, "dot " + style, point_tooltip(*point, false, y, unit()));
-    }
-  }
-
-  const Points& points_;
-  bool in_flops_;
-};
+  plot.legend("ring", "default");
+  if (!std::ranges::all_of(points, &Measurement::is_default)) plot.legend("dot", "tuned");
+  if (has_limit) plot.legend("limit", "the hardware's limit");
+  return plot.figure(title, "data touched per call", unit);
+}
 
 }  // namespace
 
@@ -135,7 +124,7 @@ Html throughput_part(const DeviceResults& device, const Points& points) {
   for (const auto& [subject, own] : charts) {
     const auto& [op, threads, without_flops] = subject;
     const std::string title = device.hardware.kind == "cpu" ? op + ", " + counted(threads, "thread") : op;
-    figures += ThroughputChart(own).figure(title, cache_edges(device, threads));
+    figures += throughput_figure(own, title, cache_edges(device, threads));
   }
   return unless_empty("<div class=\"figures\">{}</div>\n", figures);
 }
