@@ -1,7 +1,7 @@
 #include "base/fail.hpp"
 #include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "commands/t4_file.hpp"
+#include "commands/output.hpp"
 #include "render/benchmarks.hpp"
 #include "render/terminal.hpp"
 #include "runtime/context.hpp"
@@ -21,22 +21,18 @@ struct BenchArguments {
 };
 
 /// With several ops, each takes the knobs that it has.
-Config overrides_for(const Job& job, const Machine& machine, const Config& typed, bool only_op) {
-  const Config defaults = job.tunable->op().default_config(machine, job.problem);
-  Config config = typed;
-  if (!only_op) std::erase_if(config, [&](const auto& knob) { return !defaults.contains(knob.first); });
-  return config;
-}
-
 std::vector<Choice> choose_configs(const Context& context, const Workload& workload, const Config& typed) {
   const bool only_op =
       std::ranges::count(workload.jobs, workload.jobs.front().tunable, &Job::tunable) == std::ssize(workload.jobs);
   std::vector<Choice> choices;
   Config unused = typed;
   for (const Job& job : workload.jobs) {
-    const Config config = overrides_for(job, devices_of(context).machine_for(job.problem), typed, only_op);
+    const Op& op = job.tunable->op();
+    const Config defaults = op.default_config(devices_of(context).machine_for(job.problem), job.problem);
+    Config config = typed;
+    if (!only_op) std::erase_if(config, [&](const auto& knob) { return !defaults.contains(knob.first); });
     for (const auto& knob : config) unused.erase(knob.first);
-    choices.push_back(profile_of(context).choose(job.tunable->op(), job.problem, plan_options(job.problem, config)));
+    choices.push_back(profile_of(context).choose(op, job.problem, plan_options(job.problem, config)));
   }
   if (!unused.empty()) reject("no selected op has a knob '{}'; `tftune ops` lists them", unused.begin()->first);
   return choices;

@@ -11,6 +11,10 @@
 #include "tftune/error.hpp"
 #include "tune/run/hardware_limits.hpp"
 
+namespace tftune {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasuredLimit, name, device, threads, value, unit)
+}  // namespace tftune
+
 namespace tftune::app {
 namespace {
 
@@ -35,18 +39,6 @@ Json defaults_json(const Machine& machine) {
     }
   }
   return defaults;
-}
-
-Json limits_json(const std::vector<MeasuredLimit>& limits) {
-  Json json = Json::array();
-  for (const MeasuredLimit& limit : limits) {
-    json.push_back({{"name", limit.name},
-                    {"device", limit.device},
-                    {"threads", limit.threads},
-                    {"value", limit.value},
-                    {"unit", limit.unit}});
-  }
-  return json;
 }
 
 std::string limits_text(const std::vector<MeasuredLimit>& limits) {
@@ -75,7 +67,7 @@ Exit detect(const DetectArguments& arguments) {
     json["format"] = stored_format;
     json["defaults"] = defaults_json(machine);
     if (machine.gpus.empty()) json["no_gpu_reason"] = no_gpu;
-    if (arguments.measure) json["measured"] = limits_json(limits);
+    if (arguments.measure) json["measured"] = limits;
     print_json(json);
     return Exit::success;
   }

@@ -4,8 +4,6 @@
 #include "problem/text.hpp"
 #include "profile/format.hpp"
 #include "profile/store.hpp"
-#include "render/coverage.hpp"
-#include "render/differences.hpp"
 #include "render/machine.hpp"
 #include "render/profiles.hpp"
 #include "render/terminal.hpp"
@@ -119,7 +117,7 @@ Exit show_profiles(const ProfileArguments& arguments) {
     if (arguments.json) {
       reports.push_back({{"file", file}, {"devices", std::move(devices)}, {"errors", reviewed.faults}});
     } else {
-      print(fmt::format("{}: {} device{}\n", file, texts.size(), texts.size() == 1 ? "" : "s"));
+      print(fmt::format("{}: {}\n", file, counted(texts.size(), "device")));
       std::ranges::for_each(texts, print);
     }
   }
@@ -127,7 +125,9 @@ Exit show_profiles(const ProfileArguments& arguments) {
   return Exit::success;
 }
 
-Exit check_profiles(const ProfileArguments& arguments, bool with_workload) {
+Exit check_profiles(const ProfileArguments& arguments, const CLI::App& parser) {
+  const bool with_workload = arguments.covers || arguments.exact ||
+                             std::ranges::count(parser.parse_order(), "Selectors", &CLI::Option::get_group) > 0;
   const Devices judged = devices_to_judge(arguments);
   const std::vector<Job> jobs = with_workload ? selected_jobs(judged, arguments.selectors) : std::vector<Job>{};
   Json reports = Json::array();
@@ -207,9 +207,8 @@ Exit write_gathered(const ProfileArguments& arguments, bool compact,
     }
     size_t entries = 0;
     for (const auto& device : document.devices()) entries += device.second.entries.size();
-    const size_t devices = document.devices().size();
-    summary = fmt::format("{}: {} device{}, {} entr{}\n", arguments.output, devices, devices == 1 ? "" : "s", entries,
-                          entries == 1 ? "y" : "ies");
+    summary = fmt::format("{}: {}, {} entr{}\n", arguments.output, counted(document.devices().size(), "device"),
+                          entries, entries == 1 ? "y" : "ies");
     return profile_text(document.release(), compact);
   };
   if (arguments.output.empty()) {
@@ -296,11 +295,6 @@ Exit extract_profiles(const ProfileArguments& arguments) {
   });
 }
 
-bool any_selector_given(const CLI::App& parser) {
-  return std::ranges::any_of(parser.parse_order(),
-                             [](const CLI::Option* option) { return option->get_group() == "Selectors"; });
-}
-
 }  // namespace
 
 void add_profile(CLI::App& app, Commands& commands) {
@@ -315,7 +309,6 @@ void add_profile(CLI::App& app, Commands& commands) {
         ->check(not_empty());
     return parser;
   };
-  const auto with_json = [&](CLI::App* parser) { parser->add_flag("--json", arguments->json, "Print JSON"); };
   const auto with_output = [&](CLI::App* parser, const char* help) {
     add_value(*parser, "-o,--output", arguments->output, "FILE", help);
   };
@@ -329,7 +322,7 @@ void add_profile(CLI::App& app, Commands& commands) {
   CLI::App* diff = add("diff", "List what changed from the first profile to the second", 2, 2);
   CLI::App* merge = add("merge", "Join the profiles of machines and shards; their order makes no difference", 1, many);
   CLI::App* extract = add("extract", "Write a compact profile for some machines, by default this one", 0, many);
-  for (CLI::App* parser : {show, check, explain, diff}) with_json(parser);
+  for (CLI::App* parser : {show, check, explain, diff}) parser->add_flag("--json", arguments->json, "Print JSON");
   with_output(merge, "The profile to write, or to update as `tune` does; default: standard output");
   with_output(extract, "The profile to write; it keeps only entries that no input has. Default: standard output");
   for (CLI::App* parser : {check, explain}) {
@@ -341,16 +334,10 @@ void add_profile(CLI::App& app, Commands& commands) {
   check->add_flag("--all", arguments->all, "List the covered problems too, however many");
   diff->add_flag("--exit-code", arguments->exit_code, "Exit with 1 if they differ");
   with_machine(extract, "Keep what serves the machine of this `detect --json` file; may be repeated");
-  extract->add_option("--name", arguments->names, "Keep devices whose name contains this; may be repeated")
-      ->type_name("TEXT")
-      ->allow_extra_args(false)
-      ->check(not_empty());
+  add_value(*extract, "--name", arguments->names, "TEXT", "Keep devices whose name contains this; may be repeated");
 
   commands.push_back({show, [arguments] { return show_profiles(*arguments); }});
-  commands.push_back({check, [arguments, check] {
-                        return check_profiles(*arguments,
-                                              arguments->covers || arguments->exact || any_selector_given(*check));
-                      }});
+  commands.push_back({check, [arguments, check] { return check_profiles(*arguments, *check); }});
   commands.push_back({explain, [arguments] { return explain_profile(*arguments); }});
   commands.push_back({diff, [arguments] { return diff_profiles(*arguments); }});
   commands.push_back({merge, [arguments] { return merge_profiles(*arguments); }});

@@ -1,7 +1,7 @@
 #include "base/fail.hpp"
 #include "commands/arguments.hpp"
 #include "commands/commands.hpp"
-#include "commands/t4_file.hpp"
+#include "commands/output.hpp"
 #include "problem/text.hpp"
 #include "profile/store.hpp"
 #include "render/llama.hpp"

@@ -1,7 +1,6 @@
-#include "render/differences.hpp"
-
-#include "problem/text.hpp"
+// The output of `tftune profile diff`.
 #include "profile/format.hpp"
+#include "render/profiles.hpp"
 #include "render/terminal.hpp"
 #include "tftune/error.hpp"
 

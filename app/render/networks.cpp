@@ -65,8 +65,8 @@ std::string network_plan_text(const Network& network, const NetworkPlan& plan) {
                 : is_plan                      ? "this is the plan"
                                                : format_speedup(chain.ratio)});
   }
-  return fmt::format("{}\n{}\nOn {} thread{}, with kernels from {}. The input is {}; the output is {}.\n",
-                     network_ops_table(network, plan), chains.text(), plan.threads, plan.threads == 1 ? "" : "s",
+  return fmt::format("{}\n{}\nOn {}, with kernels from {}. The input is {}; the output is {}.\n",
+                     network_ops_table(network, plan), chains.text(), counted(plan.threads, "thread"),
                      fmt::join(plan.kernels, " and "), network.input_layout,
                      network.output_layout.empty() ? "left as it lies" : network.output_layout);
 }
