@@ -94,14 +94,13 @@ class BuildInfoClient {
 
 class BuildPairing final : public WorkerPairing {
  public:
-  BuildPairing(const GateSetting& setting, const std::array<std::string, 2>& programs, const std::string& profile)
-      : WorkerPairing(setting), options_{setting.workers, setting.workers} {
-    for (const GateSide side : baseline_first) {
-      if (!programs[side].empty()) options_[side].command.front() = programs[side];
-    }
-    BuildInfoClient baseline(options_[baseline_side], profile);
-    BuildInfoClient candidate(options_[candidate_side], profile);
-    if (brings_problems(setting.selection)) {
+  explicit BuildPairing(const GateSetting& setting)
+      : WorkerPairing(setting), options_{request_.workers, request_.workers} {
+    options_[baseline_side].command.front() = request_.baseline_exe;
+    if (!request_.exe.empty()) options_[candidate_side].command.front() = request_.exe;
+    BuildInfoClient baseline(options_[baseline_side], request_.profile);
+    BuildInfoClient candidate(options_[candidate_side], request_.profile);
+    if (brings_problems(request_.selection)) {
       const Workload workload = selected_workload();
       for (const Job& job : workload.jobs) {
         add_job(job, benchmarked_problem(devices_.machine_for(job.problem), workload, job),
@@ -158,7 +157,7 @@ class BuildPairing final : public WorkerPairing {
       workers->sample(contest.sides.at(side).config, seconds);
       return std::string();
     };
-    return where_time_went({.run = run, .deadline = deadline, .workers = setting_.workers}, times);
+    return where_time_went({.run = run, .deadline = deadline, .workers = request_.workers}, times);
   }
 
  private:
@@ -177,17 +176,17 @@ class BuildPairing final : public WorkerPairing {
   /// A few problems with such slow calls would take as much of the budget as all the others.
   bool too_slow_by_default(const Problem& problem) const {
     constexpr double longest_call_seconds = 5e-3;
-    if (!setting_.selection.ops.empty() || find_op(problem.op) == nullptr) return false;
+    if (!request_.selection.ops.empty() || find_op(problem.op) == nullptr) return false;
     return estimated_seconds(devices_.machine_for(problem), require_tunable(problem.op), problem) >
            longest_call_seconds;
   }
 
   void add_suites(BuildInfoClient& baseline, BuildInfoClient& candidate) {
-    for (const std::string& op : setting_.selection.ops) {
+    for (const std::string& op : request_.selection.ops) {
       if (!baseline.has_op(op) && !candidate.has_op(op)) reject("neither build has an op '{}'; see `tftune ops`", op);
     }
-    const auto old_suite = baseline.suite(setting_.selection, notes_);
-    const auto new_suite = candidate.suite(setting_.selection, notes_);
+    const auto old_suite = baseline.suite(request_.selection, notes_);
+    const auto new_suite = candidate.suite(request_.selection, notes_);
     if (!old_suite && !new_suite) reject("{}", candidate.last_refusal());
     // By name, since a build may have gained an attribute that the other lacks.
     std::map<std::string, Problem> old_problems;
@@ -217,9 +216,6 @@ class BuildPairing final : public WorkerPairing {
 
 }  // namespace
 
-std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::array<std::string, 2>& programs,
-                                     const std::string& profile) {
-  return std::make_unique<BuildPairing>(setting, programs, profile);
-}
+std::unique_ptr<Pairing> pair_builds(const GateSetting& setting) { return std::make_unique<BuildPairing>(setting); }
 
 }  // namespace tftune

@@ -33,7 +33,7 @@ Readings CommandSide::run_once(const Names& names, double seconds, const RunTerm
     return own_names_.contains(name) ? own_names_.at(name) : name;
   });
   program.terms = terms;
-  Readings all = harness_->run(own, terms.cpu >= 0 ? Clock::cpu : Clock::wall, seconds, failure);
+  Readings all = harness_->run(own, seconds, failure);
   Readings readings;
   for (size_t index = 0; index < names.size(); ++index) {
     if (!all.contains(own[index])) continue;
@@ -47,7 +47,7 @@ Readings CommandSide::run_once(const Names& names, double seconds, const RunTerm
 Readings CommandSide::run(const Names& names, double seconds, const RunTerms& terms) {
   const std::string& first = names.front();
   if (names.size() == 1 && is_slow(first)) seconds = std::min(seconds, most_seconds_.at(first));
-  const bool apart = terms.cpu < 0 && std::isfinite(start_seconds());
+  const bool apart = !terms.by_cpu_time() && std::isfinite(start_seconds());
   std::string failure;
   const double start = steady_seconds();
   // A shared run that is cut short only gets split, so one benchmark's hang need not be waited out in each half.

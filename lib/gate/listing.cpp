@@ -48,9 +48,7 @@ void list_benchmarks(CommandSides& sides, const HarnessKind* asked, Listing& lis
     listing.note = fmt::format("the whole process is timed, since it is no {} suite: {}", kind->title, obstacles[kind]);
     return false;
   };
-  const LastCommand last(sides[1].program.command);
-  const HarnessKind* const seen =
-      *std::ranges::find_if(harness_kinds(), [&](const HarnessKind* kind) { return kind->recognises(last); });
+  const HarnessKind* const seen = &kind_shown_by(LastCommand(sides[1].program.command));
   if (seen != &process_harness && asked == nullptr && is_suite(seen, false)) return;
   // Once a framework has shown itself, the program is not probed again.
   for (bool hidden = seen != &process_harness;; hidden = true) {

@@ -10,25 +10,22 @@ namespace tftune {
 
 struct GateSetting {
   const Context& context;  ///< With the candidate's profile.
-  Selection selection;
-  WorkerOptions workers;
+  const GateRequest& request;
   double deadline;
 };
 
 /// Whether the selectors bring problems of their own, as opposed to narrowing a list that the baseline gives.
 bool brings_problems(const Selection& selection);
 
-/// Two builds as live workers; an empty program is this one. Both look configs up in `profile`, or if that is empty,
-/// each in its default profile.
-std::unique_ptr<Pairing> pair_builds(const GateSetting& setting, const std::array<std::string, 2>& programs,
-                                     const std::string& profile);
+/// Two builds as live workers; without `exe` the candidate is this one. Both look configs up in the request's profile,
+/// or without one, each in its default profile.
+std::unique_ptr<Pairing> pair_builds(const GateSetting& setting);
 
 /// The configs that two profiles give, on the same buffers.
-std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const std::filesystem::path& baseline,
-                                       const std::filesystem::path& candidate);
+std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting);
 
 /// This build, and what `bench --json` saved. Each time counts relative to its calibration kernel.
-std::unique_ptr<Pairing> pair_results(const GateSetting& setting, const std::filesystem::path& results);
+std::unique_ptr<Pairing> pair_results(const GateSetting& setting);
 
 struct CommandSetting {
   const GateRequest& request;

@@ -25,18 +25,17 @@ struct GatedProfile {
 
 class ProfilePairing final : public WorkerPairing {
  public:
-  ProfilePairing(const GateSetting& setting, const std::filesystem::path& baseline,
-                 const std::filesystem::path& candidate)
-      : WorkerPairing(setting), selected_(brings_problems(setting.selection)) {
-    auto other =
-        std::async(std::launch::async, [&] { return GatedProfile(baseline); });  // Reading takes of the budget.
-    GatedProfile after(candidate);
+  explicit ProfilePairing(const GateSetting& setting)
+      : WorkerPairing(setting), selected_(brings_problems(request_.selection)) {
+    // Reading takes of the budget.
+    auto other = std::async(std::launch::async, [&] { return GatedProfile(request_.baseline_profile); });
+    GatedProfile after(request_.profile);
     GatedProfile before = other.get();
     baseline_ = std::move(before.profile);
     candidate_ = std::move(after.profile);
     if (selected_) workload_ = selected_workload();
     for (const Job& job : workload_.jobs) add_job(job);
-    std::ranges::for_each(setting.selection.ops, require_op);
+    std::ranges::for_each(request_.selection.ops, require_op);
 
     int64_t unread = 0;
     for (const DeviceDifference& device : difference(before.document, after.document).devices) {
@@ -51,7 +50,7 @@ class ProfilePairing final : public WorkerPairing {
     if (unread > 0) add({counted(unread, "further change"), Verdict::unmeasured, "the budget ended first"});
   }
 
-  void start_pass() override { workers_ = new_workers(setting_.workers); }
+  void start_pass() override { workers_ = new_workers(request_.workers); }
 
   Round measure_block(size_t subject) override {
     Contest& contest = contests_[subject];
@@ -75,7 +74,7 @@ class ProfilePairing final : public WorkerPairing {
       notes_.insert("left out: changes to entries of an op that this release does not know");
       return;
     }
-    if (!narrows_to(setting_.selection, problem, hardware.kind)) return;
+    if (!narrows_to(request_.selection, problem, hardware.kind)) return;
     bool elsewhere = true;
     if (const std::string obstacle = place(problem, hardware, elsewhere); !obstacle.empty()) {
       if (hardware.kind == "gpu") problem.device = "gpu";
@@ -154,9 +153,6 @@ class ProfilePairing final : public WorkerPairing {
 
 }  // namespace
 
-std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting, const std::filesystem::path& baseline,
-                                       const std::filesystem::path& candidate) {
-  return std::make_unique<ProfilePairing>(setting, baseline, candidate);
-}
+std::unique_ptr<Pairing> pair_profiles(const GateSetting& setting) { return std::make_unique<ProfilePairing>(setting); }
 
 }  // namespace tftune

@@ -18,7 +18,7 @@ class Gates {
     const Context context({.use_profile = request_.profile.empty(), .on_warning = request_.on_warning});
     if (!request_.profile.empty() && request_.baseline_profile.empty())
       profile_of(context).load({.profile = request_.profile}, true);
-    report(*pair_kernels({context, request_.selection, request_.workers, deadline}));
+    report(*pair_kernels({context, request_, deadline}));
     const bool gpus = std::ranges::any_of(report_.result.findings, [&](const Finding& finding) {
       return finding.name.find(" gpu:") != std::string::npos || finding.name.find(" cuda:") != std::string::npos;
     });
@@ -56,19 +56,19 @@ class Gates {
   /// The pairings that time tftune's own kernels or a spec.
   std::unique_ptr<Pairing> pair_kernels(const GateSetting& setting) {
     if (!request_.baseline_exe.empty()) {
-      if (!setting.selection.spec.empty())
+      if (!request_.selection.spec.empty())
         reject("--baseline-exe compares builds of tftune; gate a spec with --baseline or --baseline-profile");
       name_sides("exe", request_.baseline_exe, request_.exe);
-      return pair_builds(setting, {request_.baseline_exe, request_.exe}, request_.profile);
+      return pair_builds(setting);
     }
     if (!request_.baseline_profile.empty()) {
       name_sides("profile", request_.baseline_profile, request_.profile);
-      return pair_profiles(setting, request_.baseline_profile, request_.profile);
+      return pair_profiles(setting);
     }
     if (request_.baseline_results.empty())
       reject("name a baseline with --base, --baseline-cmd, --baseline-exe, --baseline-profile or --baseline");
     name_sides("results", request_.baseline_results, "");
-    return pair_results(setting, request_.baseline_results);
+    return pair_results(setting);
   }
 
   /// The command reads this profile, and tunes nothing that the profile lacks.

@@ -57,17 +57,18 @@ SavedResult saved_result_from(const Json& json) {
 
 class ResultPairing final : public WorkerPairing {
  public:
-  ResultPairing(const GateSetting& setting, const std::filesystem::path& file) : WorkerPairing(setting) {
+  explicit ResultPairing(const GateSetting& setting) : WorkerPairing(setting) {
+    const std::string& file = request_.baseline_results;
     Json json = read_json(file, max_results_bytes);
-    in_context(file.string(), [&] { migrate_results(json); });
-    in_context(file.string() + " is not what `tftune bench --json` writes", [&] { read(json); });
+    in_context(file, [&] { migrate_results(json); });
+    in_context(file + " is not what `tftune bench --json` writes", [&] { read(json); });
     if (const std::string cause = why_foreign(json); !cause.empty()) {
       for (const SavedResult& saved : saved_) add({subject_name(saved.problem), Verdict::unmeasured, cause});
       return;
     }
 
     std::map<std::string, Job> selected;
-    const bool has_problems = brings_problems(setting.selection);
+    const bool has_problems = brings_problems(request_.selection);
     if (has_problems) {
       for (const Job& job : selected_workload().jobs) selected[subject_name(job.problem)] = job;
     }
@@ -84,7 +85,7 @@ class ResultPairing final : public WorkerPairing {
     for (const auto& named : selected) add({named.first, Verdict::added, "the saved results do not have it"});
   }
 
-  void start_pass() override { workers_ = new_workers(setting_.workers); }
+  void start_pass() override { workers_ = new_workers(request_.workers); }
 
   Round measure_block(size_t subject) override {
     Contest& contest = contests_[subject];
@@ -116,7 +117,7 @@ class ResultPairing final : public WorkerPairing {
     for (size_t index = 0; index < results.size(); ++index) {
       SavedResult saved =
           in_context(fmt::format("result {}", index + 1), [&] { return saved_result_from(results[index]); });
-      if (!narrows_to(setting_.selection, saved.problem, saved.hardware.kind)) continue;
+      if (!narrows_to(request_.selection, saved.problem, saved.hardware.kind)) continue;
       saved_.push_back(std::move(saved));
       if (conditions_in(results[index]).value_or(Conditions{}).disturbed())
         notes_.insert(
@@ -158,7 +159,7 @@ class ResultPairing final : public WorkerPairing {
     try {
       if (job.tunable == nullptr) job.tunable = &require_tunable(saved.problem.op);
       const Choice choice =
-          profile_of(setting_.context).choose(job.tunable->op(), saved.problem, plan_options(saved.problem, {}));
+          profile_of(context_).choose(job.tunable->op(), saved.problem, plan_options(saved.problem, {}));
       std::tie(job.problem, job.parts) = std::tie(choice.problem, saved.parts);
       add({name}, job, job.tunable->op().canonical(saved.timed), {}, choice.config);
     } catch (const Error& error) {
@@ -173,8 +174,6 @@ class ResultPairing final : public WorkerPairing {
 
 }  // namespace
 
-std::unique_ptr<Pairing> pair_results(const GateSetting& setting, const std::filesystem::path& results) {
-  return std::make_unique<ResultPairing>(setting, results);
-}
+std::unique_ptr<Pairing> pair_results(const GateSetting& setting) { return std::make_unique<ResultPairing>(setting); }
 
 }  // namespace tftune

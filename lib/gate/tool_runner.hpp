@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <fstream>
 
 #include "tune/user/scratch_folder.hpp"
 #include "tune/worker/worker_pool.hpp"
@@ -15,7 +16,17 @@ class ToolRunner {
   /// The result's `output` is whole. A bare program name is looked up in the PATH that the tool gets.
   CommandResult run(std::vector<std::string> arguments, const std::filesystem::path& folder = {},
                     const Environment& environment = {}, std::string_view input = {},
-                    double timeout_seconds = INFINITY);
+                    double timeout_seconds = INFINITY) {
+    const CommandOptions options{.folder = folder,
+                                 .timeout_seconds = std::min(timeout_seconds, 1e6),  // JSON has no infinity.
+                                 .keep_output = true,
+                                 .environment = environment,
+                                 .input_file = scratch_.path() / "input",
+                                 .output_file = scratch_.path() / "output"};
+    if (!(std::ofstream(options.input_file) << input << std::flush)) fail_on_file("write", options.input_file);
+    arguments.insert(arguments.begin(), {"/bin/sh", "-c", R"(exec "$@")", "sh"});
+    return workers_.run(arguments, options);
+  }
 
  private:
   WorkerPool workers_;

@@ -48,7 +48,7 @@ void WorkerPairing::add(Subject subject, Contest contest) {
 }
 
 Workload WorkerPairing::selected_workload() {
-  Workload workload = select_workload(devices_, setting_.selection);
+  Workload workload = select_workload(devices_, request_.selection);
   notes_.insert(workload.notes.begin(), workload.notes.end());
   return workload;
 }

@@ -27,7 +27,9 @@ bool narrows_to(const Selection& selection, const Problem& problem, const std::s
 
 class WorkerPairing : public Pairing {
  protected:
-  explicit WorkerPairing(GateSetting setting) : setting_(std::move(setting)) { deadline = setting_.deadline; }
+  explicit WorkerPairing(const GateSetting& setting) : request_(setting.request), context_(setting.context) {
+    deadline = setting.deadline;
+  }
 
   /// `timed` is the job's problem or a slice. The subject is unmeasured if `copies` of its buffers do not fit in
   /// memory.
@@ -48,8 +50,9 @@ class WorkerPairing : public Pairing {
   /// Runs `step`. If it fails, that settles the subject: wrong for the candidate, unmeasured for the baseline.
   static void on_behalf_of(GateSide side, const std::function<void()>& step);
 
-  GateSetting setting_;
-  const Devices& devices_ = devices_of(setting_.context);
+  const GateRequest& request_;
+  const Context& context_;
+  const Devices& devices_ = devices_of(context_);
   std::vector<Contest> contests_;  ///< One for each subject.
 
  private:

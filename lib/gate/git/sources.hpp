@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <set>
 #include <vector>
@@ -15,7 +16,12 @@ inline bool lies_in(const std::filesystem::path& path, const std::filesystem::pa
 }
 
 /// A program, a library or an object file.
-bool is_compiled(const std::filesystem::path& file);
+inline bool is_compiled(const std::filesystem::path& file) {
+  std::string start(8, '\0');
+  std::error_code missing;
+  if (std::filesystem::is_regular_file(file, missing)) std::ifstream(file).read(start.data(), std::ssize(start));
+  return start.starts_with("\177ELF") || start == "!<arch>\n";
+}
 
 /// A place is a path from the top of the tree.
 struct Sources {
@@ -34,7 +40,13 @@ struct Sources {
   }
 
   /// Leaves out what git does not track at this place, or under it.
-  void drop_untracked(const std::filesystem::path& place);
+  void drop_untracked(const std::filesystem::path& place) {
+    for (auto next = untracked.lower_bound(place); next != untracked.end() && lies_in(*next, place); ++next) {
+      // It may be a whole repository.
+      while (holds(*next)) files.erase(files.lower_bound(*next));
+      std::erase_if(parts, [&](const Part& part) { return lies_in(part.place, *next); });
+    }
+  }
 
   std::map<std::filesystem::path, std::filesystem::path> files;  ///< By place: what to copy there.
   std::set<std::filesystem::path> untracked;                     ///< The places of those that git does not track.

@@ -7,8 +7,7 @@
 namespace tftune {
 namespace {
 
-/// A static build has the flag, and a dynamic one the library's name.
-constexpr std::string_view catch2_flag = "--benchmark-no-analysis", catch2_library = "libCatch2";
+constexpr std::string_view catch2_flag = "--benchmark-no-analysis";
 
 /// Further specs narrow the last of the user's, unless a comma comes first. So this one ends it with no match.
 constexpr std::string_view no_test_case = "[tftune-none]";
@@ -116,7 +115,7 @@ class Catch2 final : public SuiteExecutable {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock /*clock*/, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
     std::set<std::string> wanted = unavoidable_;
     for (const std::string& name : names) wanted.insert(case_of_.at(name));
     std::string spec(no_test_case);
@@ -188,22 +187,18 @@ class Catch2 final : public SuiteExecutable {
   bool crashed_ = false;                         ///< The last run did not reach all its test cases.
 };
 
-bool is_catch2_executable(const std::filesystem::path& file) {
-  return is_executable_with(file, {catch2_flag, catch2_library});
+std::unique_ptr<Harness> make_catch2(Program& program) {
+  return executables_harness(program, {&catch2_harness, open_executable<Catch2>});
 }
 
 }  // namespace
 
-const HarnessKind catch2_harness{
-    "catch2",
-    "Catch2",
-    [](const LastCommand& command) {
-      return starts_executable_with(command, {catch2_flag, catch2_library});
-    },
-    "benchmark name     ",
-    0.1,
-    [](Program& program) {
-      return executables_harness(program, {&catch2_harness, is_catch2_executable, open_executable<Catch2>});
-    }};
+const HarnessKind catch2_harness{.name = "catch2",
+                                 .title = "Catch2",
+                                 .output_mark = "benchmark name     ",
+                                 .sample_seconds = 0.1,
+                                 .make = make_catch2,
+                                 // A static build has the flag, and a dynamic one the library's name.
+                                 .executable_marks = {catch2_flag, "libCatch2"}};
 
 }  // namespace tftune

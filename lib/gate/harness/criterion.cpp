@@ -94,8 +94,7 @@ class OtherBenchTarget final : public BenchTarget {
     return is_executable_with(invocation_.file, {libtest_mark}) ? listed() : std::vector{label};
   }
 
-  Readings run(std::span<const std::string> names, Clock /*clock*/, double /*seconds*/,
-               std::string& /*failure*/) override {
+  Readings run(std::span<const std::string> names, double /*seconds*/, std::string& /*failure*/) override {
     Readings readings;
     for (const std::string& name : names) {
       readings[name] = {Reading::State::unreadable,
@@ -116,7 +115,7 @@ class CriterionTarget final : public BenchTarget {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock /*clock*/, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
     std::vector<std::string> patterns(names.size());
     std::ranges::transform(names, patterns.begin(), criterion_pattern);
     if (whole_seconds_ && !program_.terms.launcher.empty()) {
@@ -145,10 +144,8 @@ class CriterionTarget final : public BenchTarget {
   bool whole_seconds_ = false;
 };
 
-bool is_criterion_executable(const std::filesystem::path& file) { return is_executable_with(file, {criterion_mark}); }
-
 std::unique_ptr<SuiteExecutable> open_bench_target(Program& program, Invocation invocation) {
-  const bool ours = invocation.file.empty() || is_criterion_executable(invocation.file);
+  const bool ours = invocation.file.empty() || is_executable_with(invocation.file, {criterion_mark});
   return (ours ? open_executable<CriterionTarget> : open_executable<OtherBenchTarget>)(program, std::move(invocation));
 }
 
@@ -168,8 +165,7 @@ std::unique_ptr<Harness> make_criterion(Program& program) {
   // CRITERION_HOME guards the user's results from an executable that escapes the runner.
   const std::string hook = fmt::format(R"(export CRITERION_HOME="$tftune_records/criterion" {}="$TFTUNE_RUNNER")",
                                        fmt::join(cargo_runner_variables(), R"(="$TFTUNE_RUNNER" )"));
-  return executables_harness(
-      program, {&criterion_harness, is_criterion_executable, open_bench_target, "cargo", hook, "--bench"});
+  return executables_harness(program, {&criterion_harness, open_bench_target, hook, "--bench"});
 }
 
 Environment probe_criterion(const std::filesystem::path& file) {
@@ -185,15 +181,14 @@ Environment probe_criterion(const std::filesystem::path& file) {
 
 }  // namespace
 
-const HarnessKind criterion_harness{"criterion",
-                                    "Criterion",
-                                    [](const LastCommand& command) {
-                                      return runs_subcommand(command, "cargo", "bench") ||
-                                             starts_executable_with(command, {criterion_mark});
-                                    },
-                                    ": Warming up for ",
-                                    0.05,
-                                    make_criterion,
-                                    probe_criterion};
+const HarnessKind criterion_harness{.name = "criterion",
+                                    .title = "Criterion",
+                                    .output_mark = ": Warming up for ",
+                                    .sample_seconds = 0.05,
+                                    .make = make_criterion,
+                                    .tool = "cargo",
+                                    .subcommand = "bench",
+                                    .executable_marks = {criterion_mark},
+                                    .probe = probe_criterion};
 
 }  // namespace tftune

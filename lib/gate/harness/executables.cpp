@@ -55,7 +55,7 @@ class Interception {
   std::vector<Invocation> invocations() {
     const Invocation whole_command{.script = std::string(trim(program_.command.text))};
     const std::string text = intercepted();
-    if (text == whole_command.script && framework_.tool.empty()) return {whole_command};
+    if (text == whole_command.script && framework_.kind->tool.empty()) return {whole_command};
     // The tools split a runner's path at its spaces.
     const std::string runner = folder_ / "tftune-runner";
     const CommandResult result = program_.run(
@@ -63,7 +63,7 @@ class Interception {
                              shell_word(folder_.native()), framework_.hook, text),
          .environment = {{"TFTUNE_RUNNER",
                           runner.find_first_of(" \t\n'\"") == std::string::npos ? runner : "tftune-runner"}},
-         .builds = !framework_.tool.empty()});
+         .builds = !framework_.kind->tool.empty()});
     if (!result.failure.empty()) throw ListingFailed(result.failure);
     std::vector<Invocation> found;
     std::ifstream index(folder_ / "index");
@@ -96,8 +96,10 @@ class Interception {
       if (word.first) std::tie(step, launcher, settled) = std::tuple(word.start, text.size(), false);
       nested |= word.first && word.text.starts_with('(');
       if (settled || word.text.find('=') != std::string::npos) continue;
-      const bool is_tool = !framework_.tool.empty() && std::filesystem::path(word.text).filename() == framework_.tool;
-      if (is_tool || framework_.is_suite(find_program(word.text, word.folder, command.environment))) {
+      const bool is_tool =
+          !framework_.kind->tool.empty() && std::filesystem::path(word.text).filename() == framework_.kind->tool;
+      if (is_tool || is_executable_with(find_program(word.text, word.folder, command.environment),
+                                        framework_.kind->executable_marks)) {
         // Earlier steps may set up what this side needs in a folder that both use, so they precede each run.
         if (changed.empty() && !nested && !command.words.empty() &&
             step == command.all_words[command.all_words.size() - command.words.size()].start) {
@@ -175,7 +177,7 @@ class ExecutablesHarness final : public Harness {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock /*clock*/, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
     std::map<size_t, std::vector<std::string>> groups;
     std::map<size_t, size_t> bytes;
     Readings readings;
@@ -202,7 +204,7 @@ class ExecutablesHarness final : public Harness {
     std::ranges::transform(names, own_names.begin(), [&](const std::string& name) { return places_.at(name).name; });
     std::string own_failure;
     executable.peak_bytes = 0;
-    const Readings own = executable.run(own_names, Clock::wall, seconds, own_failure);
+    const Readings own = executable.run(own_names, seconds, own_failure);
     Readings readings;
     for (size_t index = 0; index < names.size(); ++index) {
       if (own.contains(own_names[index]))
@@ -264,14 +266,6 @@ std::vector<std::string> SuiteExecutable::arguments_without(const std::set<std::
 
 std::unique_ptr<Harness> executables_harness(Program& program, const ExecutableFramework& framework) {
   return std::make_unique<ExecutablesHarness>(program, framework);
-}
-
-bool runs_subcommand(const LastCommand& command, std::string_view tool, std::string_view subcommand) {
-  std::vector<std::string> words = command.words;
-  if (words.empty()) std::ranges::transform(command.all_words, std::back_inserter(words), &LastCommand::Word::text);
-  const auto found = std::ranges::find_if(
-      words, [&](const std::string& word) { return std::filesystem::path(word).filename() == tool; });
-  return std::find(found, words.end(), subcommand) != words.end();
 }
 
 }  // namespace tftune

@@ -45,10 +45,8 @@ class SuiteExecutable : public Harness {
 
 struct ExecutableFramework {
   const HarnessKind* kind;
-  bool (*is_suite)(const std::filesystem::path& file);
   std::unique_ptr<SuiteExecutable> (*open)(Program& program, Invocation invocation);
-  // The rest is for a framework whose tool builds and starts the executables.
-  std::string_view tool{};
+  // The rest is for a kind that has a tool.
   /// Shell text that makes the tool start its executables through $TFTUNE_RUNNER. It may keep files in $tftune_records.
   std::string hook{};
   std::string_view timing_flag{};  ///< The tool passes it to benchmarks, and not to whatever else it runs.
@@ -61,8 +59,5 @@ std::unique_ptr<SuiteExecutable> open_executable(Program& program, Invocation in
 }
 
 std::unique_ptr<Harness> executables_harness(Program& program, const ExecutableFramework& framework);
-
-/// Whether the last command, or one whose output goes elsewhere, has the tool's name, and the subcommand after it.
-bool runs_subcommand(const LastCommand& command, std::string_view tool, std::string_view subcommand);
 
 }  // namespace tftune

@@ -90,7 +90,7 @@ class GoogleBenchmark final : public Harness {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock clock, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
     std::vector<std::string> literals(names.size());
     std::ranges::transform(names, literals.begin(), regex_literal);
     const std::filesystem::path pipe = program_.scratch("report");
@@ -107,7 +107,7 @@ class GoogleBenchmark final : public Harness {
       for (const std::string& name : names) {
         if (!rows.contains(name)) continue;
         Reading& reading = readings[name] = reading_of(rows.at(name), result, name);
-        if (reading.usage && clock == Clock::cpu) reading.ns = reading.usage->cpu_ns;
+        if (reading.usage && program_.terms.by_cpu_time()) reading.ns = reading.usage->cpu_ns;
         reading.peak_bytes = result.peak_bytes;
       }
     } catch (const Error& error) {
@@ -158,16 +158,15 @@ class GoogleBenchmark final : public Harness {
 }  // namespace
 
 const HarnessKind gbench_harness{
-    "gbench", "Google Benchmark",
+    .name = "gbench",
+    .title = "Google Benchmark",
+    .output_mark = gbench_mark,
+    .sample_seconds = 0.025,  // Long enough for two programs on one CPU to take several turns each.
+    .make = make_harness<GoogleBenchmark>,
     // A static build has the flag's description, and a dynamic one the library's function.
-    [](const LastCommand& command) {
-      return starts_executable_with(command, {"[--benchmark_list_tests={true|false}]",
-                                              "_ZN9benchmark22RunSpecifiedBenchmarks", "libbenchmark_main.so"});
-    },
-    gbench_mark,
-    0.025,  // Long enough for two programs on one CPU to take several turns each.
-    [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<GoogleBenchmark>(program); },
-    [](const std::filesystem::path& file) {
+    .executable_marks = {"[--benchmark_list_tests={true|false}]", "_ZN9benchmark22RunSpecifiedBenchmarks",
+                         "libbenchmark_main.so"},
+    .probe = [](const std::filesystem::path& file) {
       return Environment{{"BENCHMARK_LIST_TESTS", "true"}, {"BENCHMARK_OUT", file}};
     }};
 

@@ -7,8 +7,6 @@
 namespace tftune {
 namespace {
 
-constexpr std::string_view go_mark = "test.benchtime";
-
 struct GoBenchmark {
   std::string package, name;
   std::optional<Reading> reading{};  ///< Nothing if it only has sub-benchmarks, or never ended.
@@ -139,7 +137,7 @@ class GoTest final : public SuiteExecutable {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock /*clock*/, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
     // The first pattern that matches a name decides, so one that is the start of another must come before it.
     std::map<std::string, std::set<std::string>> patterns;
     for (const std::string& name : names) patterns[listed_.at(name).cpu].insert(go_pattern(listed_.at(name).go.name));
@@ -206,34 +204,29 @@ class GoTest final : public SuiteExecutable {
   std::map<std::string, Listed> listed_;
 };
 
-bool is_go_command(const LastCommand& command) {
-  return runs_subcommand(command, "go", "test") || starts_executable_with(command, {go_mark});
-}
-
 std::unique_ptr<Harness> make_go(Program& program) {
   // `go test` would leave out the symbols and inlined functions, which a profiler needs. A flag in this variable can
   // hold no space, and the variable hides what `go env -w` has stored.
   const char* const hook =
       R"sh(GOFLAGS="-ldflags=all='-s=false''-w=false' -exec=$TFTUNE_RUNNER ${GOFLAGS:-$(go env GOFLAGS 2> /dev/null)}"
 export GOFLAGS)sh";
-  return executables_harness(
-      program, {.kind = &go_harness,
-                .is_suite = [](const std::filesystem::path& file) { return is_executable_with(file, {go_mark}); },
-                .open = open_executable<GoTest>,
-                .tool = "go",
-                .hook = hook,
-                .timing_flag = "-test.bench",
-                .deletes_executables = true});
+  return executables_harness(program, {.kind = &go_harness,
+                                       .open = open_executable<GoTest>,
+                                       .hook = hook,
+                                       .timing_flag = "-test.bench",
+                                       .deletes_executables = true});
 }
 
 }  // namespace
 
 const HarnessKind go_harness{.name = "go",
                              .title = "Go",
-                             .recognises = is_go_command,
                              .output_mark = " ns/op",
                              .sample_seconds = 0.03,
                              .make = make_go,
+                             .tool = "go",
+                             .subcommand = "test",
+                             .executable_marks = {"test.benchtime"},
                              .name_start = "Benchmark",
                              .name_separator = "."};
 

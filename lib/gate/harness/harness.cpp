@@ -23,9 +23,29 @@ constexpr std::pair<std::string_view, std::string_view> other_frameworks[] = {{"
                                                                               {"Time (mean ± σ):", "hyperfine"},
                                                                               {"BenchmarkDotNet", "BenchmarkDotNet"}};
 
+/// Whether the last command, or one whose output goes elsewhere, has the tool's name, and the subcommand after it.
+bool runs_subcommand(const LastCommand& command, std::string_view tool, std::string_view subcommand) {
+  std::vector<std::string> words = command.words;
+  if (words.empty()) std::ranges::transform(command.all_words, std::back_inserter(words), &LastCommand::Word::text);
+  const auto found = std::ranges::find_if(
+      words, [&](const std::string& word) { return std::filesystem::path(word).filename() == tool; });
+  return std::find(found, words.end(), subcommand) != words.end();
+}
+
+bool starts_executable_with(const LastCommand& command, const std::vector<std::string_view>& marks) {
+  bool launched = false;
+  for (const std::string& word : command.words) {
+    if (word.find('=') != std::string::npos) continue;
+    if (is_executable_with(find_program(word, command.folder, command.environment), marks)) return true;
+    launched |= is_launcher(word);
+    if (!launched) break;
+  }
+  return false;
+}
+
 }  // namespace
 
-bool is_executable_with(const std::filesystem::path& file, std::initializer_list<std::string_view> marks) {
+bool is_executable_with(const std::filesystem::path& file, const std::vector<std::string_view>& marks) {
   constexpr size_t overlap = 100;
   std::ifstream input(file, std::ios::binary);
   std::string block(mebi, '\0');
@@ -48,6 +68,17 @@ std::span<const HarnessKind* const> harness_kinds() {
   static constexpr std::array kinds{&pytest_harness, &criterion_harness, &go_harness,
                                     &gbench_harness, &catch2_harness,    &process_harness};
   return kinds;
+}
+
+const HarnessKind& kind_shown_by(const LastCommand& command) {
+  const auto name_of = [](const std::string& word) { return std::filesystem::path(word).filename().string(); };
+  for (const HarnessKind* kind : harness_kinds()) {
+    if (std::ranges::find_first_of(command.words, kind->programs, {}, name_of) != command.words.end() ||
+        (!kind->tool.empty() && runs_subcommand(command, kind->tool, kind->subcommand)) ||
+        (!kind->executable_marks.empty() && starts_executable_with(command, kind->executable_marks)))
+      return *kind;
+  }
+  return process_harness;
 }
 
 std::vector<std::string_view> suites_that_ran(const CommandResult& result) {
@@ -76,17 +107,6 @@ void refuse_hidden_suite(const HarnessKind& kind, const std::string& obstacle) {
       "slowdown. Give --cmd the suite's own command, with no pipe or redirection, and put what must come before it in "
       "--build. If a script passes its arguments on to the suite, add --harness {}",
       kind.title, obstacle, kind.name);
-}
-
-bool starts_executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks) {
-  bool launched = false;
-  for (const std::string& word : command.words) {
-    if (word.find('=') != std::string::npos) continue;
-    if (is_executable_with(find_program(word, command.folder, command.environment), marks)) return true;
-    launched |= is_launcher(word);
-    if (!launched) break;
-  }
-  return false;
 }
 
 /// A closing square or curly bracket is no special character, and a POSIX expression may not escape it.

@@ -24,14 +24,12 @@ struct Reading {
 
   State state = State::timed;
   std::string note{};            ///< Why it has no time.
-  double ns = 0;                 ///< For one iteration, by the clock that was asked for.
+  double ns = 0;                 ///< For one iteration, by the clock that the run's terms ask for.
   std::optional<Usage> usage{};  ///< Nothing if the benchmark cannot be timed by its CPU time.
   int64_t peak_bytes = 0;        ///< Of the whole process.
 };
 
 using Readings = std::map<std::string, Reading>;
-
-enum class Clock { wall, cpu };
 
 /// Thrown by Harness::list.
 struct ListingFailed : std::runtime_error {
@@ -48,7 +46,7 @@ class Harness {
 
   /// Runs these benchmarks in as few processes as it can, and times each for about `seconds`, or with 0 as briefly as
   /// it can. A benchmark that the run did not reach has no reading. If the run then failed, `failure` says how.
-  virtual Readings run(std::span<const std::string> names, Clock clock, double seconds, std::string& failure) = 0;
+  virtual Readings run(std::span<const std::string> names, double seconds, std::string& failure) = 0;
 
   /// What a run takes if it times nothing. list() sets it. Infinite if every run has all the benchmarks.
   double start_seconds = 0;
@@ -63,13 +61,21 @@ class Harness {
   Program& program_;
 };
 
+template <class Framework>
+std::unique_ptr<Harness> make_harness(Program& program) {
+  return std::make_unique<Framework>(program);
+}
+
 struct HarnessKind {
-  std::string_view name;   ///< As for --harness.
-  std::string_view title;  ///< For people.
-  bool (*recognises)(const LastCommand& command);
+  std::string_view name;         ///< As for --harness.
+  std::string_view title;        ///< For people.
   std::string_view output_mark;  ///< A text that the framework prints when it times a benchmark, and not as it lists.
   double sample_seconds;  ///< How long one benchmark is timed in a run. In a large suite it gets a third of that.
   std::unique_ptr<Harness> (*make)(Program& program);
+  // A command runs the framework if any of these three shows in it.
+  std::vector<std::string_view> programs{};
+  std::string_view tool{}, subcommand{};             ///< The tool builds and starts the suite's executables.
+  std::vector<std::string_view> executable_marks{};  ///< Each executable of a suite holds one of these texts.
   /// Variables with which the framework, wherever a command starts it, times nothing and makes this file.
   Environment (*probe)(const std::filesystem::path& file) = nullptr;
   /// The framework prints a name that has this start without what precedes the separator, such as its package.
@@ -84,8 +90,10 @@ struct HiddenSuite : std::exception {
 
 extern const HarnessKind gbench_harness, pytest_harness, criterion_harness, go_harness, catch2_harness, process_harness;
 
-/// The last is process_harness, which recognises every command.
 std::span<const HarnessKind* const> harness_kinds();
+
+/// process_harness if the command shows no framework.
+const HarnessKind& kind_shown_by(const LastCommand& command);
 
 /// The name of the one benchmark of a program that reports no times.
 inline const std::string whole_process = "whole process";
@@ -100,13 +108,10 @@ std::vector<std::string_view> suites_that_ran(const CommandResult& result);
 void refuse_suites_beside(const Program& program, const std::vector<std::string_view>& titles);
 
 /// Whether the file is an executable that holds one of these texts.
-bool is_executable_with(const std::filesystem::path& file, std::initializer_list<std::string_view> marks);
+bool is_executable_with(const std::filesystem::path& file, const std::vector<std::string_view>& marks);
 
 /// Whether this program only starts the one that follows it. Any other would get a suite as a file to read.
 bool is_launcher(const std::string& word);
-
-/// Whether the command starts an executable that holds one of these texts.
-bool starts_executable_with(const LastCommand& command, std::initializer_list<std::string_view> marks);
 
 /// The text with a backslash before each character that is special in a regular expression.
 std::string regex_literal(std::string_view text);

@@ -39,12 +39,12 @@ class ProcessHarness final : public Harness {
     return {whole_process};
   }
 
-  Readings run(std::span<const std::string> /*names*/, Clock clock, double /*seconds*/, std::string& failure) override {
+  Readings run(std::span<const std::string> /*names*/, double /*seconds*/, std::string& failure) override {
     const CommandResult result = program_.run();
     failure = result.failure;
     if (!failure.empty()) return {};
     Readings readings = readings_of(result);
-    Reading whole{.ns = clock == Clock::cpu ? result.cpu_ns : result.wall_ns, .peak_bytes = result.peak_bytes};
+    Reading whole{.ns = program_.terms.by_cpu_time() ? result.cpu_ns : result.wall_ns, .peak_bytes = result.peak_bytes};
     if (readings.empty()) whole.usage = usage_of(result, usual_waits_);
     readings.try_emplace(whole_process, whole);
     return readings;
@@ -90,12 +90,6 @@ class ProcessHarness final : public Harness {
 
 }  // namespace
 
-const HarnessKind process_harness{
-    "process",
-    "program",
-    [](const LastCommand& /*command*/) { return true; },
-    "",
-    0,
-    [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<ProcessHarness>(program); }};
+const HarnessKind process_harness{"process", "program", "", 0, make_harness<ProcessHarness>};
 
 }  // namespace tftune

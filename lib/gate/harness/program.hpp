@@ -17,6 +17,9 @@ struct RunTerms {
   /// Their times do not count, and their output is kept. They throw Error if they load code that is not this side's.
   bool trial = false;
   std::vector<std::string> launcher{};  ///< Goes before the shell, as a profiler does.
+
+  /// A side that is bound to a CPU shares it with the other.
+  bool by_cpu_time() const { return cpu >= 0; }
 };
 
 /// What a harness asks of one run.

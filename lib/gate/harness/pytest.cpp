@@ -40,11 +40,12 @@ class PytestBenchmark final : public Harness {
     return names;
   }
 
-  Readings run(std::span<const std::string> names, Clock clock, double seconds, std::string& failure) override {
+  Readings run(std::span<const std::string> names, double seconds, std::string& failure) override {
     Readings readings;
-    const CommandResult result =
-        ask({{"names", std::vector(names.begin(), names.end())}, {"seconds", seconds}, {"cpu", clock == Clock::cpu}},
-            [&](const Json& line) { readings[text_at(line, "name")] = reading_of(line); });
+    const CommandResult result = ask({{"names", std::vector(names.begin(), names.end())},
+                                      {"seconds", seconds},
+                                      {"cpu", program_.terms.by_cpu_time()}},
+                                     [&](const Json& line) { readings[text_at(line, "name")] = reading_of(line); });
     for (auto& reading : readings) reading.second.peak_bytes = result.peak_bytes;
     failure = result.failure;
     return readings;
@@ -83,25 +84,20 @@ class PytestBenchmark final : public Harness {
   Environment environment_;
 };
 
+Environment probe_pytest(const std::filesystem::path& file) {
+  return {{"PYTEST_ADDOPTS", "--collect-only -p no:cacheprovider --junitxml=" + shell_word(file.native())}};
+}
+
 }  // namespace
 
-const HarnessKind pytest_harness{
-    "pytest",
-    "pytest",
-    [](const LastCommand& command) {
-      return std::ranges::any_of(command.words, [](const std::string& word) {
-        const std::string name = std::filesystem::path(word).filename();
-        return name == "pytest" || name == "pytest-3" || name == "py.test";
-      });
-    },
-    "OPS: Operations Per Second",
-    0.05,
-    [](Program& program) -> std::unique_ptr<Harness> { return std::make_unique<PytestBenchmark>(program); },
-    [](const std::filesystem::path& file) {
-      return Environment{
-          {"PYTEST_ADDOPTS", "--collect-only -p no:cacheprovider --junitxml=" + shell_word(file.native())}};
-    },
-    "test",
-    "::"};
+const HarnessKind pytest_harness{.name = "pytest",
+                                 .title = "pytest",
+                                 .output_mark = "OPS: Operations Per Second",
+                                 .sample_seconds = 0.05,
+                                 .make = make_harness<PytestBenchmark>,
+                                 .programs = {"pytest", "pytest-3", "py.test"},
+                                 .probe = probe_pytest,
+                                 .name_start = "test",
+                                 .name_separator = "::"};
 
 }  // namespace tftune

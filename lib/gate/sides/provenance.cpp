@@ -31,8 +31,6 @@ bool is_code(const fs::path& file) {
   return extensions.contains(file.extension()) || start == "#!" || is_compiled(file);
 }
 
-bool has_folder_named(const fs::path& file, const char* name) { return std::ranges::count(file, fs::path(name)) > 0; }
-
 /// The path from the folder of installed Python packages; empty for a file elsewhere.
 fs::path installed_module(const fs::path& file) {
   for (fs::path folder = file; folder.has_relative_path(); folder = folder.parent_path()) {
@@ -109,7 +107,7 @@ void Provenance::check(const CommandResult& result, bool whole) {
     if (lies_in(file, side_.top.parent_path()))
       reject("{} loaded {}, which is another side's; its build must keep nothing outside its own folder", name_,
              file.string());
-    if (lies_in(file, project_.top) && !project_.lends(file) && !has_folder_named(file, ".git")) {
+    if (lies_in(file, project_.top) && !project_.lends(file) && std::ranges::count(file, fs::path(".git")) == 0) {
       reject(
           "{} loaded {} from your tree, and not from its own checkout. Have the scripts that lead there use a relative "
           "path, or `python` from PATH. If it is a tool, and not code to be timed, add --share for its folder",
