@@ -119,15 +119,17 @@ class Tuner {
     }
     for (Outcome& outcome : result_.outcomes) {
       if (outcome.status != Status::unreached) continue;
-      const Lookup found = profile_.look_up_added(*outcome.job.tunable, outcome.job.problem);
-      if (profile_.added_cover(*outcome.job.tunable, outcome.job.problem)) outcome.status = Status::served;
+      const Lookup found = look_up(profile_.added(), machine_, outcome.job.tunable->op(), outcome.job.problem);
+      if (covers(profile_.added(), machine_, outcome.job.tunable->op(), outcome.job.problem))
+        outcome.status = Status::served;
       if (found.entry != nullptr) outcome.entry.evidence.ratio = found.entry->evidence.ratio;
     }
   }
 
   /// A job that no winner reaches may lose as much as its neighbours gained.
   double stake_of(size_t job, size_t one, size_t other) const {
-    const bool reached = profile_.look_up_added(*jobs_[job].tunable, jobs_[job].problem).entry != nullptr;
+    const bool reached =
+        look_up(profile_.added(), machine_, jobs_[job].tunable->op(), jobs_[job].problem).entry != nullptr;
     const double ratio = std::min(result_.outcomes[one].counted_ratio(), result_.outcomes[other].counted_ratio());
     return 2 * tie_band + (reached ? 0 : 1 - ratio);
   }

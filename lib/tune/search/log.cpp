@@ -79,27 +79,23 @@ SearchLog::SearchLog(std::filesystem::path file, const Json& header)
     return;
   }
   earlier_ = read(file_);
-  write("\n");  // Ends a line that a crash may have torn.
+  write_all(output_, "\n");  // Ends a line that a crash may have torn.
   if (output_.valid()) return;
   for (auto& [search, known] : earlier_) known.running.reset();  // The process that runs it may well be alive.
 }
 
-void SearchLog::write(const std::string& lines) {
-  if (output_.valid()) write_all(output_, lines);
-}
-
 void SearchLog::running(size_t search, const Config* config) {
-  write(event_line(search, config != nullptr ? Json{{"start", config_json(*config)}} : Json::object()));
+  write_all(output_, event_line(search, config != nullptr ? Json{{"start", config_json(*config)}} : Json::object()));
 }
 
 void SearchLog::tried(size_t search, const Evaluation& evaluation, const Standing& standing, const Config& best) {
   Json event = tried_event(evaluation, standing);
   event["best"] = config_json(best);
-  write(event_line(search, std::move(event)));
+  write_all(output_, event_line(search, std::move(event)));
 }
 
 void SearchLog::finished(size_t search, const Entry& entry, const std::string& replaces) {
-  write(event_line(search, {{"result", entry_json(entry)}, {"replaces", replaces}}));
+  write_all(output_, event_line(search, {{"result", entry_json(entry)}, {"replaces", replaces}}));
   if (output_.valid()) fdatasync(output_.get());
 }
 
@@ -109,7 +105,7 @@ void SearchLog::rewrite(const Recollection& known) {
     lines += event_line(0, tried_event(one, known.standings.at(one.config)));
   // Events under another header would be misread.
   if (ftruncate(output_.get(), 0) != 0) output_ = Descriptor();
-  write(lines);
+  write_all(output_, lines);
 }
 
 void SearchLog::remove() {

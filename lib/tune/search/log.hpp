@@ -58,11 +58,9 @@ class SearchLog {
   void remove();
 
  private:
-  void write(const std::string& lines);
-
   std::filesystem::path file_;
   std::string header_;
-  Descriptor output_;
+  Descriptor output_;  ///< Invalid if nothing is to be written, so that writes fail.
   std::map<size_t, Recollection> earlier_;
 };
 

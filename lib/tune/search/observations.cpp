@@ -24,12 +24,9 @@ std::vector<Observation> borrow(const std::vector<Evaluation>& history, size_t s
       all.push_back({*point, worked ? evaluation.cost : HUGE_VAL, source});
   }
   std::ranges::stable_sort(all, {}, &Observation::cost);
-  std::vector<Observation> distinct;
   std::unordered_set<GridPoint> seen;
-  for (const Observation& observation : all) {
-    if (seen.insert(observation.point).second) distinct.push_back(observation);
-  }
-  return distinct;
+  std::erase_if(all, [&](const Observation& one) { return !seen.insert(one.point).second; });
+  return all;
 }
 
 ScoreScale::ScoreScale(const std::vector<Observation>& observations) {

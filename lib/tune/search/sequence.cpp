@@ -110,14 +110,6 @@ const Entry* TunedProfile::earlier_entry(const Tunable& tunable, const Problem& 
   return own ? found.entry : nullptr;
 }
 
-Lookup TunedProfile::look_up_added(const Tunable& tunable, const Problem& problem) const {
-  return look_up(added_, machine_, tunable.op(), problem);
-}
-
-bool TunedProfile::added_cover(const Tunable& tunable, const Problem& problem) const {
-  return covers(added_, machine_, tunable.op(), problem);
-}
-
 void TunedProfile::store() const {
   if (!file_.empty() && !added_.sections.empty()) tftune::store(file_, added_);
 }

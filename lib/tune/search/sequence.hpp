@@ -42,9 +42,7 @@ class TunedProfile {
   /// The problem's own entry in the file, as it was at the start; null if it had none.
   const Entry* earlier_entry(const Tunable& tunable, const Problem& problem) const;
 
-  /// What the added entries give for a problem.
-  Lookup look_up_added(const Tunable& tunable, const Problem& problem) const;
-  bool added_cover(const Tunable& tunable, const Problem& problem) const;
+  const Profile& added() const { return added_; }
 
   void store() const;
 

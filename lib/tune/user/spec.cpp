@@ -90,6 +90,13 @@ std::string fill_in(std::string_view argument, const std::function<std::string(c
   return filled;
 }
 
+std::vector<std::string> placeholders_in(const CommandPattern& command) {
+  std::vector<std::string> names;
+  for (const std::string& argument : command)
+    fill_in(argument, [&](const std::string& name) { return names.emplace_back(name); });
+  return names;
+}
+
 /// A knob, else a dimension in any case; nothing for another name.
 std::optional<Config::mapped_type> knob_or_dimension(const std::string& name, const Config& config,
                                                      const Shape& shape) {
@@ -213,25 +220,15 @@ void ProgramSpec::check_names(const Shape& shape) const {
   CommandPattern values(variables_.size());
   std::ranges::transform(variables_, values.begin(), &Variable::value);
   for (const CommandPattern* command : {&build, &run, &check, &std::as_const(values)}) {
-    for (const std::string& argument : *command) {
-      fill_in(argument, [&](const std::string& name) {
-        if (name != "dir" && name != "threads" && !knob_or_dimension(name, knobs, shape))
-          reject("{{{0}}} is no knob or dimension; write {{{{{0}}}}} for the text itself", name);
-        return name;
-      });
+    for (const std::string& name : placeholders_in(*command)) {
+      if (name != "dir" && name != "threads" && !knob_or_dimension(name, knobs, shape))
+        reject("{{{0}}} is no knob or dimension; write {{{{{0}}}}} for the text itself", name);
     }
   }
 }
 
 bool ProgramSpec::builds_apart() const {
-  bool apart = build.empty();
-  for (const std::string& argument : build) {
-    fill_in(argument, [&](const std::string& name) {
-      apart |= name == "dir";
-      return name;
-    });
-  }
-  return apart;
+  return build.empty() || std::ranges::count(placeholders_in(build), "dir") > 0;
 }
 
 Environment ProgramSpec::environment(const Problem& problem, const Config& config, const std::string& folder,

@@ -85,15 +85,10 @@ class Worker {
   static Json run(const Json& request) {
     std::vector<std::string> arguments;
     for (const Json& argument : request["run"]) arguments.push_back(text_from_bytes(argument));
-    CommandOptions options{.folder = text_from_bytes(request["folder"]),
-                           .timeout_seconds = number_at(request, "seconds"),
-                           .keep_output = request["keep_output"],
-                           .cpu = request["cpu"],
-                           .exact_memory = request["exact_memory"],
-                           .stalled = request["stalled"],
-                           .watch_files = request["watch_files"],
-                           .input_file = text_from_bytes(request["input_file"]),
-                           .output_file = text_from_bytes(request["output_file"])};
+    auto options = request["options"].get<CommandOptions>();
+    options.folder = text_from_bytes(request["folder"]);
+    options.input_file = text_from_bytes(request["input_file"]);
+    options.output_file = text_from_bytes(request["output_file"]);
     for (const auto& [name, value] : request["environment"].items()) options.environment[name] = text_from_bytes(value);
     const CommandResult result = run_contained(arguments, options);
     return {{"exit_code", result.exit_code.value_or(-1)}, {"result", result}};

@@ -33,6 +33,10 @@ constexpr int fma_probe_index = -1;
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommandResult, timed_out, failure, wall_ns, printed_ns, bad_times, left_processes,
                                    output, errors, cpu_ns, peak_bytes, waits, written_bytes, files, absent)
 
+/// Without those that are sent as bytes.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommandOptions, timeout_seconds, keep_output, cpu, exact_memory, stalled,
+                                   watch_files)
+
 using TrialOpener = std::function<std::unique_ptr<Trial>(const Context&, const Problem&, const Json& request)>;
 
 /// Serves until the input ends, and dies with its parent.

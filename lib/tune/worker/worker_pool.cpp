@@ -60,13 +60,8 @@ Json WorkerPool::request(const Json& request, double patience_seconds) {
 CommandResult WorkerPool::run(const std::vector<std::string>& arguments, const CommandOptions& options) {
   Json about{{"run", Json::array()},
              {"folder", bytes_json(options.folder.native())},
-             {"seconds", options.timeout_seconds},
-             {"keep_output", options.keep_output},
+             {"options", options},
              {"environment", Json::object()},
-             {"cpu", options.cpu},
-             {"exact_memory", options.exact_memory},
-             {"stalled", options.stalled},
-             {"watch_files", options.watch_files},
              {"input_file", bytes_json(options.input_file.native())},
              {"output_file", bytes_json(options.output_file.native())}};
   for (const std::string& argument : arguments) about["run"].push_back(bytes_json(argument));
