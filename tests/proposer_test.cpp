@@ -124,22 +124,6 @@ TEST_SUITE("proposer") {
     }
     CHECK(lowest_cost(proposals(space, here, 40)) <= 110);
   }
-
-  TEST_CASE("power laws extrapolate along a valley that runs across two knobs") {
-    const auto log_cost = [](float x, float y) { return std::log((std::exp(x + y) + std::exp(-x - y)) / 2); };
-    std::mt19937_64 random(1);
-    std::uniform_real_distribution<float> inner(-0.6F, 0.6F);
-    std::vector<PowerLaws::Sample> samples(40);
-    for (PowerLaws::Sample& sample : samples) {
-      const Features place{inner(random), inner(random)};
-      sample = {place, log_cost(place[0], place[1]), 1};
-    }
-    PowerLaws laws(2, random);
-    // A search fits them again for each config.
-    for (int fit = 0; fit < 20; ++fit) laws.fit(samples);
-    CHECK(laws.predict({1, -1}) < 0.3);
-    CHECK(laws.predict({1, 1}) > 0.8);
-  }
 }
 
 }  // namespace tftune::test

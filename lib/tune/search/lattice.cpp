@@ -25,9 +25,6 @@ constexpr float misalignment_handicap = 0.3F;
 /// A knob of up to this many values has all the others as neighbours.
 constexpr size_t most_values_in_reach = 16;
 
-/// A knob without an order and with more values than this has no coordinates, since each would cost time.
-constexpr size_t most_indicated_values = 32;
-
 /// Scaled to span 0 to 1; empty if all are the same.
 std::vector<float> unit_range(std::vector<float> values) {
   const auto [low, high] = std::ranges::minmax(values);
@@ -169,20 +166,6 @@ Features Lattice::features(const GridPoint& point) const {
   }
   // The product of the sizes is a feature too: it sets the resources that a tile or a workgroup needs.
   if (volume_octaves_ > 0) all.push_back(octaves / volume_octaves_);
-  return all;
-}
-
-Features Lattice::coordinates(const GridPoint& point) const {
-  Features all;
-  all.reserve(sides_.size());
-  for (size_t knob = 0; knob < sides_.size(); ++knob) {
-    const Side& side = sides_[knob];
-    if (!side.positions.empty()) {
-      all.push_back(2 * side.positions[point[knob]] - 1);
-    } else if (side.values.size() <= most_indicated_values) {
-      for (size_t index = 0; index < side.values.size(); ++index) all.push_back(index == point[knob] ? 1 : 0);
-    }
-  }
   return all;
 }
 

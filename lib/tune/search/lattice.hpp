@@ -37,9 +37,6 @@ class Lattice {
 
   Features features(const GridPoint& point) const;
 
-  /// The position of each knob that has an order, from -1 to 1. A knob without an order has a 0 or 1 for each value.
-  Features coordinates(const GridPoint& point) const;
-
   /// How much worse than the average a point's score is expected to be, before anything is measured.
   float handicap(const GridPoint& point) const;
 

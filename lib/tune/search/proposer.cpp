@@ -27,9 +27,6 @@ constexpr size_t most_between_rebuilds = 64;
 /// From the nearest neighbour; the second gives half as many, and so on. Twice as many did no better.
 constexpr size_t most_borrowed = 48;
 
-/// In the power laws a neighbour's observation weighs this much, so that a few of this search's can outvote them.
-constexpr float borrowed_weight = 0.1F;
-
 /// A neighbour is dropped once the model's trust in it falls below this.
 constexpr float least_trust = 0.35F;
 
@@ -51,10 +48,6 @@ constexpr float batch_stretch = 1.8F;
 
 /// A fault says less about the configs around it than a cost does.
 constexpr float fault_noise_factor = 15;
-
-/// The power laws' share in a predicted score; the Gaussian process has the rest. It falls to nothing between 40 and
-/// 100 configs, since a long search must also look where the laws expect nothing good.
-float laws_share(size_t proposed) { return 0.25F * std::clamp((100 - static_cast<float>(proposed)) / 60, 0.0F, 1.0F); }
 
 float expected_improvement(Surrogate::Prediction prediction, float to_beat) {
   const float margin = (to_beat - prediction.mean) / prediction.deviation;
@@ -87,8 +80,7 @@ ConfigProposer::ConfigProposer(const SearchSpace& space, const std::vector<Evalu
     : lattice_(space, known_configs(space, history)),
       random_(random),
       walk_(lattice_.sizes(), random()),
-      model_(lattice_.weights(), space.neighbours.size()),
-      laws_(lattice_.coordinates(lattice_.point(space.defaults)).size(), random) {
+      model_(lattice_.weights(), space.neighbours.size()) {
   for (const Config& seed : known_configs(space, {})) seeds_.insert(seeds_.begin(), lattice_.point(seed));
   if (space.legal(space.defaults)) seeds_.push_back(lattice_.point(space.defaults));
   for (const Evaluation& evaluation : history) tell(evaluation);
@@ -194,16 +186,6 @@ std::vector<float> ConfigProposer::residuals(const std::vector<Observation>& evi
   return all;
 }
 
-void ConfigProposer::fit_laws(const std::vector<Observation>& evidence, const ScoreScale& scale) {
-  std::vector<PowerLaws::Sample> samples;
-  for (const Observation& seen : evidence) {
-    if (!std::isfinite(seen.cost)) continue;
-    samples.push_back({lattice_.coordinates(seen.point), static_cast<float>(scale.log_ratio(seen)),
-                       seen.source == 0 ? 1 : borrowed_weight * model_.trust(seen.source)});
-  }
-  laws_.fit(samples);
-}
-
 void ConfigProposer::rebuild() {
   std::vector<size_t> pending;
   modelled_.clear();
@@ -241,7 +223,7 @@ void ConfigProposer::rebuild() {
 
 void ConfigProposer::offer(const GridPoint& point) {
   if (claimed_.contains(point) || !offered_.insert(point).second || !lattice_.legal(point)) return;
-  candidates_.push_back({point, {lattice_.features(point)}, lattice_.coordinates(point), lattice_.handicap(point)});
+  candidates_.push_back({point, {lattice_.features(point)}, lattice_.handicap(point)});
 }
 
 /// Adds `centre` and the points around it as candidates. False if they were added before.
@@ -256,13 +238,10 @@ bool ConfigProposer::expand(const GridPoint& centre) {
 void ConfigProposer::rate(size_t first_candidate, const ScoreScale& scale) {
   const bool in_batch = !observations_.empty() && std::isnan(observations_.back().cost);
   const float stretch = in_batch ? batch_stretch : deviation_stretch;
-  const float share = laws_share(observations_.size());
   const float to_beat = scale.score(0.0);
   for (Candidate& candidate : std::span(candidates_).subspan(first_candidate)) {
     const auto [mean, deviation] = model_.predict(candidate.site);
-    const float lawful = share > 0 ? scale.score(laws_.predict(candidate.coordinates)) : 0;
-    candidate.promise =
-        expected_improvement({std::lerp(mean + candidate.handicap, lawful, share), stretch * deviation}, to_beat);
+    candidate.promise = expected_improvement({mean + candidate.handicap, stretch * deviation}, to_beat);
   }
 }
 
@@ -275,7 +254,6 @@ std::optional<GridPoint> ConfigProposer::most_promising() {
   std::vector<Observation> leaders = evidence();
   const ScoreScale scale(leaders);
   model_.set_scores(residuals(leaders));
-  if (laws_share(observations_.size()) > 0) fit_laws(leaders, scale);
   std::erase_if(leaders, [](const Observation& seen) { return !std::isfinite(seen.cost); });
   std::ranges::stable_sort(leaders, {}, [&](const Observation& seen) { return scale.log_ratio(seen); });
   leaders.resize(std::min(leaders.size(), borrowed_.empty() ? expanded_leaders : 3 * expanded_leaders));

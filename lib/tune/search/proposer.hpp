@@ -9,7 +9,7 @@
 
 #include "tftune/tune.hpp"
 #include "tune/search/observations.hpp"
-#include "tune/search/power_laws.hpp"
+#include "tune/search/surrogate.hpp"
 
 namespace tftune {
 
@@ -34,7 +34,6 @@ class ConfigProposer {
   struct Candidate {
     GridPoint point;
     Surrogate::Site site;
-    Features coordinates;
     float handicap;
     float promise = 0;
   };
@@ -48,7 +47,6 @@ class ConfigProposer {
   Surrogate::Site site(const Observation& observation) const;
   std::vector<Observation> evidence() const;
   std::vector<float> residuals(const std::vector<Observation>& evidence) const;
-  void fit_laws(const std::vector<Observation>& evidence, const ScoreScale& scale);
   void rebuild();
   void offer(const GridPoint& point);
   bool expand(const GridPoint& centre);
@@ -68,7 +66,6 @@ class ConfigProposer {
   std::vector<GridPoint> drawn_;  ///< Legal points of the walk; some may have been claimed since.
 
   Surrogate model_;
-  PowerLaws laws_;
   std::vector<size_t> modelled_;  ///< The observations that the model holds, in its order.
   size_t caught_up_ = 0;          ///< Observations before this are in the model, or were left out of it.
   size_t rebuild_at_ = 0;
