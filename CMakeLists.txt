@@ -23,14 +23,6 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include(GNUInstallDirs)
 
-find_program(TFTUNE_CCACHE ccache NO_CMAKE_FIND_ROOT_PATH)
-if(TFTUNE_CCACHE AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # ccache passes over precompiled headers without this setting.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
-                                  CCACHE_DEPEND=1 ${TFTUNE_CCACHE})
-  set(CMAKE_C_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
-endif()
-
 add_compile_options(-Wall -Wextra -fno-semantic-interposition $<$<BOOL:${TFTUNE_WERROR}>:-Werror>)
 if(TFTUNE_SANITIZE)
   add_compile_options(-fsanitize=${TFTUNE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -53,7 +45,7 @@ if(fmt_VERSION VERSION_LESS 11 AND NOT TFTUNE_WERROR)
   target_compile_definitions(tftune_common INTERFACE FMT_CONSTEVAL=)
 endif()
 
-include(cmake/units.cmake)
+include(cmake/speed.cmake)
 include(cmake/layers.cmake)
 add_subdirectory(lib)
 

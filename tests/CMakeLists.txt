@@ -5,8 +5,7 @@ set(TFTUNE_TEST_SUITES "*" CACHE STRING "The doctest suites to build. A list of 
 list(TRANSFORM TFTUNE_TEST_SUITES APPEND _test.cpp OUTPUT_VARIABLE patterns)
 file(GLOB suite_sources CONFIGURE_DEPENDS ${patterns})
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-add_executable(tftune-tests main.cpp)
-tftune_add_units(tftune-tests ${support_sources} ${suite_sources})
+add_executable(tftune-tests main.cpp ${support_sources} ${suite_sources})
 target_include_directories(tftune-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tftune-tests PRIVATE tftune_internal doctest::doctest)
 # Test bodies gain nothing from optimisation, and compile three times as fast without.

@@ -1,4 +1,4 @@
-"""The build's rules: which headers each layer can include, and that files may reuse each other's local names."""
+"""The build's rules: which headers each layer can include."""
 
 import graphlib
 import json
@@ -47,26 +47,3 @@ class Layers(CommandTest):
             uses.setdefault(source.parent.name, set()).update(included)
         order = list(graphlib.TopologicalSorter(uses).static_order())
         self.assertLess(order.index("cache"), order.index("search"))
-
-    def test_files_with_the_same_local_names_go_into_different_units(self):
-        declarations = [
-            "int helper() { return N; }",
-            "constexpr int limit = N;",
-            "struct Helper final {\n  int value = N;\n};",
-            "enum class Kind : int { kind_N };",
-            "template <class T>\n[[maybe_unused]] T* generic(T* value) {\n  return value + N;\n}",
-        ]
-        texts = [f"namespace {{\n\n{text}\n\n}}  // namespace\n" for text in declarations] + ["static int table[N];\n"]
-        for number, text in enumerate(texts * 2, start=1):
-            (self.folder / f"{number}.cpp").write_text(text.replace("N", str(number)))
-        (self.folder / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.25)
-            project(names CXX)
-            set(TFTUNE_UNITS ON)
-            add_library(tftune_common INTERFACE)
-            include("{ROOT}/cmake/units.cmake")
-            file(GLOB sources *.cpp)
-            add_library(names STATIC)
-            tftune_add_units(names ${{sources}})""")
-        self.shell("cmake", "-GNinja", "-S.", "-Bbuild")
-        self.shell("cmake", "--build", "build")
-        self.assertEqual(len(self.shell("ar", "t", "build/libnames.a").split()), 2)

@@ -202,8 +202,8 @@ class PytestBenchmark(SuiteTest):
 
 class PytestCodspeed(SuiteTest):
     def test_its_fixtures_and_its_mark_with_and_without_its_flag(self):
-        python = BUILD / "suites/codspeed/bin/python"
-        if not python.exists():
+        python = os.environ.get("TFTUNE_CODSPEED_PYTHON")
+        if not python:
             self.skipTest("scripts/test-suites installs pytest-codspeed")
         (self.folder / "test_it.py").write_text(CODSPEED_SUITE)
         expected = dict.fromkeys(("call", "pedantic", "whole"), "regression") | {"slower_set_up": "pass"}

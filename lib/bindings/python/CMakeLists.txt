@@ -2,8 +2,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB}/nanobind/cmake)
 
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(tftune-python NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK)
-tftune_add_units(tftune-python ${native_sources})
+nanobind_add_module(tftune-python NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK ${native_sources})
 target_link_libraries(tftune-python PRIVATE tftune::tune)
 # The module keeps its copy of the library to itself, whatever other copy the process loads.
 target_link_options(tftune-python PRIVATE LINKER:--exclude-libs,ALL)
