@@ -21,6 +21,9 @@ def wait_for(condition):
 
 
 class CommandTest(unittest.TestCase):
+    # It takes seconds, and tells write_profile how a profile names this machine.
+    benchmark = ""
+
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.profile = self.folder / "profile.json"
@@ -58,7 +61,9 @@ class CommandTest(unittest.TestCase):
 
     def write_profile(self, entries):
         """A profile for this machine from pairs of a problem, as `tune --dry-run` lists it, and some knobs."""
-        hardware = self.json_of("bench", "--op", "adam", "--shape", "n=16")["results"][0]["hardware"]
+        if not CommandTest.benchmark:
+            CommandTest.benchmark = self.run_program("bench", "--op", "adam", "--shape", "n=16", "--json")[0]
+        hardware = json.loads(CommandTest.benchmark)["results"][0]["hardware"]
         evidence = {"tuned_ns": 8, "default_ns": 10, "ratio": 0.8, "ratio_low": 0.7, "ratio_high": 0.9}
         stored = [
             {"problem": problem, "config": config, "revision": 1, "evidence": evidence} for problem, config in entries

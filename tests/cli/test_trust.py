@@ -209,7 +209,7 @@ class Outputs(CommandTest):
         self.assertEqual(self.run_program("bench", "--op=adam", *sizes[:3])[0].count("working set"), 1)
         spec = {"name": "k", "knobs": {"a": [1, 2]}, "run": ["sh", "-c", "echo tftune-time-ns: $(({n}%{a}?1:2))"]}
         (self.folder / "spec.json").write_text(json.dumps(spec))
-        tune = ("tune", "--spec=spec.json", *(f"--shape=n={n}" for n in (2, 4, 6, 8, 9)), "-o", "k.json", "--budget=60s")
+        tune = ("tune", "--spec=spec.json", *(f"--shape=n={n}" for n in (2, 4, 6, 8, 9)), "-o", "k.json")
         text = self.run_program(*tune)[0]
         self.assertEqual(text.count("user:k"), 1)
         self.assertRegex(text, "(?s)4 kept the default.*1 of 5 problems got faster.*Next: .*TFTUNE_PROFILE=k.json")
