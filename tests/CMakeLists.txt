@@ -47,6 +47,8 @@ add_executable(tftune-thread-tests ${thread_sources})
 target_include_directories(tftune-thread-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tftune-thread-tests PRIVATE tftune::runtime tftune_ops_layer doctest::doctest)
 target_compile_options(tftune-thread-tests PRIVATE -O0)
+target_compile_definitions(tftune-thread-tests PRIVATE DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN DOCTEST_COUNTER=__COUNTER__)
+set_target_properties(tftune-thread-tests PROPERTIES UNITY_BUILD ON)
 add_test(NAME threads COMMAND tftune-thread-tests)
 set_tests_properties(threads PROPERTIES TIMEOUT 600)
 

@@ -1,5 +1,4 @@
 // Plans here use one thread each, since ThreadSanitizer cannot see libgomp's synchronisation.
-#define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
 #include <doctest/doctest.h>
 
 #include <atomic>

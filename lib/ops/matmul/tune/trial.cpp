@@ -5,7 +5,7 @@
 namespace tftune {
 namespace {
 
-MatmulDescription description_of(const Problem& problem) {
+MatmulDescription matmul_description(const Problem& problem) {
   const int64_t experts = dimension(problem, "batch");
   const FloatType type = problem.dtype == "bf16" ? FloatType::bf16 : FloatType::f32;
   return {.weights = {std::string(format_of(problem).name), dimension(problem, "n"), dimension(problem, "k"), experts},
@@ -32,7 +32,7 @@ std::vector<float> floats_of(std::span<const std::byte> bytes, FloatType type) {
 PackedProductTrial::PackedProductTrial(Context trial_context, const Problem& trial_problem)
     : context(std::move(trial_context)),
       problem(trial_problem),
-      description(description_of(problem)),
+      description(matmul_description(problem)),
       blocks(random_blocks(format, description.weights.experts * description.weights.n, description.weights.k)),
       copies(rotation_copies(context.cpu(), problem, blocks.size())),
       x_(operand_buffer("x", row_bytes(description) * description.weights.k)),
