@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tftune VERSION 0.2.0 DESCRIPTION "A kernel autotuner and the library that reads its profiles" LANGUAGES C CXX)
+project(tftune VERSION 0.3.0 DESCRIPTION "A kernel autotuner and the library that reads its profiles" LANGUAGES C CXX)
 
 option(TFTUNE_BUILD_TOOLS "Build the executable and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TFTUNE_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
