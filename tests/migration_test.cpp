@@ -115,6 +115,15 @@ TEST_SUITE("migration") {
     }
   }
 
+  TEST_CASE("1 to 2: in a merge, an entry of gemm_q1 still beats one from a busier machine") {
+    Entry busy = marked_entry(one_bit_problem(8), 256);
+    busy.evidence.default_ns *= 8;
+    const Folder folder;
+    ProfileDocument merged;
+    merged.add_file(folder.write("both.json", format_1_text({gemm_q1_entry(8), busy})));
+    CHECK(merged.release()["devices"][0]["entries"][0]["evidence"].contains("without"));
+  }
+
   TEST_CASE("1 to 2: matmul's own entry wins over gemm_q1's, in a look-up and a merge, and tuning replaces both") {
     const Entry own = marked_entry(one_bit_problem(8), 256);
     const Folder folder;

@@ -64,10 +64,10 @@ auto rank_of(const Json& entry) {
     return number.is_number() ? -number.get<double>() : -HUGE_VAL;
   };
   const Json& driver = member_or_null(entry, "driver");
-  return std::tuple(!evidence.contains("without"), DriverName{driver.is_string() ? driver.get<std::string>() : ""},
-                    member_or_null(evidence, "unchecked") != true, quietness_of(entry), lowest("ratio_high"),
-                    lowest("ratio"), lowest("ratio_low"), lowest("tuned_ns"), lowest("default_ns"),
-                    dump(member_or_null(entry, "config")));
+  return std::tuple(DriverName{driver.is_string() ? driver.get<std::string>() : ""},
+                    member_or_null(evidence, "unchecked") != true, quietness_of(entry), !evidence.contains("without"),
+                    lowest("ratio_high"), lowest("ratio"), lowest("ratio_low"), lowest("tuned_ns"),
+                    lowest("default_ns"), dump(member_or_null(entry, "config")));
 }
 
 std::string device_key(const Hardware& hardware) { return dump(hardware_json(identity_of(hardware))); }
