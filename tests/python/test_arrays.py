@@ -162,6 +162,11 @@ def test_a_profile_comes_from_a_file_or_a_text_and_may_be_replaced(tmp_path):
 def test_choose_takes_the_whole_problem(ctx):
     assert "layout" in ctx.choose("adam", 4096, state="owned")
     assert [ctx.choose("adam", 1024, cold=cold)["prefetch"] > 0 for cold in (False, True)] == [False, True]
+    packed = ("gemm", {"m": 1, "n": 512, "k": 512})
+    usual, cold, hot = (
+        dict(tftune.Context(threads=1).choose(*packed, b="packed", cold=one)) for one in (None, True, False)
+    )
+    assert usual == cold != hot
     assert "workgroup" in ctx.choose("binary", (8, 8), dtype="i32", device="gpu:0", fn="mul")
     with pytest.raises(ValueError, match="i32"):
         ctx.choose("adam", 4096, dtype="i32")

@@ -118,9 +118,21 @@ class Context:
         self._native.clear_plan_cache()
 
     def choose(
-        self, op: str, shape: Shape, *, dtype: str = "f32", device: str = "cpu", cold: bool = False, **attributes: str
+        self,
+        op: str,
+        shape: Shape,
+        *,
+        dtype: str = "f32",
+        device: str = "cpu",
+        cold: bool | None = None,
+        **attributes: str,
     ) -> Choice:
-        """The config that a built-in op gets. `tftune ops OP` lists its dimensions and attributes."""
+        """The config that a built-in op gets. `tftune ops OP` lists its dimensions and attributes.
+
+        As in a call, packed weights are `cold` unless you say otherwise, and all other data is hot.
+        """
+        if cold is None:
+            cold = op.lower() == "matmul" or str(attributes.get("b")).lower() == "packed"
         sizes = stored_shape(shape, 'A type or an attribute is an argument of its own, as in dtype="f32"')
         return read_choice(self._native.choose(op, sizes, dtype, attributes, device, cold))
 
