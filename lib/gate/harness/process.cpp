@@ -81,7 +81,10 @@ class ProcessHarness final : public Harness {
   bool ends_by_the_clock(const CommandResult& usual) {
     constexpr double least_cpu_ns = 2e7;  // Enough for several stalls.
     if (usual.cpu_ns < least_cpu_ns || usual.cpu_ns < usual.wall_ns / 10) return false;
-    const CommandResult stalled = program_.run({.unwatched = true, .stalled_seconds = 2e-9 * usual.wall_ns});
+    // On a busy machine it had only a share of a CPU, and must now get a fifth of that.
+    const double factor = 5 / std::min(usual.cpu_ns / usual.wall_ns, 1.0) - 1;
+    const CommandResult stalled =
+        program_.run({.unwatched = true, .stall_factor = factor, .stalled_seconds = 3e-9 * usual.wall_ns});
     return stalled.failure.empty() && stalled.cpu_ns < usual.cpu_ns / 2;
   }
 

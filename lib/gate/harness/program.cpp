@@ -37,7 +37,7 @@ CommandResult Program::run(const ProgramRun& asked) {
                          .environment = asked.environment,
                          .cpu = terms.cpu,
                          .exact_memory = memory_,
-                         .stalled = asked.stalled_seconds > 0,
+                         .stall_factor = asked.stall_factor,
                          .watch_files = checked,
                          .output_file = asked.whole_output ? scratch("output") : ""};
   options.environment.insert(command.environment.begin(), command.environment.end());

@@ -30,7 +30,8 @@ struct ProgramRun {
   bool whole_output = false;   ///< The result has all its output, and the start of its errors.
   bool builds = false;         ///< It may compile, so the deadline moves by the time that it takes.
   bool unwatched = false;      ///< Even in a trial, since a watched program waits for its watcher.
-  double stalled_seconds = 0;  ///< Unless 0, it is stalled as CommandOptions says, and ended after this long.
+  double stall_factor = 0;     ///< As in CommandOptions.
+  double stalled_seconds = 0;  ///< Unless 0, it is ended after this long.
 };
 
 class Program {

@@ -132,12 +132,12 @@ pid_t spawn_command(const std::vector<std::string>& command, const CommandOption
   return pid;
 }
 
-/// Lets a process group run for a moment, and then holds it for four times as long as that really took.
-void stall(pid_t group) {
+/// Lets a process group run for a moment, and then holds it for `factor` times as long as that really took.
+void stall(pid_t group, double factor) {
   const double start = steady_seconds();
   std::this_thread::sleep_for(std::chrono::milliseconds(1));
   kill(-group, SIGSTOP);
-  std::this_thread::sleep_for(std::chrono::duration<double>(4 * (steady_seconds() - start)));
+  std::this_thread::sleep_for(std::chrono::duration<double>(factor * (steady_seconds() - start)));
   kill(-group, SIGCONT);
 }
 
@@ -206,8 +206,9 @@ CommandResult run_command(const std::vector<std::string>& arguments, const Comma
   while (waits[2].revents == 0 && !interrupted()) {
     const double left = start + options.timeout_seconds - steady_seconds();
     if ((result.timed_out = left <= 0)) break;
-    if (options.stalled) stall(pid);
-    poll(waits.data(), waits.size(), options.stalled ? 0 : static_cast<int>(std::min(left, 0.2) * 1000) + 1);
+    const bool stalled = options.stall_factor > 0;
+    if (stalled) stall(pid, options.stall_factor);
+    poll(waits.data(), waits.size(), stalled ? 0 : static_cast<int>(std::min(left, 0.2) * 1000) + 1);
     for (const size_t output : {0, 1}) scanners[output].read_from(outputs[output].reading);
   }
   if (waits[2].revents == 0) {

@@ -23,7 +23,7 @@ struct CommandOptions {
   int cpu = -1;  ///< Unless negative, the program is bound to this CPU.
   /// A program's peak memory otherwise counts as at least this process's. This process must be a subreaper.
   bool exact_memory = false;
-  bool stalled = false;                ///< The program is kept stopped for four fifths of the time.
+  double stall_factor = 0;             ///< The program is kept stopped for this many times as long as it may run.
   bool watch_files = false;            ///< As FileWatch, which slows the program.
   std::filesystem::path input_file{};  ///< Its standard input, which is otherwise empty.
   /// Gets its standard output, whole and byte for byte, which is then not searched for times.

@@ -34,7 +34,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommandResult, timed_out, failure, wall_ns, p
                                    output, errors, cpu_ns, peak_bytes, waits, written_bytes, files, absent)
 
 /// Without those that are sent as bytes.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommandOptions, timeout_seconds, keep_output, cpu, exact_memory, stalled,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CommandOptions, timeout_seconds, keep_output, cpu, exact_memory, stall_factor,
                                    watch_files)
 
 using TrialOpener = std::function<std::unique_ptr<Trial>(const Context&, const Problem&, const Json& request)>;
