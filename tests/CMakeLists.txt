@@ -6,6 +6,7 @@ list(TRANSFORM TFTUNE_TEST_SUITES APPEND _test.cpp OUTPUT_VARIABLE patterns)
 file(GLOB suite_sources CONFIGURE_DEPENDS ${patterns})
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_executable(tftune-tests main.cpp ${support_sources} ${suite_sources})
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tftune-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tftune-tests PRIVATE tftune_internal doctest::doctest)
 # Test bodies gain nothing from optimisation, and compile three times as fast without.
