@@ -19,11 +19,15 @@ target_compile_definitions(tftune-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERT
 
 # Tests run side by side, and so disturb each other's timing. They stay out of the user's cache.
 set(environment TFTUNE_UNDER_LOAD=1 XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
+set(timeout 900)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  set(timeout 3600) # CI gives emulated tests only the time that other steps leave idle.
+endif()
 set(nothing_ran "test cases: +0 ")
 foreach(source IN LISTS suite_sources)
   string(REGEX REPLACE ".*/|_test.cpp$" "" suite ${source})
   add_test(NAME ${suite} COMMAND tftune-tests --test-suite=${suite} "--test-case-exclude=needs *:*")
-  set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION ${nothing_ran} TIMEOUT 900
+  set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION ${nothing_ran} TIMEOUT ${timeout}
                        ENVIRONMENT "${environment}")
 
   # Cases named "needs SOMETHING: ..." are tests of their own, which are reported as skipped where they cannot run.
@@ -35,7 +39,7 @@ foreach(source IN LISTS suite_sources)
   foreach(need IN LISTS needs)
     string(MAKE_C_IDENTIFIER "${suite} ${need}" name)
     add_test(NAME ${name} COMMAND tftune-tests --test-suite=${suite} "--test-case=${need}:*")
-    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION ${nothing_ran} TIMEOUT 900)
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION ${nothing_ran} TIMEOUT ${timeout})
   endforeach()
 endforeach()
 if(NOT TFTUNE_TEST_SUITES STREQUAL "*")

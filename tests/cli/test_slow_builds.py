@@ -226,7 +226,8 @@ class Edits(CommandTest):
         super().setUp()
         (self.folder / "listed").touch()
         self.edit(a=900, b=500, c=300, d=700)
-        self.tuning = ("tune", "--spec=spec.json", "-o", self.profile, "--budget=4s")
+        # A run ends when it has tried every config. The budget only leaves room for a busy machine.
+        self.tuning = ("tune", "--spec=spec.json", "-o", self.profile, "--budget=20s")
 
     def edit(self, **times):
         for value, time in times.items():
