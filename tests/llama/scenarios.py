@@ -129,6 +129,13 @@ def refusals():
     one_product()
 
 
+def no_products():
+    kind, make_op = FORMATS["q8_0"], product(normal(3, K))
+    weight = Weight(ggml, kind, (N, K))
+    assert not weight.is_accepted(ggml.extra_buffer_types()["CPU_TFTUNE"], make_op)
+    compute(weight.load(ggml.plain, ggml.quantised(kind, normal(N, K))), make_op)
+
+
 def one_product():
     Twins(FORMATS["q8_0"]).check(product(normal(3, K)))
 

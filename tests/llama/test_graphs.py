@@ -64,6 +64,15 @@ def test_it_says_what_it_leaves(scenario):
     ]
 
 
+@pytest.mark.parametrize("host", ["llama"])
+@pytest.mark.parametrize("ops", ["-mul_mat, -softmax", "MUL_MAT_ID,softmax"])
+def test_the_user_can_leave_products_to_ggml(scenario, ops):
+    unknown, left, account = scenario("no_products", TFTUNE_GGML_OPS=ops)
+    assert "softmax', which is not one of mul_mat, " in unknown
+    assert left.startswith("left mul_mat") and "mul_mat_id" not in left
+    assert account == "took no weights from ggml 0.12.0; left q8_0: not in TFTUNE_GGML_OPS"
+
+
 def test_contexts_run_side_by_side(scenario):
     assert all(line.startswith("took ") for line in scenario("contexts"))
 

@@ -78,7 +78,7 @@ def test_a_run_on_a_gpu_is_left_alone(run, tools, model, tftune_run):
 
 def test_it_says_so_when_repacking_is_off(run, tools, model, tftune_run):
     done = run(*tftune_run, tools / "llama-completion", "-m", model, "--no-repack", "-p", "a", "-n", 1, "-no-cnv")
-    assert "has repacking off" in done.said[0]
+    assert done.said[0] == "took no weights from ggml 0.12.0, which offered none, as with --no-repack"
 
 
 def test_a_process_that_loads_no_model_says_nothing(run, tools, tftune_run):

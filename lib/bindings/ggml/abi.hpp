@@ -29,7 +29,7 @@ struct Tensor {
   char padding[8];
 };
 
-constexpr int f32_type = 0;
+constexpr int f32_type = 0, f16_type = 1, i32_type = 26;
 
 /// The start of ggml_compute_params: one thread of the team that computes a graph.
 struct ComputeThread {

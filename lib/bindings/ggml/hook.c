@@ -1,4 +1,5 @@
-// libtftune-ggml.so: waits in a process until ggml is about to place weights, and only then loads the plug-in proper.
+// libtftune-ggml.so: waits in a process until ggml is about to place weights or run a graph, and only then loads the
+// plug-in proper.
 //
 // It needs nothing but the C library. LD_PRELOAD reaches every child process, and a libstdc++ or libgomp that came in
 // with it would displace the host's own, newer copy.
@@ -20,7 +21,6 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool has_spoken_or_attached;
-static _Atomic bool has_model;
 
 static void step_aside(const char* reason) {
   fprintf(stderr, "tftune: stepping aside, since %s\n", reason);
@@ -88,14 +88,16 @@ static void attach_once(void* cpu_backend) {
 }
 
 /// With LD_PRELOAD this comes before ggml's function of the same name. A loader uses it to ask for the extra buffer
-/// types, by which time every back end is there, however it was linked. A program sets the threads once it has a model.
+/// types, by which time every back end is there, however it was linked. With repacking off it does not ask, but it
+/// still sets the threads before its first graph. A BLAS back end has threads too, but no extra buffer types.
 EXPORTED void* ggml_backend_reg_get_proc_address(void* backend, const char* name) {
   static void* (*_Atomic original)(void*, const char*);
   if (original == NULL) original = find_anywhere("ggml_backend_reg_get_proc_address");
   if (original == NULL) return NULL;
   void* address = original(backend, name);
-  if (address != NULL && strcmp(name, "ggml_backend_dev_get_extra_bufts") == 0) attach_once(backend);
-  if (strcmp(name, "ggml_backend_set_n_threads") == 0) has_model = true;
+  static const char extra_types[] = "ggml_backend_dev_get_extra_bufts";
+  const bool is_cue = strcmp(name, extra_types) == 0 || strcmp(name, "ggml_backend_set_n_threads") == 0;
+  if (is_cue && address != NULL && original(backend, extra_types) != NULL) attach_once(backend);
   return address;
 }
 
@@ -144,9 +146,6 @@ __attribute__((constructor)) static void notice_static_ggml(void) {
 /// A process without a model says nothing: it may be llama-server's router, whose children load the models.
 __attribute__((destructor)) static void notice_unused(void) {
   if (has_spoken_or_attached) return;
-  if (has_model) {
-    fputs("tftune: took no weights: the program has repacking off\n", stderr);
-  } else if (dlsym(RTLD_DEFAULT, "ggml_init") != NULL && dlsym(RTLD_DEFAULT, "ggml_version") == NULL) {
+  if (dlsym(RTLD_DEFAULT, "ggml_init") != NULL && dlsym(RTLD_DEFAULT, "ggml_version") == NULL)
     fputs("tftune: took no weights: the program's ggml is too old\n", stderr);
-  }
 }

@@ -38,9 +38,13 @@ bool has_table(Words object, const Slots& table, Words (*word_after)(Words)) {
 
 void say(const std::string& message) { std::fputs(("tftune: " + message + "\n").c_str(), stderr); }
 
+void* Host::address_of(const char* name) const {
+  void* const address = cpu_library_ != nullptr ? dlsym(cpu_library_, name) : nullptr;
+  return address != nullptr ? address : find_anywhere_(name);
+}
+
 Host::Symbol Host::find(const char* name) const {
-  void* address = cpu_library_ != nullptr ? dlsym(cpu_library_, name) : nullptr;
-  if (address == nullptr) address = find_anywhere_(name);
+  void* const address = address_of(name);
   if (address == nullptr) throw std::runtime_error(fmt::format("this program's ggml does not export {}", name));
   return {address};
 }

@@ -25,6 +25,7 @@ class Host {
       return reinterpret_cast<Function*>(address);
     }
   };
+  void* address_of(const char* name) const;  ///< Null if there is none.
   Symbol find(const char* name) const;
 
   void* cpu_library_;
@@ -82,6 +83,10 @@ class Host {
   void (*free_stream)(void* stream) = find("ggml_backend_free");
   void (*set_threads)(void* stream, int threads) = find("ggml_backend_cpu_set_n_threads");
   int (*run_graph)(void* stream, void* graph) = find("ggml_backend_graph_compute");
+
+  // What a node of attention may hold depends on the functions that this ggml has to make one.
+  bool lists_cache_rows = address_of("ggml_flash_attn_ext_rows") != nullptr;
+  bool bounds_seen_keys = address_of("ggml_flash_attn_ext_set_n_kv_max") != nullptr;
 
   const Abi* abi = nullptr;
   void* cpu_device = nullptr;

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <fstream>
-#include <sstream>
 #include <utility>
 
 #include "bindings/ggml/pages.hpp"
 #include "bindings/ggml/race.hpp"
 #include "bindings/ggml/table.hpp"
+#include "bindings/ggml/variables.hpp"
 #include "bindings/ggml/weight.hpp"
 #include "tftune/memory.hpp"
 
@@ -23,17 +23,6 @@ constexpr int64_t fewest_weight_rows = 64;
 /// ggml can run a mapped file that is larger than memory, but packed weights cannot be paged back in from it. The rest
 /// of the free memory is for the host's caches, whose size is not known yet.
 constexpr double most_memory_share = 0.5;
-
-std::string variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-std::string in_lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(),
-                         [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter; });
-  return text;
-}
 
 /// Whether llama.cpp's flags or variables tell it to read the model's file rather than map it. ggml is not told.
 bool is_told_not_to_map() {
@@ -53,18 +42,15 @@ bool is_told_not_to_map() {
 }  // namespace
 
 Intake::Intake(const Host& host, const Context& context) : host_(host), context_(context) {
-  std::string list = in_lower_case(variable("TFTUNE_GGML_FORMATS"));
-  std::ranges::replace(list, ',', ' ');
   const std::vector<WeightFormat> formats = weight_formats();
-  std::istringstream words(list);
-  for (std::string word; words >> word;) {
+  for (const std::string& word : words_in("TFTUNE_GGML_FORMATS")) {
     if (word != "all" && std::ranges::count(formats, word, &WeightFormat::name) == 0)
       say(fmt::format("TFTUNE_GGML_FORMATS names '{}', which is not one of matmul's formats", word));
     if (!named_formats_) named_formats_.emplace();
     named_formats_->insert(word);
   }
   // A recording must hold the program's products alone, and not those of a race.
-  if (!named_formats_ && !variable("TFTUNE_RECORD").empty()) named_formats_.emplace().insert("all");
+  if (!named_formats_ && !words_in("TFTUNE_RECORD").empty()) named_formats_.emplace().insert("all");
 }
 
 bool Intake::takes(const Tensor& op, Words own_type) {
@@ -84,6 +70,7 @@ std::string Intake::objection_to(const Tensor& op, Words own_type) {
   const OpRow* const row = row_for(host_, op, true);
   if (!describe_weights(host_, w) || row == nullptr || !row->packs || w.extents[1] < fewest_weight_rows)
     return "small or batched tensors";
+  if (!is_wanted(*row)) return "not in TFTUNE_GGML_OPS";
   // The host keeps the table of tokens for itself too, which is free only in a mapped file.
   if (std::string_view(w.name) == "token_embd.weight" && is_told_not_to_map())
     return "the table of tokens would be in memory twice";
@@ -169,7 +156,7 @@ void Intake::report(int threads) {
         tuned_tensors == 0 ? "with default configs" : fmt::format("with the profile's configs for {}", tuned_tensors));
   }
   for (const auto& [reason, types] : account.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
-  if (account.tensors == 0 && account.left.empty()) line += ", which offered none";
+  if (account.tensors == 0 && account.left.empty()) line += ", which offered none, as with --no-repack";
   say(line);
 }
 

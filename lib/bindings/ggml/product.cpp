@@ -1,7 +1,6 @@
 // MUL_MAT, and MUL_MAT_ID whose rows are `routed` to experts, as matmul plans on packed weights.
 #include <array>
 #include <cstring>
-#include <map>
 
 #include "bindings/ggml/buffer.hpp"
 #include "bindings/ggml/table.hpp"
@@ -28,8 +27,6 @@ const std::byte* row_at(const Tensor& x, int64_t row) {
   return address;
 }
 
-/// All threads want the same plan at the same moment, so each has a cache of its own in front of the context's. The
-/// plan is valid until this thread's next call.
 const MatmulPlan& plan_for(const Context& context, const Tensor& op, bool routed, int threads) {
   const Tensor& w = *op.sources[0];
   const Tensor& x = *op.sources[1];
@@ -40,15 +37,14 @@ const MatmulPlan& plan_for(const Context& context, const Tensor& op, bool routed
 
   const std::array<int64_t, 9> key{w.type,      w.extents[0], w.extents[1], w.extents[2], m,
                                    runs.stride, experts_used, x_per_route,  threads};
-  thread_local std::map<std::array<int64_t, 9>, MatmulPlan> plans;
-  if (const auto found = plans.find(key); found != plans.end()) return found->second;
-  if (std::ssize(plans) >= PlanCacheLimits().entries) plans.clear();
-  const MatmulDescription description{.weights = weight_of(w)->packed()->description(),
-                                      .m = m,
-                                      .ldx = runs.stride / 4,
-                                      .experts_used = experts_used,
-                                      .x_per_route = x_per_route};
-  return plans.emplace(key, MatmulPlan::cached(context, description, {.threads = threads})).first->second;
+  return plan_of_thread(key, [&] {
+    const MatmulDescription description{.weights = weight_of(w)->packed()->description(),
+                                        .m = m,
+                                        .ldx = runs.stride / 4,
+                                        .experts_used = experts_used,
+                                        .x_per_route = x_per_route};
+    return MatmulPlan::cached(context, description, {.threads = threads});
+  });
 }
 
 /// ggml's routes are a view with gaps. Every thread makes its own copy, which spares a barrier.

@@ -1,17 +1,50 @@
 #include "bindings/ggml/table.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
+
+#include "bindings/ggml/variables.hpp"
 
 namespace tftune::ggml {
 
 extern const OpRow mul_mat_row, mul_mat_id_row;
 constexpr std::array op_table{&mul_mat_row, &mul_mat_id_row};
 
+namespace {
+
+/// The rows that TFTUNE_GGML_OPS leaves out, either by naming others or with a minus.
+std::vector<const OpRow*> unwanted_rows() {
+  std::set<std::string> words = words_in("TFTUNE_GGML_OPS");
+  const bool all = words.erase("all") > 0 || std::ranges::all_of(words, [](auto& word) { return word[0] == '-'; });
+  std::vector<const OpRow*> rows;
+  std::vector<std::string> known, left;
+  for (const OpRow* row : op_table) {
+    const std::string& name = known.emplace_back(in_lower_case(row->op));
+    const bool named = words.erase(name) > 0, refused = words.erase("-" + name) > 0;
+    if ((all || named) && !refused) continue;
+    rows.push_back(row);
+    left.push_back(name);
+  }
+  for (const std::string& word : words)
+    say(fmt::format("TFTUNE_GGML_OPS names '{}', which is not one of {}", word, fmt::join(known, ", ")));
+  if (!left.empty()) say(fmt::format("left {} to ggml, as TFTUNE_GGML_OPS asks", fmt::join(left, ", ")));
+  return rows;
+}
+
+}  // namespace
+
+bool is_wanted(const OpRow& row) {
+  static const auto* const unwanted = new std::vector(unwanted_rows());
+  return std::ranges::count(*unwanted, &row) == 0;
+}
+
 const OpRow* row_for(const Host& host, const Tensor& node, bool packed) {
   const auto* const found = std::ranges::find_if(op_table, [&](const OpRow* row) {
-    return (packed || !row->packs) && host.is_op(node, row->op) && node.type == f32_type && host.is_contiguous(&node) &&
-           row->serves(host, node);
+    return (row->packs ? packed : is_wanted(*row)) && host.is_op(node, row->op) && node.type == f32_type &&
+           host.is_contiguous(&node) && row->serves(host, node);
   });
   return found == op_table.end() ? nullptr : *found;
 }

@@ -3,6 +3,8 @@
 // ggml offers every node on the CPU, whatever buffers its tensors are in, except an RMS_NORM and a MUL that it fuses.
 #pragma once
 
+#include <map>
+
 #include "bindings/ggml/host.hpp"
 
 namespace tftune::ggml {
@@ -19,20 +21,34 @@ struct OpRow {
   void (*run)(const Host& host, const Context& context, const Tensor& node, const LentThread& thread);
 };
 
+/// Whether TFTUNE_GGML_OPS lets the plug-in serve the row's op. For a row that packs, this decides whether its weights
+/// are taken; every product of a weight that was taken is served.
+bool is_wanted(const OpRow& row);
+
 /// The first row that serves the node, given whether its first source is packed; null if it stays with ggml.
 const OpRow* row_for(const Host& host, const Tensor& node, bool packed);
 
 /// Whether a row of the node's op takes packed weights.
 bool op_packs(const Host& host, const Tensor& node);
 
+/// All threads want the same plan at the same moment, so each has a cache of its own in front of the context's, and one
+/// for each caller. The plan is valid until this thread's next call.
+template <class Key, class MakePlan>
+const auto& plan_of_thread(const Key& key, const MakePlan& make_plan) {
+  thread_local std::map<Key, decltype(make_plan())> plans;
+  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+  if (std::ssize(plans) >= PlanCacheLimits().entries) plans.clear();
+  return plans.emplace(key, make_plan()).first->second;
+}
+
 /// The plan_for(threads) for a row to run. OpenMP may give ggml fewer threads than it sized the scratch for, and their
-/// plan may need more.
-template <class PlanFor>
-const auto& plan_that_fits(const LentThread& thread, const PlanFor& plan_for) {
+/// plan may need more. `sizes` are the arguments of its scratch_bytes().
+template <class PlanFor, class... Sizes>
+const auto& plan_that_fits(const LentThread& thread, const PlanFor& plan_for, Sizes... sizes) {
   constexpr int most_threads = 512;  // GGML_MAX_N_THREADS
   for (int threads = thread.count;; ++threads) {
     const auto& plan = plan_for(threads);
-    if (plan.scratch_bytes() <= std::ssize(thread.scratch) || threads >= most_threads) return plan;
+    if (plan.scratch_bytes(sizes...) <= std::ssize(thread.scratch) || threads >= most_threads) return plan;
   }
 }
 

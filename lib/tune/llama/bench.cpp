@@ -68,9 +68,11 @@ void Bench::run(Side side, int prompt, int generated, double deadline, Times& ti
       reject("a time is missing");
   });
   constexpr std::string_view own = "tftune: ";
+  std::vector<std::string> said;
   for (const std::string& line : split(result.errors, '\n')) {
-    if (line.starts_with(own)) times.remarks = line.substr(own.size());
+    if (line.starts_with(own)) said.push_back(line.substr(own.size()));
   }
+  if (!said.empty()) times.remarks = fmt::format("{}", fmt::join(said, "; "));
 }
 
 }  // namespace tftune::llama

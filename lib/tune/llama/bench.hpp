@@ -21,7 +21,7 @@ struct Times {
   double prompt_ns = 0;
   double generation_ns = 0;
   int64_t threads = 0;  ///< Of the generation.
-  std::string remarks;  ///< The last thing that the plug-in said, if it was there.
+  std::string remarks;  ///< What the plug-in said, if it was there.
 };
 
 class Bench {
