@@ -66,6 +66,19 @@ HWY_INLINE FloatVector second_bf16(IntVector pairs) {
   return hn::BitCast(Floats(), hn::And(pairs, hn::Set(Ints(), -0x10000)));
 }
 
+/// With `pairs`, each lane of both factors holds two bf16, and AVX-512 needs its BF16 extension.
+template <bool pairs>
+HWY_INLINE FloatVector multiply_add(FloatVector one, FloatVector other, FloatVector sums) {
+  if constexpr (!pairs) return hn::MulAdd(one, other, sums);
+#if HWY_TARGET == HWY_AVX3
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(one.raw), "v"(other.raw));
+  return sums;
+#else
+  const IntVector a = hn::BitCast(Ints(), one), b = hn::BitCast(Ints(), other);
+  return hn::MulAdd(first_bf16(a), first_bf16(b), hn::MulAdd(second_bf16(a), second_bf16(b), sums));
+#endif
+}
+
 /// Both round to nearest, as the functions of short_floats.hpp do.
 HWY_INLINE void store_bf16(FloatVector values, std::byte* to) {
   const Unsigned d;

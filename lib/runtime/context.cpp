@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "machine/amx.hpp"
 #include "machine/cpu.hpp"
 #include "problem/user_op.hpp"
 #include "profile/lookup.hpp"
@@ -50,6 +51,13 @@ struct Context::State {
 Devices& devices_of(const Context& context) { return context.state().devices; }
 ActiveProfile& profile_of(const Context& context) { return context.state().profile; }
 PlanCache& plan_cache_of(const Context& context) { return context.state().plans; }
+
+void ask_for_amx(const Context& context, const Op& op, Choice& choice) {
+  if (amx_permitted()) return;
+  Machine machine{.cpu = context.cpu()};
+  std::erase(machine.cpu.isa, "amx_tile");
+  choice = {choice.problem, op.default_config(machine, choice.problem), Source::built_in, amx_refusal};
+}
 
 Context::Context(const ContextOptions& options) : state_(std::make_shared<State>(options)) {}
 

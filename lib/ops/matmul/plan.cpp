@@ -1,22 +1,9 @@
 // The public classes, over PackedWeights and PackedProduct.
-#include "machine/amx.hpp"
 #include "ops/list.hpp"
 #include "ops/matmul/packed_product.hpp"
 #include "runtime/cached_plan.hpp"
 
 namespace tftune {
-namespace {
-
-/// The permission for AMX is asked for only here, when a plan is about to use it.
-Choice permitted(const Context& context, const Format& format, Choice choice) {
-  if (!is_amx(named_microkernel(format, choice.config).tier) || amx_permitted()) return choice;
-  Machine machine{.cpu = context.cpu()};
-  std::erase(machine.cpu.isa, "amx_tile");
-  return {choice.problem, matmul_op().default_config(machine, choice.problem), Source::built_in, amx_refusal};
-}
-
-}  // namespace
-
 struct Weights::Impl : PackedWeights {
   using PackedWeights::PackedWeights;
 };
@@ -40,7 +27,8 @@ struct MatmulPlan::Impl : PackedProduct {
 MatmulPlan::MatmulPlan(const Context& context, const MatmulDescription& description, const PlanOptions& options) {
   const ProductShape shape(description, kernel_isa(context));
   Choice choice = profile_of(context).choose(matmul_op(), shape.problem(), options);
-  impl_ = std::make_shared<Impl>(shape, permitted(context, shape.layout.format, std::move(choice)));
+  if (is_amx(named_microkernel(shape.layout.format, choice.config).tier)) ask_for_amx(context, matmul_op(), choice);
+  impl_ = std::make_shared<Impl>(shape, std::move(choice));
 }
 
 MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& description,

@@ -8,6 +8,7 @@
 
 // clang-format off
 #include "integer_operands.hpp"
+#include "machine/simd_amx.hpp"
 // clang-format on
 
 #if HWY_TARGET == HWY_AVX3
@@ -15,38 +16,13 @@ HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
 
-constexpr int64_t register_bytes = 1024;
-
 /// Whole lines, so that no row of a tile register lies in two.
 struct alignas(64) AmxBytes : Int8Block<256> {};
 
 template <int tile>
-HWY_INLINE void load_register(const std::byte* from, int64_t stride) {
-  asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(tile) : "memory");
-}
-
-/// For activations, which would otherwise push the weights out of L1.
-template <int tile>
-HWY_INLINE void stream_register(const std::byte* from, int64_t stride) {
-  asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(tile) : "memory");
-}
-
-template <int tile>
 HWY_INLINE void take_register(int32_t (&to)[amx_rows][amx_columns]) {
-  asm volatile("tilestored %%tmm%c2, (%0,%1,1)\ntilezero %%tmm%c2"
-               :
-               : "r"(&to[tile / 2 * 16][tile % 2 * 16]), "r"(sizeof to[0]), "i"(tile)
-               : "memory");
-}
-
-/// Registers 0 to 3 hold the sums, 4 and 5 the rows of X, and 6 and 7 those of W.
-template <int sums, bool bytes>
-HWY_INLINE void multiply_registers() {
-  if constexpr (bytes) {
-    asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(4 + sums / 2), "i"(6 + sums % 2));
-  } else {
-    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(4 + sums / 2), "i"(6 + sums % 2));
-  }
+  store_register<tile>(&to[tile / 2 * 16][tile % 2 * 16], sizeof to[0]);
+  zero_register<tile>();
 }
 
 HWY_INLINE __m512i as_bf16(__m512 first, __m512 second) {

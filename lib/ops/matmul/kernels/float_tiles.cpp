@@ -34,17 +34,6 @@ void round_groups(const float* x, int64_t groups, std::byte* to, int64_t stride)
   }
 }
 
-template <bool pairs>
-HWY_INLINE FloatVector multiply_add(FloatVector w, FloatVector x, FloatVector sums) {
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (pairs) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(w.raw), "v"(x.raw));
-    return sums;
-  }
-#endif
-  return hn::MulAdd(w, x, sums);
-}
-
 /// Weight `at` of a group, for a vector of the panel's rows from `row` on.
 template <Encoding encoding>
 HWY_INLINE FloatVector float_weights(const std::byte* group, int64_t at, int64_t row) {
