@@ -16,6 +16,7 @@ namespace {
 
 struct RunArguments {
   std::string profile, recording;
+  bool explains = false;
 };
 
 /// Calls are appended, so a file that holds anything else would be spoilt.
@@ -49,6 +50,10 @@ void consult_profile(const std::string& named, llama::CommandLine& command) {
   set_path("TFTUNE_PROFILE", arguments.profile);
   consult_profile(arguments.profile, command);
   set_path("TFTUNE_RECORD", arguments.recording);
+  if (arguments.explains) {
+    setenv("TFTUNE_EXPLAIN", "1", 1);
+    setenv("TFTUNE_COMMAND_PID", std::to_string(getpid()).c_str(), 1);
+  }
   for (const auto& [name, value] : llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES))
     setenv(name.c_str(), value.c_str(), 1);
   if (const std::string reason = llama::why_not_preloaded(command.front()); !reason.empty()) warn(reason);
@@ -67,6 +72,7 @@ void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& 
   add_value(*parser, "--profile", arguments->profile, "FILE", "Default: the one that the library finds");
   add_value(*parser, "--record", arguments->recording, "FILE",
             "Add the command's calls to a file for `tune --workload`");
+  parser->add_flag("--explain", arguments->explains, "At the end, print each op's share of the time, and who ran it");
   parser->prefix_command();
   commands.push_back({parser, [=]() -> Exit {
                         if (const auto words = parser->remaining(); !words.empty())

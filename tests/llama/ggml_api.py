@@ -1,14 +1,15 @@
 """Enough of ggml's public interface to place weights as llama.cpp does, and to run graphs on them."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 
 import numpy as np
 
 F32, I32 = 0, 26
 WEIGHTS_USAGE = 1
 
-# The result and the arguments of each function. p: pointer, i: int, l: int64_t, z: size_t, b: bool, s: text.
+# The result and the arguments of each function. p: pointer, i: int, l: int64_t, z: size_t, b: bool, s: text,
+# f: float.
 SIGNATURES = """
     backend_alloc_ctx_tensors_from_buft ppp  backend_buffer_free pp  backend_buffer_set_usage ppi
     backend_buft_alloc_buffer ppz  backend_buft_name sp  backend_cpu_buffer_type p  backend_cpu_init p
@@ -17,8 +18,9 @@ SIGNATURES = """
     backend_tensor_get pppzz  backend_tensor_set pppzz  build_forward_expand ppp  free pp  get_rows pppp  mul_mat pppp
     mul_mat_id ppppp  nbytes zp  new_graph pp  new_tensor_4d ppillll  permute pppiiii  quantize_chunk zipplllp
     row_size zil  type_name si  version s  view_2d pppllzz
+    backend_cpu_set_abort_callback pppp  map_custom1 ppppip  mul pppp  rms_norm pppf  silu ppp  swiglu_split pppp
 """
-TYPES = {"p": c_void_p, "i": c_int, "l": c_int64, "z": c_size_t, "b": c_bool, "s": c_char_p}
+TYPES = {"p": c_void_p, "i": c_int, "l": c_int64, "z": c_size_t, "b": c_bool, "s": c_char_p, "f": c_float}
 
 
 class InitParameters(ctypes.Structure):

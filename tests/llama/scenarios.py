@@ -1,6 +1,10 @@
-"""Run as `scenarios.py LIBRARY_FOLDER SCENARIO` in a process with the plug-in. The reference is ggml itself."""
+"""Run as `scenarios.py LIBRARY_FOLDER SCENARIO` in a process with the plug-in. The reference is ggml itself.
+
+A scenario named MODULE.FUNCTION is in another file, and is given the Ggml.
+"""
 
 import ctypes
+import importlib
 import resource
 import sys
 import time
@@ -225,4 +229,5 @@ def moved_table():
 
 if __name__ == "__main__":
     ggml = Ggml(sys.argv[1], load_backends="--load-backends" in sys.argv)
-    globals()[sys.argv[2]]()
+    module, _, name = sys.argv[2].rpartition(".")
+    getattr(importlib.import_module(module), name)(ggml) if module else globals()[name]()

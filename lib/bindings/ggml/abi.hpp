@@ -2,6 +2,8 @@
 // ggml's headers, since the ones that it would need are not installed, and differ between versions.
 #pragma once
 
+#include <pthread.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -30,6 +32,7 @@ struct Tensor {
 };
 
 constexpr int f32_type = 0, f16_type = 1, i32_type = 26;
+constexpr int32_t compute_flag = 16;  ///< After ggml 0.9, a graph runs only the nodes that have it.
 
 /// The start of ggml_compute_params: one thread of the team that computes a graph.
 struct ComputeThread {
@@ -38,6 +41,23 @@ struct ComputeThread {
   size_t scratch_bytes;
   std::byte* scratch;
   void* pool;
+};
+
+/// The start of ggml_cplan.
+struct GraphPlan {
+  size_t scratch_bytes;
+  std::byte* scratch;
+  int threads;
+  void* pool;
+  bool (*abort_callback)(void* data);
+};
+
+/// The start of ggml_threadpool.
+struct ThreadPool {
+  pthread_mutex_t mutex;
+  pthread_cond_t condition;
+  void* graph;
+  GraphPlan* plan;
 };
 
 /// ggml_init_params.

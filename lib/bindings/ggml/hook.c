@@ -5,6 +5,7 @@
 // with it would displace the host's own, newer copy.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <libgen.h>
 #include <limits.h>
 #include <link.h>
@@ -14,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "address_space.h"
 
@@ -21,6 +23,7 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool has_spoken_or_attached;
+static pid_t unexplained_process;  ///< This one, if it is to explain its time and the plug-in proper will not.
 
 static void step_aside(const char* reason) {
   fprintf(stderr, "tftune: stepping aside, since %s\n", reason);
@@ -72,8 +75,12 @@ static void load_plugin(void* cpu_backend) {
   char file[PATH_MAX];
   snprintf(file, sizeof file, "%s/%s", dirname(realpath(library_at(&mutex).dli_fname, own)), TFTUNE_PLUGIN_FILE);
   void* plugin = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-  void (*attach)(void*, void* (*)(const char*)) = plugin != NULL ? dlsym(plugin, "tftune_ggml_attach") : NULL;
-  attach != NULL ? attach(cpu_backend, find_anywhere) : step_aside(dlerror());
+  bool (*attach)(void*, void* (*)(const char*), bool) = plugin != NULL ? dlsym(plugin, "tftune_ggml_attach") : NULL;
+  if (attach == NULL) {
+    step_aside(dlerror());
+  } else if (attach(cpu_backend, find_anywhere, unexplained_process != 0)) {
+    unexplained_process = 0;
+  }
   if (has_cpus) sched_setaffinity(0, sizeof cpus, cpus);
 }
 
@@ -141,6 +148,20 @@ __attribute__((constructor)) static void notice_static_ggml(void) {
   bool found = false;
   dl_iterate_phdr(holds_ggml, &found);
   if (found) step_aside("this program has ggml linked statically; build it with -DBUILD_SHARED_LIBS=ON");
+}
+
+__attribute__((constructor)) static void notice_explain(void) {
+  const char* value = getenv("TFTUNE_EXPLAIN");
+  if (value != NULL && strcmp(value, "") != 0 && strcmp(value, "0") != 0) unexplained_process = getpid();
+}
+
+/// The variable reaches every process of a script. Of those without ggml, only the command of `tftune run` speaks.
+__attribute__((destructor)) static void notice_unexplained(void) {
+  if (unexplained_process != getpid()) return;
+  const char* command = getenv("TFTUNE_COMMAND_PID");
+  if (has_spoken_or_attached || dlsym(RTLD_DEFAULT, "ggml_init") != NULL ||
+      (command != NULL && strtol(command, NULL, 10) == getpid()))
+    fprintf(stderr, "tftune: nothing to explain: the plug-in served no model in %s\n", program_invocation_short_name);
 }
 
 /// A process without a model says nothing: it may be llama-server's router, whose children load the models.

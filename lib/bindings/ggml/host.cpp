@@ -106,6 +106,11 @@ const WeightFormat* Host::format_of(int type) const {
   return found == formats->end() ? nullptr : &*found;
 }
 
+bool Host::is_view(const Tensor& node) const {
+  constexpr std::array<std::string_view, 5> names{"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"};
+  return std::ranges::count(names, op_name(node.op)) > 0;
+}
+
 std::string Host::gpu() const {
   constexpr int discrete = 1, integrated = 2;
   for (size_t index = 0; index < device_count(); ++index) {

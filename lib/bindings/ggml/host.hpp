@@ -40,6 +40,9 @@ class Host {
 
   bool is_op(const Tensor& node, const char* name) const { return std::strcmp(op_name(node.op), name) == 0; }
 
+  /// Whether the node computes nothing.
+  bool is_view(const Tensor& node) const;
+
   /// The name of a GPU that ggml may use; empty if there is none.
   std::string gpu() const;
 
@@ -49,11 +52,14 @@ class Host {
 
   const char* (*version)() = find("ggml_version");
   const char* (*op_name)(int op) = find("ggml_op_name");
+  const char* (*op_kind)(const Tensor*) = find("ggml_op_desc");
   const char* (*type_name)(int type) = find("ggml_type_name");
   int64_t (*block_weights)(int type) = find("ggml_blck_size");
   size_t (*block_bytes)(int type) = find("ggml_type_size");
   size_t (*bytes)(const Tensor*) = find("ggml_nbytes");
   bool (*is_contiguous)(const Tensor*) = find("ggml_is_contiguous");
+  Tensor** (*graph_nodes)(void* graph) = find("ggml_graph_nodes");
+  int (*graph_node_count)(void* graph) = find("ggml_graph_n_nodes");
   void (*barrier)(void* pool) = find("ggml_barrier");
   std::vector<Words>& (*extra_buffer_types)() = find("_Z39ggml_backend_cpu_get_extra_buffer_typesv");
   Words (*plain_buffer_type)() = find("ggml_backend_cpu_buffer_type");

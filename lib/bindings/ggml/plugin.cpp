@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "bindings/ggml/buffer.hpp"
+#include "bindings/ggml/explain.hpp"
 #include "bindings/ggml/intake.hpp"
+#include "bindings/ggml/shares.hpp"
 #include "bindings/ggml/table.hpp"
 #include "tftune/error.hpp"
 
@@ -16,7 +17,8 @@ namespace {
 
 class Plugin final : public ExtraBufferType, public OpHandler {
  public:
-  explicit Plugin(const Host& host) : host_(host) {
+  Plugin(const Host& host, bool explains) : host_(host), explains_(explains) {
+    if (explains) print_shares_at_exit();
     std::vector<Words>& types = host_.extra_buffer_types();
     types.insert(types.begin(), type_);
   }
@@ -27,6 +29,7 @@ class Plugin final : public ExtraBufferType, public OpHandler {
       return source != nullptr && source->buffer != nullptr && host_.type_of(source->buffer) == type_ &&
              source->data == nullptr && host_.buffer_usage(source->buffer) == 0;
     };
+    const Untimed races;
     return is_on_trial(op.sources[0]) ? intake_.takes(op, type_) : std::ranges::none_of(op.sources, is_on_trial);
   }
 
@@ -44,17 +47,19 @@ class Plugin final : public ExtraBufferType, public OpHandler {
                         source->name));
       }
     }
-    if (Weight* const output = weight_of(op); output != nullptr && !is_view(op)) output->make_writable();
+    if (Weight* const output = weight_of(op); output != nullptr && !host_.is_view(op)) output->make_writable();
     if (row != nullptr) scratch_bytes = row->scratch_bytes(host_, context_, op, threads);
     return row != nullptr;
   }
 
   bool compute(const ComputeThread& thread, Tensor& op) override {
     const OpRow* const row = row_of(op);
+    if (explains_) start_timing(host_, thread, op, row != nullptr);
     if (row == nullptr) return false;
     const auto barrier = [&] { host_.barrier(thread.pool); };
     try {
       row->run(host_, context_, op, {thread.index, thread.count, {thread.scratch, thread.scratch_bytes}, barrier});
+      if (explains_) barrier();  // The first thread holds the clock, and may finish before the others.
     } catch (const Error& error) {
       // A bad argument, such as a route to no expert. All threads get here, and ggml's own code would abort.
       if (thread.index != 0) return true;
@@ -70,12 +75,8 @@ class Plugin final : public ExtraBufferType, public OpHandler {
     return row_for(host_, op, weight != nullptr && weight->packed() != nullptr);
   }
 
-  bool is_view(const Tensor& op) const {
-    constexpr std::array<std::string_view, 5> names{"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"};
-    return std::ranges::count(names, host_.op_name(op.op)) > 0;
-  }
-
   const Host host_;
+  const bool explains_;
   const Context context_{{.on_warning = say}};
   Intake intake_{host_, context_};
   Words type_ = make_buffer_type(
@@ -87,16 +88,19 @@ class Plugin final : public ExtraBufferType, public OpHandler {
 }  // namespace
 }  // namespace tftune::ggml
 
-/// The hook calls this once, with the CPU back end's registration.
-extern "C" [[gnu::visibility("default")]] void tftune_ggml_attach(void* cpu_backend,
-                                                                  tftune::ggml::FindAnywhere find_anywhere) {
+/// The hook calls this once, with the CPU back end's registration. Returns false if the plug-in steps aside.
+extern "C" [[gnu::visibility("default")]] bool tftune_ggml_attach(void* cpu_backend,
+                                                                  tftune::ggml::FindAnywhere find_anywhere,
+                                                                  bool explains) {
   using namespace tftune::ggml;
   try {
     const Host host(static_cast<Words>(cpu_backend), find_anywhere);
     if (const std::string gpu = host.gpu(); !gpu.empty())
       throw std::runtime_error("ggml may offload to the GPU " + gpu);
-    new Plugin(host);  // ggml's list owns it, and may use it until the process ends.
+    new Plugin(host, explains);  // ggml's list owns it, and may use it until the process ends.
+    return true;
   } catch (const std::exception& error) {
     say(fmt::format("stepping aside, since {}", error.what()));
+    return false;
   }
 }
