@@ -7,6 +7,7 @@
 #include "ops/attention/call.hpp"
 #include "ops/list.hpp"
 #include "runtime/cached_plan.hpp"
+#include "runtime/recording.hpp"
 
 namespace tftune {
 
@@ -43,6 +44,7 @@ struct AttentionPlan::Impl {
 
   const AttentionDescription description;
   const Choice choice;
+  const CallCounter calls{choice.problem};
   const AttentionMethod method = method_of(choice.config)->method;
   const bool direct = method == AttentionMethod::direct;
   const bool maps_mask = !direct && !description.mask.empty();
@@ -98,6 +100,7 @@ void AttentionPlan::run(const AttentionArrays& arrays, const LentThread& thread)
   const Impl& plan = *impl_;
   AttentionCall call = checked_call(plan.outline, plan.description, arrays);
   const Team team("attention", thread, scratch_bytes(call.keys));
+  if (team.leads()) plan.calls.count();
   ScratchCarver memory(team.scratch());
   std::byte* const own_scratch = plan.lay_out(call, memory);
   const int64_t sequences = plan.description.sequences;
