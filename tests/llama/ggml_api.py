@@ -19,6 +19,7 @@ SIGNATURES = """
     mul_mat_id ppppp  nbytes zp  new_graph pp  new_tensor_4d ppillll  permute pppiiii  quantize_chunk zipplllp
     row_size zil  type_name si  version s  view_2d pppllzz
     backend_cpu_set_abort_callback pppp  map_custom1 ppppip  mul pppp  rms_norm pppf  silu ppp  swiglu_split pppp
+    flash_attn_ext ppppppfff  flash_attn_ext_add_sinks ppp  flash_attn_ext_rows pppppppfff  view_4d pppllllzzzz
 """
 TYPES = {"p": c_void_p, "i": c_int, "l": c_int64, "z": c_size_t, "b": c_bool, "s": c_char_p, "f": c_float}
 
@@ -34,7 +35,10 @@ class Ggml:
         scopes = [ctypes.CDLL(None), ctypes.CDLL(f"{folder}/libggml-cpu.so")]
         words = SIGNATURES.split()
         for name, signature in zip(words[::2], words[1::2], strict=True):
-            function = next(getattr(scope, f"ggml_{name}") for scope in scopes if hasattr(scope, f"ggml_{name}"))
+            scope = next((scope for scope in scopes if hasattr(scope, f"ggml_{name}")), None)
+            if scope is None:  # Only later versions have it.
+                continue
+            function = getattr(scope, f"ggml_{name}")
             function.restype = TYPES[signature[0]]
             function.argtypes = [TYPES[letter] for letter in signature[1:]]
             setattr(self, name, function)
@@ -108,8 +112,10 @@ class Graph:
     def __init__(self, ggml):
         self.ggml, self.arena, self.inputs = ggml, ggml.arena(), []
 
-    def input(self, array):
-        self.inputs.append((self.ggml.tensor(self.arena, I32 if array.dtype == np.int32 else F32, array.shape), array))
+    def input(self, array, kind=None, shape=None):
+        if kind is None:
+            kind = I32 if array.dtype == np.int32 else F32
+        self.inputs.append((self.ggml.tensor(self.arena, kind, shape or array.shape), array))
         return self.inputs[-1][0]
 
     def compute(self, output, threads):

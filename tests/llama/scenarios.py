@@ -144,6 +144,38 @@ def one_product():
     Twins(FORMATS["q8_0"]).check(product(normal(3, K)))
 
 
+def attention():
+    """Further arguments are `served` or `left`, and the file for the results. No weights are offered."""
+    import attention_cases  # gguf is slow to load.
+
+    ggml.backend_reg_get_proc_address(ggml.cpu, b"ggml_backend_set_n_threads")
+    cases = getattr(attention_cases, f"{sys.argv[3]}_cases")(ggml.version().decode())
+    np.savez(sys.argv[4], **{name: attention_cases.Node(case).compute(ggml) for name, case in cases.items()})
+
+
+def row_outside_the_cache():
+    from attention_cases import Case, Node
+
+    ggml.extra_buffer_types()
+    node = Node(Case(rows=200))
+    node.rows[0, 3] = 200
+    assert np.isnan(node.compute(ggml)).all()
+
+
+def growing_cache():
+    """Contexts with different numbers of threads generate side by side."""
+    from attention_cases import Case, Node
+
+    def work(threads):
+        for keys in (256, 257, 384, 385, 512, 2048, 256):
+            node = Node(Case(keys=keys))
+            np.testing.assert_allclose(node.compute(ggml, threads), node.reference(), atol=1e-3)
+
+    ggml.extra_buffer_types()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, (1, 2, 5)))
+
+
 def contexts():
     """Threads share one model, while each loads, uses and frees others."""
     shared, make_op = Twins(FORMATS["q4_k"]), product(normal(9, K))

@@ -2,9 +2,12 @@
 
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
+from attention_cases import Node, left_cases, served_cases
 
 VERSIONS = {"whisper": "0.9.5", "llama": "0.12.0", "newest": "1.0.0"}
 
@@ -138,3 +141,69 @@ def test_a_recording_is_tuned_and_its_profile_is_used(scenario, run, build, tmp_
     (result,) = json.loads(run(*tune).stdout)["results"]
     assert (result["op"], result["shape"]["m"], result["shape"]["n"], result["count"]) == ("matmul", 3, 83, 1)
     assert scenario("one_product", TFTUNE_PROFILE=profile)[0].endswith("with the profile's configs for 1")
+
+
+def recorded_keys(recording):
+    """How many nodes the plug-in ran, by the keys of their problems."""
+    counts = Counter()
+    for record in map(json.loads, recording.read_text().strip().splitlines() if recording.exists() else []):
+        assert record["problem"]["op"] == "attention"
+        counts[record["problem"]["shape"]["keys"]] += record["count"]
+    return counts
+
+
+@pytest.fixture
+def attention(scenario, tmp_path):
+    """The cases' results with and without the plug-in, how many it ran, and its lines but that on the weights."""
+
+    def attention(cases, **variables):
+        ours, theirs, recording = tmp_path / "ours.npz", tmp_path / "theirs.npz", tmp_path / "calls.jsonl"
+        scenario("attention", cases, theirs, preload=False)
+        account, *said = scenario("attention", cases, ours, TFTUNE_RECORD=recording, **variables)
+        assert account.startswith("took no weights")
+        return dict(np.load(ours)), dict(np.load(theirs)), recorded_keys(recording).total(), said
+
+    return attention
+
+
+def test_attention_agrees_with_ggml_and_with_float64(attention, host):
+    cases = served_cases(VERSIONS[host])
+    ours, theirs, served, said = attention("served")
+    assert (served, said) == (len(cases), ["serving attention"])
+    for name, case in cases.items():
+        exact = Node(case).reference()
+        sizes = np.linalg.norm(exact, axis=-1)
+        assert (sizes == 0).any() == case.holes, name
+        # Some CPUs' kernels round to bf16. ggml rounds Q to 8 bits for a quantised cache, and may sum in f16.
+        assert (np.linalg.norm(ours[name] - exact, axis=-1) <= 0.02 * sizes).all(), name
+        assert (np.linalg.norm(ours[name] - theirs[name], axis=-1) <= 0.05 * sizes).all(), name
+
+
+def test_other_attention_stays_with_ggml_and_each_reason_is_given_once(attention, host):
+    ours, theirs, served, said = attention("left")
+    assert served == 0
+    assert [name for name in left_cases(VERSIONS[host]) if not np.array_equal(ours[name], theirs[name])] == []
+    assert [line.removeprefix("left attention with ") for line in said] == [
+        "keys of 64 f16 and values of 64 f16 to ggml: it has an input or a setting that tftune does not know",
+        "keys of 64 q5_1 and values of 64 q5_1 to ggml: tftune has no kernel",
+        "keys of 64 f16 and values of 64 f16 to ggml: tftune does not read this layout",
+        "keys of 40 f16 and values of 40 f16 to ggml: ggml is faster for few queries",
+    ]
+
+
+@pytest.mark.parametrize("host", ["llama"])
+def test_the_user_can_leave_attention_to_ggml(attention):
+    ours, theirs, served, said = attention("served", TFTUNE_GGML_OPS="-flash_attn_ext")
+    assert (served, said) == (0, ["left flash_attn_ext to ggml, as TFTUNE_GGML_OPS asks"])
+    assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
+
+
+@pytest.mark.parametrize("host", ["newest"])
+def test_a_row_outside_the_cache_gives_nan_and_a_reason(scenario):
+    assert "is NaN: attention: rows must be below" in scenario("row_outside_the_cache")[-1]
+
+
+@pytest.mark.parametrize("host", ["newest"])
+def test_a_growing_cache_is_recorded_by_its_rungs(scenario, tmp_path):
+    scenario("growing_cache", TFTUNE_RECORD=tmp_path / "calls.jsonl")
+    assert recorded_keys(tmp_path / "calls.jsonl") == {256: 12, 512: 6, 2048: 3}

@@ -47,7 +47,10 @@ def perplexities(run, tools, tftune_run):
 
 def test_perplexity_stays_also_with_an_adapter(perplexities, hosts, model, tmp_path):
     plain, served, said = perplexities("-m", model)
-    assert said == ["took 211 tensors (99 MiB of q4_k, q5_0, q6_k, q8_0) from ggml 0.12.0, with default configs"]
+    assert said == [
+        "took 211 tensors (99 MiB of q4_k, q5_0, q6_k, q8_0) from ggml 0.12.0, with default configs",
+        "serving attention",
+    ]
     assert served == pytest.approx(plain, rel=0.02)
 
     write_adapter(hosts / "f16.gguf", tmp_path / "adapter.gguf")
@@ -68,7 +71,7 @@ def test_a_mixture_of_experts_agrees(perplexities, run, hosts, tools, tmp_path):
 
 def test_models_load_and_unload_in_one_process(run, tools, hosts, model, tftune_run):
     said = run(*tftune_run, tools / "llama-bench", "-m", f"{model},{hosts / 'f16.gguf'},{model}", *SHORT_BENCH).said
-    assert [re.search(r"MiB of (\w+)", line)[1] for line in said] == ["q4_k", "f16", "q4_k"]
+    assert re.findall(r"MiB of (\w+)", "".join(said)) == ["q4_k", "f16", "q4_k"]
 
 
 def test_a_run_on_a_gpu_is_left_alone(run, tools, model, tftune_run):
@@ -76,9 +79,10 @@ def test_a_run_on_a_gpu_is_left_alone(run, tools, model, tftune_run):
     assert done.said == ["stepping aside, since ggml may offload to the GPU Vulkan0"]
 
 
-def test_it_says_so_when_repacking_is_off(run, tools, model, tftune_run):
-    done = run(*tftune_run, tools / "llama-completion", "-m", model, "--no-repack", "-p", "a", "-n", 1, "-no-cnv")
-    assert done.said[0] == "took no weights from ggml 0.12.0, which offered none, as with --no-repack"
+def test_with_repacking_off_attention_alone_is_served_on_a_q8_0_cache(perplexities, model):
+    plain, served, said = perplexities("-m", model, "--no-repack", "-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0")
+    assert said == ["took no weights from ggml 0.12.0, which offered none, as with --no-repack", "serving attention"]
+    assert served == pytest.approx(plain, rel=0.02)
 
 
 def test_a_process_that_loads_no_model_says_nothing(run, tools, tftune_run):
@@ -121,13 +125,14 @@ def serving(tools, tmp_path):
     return serving
 
 
-def test_the_server_answers_parallel_requests_and_stops_on_a_signal(serving, model, tftune_run):
+@pytest.mark.parametrize("cache", [(), ("--kv-unified", "-ctk", "q8_0", "-ctv", "q8_0")])
+def test_the_server_answers_parallel_requests_and_stops_on_a_signal(serving, model, tftune_run, cache):
     capitals = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
-    with serving(tftune_run, "-m", model, "-np", 4) as server, ThreadPoolExecutor(4) as pool:
+    with serving(tftune_run, "-m", model, "-np", 4, *cache) as server, ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(server.ask, capitals))
     assert server.returncode == 0
     assert all(capital in answer for capital, answer in zip(capitals.values(), answers, strict=True)), answers
-    assert "tftune: took 211 tensors" in server.log.read_text()
+    assert re.findall(r"tftune: (\w+ \w+)", server.log.read_text()) == ["took 211", "serving attention"]
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@
 
 namespace tftune::ggml {
 
-extern const OpRow mul_mat_row, mul_mat_id_row;
-constexpr std::array op_table{&mul_mat_row, &mul_mat_id_row};
+extern const OpRow mul_mat_row, mul_mat_id_row, flash_attn_ext_row;
+constexpr std::array op_table{&mul_mat_row, &mul_mat_id_row, &flash_attn_ext_row};
 
 namespace {
 
