@@ -8,6 +8,7 @@
 
 #include "ops/adam/schedule.hpp"
 #include "runtime/context.hpp"
+#include "tftune/attention.hpp"
 #include "tftune/binary.hpp"
 #include "tftune/error.hpp"
 #include "tftune/gemm.hpp"
@@ -125,6 +126,28 @@ TEST_CASE("matmul runs on lent threads, with parts of k and with experts") {
     check_lent(plan.scratch_bytes(), 4 * std::max<int64_t>(used, 1) * 70, [&](auto y, auto& thread) {
       plan.run(w, {x, y, {}, std::span(routes).first(4 * used)}, thread);
     });
+  }
+}
+
+TEST_CASE("attention runs on lent threads, with few queries or many, and with parts of the keys") {
+  constexpr int64_t keys = 700, heads = 6, head = 32;
+  const Floats k = positive_floats(keys * 3 * head), v = positive_floats(keys * 3 * head + 1);
+  for (const int64_t queries : {1, 70}) {
+    const Floats q = positive_floats(queries * heads * head), mask = positive_floats(queries * keys);
+    for (const int parts : {1, 3}) {
+      const AttentionPlan plan(three_threads(),
+                               {.queries = queries,
+                                .keys = keys,
+                                .heads = heads,
+                                .kv_heads = 3,
+                                .head = head,
+                                .cache = "f32",
+                                .mask = "f32"},
+                               on_three({{"method", queries > 1 ? "fma" : "direct"}, {"key_parts", parts}}));
+      const Run run = [&](auto y, auto& thread) { plan.run({q, k, v, y, keys, mask}, thread); };
+      // Tiles first map the mask, and parts are joined at the end.
+      check_lent(plan.scratch_bytes(keys), std::ssize(q), run, 1 + (queries > 1 ? 2 : 0) + (parts > 1 ? 2 : 0));
+    }
   }
 }
 
