@@ -1,6 +1,7 @@
 // Each function of tftune.h reaches the C++ call that it stands for, with its arguments in their places.
 #include <thread>
 
+#include "support/attention.hpp"
 #include "support/gpu.hpp"
 #include "tftune/tftune.h"
 #include "tftune/tune.hpp"
@@ -167,6 +168,79 @@ TEST_SUITE("c_api") {
     }
     refused(tftune_quantize(nullptr, {}, {}), "the format must not be NULL");
     refused(tftune_gemm_run_packed(plan, 1, {}, weights, 0, {}, {}), "this call takes");
+  }
+
+  TEST_CASE("attention takes defaults for what is zero") {
+    CContext context;
+    tftune_attention attention{};
+    attention.queries = attention.keys = attention.heads = 1;
+    attention.head = 16;
+    CPlan plan;
+    succeeds(tftune_attention_create(context, &attention, nullptr, plan));
+    // The two keys are 0 and 1 in f16, and are their own values.
+    std::vector<uint16_t> cache(32, 0x3C00);
+    std::fill_n(cache.begin(), 16, 0);
+    FloatList q(16, 0.25F), y(16);
+    tftune_attention_arrays arrays{};
+    arrays.q = c_bytes_in(q);
+    arrays.k = arrays.v = c_bytes_in(cache);
+    arrays.y = c_bytes_out(y);
+    arrays.keys = 2;
+    succeeds(tftune_attention_run(plan, &arrays, nullptr));
+    CHECK(y[15] == doctest::Approx(1 / (1 + std::exp(-1))).epsilon(0.01));
+    arrays.keys = 3;
+    refused(tftune_attention_run(plan, &arrays, nullptr), "attention: k ");
+    refused(tftune_attention_run(plan, nullptr, nullptr), "arrays must not be NULL");
+    CPlan other;
+    refused(tftune_attention_create(context, nullptr, nullptr, other), "attention must not be NULL");
+    succeeds(tftune_adam_create(context, 1, nullptr, other));
+    refused(tftune_attention_run(other, &arrays, nullptr), "a plan from tftune_attention_create");
+  }
+
+  TEST_CASE("attention takes every option, on its own threads or on a lent one") {
+    const AttentionCase one({.description = {5, 21, 6, 3, 64, 32, 2, "q8_0", "q4_0", "f16", "bf16", true},
+                             .masking = Masking::biased,
+                             .strided = true,
+                             .listed = true,
+                             .slopes = true,
+                             .sinks = true,
+                             .scale = 0.2F,
+                             .soft_cap = 4});
+    CContext context;
+    const tftune_attention attention{5, 21, 6, 3, 64, 32, 2, "q8_0", "q4_0", "f16", "bf16", true};
+    CPlan plan;
+    succeeds(tftune_attention_create(context, &attention, nullptr, plan));
+    int64_t bytes = 0;
+    succeeds(tftune_attention_scratch_bytes(plan, 21, &bytes));
+    std::vector<std::byte> scratch(bytes);
+    const tftune_lent_thread lent{0, 1, c_bytes_out(scratch), nullptr, nullptr};
+    for (const tftune_lent_thread* thread : std::array<const tftune_lent_thread*, 2>{nullptr, &lent}) {
+      AttentionRows y = one.blank_y();
+      AttentionArrays a = one.arrays(y);
+      std::vector<tftune_attention_strides> strides;
+      for (const AttentionStrides& given : {*a.q_strides, *a.k_strides, *a.v_strides, *a.y_strides, *a.mask_strides})
+        strides.push_back({given.token, given.head, given.sequence});
+      const tftune_attention_arrays arrays{c_bytes_in(a.q.bytes),
+                                           c_bytes_in(a.k.bytes),
+                                           c_bytes_in(a.v.bytes),
+                                           c_bytes_out(a.y.bytes),
+                                           a.keys,
+                                           c_bytes_in(a.mask.bytes),
+                                           &strides[0],
+                                           &strides[1],
+                                           &strides[2],
+                                           &strides[3],
+                                           &strides[4],
+                                           0.2F,
+                                           4,
+                                           {a.slopes.data(), 6},
+                                           {a.sinks.data(), 6},
+                                           a.rows.data(),
+                                           a.rows.size(),
+                                           a.cache_rows};
+      succeeds(tftune_attention_run(plan, &arrays, thread));
+      CHECK(one.fault_in(y, true) == "");
+    }
   }
 
   TEST_CASE("the optimizer steps as the plan does") {

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "tftune/adam.hpp"
+#include "tftune/attention.hpp"
 #include "tftune/binary.hpp"
 #include "tftune/error.hpp"
 #include "tftune/gemm.hpp"
@@ -20,9 +21,9 @@ struct tftune_gpu {
   tftune::Gpu gpu;
 };
 struct tftune_plan {
-  std::variant<tftune::GemmPlan, tftune::MatmulPlan, tftune::AdamPlan, tftune::BinaryPlan, tftune::PermutePlan,
-               tftune::GatherPlan, tftune::ScatterPlan, tftune::DynamicSlicePlan, tftune::DynamicUpdateSlicePlan,
-               tftune::GpuBinaryPlan, tftune::GpuPermutePlan, tftune::GpuAdamPlan>
+  std::variant<tftune::GemmPlan, tftune::MatmulPlan, tftune::AttentionPlan, tftune::AdamPlan, tftune::BinaryPlan,
+               tftune::PermutePlan, tftune::GatherPlan, tftune::ScatterPlan, tftune::DynamicSlicePlan,
+               tftune::DynamicUpdateSlicePlan, tftune::GpuBinaryPlan, tftune::GpuPermutePlan, tftune::GpuAdamPlan>
       plan;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -87,6 +88,7 @@ const Plan& plan_of(const tftune_plan* plan, const char* maker) {
 
 std::vector<int64_t> vector_of(tftune_integers integers);
 PlanOptions options_of(const tftune_plan_options* options);
+LentThread thread_of(const tftune_lent_thread* thread);
 AdamSettings settings_of(const tftune_adam_settings* settings);
 AdamStepOptions step_options_of(const tftune_adam_step_options* options);
 inline AdamPrecision precision_of(const char* name) { return parse_adam_precision(name != nullptr ? name : "f32"); }

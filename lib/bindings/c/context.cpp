@@ -72,6 +72,13 @@ PlanOptions options_of(const tftune_plan_options* options) {
   return result;
 }
 
+LentThread thread_of(const tftune_lent_thread* thread) {
+  if (thread == nullptr) return own_threads;
+  LentThread lent{thread->index, thread->count, span_of(thread->scratch)};
+  if (thread->barrier != nullptr) lent.barrier = [thread] { thread->barrier(thread->barrier_data); };
+  return lent;
+}
+
 #pragma GCC visibility push(default)
 extern "C" {
 

@@ -116,11 +116,7 @@ tftune_status tftune_matmul_run(const tftune_plan* plan, const tftune_weights* w
     const auto& matmul = plan_of<MatmulPlan>(plan, "tftune_matmul_create");
     const auto& weights = packed_of<Weights>(w, "tftune_weights_create_matmul");
     const auto& [x, y, bias, routes, route_count] = required(arrays, "arrays");
-    const MatmulArrays given{span_of(x), span_of(y), span_of(bias), span_of(routes, route_count)};
-    if (thread == nullptr) return matmul.run(weights, given);
-    LentThread lent{thread->index, thread->count, span_of(thread->scratch)};
-    if (thread->barrier != nullptr) lent.barrier = [thread] { thread->barrier(thread->barrier_data); };
-    matmul.run(weights, given, lent);
+    matmul.run(weights, {span_of(x), span_of(y), span_of(bias), span_of(routes, route_count)}, thread_of(thread));
   });
 }
 

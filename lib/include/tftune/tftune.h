@@ -188,7 +188,7 @@ typedef struct tftune_matmul_arrays {
 
 typedef struct tftune_lent_thread {
   int index, count;
-  tftune_bytes scratch; /* Of tftune_matmul_scratch_bytes, and the same for all threads. */
+  tftune_bytes scratch; /* Of the size that the plan asks for, and the same for all threads. */
   void (*barrier)(void* data);
   void* barrier_data;
 } tftune_lent_thread;
@@ -200,6 +200,48 @@ tftune_status tftune_matmul_scratch_bytes(const tftune_plan* plan, int64_t* byte
 /* If `thread` is NULL, the call runs on tftune's own threads. */
 tftune_status tftune_matmul_run(const tftune_plan* plan, const tftune_weights* w, const tftune_matmul_arrays* arrays,
                                 const tftune_lent_thread* thread);
+
+/* Attention: attention.hpp. A type is a name such as "bf16" or "q8_0". */
+
+typedef struct tftune_attention {
+  int64_t queries;
+  int64_t keys; /* The config is chosen for this many. The plan runs on any number. */
+  int64_t heads, kv_heads;
+  int64_t head, value_head;
+  int64_t sequences;       /* 0 is one. */
+  const char* cache;       /* The type of K. NULL is "f16". */
+  const char* value_cache; /* NULL is the same. */
+  const char* dtype;       /* Of Q and Y. NULL is "f32". */
+  const char* mask;        /* Its type. NULL is no mask. */
+  bool mask_per_head;
+} tftune_attention;
+
+/* In bytes, and as given: in an input, 0 repeats a row. */
+typedef struct tftune_attention_strides {
+  int64_t token, head, sequence;
+} tftune_attention_strides;
+
+typedef struct tftune_attention_arrays {
+  tftune_const_bytes q, k, v;
+  tftune_bytes y;
+  int64_t keys; /* Of this call, and as given: with 0, Y gets zeros. */
+  tftune_const_bytes mask;
+  const tftune_attention_strides *q_strides, *k_strides, *v_strides, *y_strides, *mask_strides; /* NULL is dense. */
+  float scale; /* 0 is 1 / sqrt(head). */
+  float soft_cap;
+  tftune_const_floats slopes, sinks;
+  const int32_t* rows;
+  size_t row_count;
+  int64_t cache_rows;
+} tftune_attention_arrays;
+
+tftune_status tftune_attention_create(const tftune_context* context, const tftune_attention* attention,
+                                      const tftune_plan_options* options, tftune_plan** plan);
+tftune_status tftune_attention_scratch_bytes(const tftune_plan* plan, int64_t keys, int64_t* bytes);
+
+/* If `thread` is NULL, the call runs on tftune's own threads. */
+tftune_status tftune_attention_run(const tftune_plan* plan, const tftune_attention_arrays* arrays,
+                                   const tftune_lent_thread* thread);
 
 /* Adam: adam.hpp */
 
