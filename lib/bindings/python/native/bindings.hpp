@@ -16,10 +16,17 @@ namespace tftune::python {
 namespace nb = nanobind;
 
 void bind_adam(nb::module_& module);
+void bind_attention(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_products(nb::module_& module);
 void bind_tensor_ops(nb::module_& module);
 void bind_tuning(nb::module_& module);
+
+/// Raises ValueError. `message` is for Python's str.format.
+template <class... Values>
+[[noreturn]] void refuse(const char* message, const Values&... values) {
+  throw nb::value_error(nb::str(message).format(values...).c_str());
+}
 
 /// An address of 0 gives no bytes.
 inline std::span<std::byte> span_at(uintptr_t address, int64_t bytes) {

@@ -31,6 +31,7 @@ NB_MODULE(_native, module) {
   module.def("usual_profile_path", usual_profile_path);
   bind_context(module);
   bind_products(module);
+  bind_attention(module);
   bind_tensor_ops(module);
   bind_adam(module);
   bind_tuning(module);

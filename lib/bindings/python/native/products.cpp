@@ -11,12 +11,6 @@
 namespace tftune::python {
 namespace {
 
-/// Raises ValueError. `message` is for Python's str.format.
-template <class... Values>
-[[noreturn]] void refuse(const char* message, const Values&... values) {
-  throw nb::value_error(nb::str(message).format(values...).c_str());
-}
-
 Extents shape_of(const Weights& w) {
   const auto& [format, n, k, experts] = w.description();
   return experts > 1 ? Extents{experts, n, k} : Extents{n, k};

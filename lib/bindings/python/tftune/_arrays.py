@@ -28,7 +28,7 @@ Types: TypeAlias = Sequence[np.dtype[Any]]
 
 _FLOAT32 = np.dtype("float32")
 FLOAT: Types = (_FLOAT32,)
-# NumPy has no bfloat16 of its own. Given one of these very lists, view() takes it, and returns its bits as int16.
+# NumPy has no bfloat16 of its own. Given a list, not a tuple, view() takes it too, and returns its bits as int16.
 FLOAT_OR_BF16: Types = [*FLOAT]
 ANY_FLOAT: Types = [*FLOAT, np.dtype("float16")]
 INDICES: Types = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64")))
@@ -57,7 +57,7 @@ def type_name(array: object) -> str:
 
 def view(what: str, array: object, types: Types | None) -> View:
     """`what` names the op and the argument for messages. Without `types` any will do."""
-    takes_bf16 = types is FLOAT_OR_BF16 or types is ANY_FLOAT
+    takes_bf16 = type(types) is list
     bf16 = takes_bf16 and type_name(array) == "bfloat16"
     try:
         if isinstance(array, MaskedArray):

@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from . import _adam, _native
+from . import _adam, _attention, _native
 from ._adam import Arrays
 from ._arrays import (
+    ANY_FLOAT,
     FLOAT,
     FLOAT_OR_BF16,
     INDICES,
@@ -27,6 +28,7 @@ from ._arrays import (
     result,
     thread_budget,
     view,
+    writable,
 )
 from ._formats import Blocks, block_bytes, format_name
 from ._knobs import (
@@ -258,6 +260,66 @@ class Context:
             0,
         )
         return result(y, x, out)
+
+    def attention(
+        self,
+        q: ArrayT,
+        k: Array,
+        v: Array,
+        mask: Array | None = None,
+        scale: float | None = None,
+        *,
+        causal: bool = False,
+        soft_cap: float | None = None,
+        sinks: Array | None = None,
+        slopes: Array | None = None,
+        cache: str | None = None,
+        value_cache: str | None = None,
+        out: ArrayT | None = None,
+        config: Knobs = None,
+    ) -> ArrayT:
+        """softmax(q @ k.T * scale + mask) @ v, as PyTorch's scaled_dot_product_attention with enable_gqa.
+
+        q[..., H, L, E], k[..., G, S, E] and v[..., G, S, F] give [..., H, L, F], where G divides H. Each may be fp32,
+        fp16 or bf16, and the result has q's type. k and v may also be bytes, as from quantize(), in the format that
+        `cache` names, or for v `value_cache` if it differs. They are never copied, so their last axis must be
+        contiguous. `scale` is 1 / sqrt(E) by default.
+
+        The mask broadcasts to [..., H, L, S]. False or minus infinity hides a key, whatever the cache holds there, and
+        a query that sees no key gives zeros. With `causal` in its place, the queries are the last L of the S tokens.
+        PyTorch's is_causal takes them to be the first L.
+
+        With `soft_cap`, a logit x becomes soft_cap * tanh(x / soft_cap) before the mask. sinks[H] are the logits of one
+        more key, whose value is zero. slopes[H] multiply the mask, as in ALiBi. Both are fp32.
+        """
+        if causal and mask is not None:
+            raise ValueError("attention: give causal or a mask, not both")
+        if slopes is not None and mask is None:
+            raise ValueError("attention: slopes multiply the mask, so they need one")
+        queries = view("attention: q", q, ANY_FLOAT)
+        keys, k_type = _attention.cache("k", k, "cache", cache)
+        values, v_type = _attention.cache("v", v, "value_cache", value_cache, cache)
+        biases = None if mask is None else _attention.additive_mask(mask, keys, slopes is not None)
+        target = None if out is None else writable("attention: out", out, ANY_FLOAT)
+        q_type = _attention.NAMES[queries.dtype]
+        if target is not None and target.dtype != queries.dtype:
+            raise TypeError(f"attention: out must have q's type, {q_type}; got {_attention.NAMES[target.dtype]}")
+        y = _native.attention(
+            self._native,
+            queries,
+            keys,
+            values,
+            biases,
+            (q_type, k_type, v_type, "" if biases is None else _attention.NAMES[biases.dtype]),
+            bool(causal),
+            None if scale is None else _attention.number("scale", scale),
+            0.0 if soft_cap is None else _attention.number("soft_cap", soft_cap),
+            _attention.per_head("slopes", slopes),
+            _attention.per_head("sinks", sinks),
+            target,
+            stored_config(config),
+        )
+        return result(y, q, out)
 
     def adam(
         self,

@@ -138,6 +138,23 @@ def matmul(
     threads: int,
     /,
 ) -> Any: ...
+def attention(
+    context: Context,
+    q: _Array,
+    k: _Array,
+    v: _Array,
+    mask: _Array | None,
+    types: Sequence[str],
+    causal: bool,
+    scale: float | None,
+    soft_cap: float,
+    slopes: _Array | None,
+    sinks: _Array | None,
+    out: _Array | None,
+    config: _Config,
+    /,
+) -> _Array: ...
+def cache_types() -> list[str]: ...
 def usual_profile_path() -> Path: ...
 def weight_formats() -> list[str]: ...
 def weights_bytes(format: str, weights: int, /) -> int: ...
