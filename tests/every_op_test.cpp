@@ -46,6 +46,9 @@ std::vector<WideProblem> wide_problems() {
           {product("matmul", 67, 259, 32, "q4_0")},
           {product("matmul", 17, 35, 19, "bf16"), "microkernel"},
           {product("matmul", 9, 129, 128, "q1_0"), "microkernel"},
+          {attention_of_sizes(131, 163, 1, 1, 16), "query_block"},
+          {attention_of_sizes(53, 67, 1, 1, 16), "tile"},
+          {attention_of_sizes(2, 2101, 18, 9, 16)},
           {{.op = "binary", .shape = {{"dims", {523, 521}}}, .attributes = {{"b", "transposed"}}}},
           {{.op = "permute", .shape = {{"dims", {2, 1031, 67}}}}},
           {{.op = "gather", .shape = indexed}},
@@ -152,6 +155,31 @@ TEST_SUITE("every_op") {
         }
       }
     }
+  }
+
+  TEST_CASE("a slice of attention keeps the rows that share a key, and pieces for every thread") {
+    const Tunable& tunable = require_tunable("attention");
+    const auto least_of = [&](Problem whole, int threads) {
+      whole.threads = threads;
+      return tunable.op().canonical(tunable.slice(tunable.op().canonical(whole), 1e-9)).shape;
+    };
+    CHECK(least_of(attention_of_sizes(1, 65536, 16, 8, 128), 2) == attention_of_sizes(1, 2048, 16, 8, 128).shape);
+    CHECK(least_of(attention_of_sizes(512, 8192, 16, 8, 128), 2) == attention_of_sizes(512, 1024, 8, 4, 128).shape);
+    CHECK(least_of(attention_of_sizes(512, 8192, 16, 8, 128), 8) == attention_of_sizes(512, 1024, 16, 8, 128).shape);
+    CHECK(least_of(attention_of_sizes(512, 8192, 64, 1, 576), 2) == attention_of_sizes(32, 1024, 64, 1, 576).shape);
+  }
+
+  TEST_CASE("attention's flops count the visible keys, and its trial passes the rounding of bf16") {
+    const Tunable& tunable = require_tunable("attention");
+    const Context context = context_for(Isa::portable);
+    const auto canonical = [&](Problem problem) {
+      problem.threads = 1;
+      return tunable.op().canonical(problem);
+    };
+    CHECK(tunable.work(canonical(attention_of_sizes(3, 5, 1, 1, 8))).flops == (3 + 4 + 5) * 32);
+    CHECK(tunable.work(canonical(attention_of_sizes(5, 3, 1, 1, 8))).flops == 5 * 3 * 32);
+    for (const Problem& problem : small_problems("attention", "cpu"))
+      CHECK(tunable.open(context, canonical(problem), {})->check({{"method", "bf16"}}).value_or("") == "");
   }
 
   TEST_CASE("the portable kernels give the right result on small problems, whatever the config") {

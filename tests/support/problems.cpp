@@ -50,6 +50,17 @@ std::vector<Problem> matmul_problems() {
   return problems;
 }
 
+std::vector<Problem> attention_problems() {
+  std::vector<Problem> problems{attention_of_sizes(1, 1, 1, 1, 8),    attention_of_sizes(1, 203, 6, 3, 32),
+                                attention_of_sizes(3, 67, 5, 1, 64),  attention_of_sizes(35, 99, 4, 2, 32),
+                                attention_of_sizes(67, 67, 1, 1, 24), attention_of_sizes(19, 13, 2, 2, 16)};
+  problems[1].attributes = {{"cache", "q8_0"}};
+  problems[2].attributes = {{"cache", "q4_0"}, {"value_cache", "f32"}};
+  problems[2].shape.insert({{"value_head", {48}}, {"sequences", {2}}});
+  problems[3].attributes = {{"cache", "bf16"}, {"value_cache", "q8_0"}};
+  return problems;
+}
+
 std::vector<Problem> binary_problems(const std::string& device) {
   const auto problem = [](const char* dtype, const char* function, std::vector<int64_t> dims, const char* a,
                           const char* b) {
@@ -133,10 +144,18 @@ std::vector<Problem> layout_problems() {
 
 }  // namespace
 
+Problem attention_of_sizes(int64_t queries, int64_t keys, int64_t heads, int64_t kv_heads, int64_t head) {
+  return {
+      .op = "attention",
+      .shape = {
+          {"queries", {queries}}, {"keys", {keys}}, {"heads", {heads}}, {"kv_heads", {kv_heads}}, {"head", {head}}}};
+}
+
 std::vector<Problem> small_problems(const std::string& op, const std::string& device) {
   if (op == "adam") return adam_problems(device);
   if (op == "gemm") return gemm_problems();
   if (op == "matmul") return matmul_problems();
+  if (op == "attention") return attention_problems();
   if (op == "binary") return binary_problems(device);
   if (op == "permute") return permute_problems(device);
   if (op == "layout") return layout_problems();

@@ -5,6 +5,8 @@
 
 namespace tftune::test {
 
+Problem attention_of_sizes(int64_t queries, int64_t keys, int64_t heads, int64_t kv_heads, int64_t head);
+
 /// Small and awkward problems: odd sizes, tails, every attribute. `device` is "cpu" or "gpu". The caller sets the
 /// problems' device and threads, and makes them canonical.
 std::vector<Problem> small_problems(const std::string& op, const std::string& device);

@@ -44,18 +44,19 @@ int rule_of_thumb_threads(const CpuInfo& cpu, const Problem& problem) {
   return parallel ? std::min(problem.threads, cores) : 1;
 }
 
+void cut_dimension(Problem& part, double& fraction, const char* name, int64_t least, int64_t granule) {
+  const int64_t whole = dimension(part, name);
+  const int64_t kept = std::min(whole, round_up(std::max(least, static_cast<int64_t>(whole * fraction)), granule));
+  fraction *= static_cast<double>(whole) / kept;
+  if (kept < whole) part.shape[name] = {kept};
+}
+
 Problem slice_product(const Problem& problem, double fraction, int64_t k_granule) {
   Problem part = problem;
-  const auto cut = [&](const char* name, int64_t least, int64_t granule) {
-    const int64_t whole = dimension(part, name);
-    const int64_t kept = std::min(whole, round_up(std::max(least, static_cast<int64_t>(whole * fraction)), granule));
-    fraction *= static_cast<double>(whole) / kept;
-    if (kept < whole) part.shape[name] = {kept};
-  };
-  cut("batch", 4 * int64_t{problem.threads}, 1);
-  cut("n", std::max(1024, 128 * problem.threads), 64);
-  cut("m", 512, 64);
-  cut("k", 4096, k_granule);
+  cut_dimension(part, fraction, "batch", 4 * int64_t{problem.threads}, 1);
+  cut_dimension(part, fraction, "n", std::max(1024, 128 * problem.threads), 64);
+  cut_dimension(part, fraction, "m", 512, 64);
+  cut_dimension(part, fraction, "k", 4096, k_granule);
   // If the whole weights exceed every cache, their slice must run cold too.
   if (dimension(problem, "n") * dimension(problem, "k") > 16 * mebi) part.cache = CacheState::cold;
   return part;

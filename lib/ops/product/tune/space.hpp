@@ -1,4 +1,4 @@
-// What the tunables of the matrix products share.
+// What the tunables of the matrix products and of attention share.
 #pragma once
 
 #include <exception>
@@ -18,6 +18,9 @@ std::vector<Knob> product_space(const Machine& machine, const Problem& problem, 
 
 /// The usual rule of thumb: all cores from a threshold (rows for a GEMV, batch for a GEMM) that falls as cores grow.
 int rule_of_thumb_threads(const CpuInfo& cpu, const Problem& problem);
+
+/// Keeps that fraction of one dimension, but at least `least`. The fraction becomes what others must still give up.
+void cut_dimension(Problem& part, double& fraction, const char* name, int64_t least, int64_t granule);
 
 /// Fewer columns, and only then fewer rows, since m and k decide which tile and which blocks win.
 Problem slice_product(const Problem& problem, double fraction, int64_t k_granule);
