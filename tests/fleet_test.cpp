@@ -155,7 +155,7 @@ TEST_SUITE("fleet") {
       for (int64_t m = 1; m <= 30; ++m) {
         jobs.push_back({.tunable = &require_tunable("gemm"),
                         .problem = gemm_problem(m * m),
-                        .count = 1 + static_cast<int64_t>(random() % 40),
+                        .count = 1 + static_cast<double>(random() % 40),
                         .group = std::to_string(random() % 3)});
       }
       std::multiset<Problem> seen;

@@ -6,12 +6,13 @@
 #include "base/text.hpp"
 #include "support/common.hpp"
 #include "support/data.hpp"
+#include "tftune/attention.hpp"
 #include "tune/workload/model_jobs.hpp"
 
 namespace tftune::test {
 namespace {
 
-/// Counts by "op n k", with a format in place of "matmul".
+/// Counts by "op n k", with a format in place of "matmul", and without attention.
 using LayerCounts = std::map<std::string, int64_t>;
 
 LayerCounts counts_of(const std::filesystem::path& model, int64_t batch, Selection selection = {}) {
@@ -20,6 +21,7 @@ LayerCounts counts_of(const std::filesystem::path& model, int64_t batch, Selecti
   LayerCounts counts;
   for (const Job& job : select_workload(devices_of(context_per_isa().front()), selection).jobs) {
     const Problem& problem = job.problem;
+    if (problem.op == "attention") continue;
     counts[fmt::format("{} {} {}", problem.op == "matmul" ? problem.attributes.at("weights") : problem.op,
                        dimension(problem, "n"), dimension(problem, problem.op == "adam" ? "tensors" : "k"))] +=
         job.count;
@@ -32,6 +34,7 @@ LayerCounts products_of(const std::filesystem::path& model, int64_t batch) {
   LayerCounts counts;
   for (const Job& job : model_jobs(read_model(model), {.dtype = "f32", .batches = {batch}, .purpose = "inference"})) {
     const Problem& problem = job.problem;
+    if (problem.op == "attention") continue;
     counts[fmt::format("{} {} {}", dimension(problem, "m"), dimension(problem, "n"), dimension(problem, "k"))] +=
         job.count;
   }
@@ -85,6 +88,56 @@ std::string gguf_of(const std::vector<std::string>& tensors, const std::map<std:
                          "GGUF" + little_endian<uint32_t>(3) + little_endian<uint64_t>(tensors.size()) +
                              little_endian<uint64_t>(2 + numbers.size()) + text + list + values);
 }
+
+/// A GGUF whose `attending` blocks have attention. A key with several numbers is an array.
+std::string attending_gguf(const std::string& architecture, const std::vector<int>& attending,
+                           const std::map<std::string, std::vector<int32_t>>& numbers) {
+  std::string file = "GGUF" + little_endian<uint32_t>(3) + little_endian<uint64_t>(attending.size() + 1) +
+                     little_endian<uint64_t>(numbers.size() + 1) + with_length("general.architecture") +
+                     little_endian<uint32_t>(8) + with_length(architecture);
+  for (const auto& [key, values] : numbers) {
+    const bool flags = key.ends_with("causal") || (key.ends_with("pattern") && values.size() > 1);
+    file += with_length(fmt::format("{}.{}", architecture, key));
+    if (values.size() > 1) file += little_endian<uint32_t>(9);
+    file += little_endian<uint32_t>(flags ? 7 : 4);
+    if (values.size() > 1) file += little_endian<uint64_t>(values.size());
+    for (const int32_t value : values) file += flags ? little_endian<uint8_t>(value) : little_endian(value);
+  }
+  for (const int block : attending) file += gguf_tensor(fmt::format("blk.{}.attn_output.weight", block), {64, 64}, 1);
+  return file + gguf_tensor("blk.0.ffn_up.weight", {64, 96}, 1);
+}
+
+/// Such as "28 x 16/8 128/128", for heads and key-value heads, then the widths of keys and values.
+std::string attention_in(const std::filesystem::path& model) {
+  std::vector<std::string> kinds;
+  for (const auto& [layer, count] : read_model(model).attention.layers) {
+    kinds.push_back(fmt::format("{} x {}/{} {}/{}{}{}", count, layer.heads, layer.kv_heads, layer.head,
+                                layer.value_head, layer.window > 0 ? fmt::format(" window {}", layer.window) : "",
+                                layer.cached ? "" : " uncached"));
+  }
+  return fmt::format("{}", fmt::join(kinds, ", "));
+}
+
+Workload workload_of(const std::filesystem::path& model, Selection selection) {
+  selection.model = model;
+  return select_workload(devices_of(context_per_isa().front()), selection);
+}
+
+/// The keys of the attention problems at one batch size. Their counts must add up to the layers.
+std::vector<int64_t> ladder_of(const std::filesystem::path& model, int64_t batch, int64_t context, int layers) {
+  std::vector<int64_t> rungs;
+  double calls = 0;
+  for (const Job& job : workload_of(model, {.ops = {"attention"}, .batches = {batch}, .context = context}).jobs) {
+    rungs.push_back(dimension(job.problem, "keys"));
+    calls += job.count;
+  }
+  CHECK(calls == doctest::Approx(layers));
+  return rungs;
+}
+
+const std::string tiny_llama =
+    R"({"model_type": "llama", "hidden_size": 256, "num_hidden_layers": 4, "intermediate_size": 64, "vocab_size": 99,
+        "num_attention_heads": 4, "num_key_value_heads": 2})";
 
 const std::string tiny_gpt2 =
     R"({"model_type": "gpt2", "n_embd": 128, "n_layer": 1, "n_inner": null, "vocab_size": 1000, "n_positions": 10})";
@@ -407,6 +460,118 @@ TEST_SUITE("model") {
       const Json config{{"model_type", family.first}, {"num_experts_per_tok", 2}};
       CHECK(parameters_of(folder.write("config.json", dump(config))) == family.second);
     }
+  }
+
+  TEST_CASE("needs outside data: real configs give their models' attention" * needs(!test_data().empty())) {
+    for (const auto& [name, layers] : {std::pair("gpt2", "12 x 12/12 64/64"),
+                                       {"bert-base-uncased", "12 x 12/12 64/64 uncached"},
+                                       {"t5-small", "6 x 8/8 64/64 uncached, 12 x 8/8 64/64"},
+                                       {"llama-3-8b", "32 x 32/8 128/128"},
+                                       {"mistral-7b-v0.3", "32 x 32/8 128/128"},
+                                       {"qwen3-0.6b", "28 x 16/8 128/128"},
+                                       {"qwen3-vl-2b", "28 x 16/8 128/128"},
+                                       {"phi-3-mini", "32 x 32/32 96/96 window 2047"}}) {
+      CHECK(attention_in(test_data() / "models" / name) == layers);
+    }
+  }
+
+  TEST_CASE("a config gives the attention of its layers, also beside weights of an unknown architecture") {
+    const Folder folder;
+    const auto of = [&](const std::string& config) { return attention_in(folder.write("config.json", config)); };
+    CHECK(of(R"({"model_type": "deepseek_v3"})") == "61 x 128/1 576/512");
+    CHECK(of(R"({"model_type": "falcon"})") == "32 x 71/1 64/64");
+    CHECK(of(R"({"model_type": "gemma3_text", "sliding_window": 512})") ==
+          "4 x 8/4 256/256, 22 x 8/4 256/256 window 512");
+    CHECK(of(R"({"model_type": "qwen2", "sliding_window": 512, "use_sliding_window": false})") == "32 x 32/32 128/128");
+    CHECK(of(R"({"model_type": "gpt_oss", "sliding_window": 128, "num_hidden_layers": 2,
+                 "layer_types": ["sliding_attention", "full_attention"]})") ==
+          "1 x 64/8 64/64, 1 x 64/8 64/64 window 128");
+    CHECK(of(R"({"model_type": "llama", "layer_types": [1]})").empty());
+    CHECK_HAS(notes_of(folder.path()), "attention, since in its config 'layer_types' must be a list of strings");
+
+    folder.write("model.safetensors", safetensors_of({{"layers.0.fc.weight", {8, 8}}}));
+    const std::string sizes = R"("num_hidden_layers": 8, "hidden_size": 256, "num_attention_heads": 4})";
+    for (const auto& [fields, layers] :
+         {std::pair(R"("layer_types": ["linear_attention", "conv", "full_attention"],)", "1 x 4/4 64/64"),
+          {R"("full_attention_interval": 4, "head_dim": 32,)", "2 x 4/4 32/32"},
+          {R"("architectures": ["DebertaForMaskedLM"],)", "8 x 4/4 64/64 uncached"}}) {
+      folder.write("config.json", fmt::format(R"({{"model_type": "unheard-of", {} {})", fields, sizes));
+      CHECK(attention_in(folder.path()) == layers);
+    }
+  }
+
+  TEST_CASE("a GGUF gives the attention that llama.cpp runs") {
+    const Folder folder;
+    const auto of = [&](const char* architecture, const std::vector<int>& attending,
+                        std::map<std::string, std::vector<int32_t>> numbers) {
+      numbers.insert({{"block_count", {4}}, {"embedding_length", {512}}, {"attention.head_count", {8}}});
+      return attention_in(folder.write("a.gguf", attending_gguf(architecture, attending, numbers)));
+    };
+    const std::vector all{0, 1, 2, 3};
+    CHECK(of("gpt2", all, {}) == "4 x 8/8 64/64");
+    CHECK(of("bert", all, {{"attention.causal", {0}}}) == "4 x 8/8 64/64 uncached");
+    CHECK(of("qwen35", {1, 3}, {{"attention.head_count_kv", {2}}, {"nextn_predict_layers", {1}}}) == "1 x 8/2 64/64");
+    CHECK(of("deci", all, {{"attention.head_count", {8, 0, 8, 4}}, {"attention.head_count_kv", {2, 0, 0, 1}}}) ==
+          "1 x 4/1 128/128, 1 x 8/2 64/64");
+    CHECK(of("deepseek2", all,
+             {{"attention.head_count_kv", {1}},
+              {"attention.key_length", {576}},
+              {"attention.value_length", {512}},
+              {"attention.key_length_mla", {192}}}) == "4 x 8/1 576/512");
+    CHECK(of("phi3", all, {{"attention.sliding_window", {128}}}) == "4 x 8/8 64/64");
+    CHECK(of("gpt-oss", all, {{"attention.sliding_window", {128}}}) == "2 x 8/8 64/64, 2 x 8/8 64/64 window 128");
+    CHECK(of("new", all, {{"attention.sliding_window", {128}}, {"attention.sliding_window_pattern", {4}}}) ==
+          "1 x 8/8 64/64, 3 x 8/8 64/64 window 128");
+    CHECK(of("gemma4", all,
+             {{"attention.sliding_window", {512}},
+              {"attention.sliding_window_pattern", {1, 0, 1, 1}},
+              {"attention.key_length_swa", {32}},
+              {"attention.value_length_swa", {32}}}) == "3 x 8/8 32/32 window 512, 1 x 8/8 64/64");
+  }
+
+  TEST_CASE("attention is tuned on each rung up to the context, and the rungs share a layer's calls") {
+    using Rungs = std::vector<int64_t>;
+    const Folder folder;
+    const auto with = [&](const std::string& field) {
+      return folder.write("config.json", "{" + field + tiny_llama.substr(1));
+    };
+    CHECK(ladder_of(with(""), 1, 0, 4) == Rungs{256, 512, 1024, 2048, 4096, 8192});
+    CHECK(ladder_of(with(""), 512, 12000, 4) == Rungs{512, 1024, 2048, 4096, 8192, 16384});
+    CHECK(ladder_of(with(""), 8, 100, 4) == Rungs{256});
+    CHECK(ladder_of(with(R"("max_position_embeddings": 1024,)"), 512, 0, 4) == Rungs{512, 1024});
+    CHECK(ladder_of(with(R"("sliding_window": 1024,)"), 1, 100000, 4) == Rungs{256, 512, 1024});
+    CHECK(ladder_of(folder.write("config.json", R"({"model_type": "bert"})"), 512, 0, 12) == Rungs{512});
+    // The last rung stands for 6,145 keys and more, which is a quarter of the way.
+    CHECK(workload_of(with(""), {.ops = {"attention"}, .batches = {1}}).jobs.back().count ==
+          doctest::Approx(1).epsilon(0.01));
+  }
+
+  TEST_CASE("a model's attention problems are those that a cached plan looks up") {
+    const Folder folder;
+    const auto file = folder.write("config.json", tiny_llama);
+    const Context context = context_per_isa().front();
+    const auto jobs = workload_of(file, {.attributes = {{"cache", "q8_0"}, {"value_cache", "f16"}}}).jobs;
+    for (const auto& [queries, sequences] : {std::pair(1, 1), {1, 8}, {64, 1}, {512, 1}}) {
+      for (int64_t keys = 512; keys <= 8192; keys += 768) {
+        const AttentionDescription description{queries, keys, 4, 2, 64, 64, sequences, "q8_0", "f16", "f32", "f16"};
+        const Problem asked = AttentionPlan::cached(context, description).choice().problem;
+        INFO(to_string(asked));
+        CHECK(std::ranges::count(jobs, asked, &Job::problem) == 1);
+      }
+    }
+  }
+
+  TEST_CASE("attention that is not tuned, or a context that does nothing, is named") {
+    const Folder folder;
+    const auto notes = [&](const std::string& config, const Selection& selection) {
+      return fmt::format("{}", fmt::join(workload_of(folder.write("config.json", config), selection).notes, "\n"));
+    };
+    CHECK(notes(tiny_llama, {.context = 4096}).empty());
+    CHECK_HAS(notes(tiny_gpt2, {}), "left out: the attention of 1 layer, which tftune has no kernels for");
+    CHECK_HAS(notes(R"({"model_type": "bert"})", {.context = 4096}), "no layer of the model is known to attend");
+    CHECK_HAS(notes(R"({"model_type": "gpt2"})", {.context = 4096}), "longer than the 1024 tokens");
+    CHECK_HAS(notes(tiny_llama, {.purpose = "training", .context = 4096}), "the selectors leave attention out");
+    CHECK_REJECTS(notes(R"({"model_type": "phi3", "head_dim": 80})", {.attributes = {{"cache", "q8_0"}}}), "80");
   }
 
   TEST_CASE("every truncation of a header is refused, and so is a length past the limit") {

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/fail.hpp"
+#include "tune/workload/attention_jobs.hpp"
 
 namespace tftune::app {
 namespace {
@@ -124,6 +125,7 @@ void Selectors::add_to(CLI::App& parser) {
   add("--cache", cache_, "hot|cold", "Whether weights and state are still cached at the next call");
   add("--model", model_, "PATH", "A model's folder, config.json, .safetensors or .gguf file");
   add("--batch", batches_, "N,...", "The model's batch sizes, in rows; default: 1,8,64,512");
+  add("--context", context_, "TOKENS", "The depth to which the model's context fills; default: 8192, or its limit");
   add("--for", purpose_, "USE", "inference (no optimizer) or training (unpacked weights, head at every batch)");
   add("--workload", recording_, "FILE", "The problems that an application logged under TFTUNE_RECORD=FILE");
   add("--spec", spec_, "FILE", "A program of your own: its knobs, and the commands that build, run and check it");
@@ -152,6 +154,9 @@ Selection Selectors::parse() const {
   for (const std::string& batch : batches_.empty() ? std::vector<std::string>{} : split(batches_, ',')) {
     selection.batches.push_back(parse_count(batch, "--batch"));
   }
+  if (!context_.empty()) selection.context = parse_count(context_, "--context");
+  if (selection.context > max_context)
+    reject("--context is past the limit of {} tokens; got {}", max_context, context_);
   return selection;
 }
 

@@ -20,7 +20,7 @@ class Selectors {
 
  private:
   std::vector<std::string> ops_, shapes_, attributes_;
-  std::string dtype_, device_, threads_, cache_, model_, batches_, purpose_, recording_, spec_;
+  std::string dtype_, device_, threads_, cache_, model_, batches_, context_, purpose_, recording_, spec_;
 };
 
 /// "4096", "64Ki", "1Mi", "2Gi"; K, M and G are powers of 1000. At least 1.

@@ -78,11 +78,11 @@ Exit exit_of(const TuneResult& result) {
   return std::ranges::any_of(result.outcomes, &Outcome::has_entry) ? Exit::success : Exit::inconclusive;
 }
 
-llama::Tuned tune_with(const std::string& program, const Devices& devices, Workload& workload, TuneOptions options,
-                       StatusLine& status) {
+llama::Tuned tune_with(const std::string& program, const Selection& selection, const Devices& devices,
+                       Workload& workload, TuneOptions options, StatusLine& status) {
   const Environment plugin = llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES);
   status.show("llama-bench as it comes", "");
-  const llama::Bench bench(program, workload.gguf, options.workers.interrupted);
+  const llama::Bench bench(program, workload.gguf, llama::cache_of(selection), options.workers.interrupted);
   options.started = steady_seconds();
   return llama::tune(bench, plugin, devices, workload, options, [&](size_t done, size_t rounds) {
     status.show("llama-bench without and with tftune", fmt::format("{} of {} rounds", done, rounds));
@@ -132,8 +132,9 @@ Exit tune_command(const TuneArguments& arguments) {
                             short_name(progress.job.problem), place_of(progress.job.problem)),
                 fmt::format("{:.0f} s left{}", std::max(progress.seconds_left, 0.0), tried));
   };
-  const auto [result, gain] = with_llama ? tune_with(arguments.llama_bench, devices, workload, options, status)
-                                         : llama::Tuned{tune(machine, workload, options)};
+  const auto [result, gain] = with_llama
+                                  ? tune_with(arguments.llama_bench, selection, devices, workload, options, status)
+                                  : llama::Tuned{tune(machine, workload, options)};
   status.clear();
   arguments.t4.write(result.outcomes.front().history.all());
   for (const Outcome& outcome : result.outcomes) {

@@ -35,13 +35,16 @@ std::string llama_gain_text(const llama::Gain& gain) {
   Table table({"", "without tftune", "with tftune", "speed-up"});
   table.add(speed_row("prompt", gain.prompt, llama::prompt_tokens));
   table.add(speed_row("generation", gain.generation, llama::generated_tokens));
-  return text + fmt::format("Tokens a second, with 95% intervals, from {} interleaved runs of each:\n", gain.rounds) +
+  const std::string depth = gain.depth > 0 ? fmt::format(" at a depth of {}", gain.depth) : "";
+  return text +
+         fmt::format("Tokens a second{}, with 95% intervals, from {} interleaved runs of each:\n", depth, gain.rounds) +
          table.text();
 }
 
 Json llama_gain_json(const llama::Gain& gain) {
   return {{"prompt", speed_json(gain.prompt, llama::prompt_tokens)},
           {"generation", speed_json(gain.generation, llama::generated_tokens)},
+          {"depth", gain.depth},
           {"rounds", gain.rounds},
           {"plugin", gain.remarks},
           {"warning", gain.conditions.disturbed() ? to_string(gain.conditions) : ""}};

@@ -166,6 +166,12 @@ std::string closing_lines(const Workload& workload, const TuneResult& result, co
   return text + fmt::format("Next: {}.\n", next_step(workload, result, profile));
 }
 
+/// To a thousandth, and an integer if it is whole.
+Json count_json(const Job& job) {
+  const double count = std::round(1000 * job.count) / 1000;
+  return job.count == std::floor(job.count) ? Json(std::llround(job.count)) : Json(count);
+}
+
 /// Each job's part of the budget; 0 for one that a representative stands for.
 std::vector<double> planned_seconds(const Machine& machine, const Workload& workload, double budget_seconds) {
   std::vector<double> seconds = budget_shares(machine, workload.jobs);
@@ -188,7 +194,7 @@ std::string plan_text(const Machine& machine, const Workload& workload, double b
   for (size_t index = 0; index < seconds.size(); ++index) {
     const Job& job = workload.jobs[index];
     if (seconds[index] == 0 && !all) continue;
-    table.add({short_name(job.problem), place_of(job.problem), std::to_string(job.count),
+    table.add({short_name(job.problem), place_of(job.problem), dump(count_json(job)),
                fmt::format("{:.1f} s", seconds[index]), workload.weighted ? job.group : ""});
   }
   const auto others = std::ranges::count(seconds, 0);
@@ -204,7 +210,7 @@ Json plan_json(const Machine& machine, const Workload& workload, double budget_s
   Json problems = Json::array();
   for (size_t index = 0; index < seconds.size(); ++index) {
     problems.push_back(problem_json(workload.jobs[index].problem));
-    problems.back().update({{"count", workload.jobs[index].count}, {"budget_seconds", seconds[index]}});
+    problems.back().update({{"count", count_json(workload.jobs[index])}, {"budget_seconds", seconds[index]}});
   }
   return {{"problems", problems}, {"notes", workload.notes}};
 }
@@ -268,7 +274,7 @@ Json outcomes_json(const Machine& machine, const Workload& workload, const TuneR
             {"gains", Json::array()}};
   for (const Outcome& outcome : result.outcomes) {
     Json row = problem_json(outcome.job.problem);
-    row.update({{"count", outcome.job.count},
+    row.update({{"count", count_json(outcome.job)},
                 {"status", status_names.at(static_cast<size_t>(outcome.status))},
                 {"resumed", outcome.resumed},
                 {"tried", outcome.history.size()},

@@ -23,6 +23,8 @@ else:
         time.sleep(600)
     prompt = 1e9 / (2 if served else 1) / (1.25 if options["-ub"] == "256" else 1) / (1 if threads == 64 else 0.1)
     generation = 1e9 if threads == 64 else 0.25e9
+    generation *= 1 + int(options.get("-d", 0)) / 1000
+    prompt *= 2 if (options.get("-ctk"), options.get("-ctv")) == ("q8_0", "q8_0") else 1
     tests = [{"n_gen": 0, "avg_ns": prompt}] * (options["-p"] != "0")
     tests += [{"n_gen": 32, "avg_ns": generation}] * (options["-n"] != "0")
     print(json.dumps([{**test, "n_threads": threads} for test in tests]))

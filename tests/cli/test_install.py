@@ -72,6 +72,7 @@ class Install(CommandTest):
             (["gate", "--json", "--baseline-c"], "--baseline-cmd"),
             (["bench", "--op", "dyn"], "dynamic_slice dynamic_update_slice"),
             (["ops", "ad"], "adam"),
+            (["tune", "--cont"], "--context"),
             (["bench", "--cache", "="], "hot cold"),
             (["bench", "--profile", ""], ""),
         ):

@@ -16,15 +16,16 @@ UP, DOWN = ("blk.0.ffn_up.weight", Q8_0), ("blk.0.ffn_down.weight", Q8_0)
 SHAPE = {"tensors": 2, "tensor_hash": 141261371}
 
 
-def write_gguf(path, tensors=(UP, DOWN), files=0, causal=True):
+def write_gguf(path, tensors=(UP, DOWN), files=0, causal=True, numbers=()):
     """Matrices of 64 x 256 zeros, from their names and types. Files with as many tensors have one size."""
 
     def text(words):
         return struct.pack("<Q", len(words)) + words.encode()
 
-    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), 2)
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), 2 + len(numbers))
     header += text("split.count") + struct.pack("<IH", 2, files)
     header += text("llama.attention.causal") + struct.pack("<I?", 7, causal)
+    header += b"".join(text(key) + struct.pack("<II", 4, number) for key, number in numbers)
     header += b"".join(text(name) + struct.pack("<IQQIQ", 2, 256, 64, kind, 0) for name, kind in tensors)
     path.write_bytes(header.ljust(512, b"\0") + bytes(len(tensors) * 64 * 8 * 34))
     return path
@@ -249,6 +250,16 @@ class TuneWith(LlamaTest):
         lines = self.run_program(*self.tune("--budget", "16s"))[0].splitlines()
         self.assertRegex(lines[-2], r"^prompt, 512 tokens +512.0 \(512.0-512.0\) +1\d\d\d.0 .* 2.\d0x")
         self.assertTrue(lines[-1].startswith("generation, 32 tokens"))
+
+    def test_the_gain_is_measured_at_the_context_and_with_the_caches_type(self):
+        numbers = [("llama.embedding_length", 64), ("llama.attention.head_count", 2)]
+        write_gguf(self.model, [("blk.0.attn_output.weight", Q8_0)], numbers=numbers)
+        report = self.json_of(*self.tune("--budget", "4s", "--context", 250, "--attr", "cache=q8_0"))
+        self.assertEqual([result["op"] for result in report["results"]], ["matmul", "attention", "user:llama.cpp"])
+        rates = report["tokens_per_second"]
+        self.assertEqual(rates["depth"], 250)
+        self.assertAlmostEqual(rates["generation"]["without"]["estimate"], 32 / 1.25)
+        self.assertAlmostEqual(rates["prompt"]["without"]["estimate"], 512 / 2)
 
     def test_the_next_step_for_a_gguf_is_a_command_that_a_shell_reads(self):
         output, _ = self.run_program("tune", "--model", self.model, "--batch", 1, "--budget", "6s", "-o", self.profile)

@@ -32,6 +32,7 @@ class Selectors(CommandTest):
         for op, shape, attributes in (
             ("adam", "n=64,tensors=2", {"state": "owned"}),
             ("gemm", "m=2,n=4,k=8,batch=2", {"a": "transposed", "b": "plain"}),
+            ("attention", "queries=1,keys=8,heads=2,kv_heads=1,head=32", {"cache": "q8_0", "value_cache": "f16"}),
             ("binary", "dims=8x8", {"b": "transposed", "fn": "mul"}),
             ("gather", "rows=8,width=4,indices=2", {"distribution": "zipf"}),
             ("scatter", "rows=8,width=4,indices=2", {"combiner": "max"}),
@@ -49,6 +50,21 @@ class Selectors(CommandTest):
         self.assertEqual(
             sorted((one["op"], one["shape"]["m"], one["attributes"]["b"], one["cache"]) for one in problems),
             [("gemm", rows, "packed", "cold") for rows in (1, 2)],
+        )
+
+    def test_a_models_attention_follows_the_context_and_the_caches_type(self):
+        model = self.write_model()
+        sizes = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 2}
+        (self.folder / "config.json").write_text(json.dumps(sizes))
+        selectors = (*model, "--batch=1", "--for=inference", "--context=300", "--attr=cache=Q8_0")
+        problems = self.planned(*selectors)
+        self.assertEqual(
+            [(one["op"], one["shape"].get("keys"), one["attributes"].get("cache"), one["count"]) for one in problems],
+            [("gemm", None, None, 1), ("attention", 256, "q8_0", 1.701), ("attention", 512, "q8_0", 0.299)],
+        )
+        self.assertEqual(
+            [result["shape"] for result in self.json_of("bench", *selectors)["results"]],
+            [problem["shape"] for problem in problems],
         )
 
     def test_each_command_takes_a_shape_a_model_or_a_recording(self):

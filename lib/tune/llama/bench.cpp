@@ -18,8 +18,15 @@ constexpr double hang_seconds = 60;
 
 }  // namespace
 
-Bench::Bench(std::string program, std::filesystem::path model, const std::atomic<bool>* interrupted)
-    : program_(std::move(program)), model_(std::move(model)), interrupted_(interrupted) {
+CommandLine Cache::flags() const {
+  CommandLine flags;
+  if (depth > 0) flags = {"-d", std::to_string(depth)};
+  if (key_type != "f16" || value_type != "f16") flags.insert(flags.end(), {"-ctk", key_type, "-ctv", value_type});
+  return flags;
+}
+
+Bench::Bench(std::string program, std::filesystem::path model, Cache cache, const std::atomic<bool>* interrupted)
+    : program_(std::move(program)), model_(std::move(model)), cache_(std::move(cache)), interrupted_(interrupted) {
   if (const std::string gpu = gpu_of({program_}); !gpu.empty())
     reject("{} would offload to {}, and --with tunes runs on the CPU; hide the GPU from it", program_, gpu);
   const double start = steady_seconds();
@@ -28,7 +35,8 @@ Bench::Bench(std::string program, std::filesystem::path model, const std::atomic
     reject("llama-bench cannot be timed without the plug-in; take that out of LD_PRELOAD and GGML_BACKEND_PATH");
   timeout_seconds_ = hang_seconds + hang_factor * (steady_seconds() - start);
   defaults_ = default_settings(first.threads);
-  if (first.prompt_ns < long_prompt_ns)
+  // Filling the cache is a warm-up, and some versions fill it again for each repetition.
+  if (first.prompt_ns < long_prompt_ns && cache_.depth == 0)
     repetitions_ = {
         "-r", std::to_string(std::clamp<int64_t>(std::llround(1e9 / (first.prompt_ns + first.generation_ns)), 1, 5))};
 }
@@ -49,7 +57,7 @@ void Bench::run(Side side, int prompt, int generated, double deadline, Times& ti
   // llama-server turns flash attention on by itself, although some versions of llama-bench do not.
   CommandLine command{program_, "-m", model_, "-fa", "1", "-o", "json"};
   command.insert(command.end(), {"-p", std::to_string(prompt), "-n", std::to_string(generated)});
-  for (const CommandLine& more : {repetitions_, flags_of(side.settings)})
+  for (const CommandLine& more : {repetitions_, cache_.flags(), flags_of(side.settings)})
     command.insert(command.end(), more.begin(), more.end());
   const CommandResult result =
       run_command(command, {.timeout_seconds = std::min(timeout_seconds_, deadline - steady_seconds()),

@@ -24,13 +24,23 @@ struct Times {
   std::string remarks;  ///< What the plug-in said, if it was there.
 };
 
+/// What is in llama.cpp's cache before each test.
+struct Cache {
+  int64_t depth = 0;
+  std::string key_type = "f16", value_type = "f16";
+
+  /// llama-bench's, for what differs from its defaults.
+  CommandLine flags() const;
+};
+
 class Bench {
  public:
   /// Runs the program once, and throws unless it runs the model on the CPU. Every run throws Stopped on an interrupt.
-  Bench(std::string program, std::filesystem::path model, const std::atomic<bool>* interrupted);
+  Bench(std::string program, std::filesystem::path model, Cache cache, const std::atomic<bool>* interrupted);
 
   const std::string& program() const { return program_; }
   const std::filesystem::path& model() const { return model_; }
+  const Cache& cache() const { return cache_; }
 
   /// The settings of llama.cpp as it comes.
   const Config& defaults() const { return defaults_; }
@@ -43,6 +53,7 @@ class Bench {
 
   std::string program_;
   std::filesystem::path model_;
+  Cache cache_;
   const std::atomic<bool>* interrupted_;
   Config defaults_;
   CommandLine repetitions_{"-r", "1", "--no-warmup"};

@@ -8,7 +8,7 @@ namespace tftune::llama {
 Gain compare(const Bench& bench, const std::array<Side, 2>& sides, double seconds, const RoundListener& on_round) {
   constexpr size_t most_rounds = 20;
   PairedSamples samples;
-  Gain gain{.rounds = least_blocks};
+  Gain gain{.depth = bench.cache().depth, .rounds = least_blocks};
   LoadMeter meter;
   const double start = steady_seconds();
   for (size_t round = 0; round < gain.rounds; ++round) {

@@ -16,6 +16,7 @@ struct Speed {
 
 struct Gain {
   Speed prompt{}, generation{};
+  int64_t depth = 0;
   size_t rounds = 0;
   Conditions conditions{};
   std::string remarks{};  ///< The plug-in's.

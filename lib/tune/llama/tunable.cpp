@@ -1,5 +1,6 @@
 #include "tune/llama/tunable.hpp"
 
+#include "base/text.hpp"
 #include "tftune/error.hpp"
 #include "tune/cache/folders.hpp"
 #include "tune/llama/settings.hpp"
@@ -83,7 +84,8 @@ Job settings_job(const Bench& bench, const Environment& environment, const Devic
       bench.defaults(),
       {int_knob(bench.defaults(), "threads"), devices.most_threads, usual, (3 * usual + 3) / 4, (usual + 1) / 2}));
   kernel->revision = hashed_revision(
-      stable_hash(file_stamp(find_program(bench.program(), {})) + file_stamp(bench.model()) + version()));
+      stable_hash(fmt::format("{}{}{}{}", file_stamp(find_program(bench.program(), {})), file_stamp(bench.model()),
+                              version(), fmt::join(bench.cache().flags(), " "))));
   const Shape shape = shape_of(read_gguf(bench.model()));
   const auto tunable = std::make_shared<SettingsTunable>(std::move(kernel), shape, bench, environment);
   return {.tunable = tunable.get(),

@@ -10,10 +10,19 @@ Workload select_kernels(const Devices& devices, Selection selection) {
   if (!selection.threads.empty() || selection.purpose == "training" || selection.device.starts_with("gpu"))
     reject("--with cannot go with --threads, --for training or a GPU");
   selection.purpose = "inference";
-  if (selection.ops.empty()) selection.ops = {"matmul"};  // The plug-in runs no other.
+  if (selection.ops.empty()) selection.ops = {"matmul", "attention"};  // The plug-in runs no other.
   Workload workload = select_workload(devices, selection);
   if (workload.gguf.empty()) reject("--with needs a GGUF model, and {} is not one", selection.model.string());
   return workload;
+}
+
+Cache cache_of(const Selection& selection) {
+  const auto type = [&](const char* attribute, const std::string& otherwise) {
+    const auto found = selection.attributes.find(attribute);
+    return found == selection.attributes.end() || found->second == "same" ? otherwise : found->second;
+  };
+  const std::string key_type = type("cache", Cache().key_type);
+  return {selection.context, key_type, type("value_cache", key_type)};
 }
 
 Tuned tune(const Bench& bench, const Environment& plugin, const Devices& devices, Workload& workload,

@@ -14,6 +14,9 @@ constexpr double kernels_share = 0.25;
 /// The kernels that the plug-in runs for the selection's model. Throws for selectors that llama.cpp cannot follow.
 Workload select_kernels(const Devices& devices, Selection selection);
 
+/// Empty unless the selection names a context.
+Cache cache_of(const Selection& selection);
+
 struct Tuned {
   TuneResult result;           ///< The outcomes of the kernels, and then that of the settings.
   std::optional<Gain> gain{};  ///< Nothing after an interrupt, or if the settings failed.

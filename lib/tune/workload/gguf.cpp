@@ -6,6 +6,7 @@
 
 #include "ops/matmul/formats.hpp"
 #include "tune/workload/header_reader.hpp"
+#include "tune/workload/model_attention.hpp"
 
 namespace tftune {
 namespace {
@@ -34,6 +35,18 @@ void skip_values(HeaderReader& reader, uint32_t type, uint64_t count, int depth)
   }
 }
 
+/// An integer or a flag, or an array of them. Any other value is skipped, and gives none.
+std::vector<int32_t> read_numbers(HeaderReader& reader, uint32_t type) {
+  const bool array = type == gguf_array;
+  if (array) type = reader.number<uint32_t>();
+  const uint64_t count = array ? reader.number<uint64_t>() : 1;
+  const bool wanted = (type == gguf_uint32 || type == gguf_int32 || type == gguf_bool) && count <= max_model_tensors;
+  if (!wanted) skip_values(reader, type, count, 1);
+  std::vector<int32_t> numbers(wanted ? count : 0);
+  for (int32_t& number : numbers) number = type == gguf_bool ? reader.number<uint8_t>() : reader.number<int32_t>();
+  return numbers;
+}
+
 /// Keeps the few values that bear on the model's problems. Most keys start with the architecture's name.
 void read_metadata_value(HeaderReader& reader, Checkpoint& checkpoint) {
   ModelFacts& facts = checkpoint.facts;
@@ -45,7 +58,12 @@ void read_metadata_value(HeaderReader& reader, Checkpoint& checkpoint) {
   } else if (integer && key.ends_with(".pooling_type")) {
     if (reader.number<int32_t>() > 0) facts.task = ModelTask::features;
   } else if (type == gguf_bool && key.ends_with(".attention.causal")) {
-    if (reader.number<uint8_t>() == 0) facts.task = ModelTask::features;
+    checkpoint.causal = reader.number<uint8_t>() != 0;
+    if (!checkpoint.causal) facts.task = ModelTask::features;
+  } else if (type == gguf_string && key == "general.architecture") {
+    checkpoint.architecture = reader.bytes(reader.number<uint64_t>());
+  } else if (const std::string own = key.substr(key.find('.') + 1); describes_attention(own)) {
+    checkpoint.numbers[own] = read_numbers(reader, type);
   } else if (type == gguf_uint16 && key == "split.count") {
     checkpoint.files = std::max<int64_t>(reader.number<uint16_t>(), 1);
   } else {

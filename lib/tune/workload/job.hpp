@@ -9,7 +9,7 @@ struct Job {
   const Tunable* tunable = nullptr;
   Problem problem{};                       ///< Canonical.
   std::vector<int64_t> parts{};            ///< As for Tunable::open.
-  int64_t count = 1;                       ///< Calls in one pass of the workload.
+  double count = 1;                        ///< Calls in one pass of the workload, on average.
   std::string group{};                     ///< Groups, such as a model's batch sizes, get equal shares of the budget.
   double share = 0;                        ///< For a job of a shard: its share of the whole workload's budget.
   std::shared_ptr<const Tunable> owner{};  ///< Keeps a tunable alive that is not built in.

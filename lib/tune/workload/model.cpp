@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "tune/workload/checkpoint.hpp"
+#include "tune/workload/model_attention.hpp"
 
 namespace tftune {
 namespace {
@@ -61,17 +61,20 @@ std::filesystem::path model_file_in(const std::filesystem::path& folder) {
 
 /// Fills in what the weights do not say from the config.json beside them. The weights are usable without it, so a
 /// broken one gives a note and no error.
-void consult_config(const std::filesystem::path& file, ModelFacts& facts, std::vector<std::string>& notes) {
+std::optional<ModelConfig> consult_config(const std::filesystem::path& file, ModelFacts& facts,
+                                          std::vector<std::string>& notes) {
   std::error_code missing;
-  if (!std::filesystem::is_regular_file(file, missing)) return;
+  if (!std::filesystem::is_regular_file(file, missing)) return std::nullopt;
   try {
     const Json json = read_json(file, max_config_bytes);
     const ModelFacts stated = in_context(file.string(), [&] { return ModelConfig(json).facts(); });
     if (facts.task == ModelTask::unstated) facts.task = stated.task;
     if (facts.experts_used == 0) facts.experts_used = stated.experts_used;
     facts.width = stated.width;
+    return ModelConfig(json);
   } catch (const Error& error) {
     notes.push_back(fmt::format("the config beside the weights is not used: {}", error.what()));
+    return std::nullopt;
   }
 }
 
@@ -88,9 +91,14 @@ Model read_model(const std::filesystem::path& path) {
   if (reader == nullptr) return read_model_config(file);
   Checkpoint checkpoint = reader(file);
   std::vector<std::string> notes;
-  consult_config(file.parent_path() / "config.json", checkpoint.facts, notes);
+  const auto config = consult_config(file.parent_path() / "config.json", checkpoint.facts, notes);
   Model model = in_context(file.string(), [&] { return model_of_checkpoint(checkpoint); });
-  if (reader == read_gguf) model.gguf = file;
+  if (reader == read_gguf) {
+    model.gguf = file;
+    add_gguf_attention(checkpoint, model);
+  } else if (config) {
+    add_config_attention(*config, model);
+  }
   model.notes.insert(model.notes.begin(), notes.begin(), notes.end());
   return model;
 }

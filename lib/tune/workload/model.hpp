@@ -1,8 +1,9 @@
-// What tuning needs to know of a neural network: the shapes of its linear layers and the sizes of its tensors.
+// What tuning needs to know of a neural network: its linear layers, its attention and the sizes of its tensors.
 #pragma once
 
 #include <compare>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,8 +25,25 @@ struct Linear {
   auto operator<=>(const Linear&) const = default;  // NOLINT(modernize-use-nullptr): misreads the implied "< 0"
 };
 
+struct AttentionLayer {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head = 0;
+  int64_t value_head = 0;
+  int64_t window = 0;  ///< The most keys that a query sees; 0 for all.
+  bool cached = true;  ///< An encoder has no cache: its keys are the tokens of the batch.
+
+  auto operator<=>(const AttentionLayer&) const = default;  // NOLINT(modernize-use-nullptr): as for Linear
+};
+
+struct ModelAttention {
+  std::map<AttentionLayer, int64_t> layers{};  ///< How many there are of each kind.
+  int64_t longest_context = 0;                 ///< What it was trained for; 0 if that is not known.
+};
+
 struct Model {
   std::vector<Linear> linears;
+  ModelAttention attention;
   std::vector<int64_t> tensors;    ///< Every trainable tensor's size.
   bool quantised = false;          ///< Such a model is not trained, so it has no optimizer step.
   std::filesystem::path gguf;      ///< The file, if it is a GGUF. ggml's activations are fp32, whatever the weights.

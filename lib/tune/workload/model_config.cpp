@@ -13,6 +13,7 @@ const std::map<std::string_view, std::vector<std::string_view>>& other_config_ke
       {"head_dim", {"d_kv"}},
       {"hidden_size", {"n_embd", "n_embed", "d_model", "dim"}},
       {"intermediate_size", {"n_inner", "d_ff", "ffn_dim", "encoder_ffn_dim", "ffn_hidden_size", "hidden_dim"}},
+      {"layer_types", {"layers_block_type"}},
       {"max_position_embeddings", {"n_positions"}},
       {"num_attention_heads", {"n_head", "n_heads", "num_heads", "encoder_attention_heads"}},
       {"num_decoder_layers", {"decoder_layers"}},
@@ -84,6 +85,14 @@ std::optional<int64_t> ModelConfig::size(std::string_view key, int64_t low) cons
   auto field = fields_.begin();
   while (&*field != value) ++field;
   return integer_from(*value, field.key(), low, 16 * mebi);
+}
+
+int64_t ModelConfig::size_or(std::string_view key, int64_t family_default, std::optional<int64_t> derived,
+                             int64_t low) const {
+  if (const auto stated = size(key, low)) return *stated;
+  if (family_default > 0 && find(key) == nullptr) return family_default;
+  if (!derived) reject("'{}' is missing", key);
+  return *derived;
 }
 
 bool ModelConfig::flag(std::string_view key, bool fallback) const {

@@ -41,6 +41,11 @@ class ModelConfig {
   bool has(std::string_view key) const;
 
   std::optional<int64_t> size(std::string_view key, int64_t low = 1) const;
+
+  /// A field that is left out takes the family's default. One that is null, or has no default, takes `derived`.
+  int64_t size_or(std::string_view key, int64_t family_default, std::optional<int64_t> derived = {},
+                  int64_t low = 1) const;
+
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key) const;
 

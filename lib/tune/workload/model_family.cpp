@@ -165,20 +165,27 @@ const std::vector<ModelFamily>& model_families() {
 
 }  // namespace
 
-ModelFamily family_of(const ModelConfig& config) {
-  if (!config.has("model_type")) reject("not a model's config.json: it has no 'model_type'");
+std::optional<ModelFamily> find_family(const ModelConfig& config) {
   const std::string type = lower_case(trim(config.text("model_type")));
-  std::set<std::string> known;
   for (ModelFamily family : model_families()) {
-    for (const std::string& name : split(family.types, ',')) known.insert(name);
-    if (!known.contains(type)) continue;
+    if (std::ranges::count(split(family.types, ','), type) == 0) continue;
     if (family.adjust != nullptr) family.adjust(config, family);
     return family;
+  }
+  return std::nullopt;
+}
+
+ModelFamily family_of(const ModelConfig& config) {
+  if (!config.has("model_type")) reject("not a model's config.json: it has no 'model_type'");
+  if (const auto family = find_family(config)) return *family;
+  std::set<std::string> known;
+  for (const ModelFamily& family : model_families()) {
+    for (const std::string& name : split(family.types, ',')) known.insert(name);
   }
   reject(
       "the architecture '{}' is not known, and its shapes are not guessed. Pass the model's .safetensors or .gguf "
       "file, which works for any architecture, or name shapes with --shape. Known: {}",
-      type, fmt::join(known, ", "));
+      lower_case(trim(config.text("model_type"))), fmt::join(known, ", "));
 }
 
 }  // namespace tftune

@@ -11,6 +11,8 @@ struct ModelFamily {
   struct Setting {
     int64_t value = 0;
     const char* key = nullptr;
+
+    bool on(const ModelConfig& config) const { return key == nullptr ? value != 0 : config.flag(key, value != 0); }
   };
 
   /// Defaults. Where one is 0, the size follows from the others.
@@ -86,9 +88,16 @@ struct ModelFamily {
 
   /// Changes the row where a config's fields select a variant that no Setting can express.
   void (*adjust)(const ModelConfig& config, ModelFamily& family) = nullptr;
+
+  int64_t key_heads(const ModelConfig& config, int64_t heads) const {
+    return multi_query.on(config) ? 1 : config.size_or("num_key_value_heads", sizes.key_heads, heads);
+  }
 };
 
-/// The row for the config's model_type, adjusted. Throws, listing the known types, if there is none.
+/// The row for the config's model_type, adjusted, if there is one.
+std::optional<ModelFamily> find_family(const ModelConfig& config);
+
+/// As find_family, but throws, listing the known types, if there is none.
 ModelFamily family_of(const ModelConfig& config);
 
 }  // namespace tftune

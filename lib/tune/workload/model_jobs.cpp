@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "ops/matmul/packed_product.hpp"
+#include "tune/workload/attention_jobs.hpp"
 
 namespace tftune {
 namespace {
@@ -50,10 +51,7 @@ Job layer_job(const Model& model, const Linear& linear, const std::string& op, i
     }
   }
   problem.shape["m"] = {calls.rows};
-  return {.tunable = &require_tunable(op),
-          .problem = problem,
-          .count = calls.count,
-          .group = fmt::format("batch {}", batch)};
+  return {.tunable = &require_tunable(op), .problem = problem, .count = static_cast<double>(calls.count)};
 }
 
 }  // namespace
@@ -66,6 +64,7 @@ std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
   std::vector<Job> jobs;
   const auto& typed = selection.batches;
   for (const int64_t batch : typed.empty() ? std::set<int64_t>{1, 8, 64, 512} : std::set(typed.begin(), typed.end())) {
+    const size_t first = jobs.size();
     for (const Linear& linear : model.linears) {
       if (linear.head && batch > largest_head_batch && !training) continue;
       for (const std::string op : {"gemm", "matmul"}) {
@@ -74,6 +73,10 @@ std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
           jobs.push_back(layer_job(model, linear, op, batch, training));
       }
     }
+    // The op has no backward pass.
+    if (!training || names_op(selection, "attention"))
+      std::ranges::move(attention_jobs(model.attention, batch, selection.context), std::back_inserter(jobs));
+    for (Job& job : std::span(jobs).subspan(first)) job.group = fmt::format("batch {}", batch);
   }
   // llama.cpp trains only in fp32, so any other GGUF is for inference.
   const bool in_fp32 = std::ranges::all_of(model.linears, [](const Linear& one) { return one.format.empty(); });

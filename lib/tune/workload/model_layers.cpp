@@ -5,7 +5,7 @@
 
 #include "base/fail.hpp"
 #include "problem/op.hpp"
-#include "tune/workload/model.hpp"
+#include "tune/workload/model_attention.hpp"
 #include "tune/workload/model_family.hpp"
 
 namespace tftune {
@@ -37,6 +37,7 @@ class LayerBuilder {
     }
     add_head();
     add_types_and_notes();
+    add_config_attention(config_, model_);
     return std::move(model_);
   }
 
@@ -44,16 +45,12 @@ class LayerBuilder {
   using Kind = ModelFamily::Kind;
   using Mlp = ModelFamily::Mlp;
 
-  /// A field that is left out takes the family's default. One that is null, or has no default, takes `derived`.
-  int64_t size(const char* key, int64_t family_default, std::optional<int64_t> derived = {}, int64_t low = 1) const {
-    if (const auto stated = config_.size(key, low)) return *stated;
-    if (family_default > 0 && config_.find(key) == nullptr) return family_default;
-    if (!derived) reject("'{}' is missing", key);
-    return *derived;
+  int64_t size(const char* key, int64_t family_default, std::optional<int64_t> derived = {}) const {
+    return config_.size_or(key, family_default, derived);
   }
 
   /// As size(), for a number that may be 0.
-  int64_t amount(const char* key, int64_t family_default) const { return size(key, family_default, 0, 0); }
+  int64_t amount(const char* key, int64_t family_default) const { return config_.size_or(key, family_default, 0, 0); }
 
   /// As size(), for one that shapes the whole model, so that the user should hear of a default.
   int64_t main_size(const char* key, int64_t family_default, std::optional<int64_t> derived = {}) {
@@ -62,9 +59,7 @@ class LayerBuilder {
     return size(key, family_default, derived);
   }
 
-  bool on(ModelFamily::Setting setting) const {
-    return setting.key == nullptr ? setting.value != 0 : config_.flag(setting.key, setting.value != 0);
-  }
+  bool on(ModelFamily::Setting setting) const { return setting.on(config_); }
 
   void tensors(int64_t count, int64_t rows, int64_t columns = 1, int64_t stacked = 1) {
     if (rows == 0) return;
@@ -107,8 +102,7 @@ class LayerBuilder {
     const int64_t each = head_width > 0 ? head_width : std::max<int64_t>(width_ / heads_, 1);
     // In the older families, which have plain MLPs, the heads always fill the width, whatever their number.
     const bool square = head_width == 0 && family_.mlp == Mlp::plain;
-    const int64_t key_heads =
-        on(family_.multi_query) ? 1 : size("num_key_value_heads", family_.sizes.key_heads, heads_);
+    const int64_t key_heads = family_.key_heads(config_, heads_);
     const int64_t query = square ? width_ : heads_ * each;
     const int64_t key = key_heads == heads_ ? query : key_heads * each;
     const bool fused = family_.attention == ModelFamily::Attention::fused;

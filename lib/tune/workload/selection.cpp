@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "problem/text.hpp"
 #include "runtime/recording.hpp"
+#include "tune/workload/attention_jobs.hpp"
 #include "tune/workload/model_jobs.hpp"
 
 namespace tftune {
@@ -29,8 +30,9 @@ class Selector {
 
   Workload select() {
     const bool from_files = !selection_.model.empty() || !selection_.recording.empty();
-    if (selection_.model.empty() && (!selection_.batches.empty() || !selection_.purpose.empty())) {
-      reject("--batch and --for describe a model; name one with --model");
+    if (selection_.model.empty() &&
+        (!selection_.batches.empty() || !selection_.purpose.empty() || selection_.context > 0)) {
+      reject("--batch, --context and --for describe a model; name one with --model");
     }
     if (from_files && !selection_.shapes.empty())
       reject("--shape cannot go with --model or --workload, which bring their own shapes");
@@ -112,8 +114,8 @@ class Selector {
     if (added) {
       workload_.jobs.push_back(std::move(job));
     } else if (workload_.weighted) {
-      int64_t& count = workload_.jobs[place->second].count;
-      count = std::min(count + job.count, max_elements);
+      double& count = workload_.jobs[place->second].count;
+      count = std::min<double>(count + job.count, max_elements);
     }
   }
 
@@ -225,7 +227,8 @@ class Selector {
   }
 
   void add_model() {
-    const Model model = read_model(selection_.model);
+    Model model = read_model(selection_.model);
+    leave_out_unfit_attention(model);
     for (const std::string& text : model.notes) note(text);
     workload_.gguf = model.gguf;
     if (selection_.purpose == "training" &&
@@ -239,10 +242,22 @@ class Selector {
           note(fmt::format("left out: the model's {} problems, since {}", job.tunable->op().spec().name, *why));
       }
     }
+    if (selection_.context > 0) add_context_notes(model);
+  }
+
+  void add_context_notes(const Model& model) {
+    const int64_t longest = model.attention.longest_context;
+    if (std::ranges::none_of(model.attention.layers, [](const auto& layers) { return layers.first.cached; })) {
+      note("--context adds no problem, since no layer of the model is known to attend to a cache");
+    } else if (std::ranges::count(workload_.jobs, &require_tunable("attention"), &Job::tunable) == 0) {
+      note("--context adds no problem, since the selectors leave attention out");
+    } else if (longest > 0 && selection_.context > longest) {
+      note(fmt::format("--context is longer than the {} tokens that the model was trained for", longest));
+    }
   }
 
   /// Says why the problem is left out, if it is.
-  std::optional<std::string> add_recorded(const Problem& problem, int64_t count) {
+  std::optional<std::string> add_recorded(const Problem& problem, double count) {
     if (find_op(problem.op) == nullptr) return fmt::format("this release has no op '{}'", problem.op);
     // The recording's GPU index belongs to the machine that made it.
     const std::string kind = device_kind(problem.device);

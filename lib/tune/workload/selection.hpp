@@ -22,6 +22,7 @@ struct Selection {
   std::filesystem::path model{};
   std::vector<int64_t> batches{};
   std::string purpose{};  ///< "inference" or "training".
+  int64_t context = 0;    ///< The tokens that the model's context grows to.
 
   std::filesystem::path recording{};
   std::filesystem::path spec{};
