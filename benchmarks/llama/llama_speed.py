@@ -1,25 +1,109 @@
-"""Compares llama-bench under `tftune run` with llama.cpp at its best and with ik_llama.cpp, in interleaved rounds."""
+"""Compares llama-bench under `tftune run` with llama.cpp and with ik_llama.cpp, in interleaved rounds.
+
+Filling a deep context takes longer than all the samples. So each llama-bench fills it once, and is stopped by a signal
+while the others take their turns. The processes are all in memory together.
+"""
 
 import argparse
+import contextlib
 import functools
 import json
 import os
+import shlex
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
 from rounds import Ratio, interleave
+from speed_table import GENERATED, PROMPT, Speeds, print_heading, print_row
 
-TESTS = {"prompt": ["-p", "512", "-n", "0"], "generation": ["-p", "0", "-n", "32"]}
+
+def next_result(process: subprocess.Popen[str], prompt: int, generated: int) -> float:
+    assert process.stdout
+    start_ns = time.monotonic_ns()
+    line = process.stdout.readline()
+    if not line:
+        sys.exit(f"{process.args!r} failed")
+    result = json.loads(line)
+    if (result["n_prompt"], result["n_gen"]) != (prompt, generated):
+        sys.exit(f"{process.args!r} runs other tests than those of the table")
+    if result["avg_ns"] > time.monotonic_ns() - start_ns:
+        sys.exit(f"{process.args!r} began a sample before its turn: the machine is too busy")
+    return float(result["avg_ts"])
 
 
-def tokens_a_second(command: list[str]) -> float:
-    output = subprocess.run([*command, "-o", "json"], capture_output=True, text=True, check=True).stdout
-    return float(json.loads(output[output.index("[") :])[0]["avg_ts"])
+def llama_bench_rounds(command: list[str], depth: int, rounds: int) -> Generator[Speeds, None, None]:
+    """Each round is two tests, which llama-bench runs in new contexts with a copy of the filled cache."""
+    tests = ["-p", str(PROMPT), "-n", str(GENERATED), "-d", ",".join([str(depth)] * rounds), "-r", "1", "-o", "jsonl"]
+    # In a group of its own, a stopped process is hung up on if this one is killed.
+    with subprocess.Popen([*command, *tests], stdout=subprocess.PIPE, text=True, process_group=0) as process:
+        try:
+            for _ in range(rounds):
+                process.send_signal(signal.SIGCONT)
+                speeds = Speeds(next_result(process, PROMPT, 0), next_result(process, 0, GENERATED))
+                # It is setting up the next context, which is not timed.
+                process.send_signal(signal.SIGSTOP)
+                yield speeds
+        finally:
+            process.kill()
+
+
+def sweep_bench_round(command: list[str], depth: int) -> Speeds:
+    """ik_llama.cpp's llama-bench cannot time a prompt at a depth. Its sweep can, but fills the context each time."""
+    sweep = ["-c", str(depth + PROMPT), "-ub", str(PROMPT), "-n", str(GENERATED), "--output-format", "jsonl"]
+    sweep += ["--sweep-stride", str(max(depth // PROMPT, 1))]
+    with tempfile.TemporaryDirectory() as folder:
+        run = subprocess.run([*command, *sweep, "--log-file", f"{folder}/ik"], capture_output=True, text=True)
+    rows = [json.loads(line) for line in run.stderr.splitlines() if f'"n_kv": {depth},' in line]
+    if run.returncode != 0 or not rows:
+        sys.exit(f"{run.stderr}{shlex.join(command)} failed")
+    return Speeds(rows[0]["speed_pp"], rows[0]["speed_tg"])
+
+
+def compare_at_depth(options: argparse.Namespace, model: str, empty_profile: str, depth: int) -> None:
+    bench = [options.llama_bench, "-m", model, *["--no-warmup"] * options.cold_prompts]
+    flash = [*bench, "-fa", "on"]
+
+    def under(tftune: str, profile: str) -> list[str]:
+        return [tftune, "run", "--profile", profile, "--", *flash]
+
+    commands = {"llama.cpp": flash}
+    # A setting may have its own -fa, and llama-bench would run both. Its default is flash attention too.
+    commands |= {f"llama.cpp {flags}": [*bench, *shlex.split(flags)] for flags in options.setting}
+    commands["tftune"] = under(options.tftune, options.profile)
+    commands["tftune, untuned"] = under(options.tftune, empty_profile)
+    pairs = []
+    for cache in options.cache:
+        commands[f"tftune, {cache} cache"] = [*commands["tftune"], "-ctk", cache, "-ctv", cache]
+        pairs.append((f"tftune, {cache} cache", "tftune"))
+    if options.older:
+        commands["older tftune"] = under(*options.older)
+        pairs.append(("tftune", "older tftune"))
+
+    with contextlib.ExitStack() as stack:
+        sides: dict[str, Callable[[], Speeds]] = {}
+        for side, command in commands.items():
+            rounds = stack.enter_context(contextlib.closing(llama_bench_rounds(command, depth, options.rounds)))
+            sides[side] = rounds.__next__
+        # A prompt takes the place of its warm-up of one token, as the shortest context has no room for both.
+        warm_up = [] if options.cold_prompts else ["--no-warmup", "--warmup-batch"]
+        for flags in options.ik_setting:
+            command = [options.ik_sweep_bench, "-m", model, *warm_up, *shlex.split(flags)]
+            sides[f"ik_llama.cpp {flags}"] = functools.partial(sweep_bench_round, command, depth)
+        samples = interleave(sides, options.rounds)
+    for side, base in [*((side, "llama.cpp") for side in sides), *pairs]:
+        print_row([Path(model).stem, str(depth)], samples, side, base)
+
+
+def compare_speed(options: argparse.Namespace, model: str, empty_profile: str) -> None:
+    for depth in options.depths:
+        compare_at_depth(options, model, empty_profile, depth)
 
 
 def seconds_and_peak_bytes(command: list[str]) -> tuple[float, float]:
@@ -29,37 +113,6 @@ def seconds_and_peak_bytes(command: list[str]) -> tuple[float, float]:
     if status != 0:
         sys.exit(f"{command} failed")
     return time.perf_counter() - start, usage.ru_maxrss * 1024
-
-
-def fastest(command: list[str], repack_flag: str) -> list[str]:
-    """A peer's best setting. Repacking and flash attention concern different ops, so each is chosen alone."""
-
-    @functools.cache
-    def speed(repack: str, attention: str) -> float:
-        return tokens_a_second([*command, repack_flag, repack, "-fa", attention])
-
-    repack = max("10", key=lambda value: speed(value, "1"))
-    return [*command, repack_flag, repack, "-fa", max("10", key=lambda value: speed(repack, value))]
-
-
-def compare_speed(options: argparse.Namespace, model: str, empty_profile: str) -> None:
-    for name, test in TESTS.items():
-        arguments = ["-m", model, "-r", "1" if name == "prompt" else "2", *test]
-        cold = options.cold_prompts and name == "prompt"
-        bench = [options.llama_bench, *arguments, *["--no-warmup"] * cold]
-        sides = {
-            "llama.cpp": fastest(bench, "--repack"),
-            "tuned": [options.tftune, "run", "--profile", options.profile, "--", *bench],
-            "untuned": [options.tftune, "run", "--profile", empty_profile, "--", *bench],
-        }
-        if options.ik_llama_bench:
-            sides["ik"] = fastest([options.ik_llama_bench, *arguments, *["-w", "0"] * cold], "-rtr")
-        calls = {side: functools.partial(tokens_a_second, command) for side, command in sides.items()}
-        speeds = interleave(calls, options.rounds)
-        theirs = speeds.pop("llama.cpp")
-        cells = [Path(model).stem, name, f"{statistics.median(theirs):.1f}"]
-        cells += [f"{Ratio.paired(speed, theirs):.2f}" for speed in speeds.values()]
-        print("|", " | ".join([*cells, " ".join(sides["llama.cpp"][-4:])]), "|", flush=True)
 
 
 def compare_loading(options: argparse.Namespace, model: str, _: str) -> None:
@@ -80,14 +133,24 @@ def main() -> None:
     parser.add_argument("what", choices=["speed", "loading"])
     parser.add_argument("models", nargs="+")
     parser.add_argument("--llama-bench", required=True, help="of a llama.cpp that is built for this CPU")
-    parser.add_argument("--ik-llama-bench")
     parser.add_argument("--profile", required=True, help="from `tftune tune --model MODEL`")
     parser.add_argument("--tftune", default="build/tftune")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--depths", type=int, nargs="+", default=[0], help="tokens that are already in the context")
     parser.add_argument("--cold-prompts", action="store_true", help="skip the warm-up, where a prompt takes seconds")
+    sides = parser.add_argument_group("further sides", "A setting or a cache can be given more than once.")
+    sides.add_argument("--setting", action="append", default=[], help="llama.cpp's flags, as in --setting='-fa off'")
+    sides.add_argument("--cache", action="append", default=[], help="tftune with this type of cache, such as q8_0")
+    sides.add_argument("--older", nargs=2, metavar=("TFTUNE", "PROFILE"), help="another build, and its profile")
+    sides.add_argument("--ik-sweep-bench", help="ik_llama.cpp's llama-sweep-bench")
+    sides.add_argument("--ik-setting", action="append", default=[], help="its flags, as in --ik-setting=-rtr")
     options = parser.parse_args()
+    if bool(options.ik_sweep_bench) != bool(options.ik_setting):
+        parser.error("--ik-sweep-bench and --ik-setting need each other; --ik-setting= stands for the defaults")
+    if options.ik_sweep_bench and any(depth % PROMPT for depth in options.depths):
+        parser.error(f"ik_llama.cpp can be timed only at depths that are multiples of {PROMPT}")
     if options.what == "speed":
-        print("| Weights | Test | llama.cpp, tokens/s | Tuned | Untuned | ik_llama.cpp | llama.cpp's setting |")
+        print_heading(["Weights", "Depth"])
     else:
         print("| Weights | llama.cpp, s | tftune over that | llama.cpp, GB | tftune over that |")
     with tempfile.NamedTemporaryFile("w") as empty_profile:

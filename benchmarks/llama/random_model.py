@@ -147,7 +147,9 @@ def write(model: Model, path: str) -> None:
         (writer.add_array if isinstance(value, list) else writer.add_uint32)(f"{model.architecture}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_file_type(gguf.LlamaFileType["MOSTLY_MXFP4_MOE" if model.architecture == "gpt-oss" else "MOSTLY_Q4_K_M"])
-    writer.add_tokenizer_model("no_vocab")
+    # llama-server needs a text for each token. The first 256 of these names are the tokenizer's own for bytes.
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([f"<0x{token:02X}>" for token in range(model.vocabulary)])
 
     def add(prefix: str, shapes: dict[str, Shape], layer: int = 0) -> None:
         for name, shape in shapes.items():
