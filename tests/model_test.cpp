@@ -34,7 +34,7 @@ LayerCounts products_of(const std::filesystem::path& model, int64_t batch) {
   LayerCounts counts;
   for (const Job& job : model_jobs(read_model(model), {.dtype = "f32", .batches = {batch}, .purpose = "inference"})) {
     const Problem& problem = job.problem;
-    if (problem.op == "attention") continue;
+    if (job.tunable == &require_tunable("attention")) continue;
     counts[fmt::format("{} {} {}", dimension(problem, "m"), dimension(problem, "n"), dimension(problem, "k"))] +=
         job.count;
   }

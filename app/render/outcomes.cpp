@@ -166,9 +166,9 @@ std::string closing_lines(const Workload& workload, const TuneResult& result, co
   return text + fmt::format("Next: {}.\n", next_step(workload, result, profile));
 }
 
-/// To a thousandth, and an integer if it is whole.
+/// To a hundredth, and an integer if it is whole.
 Json count_json(const Job& job) {
-  const double count = std::round(1000 * job.count) / 1000;
+  const double count = std::round(100 * job.count) / 100;
   return job.count == std::floor(job.count) ? Json(std::llround(job.count)) : Json(count);
 }
 

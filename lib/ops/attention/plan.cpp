@@ -98,6 +98,7 @@ int64_t AttentionPlan::scratch_bytes(int64_t keys) const {
 
 void AttentionPlan::run(const AttentionArrays& arrays, const LentThread& thread) const {
   const Impl& plan = *impl_;
+  const FlushDenormals own_mode;  // The scale is rounded here.
   AttentionCall call = checked_call(plan.outline, plan.description, arrays);
   const Team team("attention", thread, scratch_bytes(call.keys));
   if (team.leads()) plan.calls.count();

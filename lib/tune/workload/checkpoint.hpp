@@ -35,9 +35,9 @@ struct Checkpoint {
   int64_t files = 1;  ///< The parts of a split GGUF, as its header counts them.
 
   // What a GGUF's metadata says of attention.
-  std::string architecture;
+  std::string architecture{};
   bool causal = true;
-  std::map<std::string, std::vector<int32_t>> numbers;  ///< For the keys that describes_attention() takes.
+  std::map<std::string, std::vector<int32_t>> numbers{};  ///< For the keys that describes_attention() takes.
 };
 
 Checkpoint read_safetensors(const std::filesystem::path& file);
