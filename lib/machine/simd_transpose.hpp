@@ -1,8 +1,9 @@
-// The transposition of a tile in vector registers, for every ISA but the portable one. Include this last.
+// Transpositions in vector registers. Include this last.
 #pragma once
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "base/memory.hpp"
 
@@ -10,11 +11,11 @@
 #include "machine/simd.hpp"
 // clang-format on
 
-#if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
 
+#if HWY_TARGET != HWY_SCALAR
 /// A vector of `width` bytes, from pieces that lie `step` apart. Loading into a part of a register needs no shuffle.
 template <int64_t width, int64_t piece>
 HWY_INLINE auto load_pieces(const std::byte* in, int64_t step) {
@@ -87,8 +88,25 @@ HWY_INLINE void transpose_in_registers(const std::byte* in, int64_t column_step,
     hn::StoreU(hn::BitCast(bytes, lines[line]), bytes, reinterpret_cast<uint8_t*>(out));
   }
 }
+#endif
+
+/// Both sizes are multiples of a vector's.
+inline void transpose_words(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+                            int64_t to_stride) {
+  constexpr int64_t piece = std::min<int64_t>(lanes, 8);
+  for (int64_t row = 0; row < rows; row += lanes) {
+    for (int64_t column = 0; column < columns; column += piece) {
+      const auto* const in = reinterpret_cast<const std::byte*>(from + row * from_stride + column);
+      auto* const out = reinterpret_cast<std::byte*>(to + column * to_stride + row);
+#if HWY_TARGET == HWY_SCALAR
+      std::memcpy(out, in, sizeof(float));
+#else
+      transpose_in_registers<uint32_t, 4 * lanes, 4 * piece>(in, 4 * from_stride, out, 4 * to_stride);
+#endif
+    }
+  }
+}
 
 }  // namespace
 }  // namespace tftune
 HWY_AFTER_NAMESPACE();
-#endif

@@ -31,6 +31,14 @@ constexpr int64_t most_block_keys = 1024;
 /// The most vectors of rows in a tile.
 constexpr int64_t most_tile_vectors(AttentionMethod method) { return method == AttentionMethod::amx ? 2 : 3; }
 
+/// Whether dot products for the `needed` pairs of a row and a key take less time than tiles, which convert some keys
+/// and then compute some pairs. The unit is one dot product. Decoding a key for a group's dot products costs two.
+constexpr bool is_direct_faster(AttentionMethod tiles, int64_t group, double needed, double converted,
+                                double computed) {
+  const double tiled_pair = tiles == AttentionMethod::amx ? 0.07 : tiles == AttentionMethod::bf16 ? 0.25 : 0.4;
+  return needed * (1 + 2.0 / group) < 13 * converted + tiled_pair * computed;
+}
+
 template <class Byte>
 struct AttentionOperand {
   Byte* data;

@@ -39,16 +39,19 @@ OpSpec attention_spec() {
 
 bool has_direct_form(const AttentionDescription& sizes) { return sizes.head % 16 == 0 && sizes.value_head % 16 == 0; }
 
-AttentionMethod default_method(const CpuInfo& cpu, const AttentionDescription& sizes) {
-  const Isa isa = kernel_isa(cpu);
-  const bool amx = isa == Isa::avx512 && has_extension(cpu, "amx_tile");
-  // Tiles pay for converting the cache, and for a whole vector of rows.
-  const int64_t rows = sizes.queries * (sizes.heads / sizes.kv_heads);
-  if (has_direct_form(sizes) && rows < (amx ? 12 : 16)) return AttentionMethod::direct;
-  if (amx) return AttentionMethod::amx;
+AttentionMethod tiled_method(const CpuInfo& cpu) {
+  if (kernel_isa(cpu) != Isa::avx512) return AttentionMethod::fma;
+  if (has_extension(cpu, "amx_tile")) return AttentionMethod::amx;
   // Intel's instruction for pairs of bf16 has half the rate of its FMAs.
   const bool pairs = has_extension(cpu, "avx512_bf16") && CpuIdentity(cpu).vendor != CpuVendor::intel;
-  return isa == Isa::avx512 && pairs ? AttentionMethod::bf16 : AttentionMethod::fma;
+  return pairs ? AttentionMethod::bf16 : AttentionMethod::fma;
+}
+
+AttentionMethod default_method(const CpuInfo& cpu, const AttentionDescription& sizes) {
+  const int64_t group = sizes.heads / sizes.kv_heads, rows = sizes.queries * group;
+  const AttentionMethod tiles = tiled_method(cpu);
+  const bool direct = is_direct_faster(tiles, group, rows, 1, round_up(rows, float_lanes(kernel_isa(cpu))));
+  return direct && has_direct_form(sizes) ? AttentionMethod::direct : tiles;
 }
 
 class AttentionOp final : public Op {
@@ -59,7 +62,9 @@ class AttentionOp final : public Op {
     const AttentionDescription sizes = attention_description(problem);
     const AttentionMethod method = default_method(machine.cpu, sizes);
     const bool direct = method == AttentionMethod::direct;
-    const int64_t lanes = float_lanes(kernel_isa(machine.cpu)), tile = lanes * most_tile_vectors(method);
+    const int64_t lanes = float_lanes(kernel_isa(machine.cpu));
+    // On AMX, a narrow tile leaves more of L1 to the softmax, and was a tenth faster.
+    const int64_t tile = lanes * (method == AttentionMethod::amx ? 1 : most_tile_vectors(method));
     const int64_t group = sizes.heads / sizes.kv_heads, width = sizes.head + sizes.value_head;
     const double numbers = 1.0 * sizes.sequences * sizes.keys * sizes.kv_heads * width;
     const double product_ns = (method == AttentionMethod::amx ? 0.03 : 0.2) / lanes;
@@ -73,8 +78,8 @@ class AttentionOp final : public Op {
       // Whole rows of a long cache are read faster than single heads. A short one is not worth the joining of parts.
       head_block = sizes.keys >= 64 * wanted && sizes.keys > 512 ? sizes.kv_heads : divide_up(sizes.kv_heads, wanted);
     } else {
-      // A piece's queries and sums stay in half of L2. Few rows are not worth the converting of a long cache.
-      const int64_t fitting = core_cache_bytes(machine.cpu, 2) / 2 / (4 * width);
+      // A piece's queries and sums stay in L2. Few rows are not worth the converting of a long cache.
+      const int64_t fitting = core_cache_bytes(machine.cpu, 2) / (4 * width);
       const int64_t even = divide_up(sizes.queries * group, divide_up(wanted, sizes.kv_heads));
       const int64_t least = sizes.keys >= 2048 ? 256 : 64;
       const int64_t rows = std::min({std::max(even, least), std::max<int64_t>(fitting, 128), int64_t{512}});
@@ -87,9 +92,7 @@ class AttentionOp final : public Op {
             {"tile", tile},
             {"query_block", query_block},
             {"head_block", head_block},
-            {"key_block", direct                           ? 64
-                          : method == AttentionMethod::fma ? 128
-                                                           : 256},
+            {"key_block", direct || method == AttentionMethod::fma ? 128 : 256},
             {"key_parts", enough ? 1 : std::min(divide_up(wanted, pieces), most_parts)},
             {"threads", threads}};
   }

@@ -13,6 +13,9 @@ constexpr int64_t quad = 4;
 /// The most heads of a group that share one decoding of a key. Each takes four registers.
 constexpr int64_t most_shared_heads = vector_registers(this_isa) > 16 ? 4 : 3;
 
+/// How far ahead the cache is fetched. Further ahead, or in bursts, was a tenth slower.
+constexpr int64_t fetched_ahead_bytes = 12 * 1024;
+
 /// The keys of a block that one query sees, for heads that share a row of the mask.
 struct KeyList {
   int64_t query;
@@ -31,12 +34,17 @@ struct Sweep {
   float* rows;  ///< Of the list's first head.
   float* weights;
   int64_t key_block;
-  /// Meanwhile it fetches what the next pass will read.
-  const KeyList& ahead;
-  const std::byte* ahead_cache;
-  AttentionStrides ahead_strides;
-  int64_t ahead_bytes;
+  const KeyList& next;
+
+  /// The rows of four keys, which this list or the next has from `place` on.
+  const int32_t* quad_at(int64_t place) const {
+    const int64_t end = round_up(list.count, quad);
+    if (place < end) return list.cache_rows + place;
+    return place - end < next.count ? next.cache_rows + (place - end) : list.cache_rows + (end - quad);
+  }
 };
+
+using QuadRows = const std::byte* [quad];
 
 #if HWY_TARGET != HWY_SCALAR
 template <class Tag>
@@ -63,9 +71,10 @@ HWY_INLINE void store_sums(const FloatVector (&sums)[quad], float* to) {
 #endif
 }
 
+/// Meanwhile it fetches the first `fetched` bytes of the rows `ahead`.
 template <CacheType type, bool values, int64_t heads>
-HWY_INLINE void multiply_quad(const std::byte* const (&cached)[quad], int64_t width, float* rows, float* weights,
-                              int64_t key_block) {
+HWY_INLINE void multiply_quad(const QuadRows& cached, const QuadRows& ahead, int64_t fetched, int64_t width,
+                              float* rows, float* weights, int64_t key_block) {
   using Step = RowStep<type>;
   const Floats d;
   const int64_t stride = padded(width);
@@ -77,6 +86,10 @@ HWY_INLINE void multiply_quad(const std::byte* const (&cached)[quad], int64_t wi
     Step steps[quad];
     TFTUNE_UNROLL
     for (int64_t key = 0; key < quad; ++key) steps[key].open(cached[key] + offset);
+    if (offset % cache_line_bytes < Step::bytes && offset < fetched) {
+      TFTUNE_UNROLL
+      for (const std::byte* row : ahead) prefetch(row, offset);
+    }
     _Pragma("GCC unroll 4") for (int64_t at = 0; at < Step::width; at += lanes) {
       FloatVector row[heads];
       TFTUNE_UNROLL
@@ -104,26 +117,34 @@ void sweep(const Sweep& given) {
   const Sweep s = given;
   const Range heads = s.list.heads;
   const int64_t first_kv = heads.begin / s.group, group = std::min(s.group, heads.size());
+  const int64_t kv_heads = heads.size() / group, bytes = row_bytes(type, s.width);
+  const int64_t distance = std::min(round_up(divide_up(fetched_ahead_bytes, kv_heads * bytes), quad), s.key_block);
+  const std::byte* const cache = s.cache + first_kv * s.strides.head;
   for (int64_t first = 0; first < s.list.count; first += quad) {
-    for (int64_t kv = first_kv, head = 0; head < heads.size(); ++kv) {
-      const std::byte* cached[quad];
+    const int32_t* const later = s.quad_at(first + distance);
+    int64_t later_key = 0, later_kv = 0;
+    for (int64_t kv = 0, head = 0; kv < kv_heads; ++kv) {
+      QuadRows cached, ahead;
       TFTUNE_UNROLL
       for (int64_t key = 0; key < quad; ++key) {
-        cached[key] = s.cache + kv * s.strides.head + s.list.cache_rows[first + key] * s.strides.token;
-        if (first >= s.ahead.count) continue;
-        prefetch_row(
-            s.ahead_cache + kv * s.ahead_strides.head + s.ahead.cache_rows[first + key] * s.ahead_strides.token,
-            s.ahead_bytes);
+        cached[key] = cache + kv * s.strides.head + s.list.cache_rows[first + key] * s.strides.token;
+        // Rows are fetched in the order of their addresses.
+        if (s.strides.head > s.strides.token) later_key = key, later_kv = kv;
+        ahead[key] = cache + later_kv * s.strides.head + later[later_key] * s.strides.token;
+        if (++later_kv == kv_heads) ++later_key, later_kv = 0;
       }
       for (int64_t left = group, taken = 0; left > 0; left -= taken, head += taken) {
         taken = left == most_shared_heads + 1 ? left / 2 : std::min(left, most_shared_heads);
-        float* const rows = s.rows + head * padded(s.width);
-        float* const weights = s.weights + head * s.key_block + first;
-        if (taken == 1) multiply_quad<type, values, 1>(cached, s.width, rows, weights, s.key_block);
-        if (taken == 2) multiply_quad<type, values, 2>(cached, s.width, rows, weights, s.key_block);
-        if (taken == 3) multiply_quad<type, values, 3>(cached, s.width, rows, weights, s.key_block);
+        const auto multiply = [&]<int64_t count>() HWY_ATTR {
+          multiply_quad<type, values, count>(cached, ahead, left == group ? bytes : 0, s.width,
+                                             s.rows + head * padded(s.width), s.weights + head * s.key_block + first,
+                                             s.key_block);
+        };
+        if (taken == 1) multiply.template operator()<1>();
+        if (taken == 2) multiply.template operator()<2>();
+        if (taken == 3) multiply.template operator()<3>();
         if constexpr (most_shared_heads == 4) {
-          if (taken == 4) multiply_quad<type, values, 4>(cached, s.width, rows, weights, s.key_block);
+          if (taken == 4) multiply.template operator()<4>();
         }
       }
     }
@@ -210,14 +231,12 @@ class DirectPiece {
         (list.query - piece_.queries.begin) * heads_ + list.heads.begin - piece_.kv_heads.begin * call_.group;
     const std::byte* const k = call_.k.row(piece_.sequence, 0, 0);
     const std::byte* const v = call_.v.row(piece_.sequence, 0, 0);
-    sweep<false>(call_.k.type,
-                 {list, k, call_.k.strides, call_.head, call_.group, q_ + first_row * padded(call_.head), weights_,
-                  call_.key_block, list, v, call_.v.strides, row_bytes(call_.v.type, call_.value_head)});
+    sweep<false>(call_.k.type, {list, k, call_.k.strides, call_.head, call_.group, q_ + first_row * padded(call_.head),
+                                weights_, call_.key_block, next});
     for (int64_t head = 0; head < list.heads.size(); ++head)
       weigh(list, weights_ + head * call_.key_block, slope_of(call_, list.heads.begin + head), first_row + head);
     sweep<true>(call_.v.type, {list, v, call_.v.strides, call_.value_head, call_.group,
-                               values_ + first_row * padded(call_.value_head), weights_, call_.key_block, next, k,
-                               call_.k.strides, row_bytes(call_.k.type, call_.head)});
+                               values_ + first_row * padded(call_.value_head), weights_, call_.key_block, next});
   }
 
   /// Turns a row's products into weights.

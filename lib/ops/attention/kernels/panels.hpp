@@ -20,23 +20,6 @@ namespace {
 
 constexpr int64_t panel_lines = 32, chunk_words = 16, chunk_floats = panel_lines * chunk_words;
 
-/// Both sizes are multiples of a vector's.
-inline void transpose_words(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
-                            int64_t to_stride) {
-  constexpr int64_t piece = std::min<int64_t>(lanes, 8);
-  for (int64_t row = 0; row < rows; row += lanes) {
-    for (int64_t column = 0; column < columns; column += piece) {
-      const auto* const in = reinterpret_cast<const std::byte*>(from + row * from_stride + column);
-      auto* const out = reinterpret_cast<std::byte*>(to + column * to_stride + row);
-#if HWY_TARGET == HWY_SCALAR
-      std::memcpy(out, in, sizeof(float));
-#else
-      transpose_in_registers<uint32_t, 4 * lanes, 4 * piece>(in, 4 * from_stride, out, 4 * to_stride);
-#endif
-    }
-  }
-}
-
 /// The upper half of each lane is the nearest bf16. Ties are common in numbers that were f16, and go `to_even`.
 template <bool to_even>
 HWY_INLINE UnsignedVector round_in_place(FloatVector numbers) {

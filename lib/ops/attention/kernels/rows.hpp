@@ -85,12 +85,6 @@ inline void decode_query(const AttentionCall& call, int64_t sequence, int64_t he
     hn::Store(hn::Mul(hn::Load(d, to + at), hn::Set(d, call.scale)), d, to + at);
 }
 
-HWY_INLINE void prefetch_row(const std::byte* row, int64_t bytes) {
-  const auto first = reinterpret_cast<uintptr_t>(row);
-  for (uintptr_t line = first & -cache_line_bytes; line < first + bytes; line += cache_line_bytes)
-    prefetch_address<2>(line);
-}
-
 /// The keys of a granule that exist, and have a row in the cache.
 inline uint32_t present_keys(const AttentionCall& call, int64_t sequence, int64_t granule) {
   const int64_t first = granule * granule_keys, count = std::min(call.keys - first, granule_keys);

@@ -38,10 +38,7 @@ class TiledPiece {
     std::fill_n(values_, padded_rows_ * value_width_, 0.F);
     std::fill_n(references_, padded_rows_, -FLT_MAX);
     std::fill_n(sums_, padded_rows_, 0.F);
-    look_ahead(piece.granules.begin);
-    while (next_.granules.size() > 0) {
-      block_ = next_;
-      look_ahead(block_.granules.end);
+    for (find_block(piece.granules.begin); block_.granules.size() > 0; find_block(block_.granules.end)) {
       for (int64_t at = 0; at < block_.granules.size(); ++at) convert_granule(at);
       for (int64_t first = 0; first < rows_; first += call_.tile) {
         const int64_t vectors = tile_width(first) / lanes;
@@ -79,23 +76,28 @@ class TiledPiece {
   /// another conversation in one cache. A few tiles stand for all.
   bool is_sparse() const {
     if (!masked() || call_.head % 16 != 0 || call_.value_head % 16 != 0) return false;
-    int64_t needed = 0, computed = 0;
-    for (int64_t end = rows_; end > 0; end -= std::max(call_.tile, rows_ / 3)) {
-      const int64_t first = std::max<int64_t>(end - call_.tile, 0);
-      for (int64_t granule = piece_.granules.begin; granule < piece_.granules.end; ++granule) {
-        const int64_t before = needed;
-        for (int64_t row = first; row < end; ++row) needed += std::popcount(seen_by(row, granule));
-        if (needed > before) computed += (end - first) * granule_keys;
+    double needed = 0, converted = 0, computed = 0;
+    for (int64_t granule = piece_.granules.begin; granule < piece_.granules.end; ++granule) {
+      int64_t sampled = 0, used = 0;
+      for (int64_t end = rows_; end > 0; end -= std::max(call_.tile, rows_ / 3)) {
+        const int64_t first = std::max<int64_t>(end - call_.tile, 0);
+        int seen = 0;
+        for (int64_t row = first; row < end; ++row) seen += std::popcount(seen_by(row, granule));
+        needed += seen;
+        sampled += end - first;
+        if (seen > 0) used += round_up(end - first, lanes);
       }
+      computed += used * granule_keys;
+      if (used > 0) converted += 1.0 * granule_keys * sampled / rows_;
     }
-    return needed * (method == AttentionMethod::amx ? 12 : 4) < computed;
+    return is_direct_faster(method, call_.group, needed, converted, computed);
   }
 
   /// Finds the next block, which starts at the first granule from `first` on that has a visible key.
-  void look_ahead(int64_t first) {
-    next_.granules = {first, first};
-    while (next_.granules.end < piece_.granules.end && next_.granules.size() < block_granules_) {
-      const int64_t granule = next_.granules.end++, at = granule - next_.granules.begin;
+  void find_block(int64_t first) {
+    block_.granules = {first, first};
+    while (block_.granules.end < piece_.granules.end && block_.granules.size() < block_granules_) {
+      const int64_t granule = block_.granules.end++, at = granule - block_.granules.begin;
       uint32_t any = masked() ? 0 : ~0U, all = ~0U;
       for (int64_t plane = first_plane_; plane < first_plane_ + planes_; ++plane) {
         const uint32_t* const visible = call_.map.visible + (plane * call_.granules() + granule) * call_.queries;
@@ -105,15 +107,26 @@ class TiledPiece {
         }
       }
       const uint32_t present = present_keys(call_, piece_.sequence, granule);
-      next_.any[at] = any & present;
-      next_.all[at] = all & present;
-      if (next_.any[0] == 0) ++next_.granules.begin;
+      block_.any[at] = any & present;
+      block_.all[at] = all & present;
+      if (block_.any[0] == 0) ++block_.granules.begin;
     }
   }
 
   const std::byte* cached(const AttentionOperand<const std::byte>& operand, int64_t granule, int64_t key) const {
     return operand.row(piece_.sequence, piece_.kv_heads.begin,
                        call_.cache_row(piece_.sequence, granule * granule_keys + key));
+  }
+
+  HWY_INLINE void fetch(const AttentionOperand<const std::byte>& operand, int64_t width, int64_t granule,
+                        int64_t key) const {
+    if (granule * granule_keys + key >= call_.keys ||
+        call_.cache_row(piece_.sequence, granule * granule_keys + key) < 0)
+      return;
+    const auto first = reinterpret_cast<uintptr_t>(cached(operand, granule, key));
+    for (uintptr_t line = first & -cache_line_bytes; line < first + row_bytes(operand.type, width);
+         line += cache_line_bytes)
+      prefetch_address(line);
   }
 
   void convert_queries() {
@@ -137,21 +150,29 @@ class TiledPiece {
     }
   }
 
-  /// Keys that no row sees become zeros. A weight of 0 would not cancel a NaN among the values, so it moves to the key,
+  /// Keys that no row sees become zeros. Each row fetches one of the next 32 to be decoded. Fetching a whole block
+  /// ahead is slower, since the rows of one head share few sets of a cache.
+  template <class Fetch>
+  Stage staged(const AttentionOperand<const std::byte>& operand, int64_t width, int64_t at,
+               const Fetch& fetch_next) const {
+    const Stage stage(stage_, granule_keys, width);
+    for (int64_t key = 0; key < granule_keys; ++key) {
+      fetch_next(key);
+      (block_.any[at] >> key & 1) == 0
+          ? stage.fill(key, 0)
+          : decode_row(operand.type, cached(operand, block_.granules.begin + at, key), width, stage.row(key));
+    }
+    return stage;
+  }
+
+  /// A weight of 0 would not cancel a NaN among the values, so it moves to the key,
   /// whose logit the mask replaces.
   void convert_granule(int64_t at) {
     if (block_.any[at] == 0) return;
-    const auto staged = [&](const AttentionOperand<const std::byte>& operand, int64_t width) HWY_ATTR {
-      const Stage stage(stage_, granule_keys, width);
-      for (int64_t key = 0; key < granule_keys; ++key) {
-        (block_.any[at] >> key & 1) == 0
-            ? stage.fill(key, 0)
-            : decode_row(operand.type, cached(operand, block_.granules.begin + at, key), width, stage.row(key));
-      }
-      return stage;
-    };
+    const int64_t granule = block_.granules.begin + at;
     const Floats d;
-    const Stage v = staged(call_.v, call_.value_head);
+    const Stage v =
+        staged(call_.v, call_.value_head, at, [&](int64_t key) { fetch(call_.k, call_.head, granule, key); });
     uint64_t spoiled = v.survey(largest_, 0);
     for (float *one = v.floats, *end = v.row(chunk_words); pairs && one < end; one += lanes)
       hn::Store(pair_up(hn::Load(d, one), hn::Load(d, one + (end - v.floats))), d, one);
@@ -162,7 +183,8 @@ class TiledPiece {
       }
     }
 
-    const Stage k = staged(call_.k, call_.head);
+    const Stage k =
+        staged(call_.k, call_.head, at, [&](int64_t key) { fetch(call_.v, call_.value_head, granule + 1, key); });
     for (; spoiled != 0; spoiled &= spoiled - 1) k.fill(std::countr_zero(spoiled), NAN);
     if constexpr (pairs) {
       k.survey(largest_, NAN);
@@ -183,20 +205,10 @@ class TiledPiece {
     return v_ + (channel / panel_lines * block_granules_ + at) * granule_chunks * chunk_floats;
   }
 
-  /// Each tile fetches its share of the next block, a little for each granule.
-  void fetch_ahead(int64_t at, Range keys) const {
-    for (int64_t key = keys.begin; at < next_.granules.size() && key < keys.end; ++key) {
-      if ((next_.any[at] >> key & 1) == 0) continue;
-      prefetch_row(cached(call_.k, next_.granules.begin + at, key), k_row_bytes_);
-      prefetch_row(cached(call_.v, next_.granules.begin + at, key), v_row_bytes_);
-    }
-  }
-
   template <int64_t vectors>
   void run_tile(int64_t first) {
     constexpr int64_t width = vectors * lanes, granule_words = granule_chunks * chunk_words * width;
     const int64_t q_at = first * head_chunks_ * chunk_words;
-    const Range fetched = even_part(granule_keys, divide_up(rows_, call_.tile), first / call_.tile);
     int64_t waiting = 0;  // Granules that have weights, and whose values are not yet added.
     const auto add_values = [&](int64_t end) HWY_ATTR {
       for (int64_t channel = 0; waiting > 0 && channel < value_width_; channel += panel_lines) {
@@ -206,7 +218,6 @@ class TiledPiece {
       waiting = 0;
     };
     for (int64_t at = 0; at < block_.granules.size(); ++at) {
-      fetch_ahead(at, fetched);
       alignas(64) uint32_t seen[width];
       uint32_t any = block_.any[at], all = block_.all[at];
       if (any != 0 && (all != ~0U || biased_)) {
@@ -335,8 +346,6 @@ class TiledPiece {
   const int64_t head_chunks_ = divide_up(call_.head, chunk_words*(pairs ? 2 : 1));
   const int64_t k_floats_ = head_chunks_ * chunk_floats;
   const int64_t block_granules_ = call_.key_block / granule_keys;
-  const int64_t k_row_bytes_ = row_bytes(call_.k.type, call_.head);
-  const int64_t v_row_bytes_ = row_bytes(call_.v.type, call_.value_head);
   const int64_t widest_ = std::max(padded(call_.head), value_width_);
 
   float* const stage_ = memory.take<float>(std::max(2 * call_.tile, granule_keys) * widest_);
@@ -358,7 +367,7 @@ class TiledPiece {
   AttentionPiece piece_{};
   int64_t first_plane_ = 0, planes_ = 0;  ///< Of the mask's map.
   bool biased_ = false;
-  Block block_{}, next_{};
+  Block block_{};
   bool has_residues_[most_block_keys / granule_keys]{};
 };
 

@@ -89,8 +89,8 @@ class AttentionTunable final : public Tunable {
     for (const AttentionMethodFacts& facts : promising_methods(machine.cpu, sizes)) {
       const std::string name(facts.name);
       if (facts.method == AttentionMethod::direct) {
-        configs.push_back({{"method", name}, {"key_block", 64}, {"head_block", 1}, {"key_parts", 1}});
-        configs.push_back({{"method", name}, {"key_block", 64}, {"head_block", sizes.kv_heads}, {"key_parts", parts}});
+        configs.push_back({{"method", name}, {"key_block", 128}, {"head_block", 1}, {"key_parts", 1}});
+        configs.push_back({{"method", name}, {"key_block", 128}, {"head_block", sizes.kv_heads}, {"key_parts", parts}});
       } else {
         configs.push_back({{"method", name}, {"key_block", facts.in_bf16 ? 256 : 128}});
       }
