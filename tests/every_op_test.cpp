@@ -49,6 +49,7 @@ std::vector<WideProblem> wide_problems() {
           {attention_of_sizes(131, 163, 1, 1, 16), "query_block"},
           {attention_of_sizes(53, 67, 1, 1, 16), "tile"},
           {attention_of_sizes(2, 2101, 18, 9, 16)},
+          {delta_net_of_sizes(5, 9, 3, 64)},
           {{.op = "binary", .shape = {{"dims", {523, 521}}}, .attributes = {{"b", "transposed"}}}},
           {{.op = "permute", .shape = {{"dims", {2, 1031, 67}}}}},
           {{.op = "gather", .shape = indexed}},

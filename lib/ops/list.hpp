@@ -5,7 +5,7 @@
 
 // clang-format off
 #define TFTUNE_FOR_EACH_OP(X) \
-  X(adam) X(gemm) X(matmul) X(attention) X(binary) X(permute) \
+  X(adam) X(gemm) X(matmul) X(attention) X(delta_net) X(binary) X(permute) \
   X(gather) X(scatter) X(dynamic_slice) X(dynamic_update_slice) X(layout)
 // clang-format on
 

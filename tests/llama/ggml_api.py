@@ -20,6 +20,7 @@ SIGNATURES = """
     row_size zil  type_name si  version s  view_2d pppllzz
     backend_cpu_set_abort_callback pppp  map_custom1 ppppip  mul pppp  rms_norm pppf  silu ppp  swiglu_split pppp
     flash_attn_ext ppppppfff  flash_attn_ext_add_sinks ppp  flash_attn_ext_rows pppppppfff  view_4d pppllllzzzz
+    gated_delta_net ppppppppl
 """
 TYPES = {"p": c_void_p, "i": c_int, "l": c_int64, "z": c_size_t, "b": c_bool, "s": c_char_p, "f": c_float}
 

@@ -143,12 +143,11 @@ def test_a_recording_is_tuned_and_its_profile_is_used(scenario, run, build, tmp_
     assert scenario("one_product", TFTUNE_PROFILE=profile)[0].endswith("with the profile's configs for 1")
 
 
-def recorded_keys(recording):
-    """How many nodes the plug-in ran, by the keys of their problems."""
+def recorded_calls(recording, key=lambda problem: problem["shape"]["keys"]):
+    """How many nodes the plug-in ran, by a key of their problems."""
     counts = Counter()
     for record in map(json.loads, recording.read_text().strip().splitlines() if recording.exists() else []):
-        assert record["problem"]["op"] == "attention"
-        counts[record["problem"]["shape"]["keys"]] += record["count"]
+        counts[key(record["problem"])] += record["count"]
     return counts
 
 
@@ -161,7 +160,7 @@ def attention(scenario, tmp_path):
         scenario("attention", cases, theirs, preload=False)
         account, *said = scenario("attention", cases, ours, TFTUNE_RECORD=recording, **variables)
         assert account.startswith("took no weights")
-        return dict(np.load(ours)), dict(np.load(theirs)), recorded_keys(recording).total(), said
+        return dict(np.load(ours)), dict(np.load(theirs)), recorded_calls(recording).total(), said
 
     return attention
 
@@ -206,4 +205,15 @@ def test_a_row_outside_the_cache_gives_nan_and_a_reason(scenario):
 @pytest.mark.parametrize("host", ["newest"])
 def test_a_growing_cache_is_recorded_by_its_rungs(scenario, tmp_path):
     scenario("growing_cache", TFTUNE_RECORD=tmp_path / "calls.jsonl")
-    assert recorded_keys(tmp_path / "calls.jsonl") == {256: 12, 512: 6, 2048: 3}
+    assert recorded_calls(tmp_path / "calls.jsonl") == {256: 12, 512: 6, 2048: 3}
+
+
+def test_the_delta_net_and_long_rows_agree_with_ggml(scenario, host, tmp_path):
+    recording = tmp_path / "calls.jsonl"
+    scenario("other_op_scenarios.save_results", tmp_path / "theirs.npz", preload=False)
+    scenario("other_op_scenarios.save_results", tmp_path / "ours.npz", TFTUNE_RECORD=recording)
+    ours, theirs = (dict(np.load(tmp_path / f"{side}.npz")) for side in ("ours", "theirs"))
+    for name in theirs:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5 * name.startswith("delta"), rtol=0, err_msg=name)
+    served = Counter(gather=1, binary=1, delta_net={"whisper": 0, "llama": 2, "newest": 3}[host])
+    assert recorded_calls(recording, lambda problem: problem["op"]) == served

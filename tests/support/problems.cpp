@@ -144,6 +144,11 @@ std::vector<Problem> layout_problems() {
 
 }  // namespace
 
+Problem delta_net_of_sizes(int64_t tokens, int64_t heads, int64_t key_heads, int64_t head) {
+  return {.op = "delta_net",
+          .shape = {{"tokens", {tokens}}, {"heads", {heads}}, {"key_heads", {key_heads}}, {"head", {head}}}};
+}
+
 Problem attention_of_sizes(int64_t queries, int64_t keys, int64_t heads, int64_t kv_heads, int64_t head) {
   return {
       .op = "attention",
@@ -156,6 +161,7 @@ std::vector<Problem> small_problems(const std::string& op, const std::string& de
   if (op == "gemm") return gemm_problems();
   if (op == "matmul") return matmul_problems();
   if (op == "attention") return attention_problems();
+  if (op == "delta_net") return {delta_net_of_sizes(1, 1, 1, 32), delta_net_of_sizes(7, 6, 3, 96)};
   if (op == "binary") return binary_problems(device);
   if (op == "permute") return permute_problems(device);
   if (op == "layout") return layout_problems();

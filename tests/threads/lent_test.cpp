@@ -10,6 +10,7 @@
 #include "runtime/context.hpp"
 #include "tftune/attention.hpp"
 #include "tftune/binary.hpp"
+#include "tftune/delta_net.hpp"
 #include "tftune/error.hpp"
 #include "tftune/gemm.hpp"
 #include "tftune/indexing.hpp"
@@ -127,6 +128,16 @@ TEST_CASE("matmul runs on lent threads, with parts of k and with experts") {
       plan.run(w, {x, y, {}, std::span(routes).first(4 * used)}, thread);
     });
   }
+}
+
+TEST_CASE("the gated delta rule runs on lent threads") {
+  constexpr int64_t tokens = 3, heads = 5, head = 32, values = tokens * heads * head;
+  const Floats v = positive_floats(values), gates = positive_floats(tokens * heads),
+               state = positive_floats(heads * head * head);
+  const DeltaNetPlan plan(three_threads(), {tokens, heads, heads, head}, on_three({}));
+  check_lent(plan.scratch_bytes(), values + std::ssize(state), [&](auto out, auto& thread) {
+    plan.run({v, v, v, gates, gates, state, out.first(values), out.subspan(values)}, thread);
+  });
 }
 
 TEST_CASE("attention runs on lent threads, with few queries or many, and with parts of the keys") {

@@ -33,12 +33,9 @@ bool is_understood(const Host& host, const AttentionNode& node) {
   // Parameter 3 is the precision of the sums: the default, f32 or bf16, all of which fp32 meets. Parameter 4 is a
   // bound on the keys that the mask shows to a query, which changes no result.
   const int32_t precision = node.y.parameters[3];
-  const auto other_parameters = std::span(node.y.parameters).subspan(host.bounds_seen_keys ? 5 : 4);
-  const auto other_sources = std::span(node.y.sources).subspan(host.lists_cache_rows ? 6 : 5);
   constexpr float most_bias = 64;  // The least slope is 2^-max_bias, and must not round to 0.
   return (precision == 0 || precision == 10 || precision == 15) &&
-         std::ranges::all_of(other_parameters, [](int32_t word) { return word == 0; }) &&
-         std::ranges::all_of(other_sources, [](const Tensor* source) { return source == nullptr; }) &&
+         has_at_most(node.y, host.lists_cache_rows ? 6 : 5, host.bounds_seen_keys ? 5 : 4) &&
          std::isfinite(node.scale) && std::isfinite(node.soft_cap) && node.soft_cap >= 0 && node.max_bias <= most_bias;
 }
 
@@ -131,12 +128,6 @@ std::span<const float> slopes_of(const AttentionNode& node) {
     slopes[head] = std::exp2(-node.max_bias * steps / first_heads);
   }
   return slopes;
-}
-
-template <class Value>
-std::span<const Value> values_in(const Host& host, const Tensor* tensor) {
-  if (tensor == nullptr) return {};
-  return {reinterpret_cast<const Value*>(tensor->data), host.bytes(tensor) / sizeof(Value)};
 }
 
 /// An axis of one element serves all heads or sequences.

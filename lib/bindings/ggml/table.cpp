@@ -10,8 +10,9 @@
 
 namespace tftune::ggml {
 
-extern const OpRow mul_mat_row, mul_mat_id_row, flash_attn_ext_row;
-constexpr std::array op_table{&mul_mat_row, &mul_mat_id_row, &flash_attn_ext_row};
+extern const OpRow mul_mat_row, mul_mat_id_row, flash_attn_ext_row, gated_delta_net_row, get_rows_row, mul_row;
+constexpr std::array op_table{&mul_mat_row,         &mul_mat_id_row, &flash_attn_ext_row,
+                              &gated_delta_net_row, &get_rows_row,   &mul_row};
 
 namespace {
 

@@ -3,6 +3,7 @@
 // ggml offers every node on the CPU, whatever buffers its tensors are in, except an RMS_NORM and a MUL that it fuses.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "bindings/ggml/host.hpp"
@@ -30,6 +31,19 @@ const OpRow* row_for(const Host& host, const Tensor& node, bool packed);
 
 /// Whether a row of the node's op takes packed weights.
 bool op_packs(const Host& host, const Tensor& node);
+
+/// A further source or parameter would be one that a newer ggml has added, and may change what the node means.
+inline bool has_at_most(const Tensor& node, size_t sources, size_t parameters) {
+  const auto is_set = [](auto value) { return value != decltype(value)(); };
+  return std::ranges::none_of(std::span(node.sources).subspan(sources), is_set) &&
+         std::ranges::none_of(std::span(node.parameters).subspan(parameters), is_set);
+}
+
+template <class Value>
+std::span<const Value> values_in(const Host& host, const Tensor* tensor) {
+  if (tensor == nullptr) return {};
+  return {reinterpret_cast<const Value*>(tensor->data), host.bytes(tensor) / sizeof(Value)};
+}
 
 /// All threads want the same plan at the same moment, so each has a cache of its own in front of the context's, and one
 /// for each caller. The plan is valid until this thread's next call.
