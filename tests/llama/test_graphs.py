@@ -158,8 +158,8 @@ def attention(scenario, tmp_path):
     def attention(cases, **variables):
         ours, theirs, recording = tmp_path / "ours.npz", tmp_path / "theirs.npz", tmp_path / "calls.jsonl"
         scenario("attention", cases, theirs, preload=False)
-        account, *said = scenario("attention", cases, ours, TFTUNE_RECORD=recording, **variables)
-        assert account.startswith("took no weights")
+        lines = scenario("attention", cases, ours, TFTUNE_RECORD=recording, **variables)
+        said = [line for line in lines if not line.startswith("took no weights")]
         return dict(np.load(ours)), dict(np.load(theirs)), recorded_calls(recording).total(), said
 
     return attention
@@ -191,9 +191,16 @@ def test_other_attention_stays_with_ggml_and_each_reason_is_given_once(attention
 
 
 @pytest.mark.parametrize("host", ["llama"])
-def test_the_user_can_leave_attention_to_ggml(attention):
-    ours, theirs, served, said = attention("served", TFTUNE_GGML_OPS="-flash_attn_ext")
-    assert (served, said) == (0, ["left flash_attn_ext to ggml, as TFTUNE_GGML_OPS asks"])
+@pytest.mark.parametrize(
+    ("variables", "line"),
+    [
+        ({"TFTUNE_GGML_OPS": "-flash_attn_ext"}, "left flash_attn_ext to ggml, as TFTUNE_GGML_OPS asks"),
+        ({"TFTUNE_ISA": "portable"}, "left all but the matrix products to ggml, which is faster without AVX2 or NEON"),
+    ],
+)
+def test_attention_can_be_left_to_ggml(attention, variables, line):
+    ours, theirs, served, said = attention("served", **variables)
+    assert (served, said) == (0, [line])
     assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
 
 

@@ -18,6 +18,7 @@ namespace {
 class Plugin final : public ExtraBufferType, public OpHandler {
  public:
   Plugin(const Host& host, bool explains) : host_(host), explains_(explains) {
+    choose_rows(context_.cpu());
     if (explains) print_shares_at_exit();
     std::vector<Words>& types = host_.extra_buffer_types();
     types.insert(types.begin(), type_);

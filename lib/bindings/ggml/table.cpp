@@ -16,31 +16,30 @@ constexpr std::array op_table{&mul_mat_row,         &mul_mat_id_row, &flash_attn
 
 namespace {
 
-/// The rows that TFTUNE_GGML_OPS leaves out, either by naming others or with a minus.
-std::vector<const OpRow*> unwanted_rows() {
+std::array<bool, op_table.size()> wanted_rows;
+
+}  // namespace
+
+void choose_rows(const CpuInfo& cpu) {
+  // Weights are raced against ggml as they load. The other ops' portable kernels lose even to a ggml without AVX.
+  const bool vectors = std::ranges::count(cpu.isa, "avx2") + std::ranges::count(cpu.isa, "asimd") > 0;
+  if (!vectors) say("left all but the matrix products to ggml, which is faster without AVX2 or NEON");
   std::set<std::string> words = words_in("TFTUNE_GGML_OPS");
   const bool all = words.erase("all") > 0 || std::ranges::all_of(words, [](auto& word) { return word[0] == '-'; });
-  std::vector<const OpRow*> rows;
   std::vector<std::string> known, left;
   for (const OpRow* row : op_table) {
     const std::string& name = known.emplace_back(in_lower_case(row->op));
     const bool named = words.erase(name) > 0, refused = words.erase("-" + name) > 0;
-    if ((all || named) && !refused) continue;
-    rows.push_back(row);
-    left.push_back(name);
+    const bool asked = (all || named) && !refused;
+    wanted_rows[known.size() - 1] = asked && (vectors || row->packs);
+    if (!asked) left.push_back(name);
   }
   for (const std::string& word : words)
     say(fmt::format("TFTUNE_GGML_OPS names '{}', which is not one of {}", word, fmt::join(known, ", ")));
   if (!left.empty()) say(fmt::format("left {} to ggml, as TFTUNE_GGML_OPS asks", fmt::join(left, ", ")));
-  return rows;
 }
 
-}  // namespace
-
-bool is_wanted(const OpRow& row) {
-  static const auto* const unwanted = new std::vector(unwanted_rows());
-  return std::ranges::count(*unwanted, &row) == 0;
-}
+bool is_wanted(const OpRow& row) { return wanted_rows[std::ranges::find(op_table, &row) - op_table.begin()]; }
 
 const OpRow* row_for(const Host& host, const Tensor& node, bool packed) {
   const auto* const found = std::ranges::find_if(op_table, [&](const OpRow* row) {

@@ -22,7 +22,10 @@ struct OpRow {
   void (*run)(const Host& host, const Context& context, const Tensor& node, const LentThread& thread);
 };
 
-/// Whether TFTUNE_GGML_OPS lets the plug-in serve the row's op. For a row that packs, this decides whether its weights
+/// Decides from TFTUNE_GGML_OPS and the CPU which rows are wanted, and says which are not. Call it once, first.
+void choose_rows(const CpuInfo& cpu);
+
+/// For a row that packs, this decides whether its weights
 /// are taken; every product of a weight that was taken is served.
 bool is_wanted(const OpRow& row);
 
