@@ -40,7 +40,7 @@ SeenKey scaled_product(const std::vector<float>& q, const std::vector<float>& k,
   }
   // Rounding both to bf16 costs at most the first of these, and six standard deviations are the second. The third is
   // five times the rms beyond which the kernels keep 16 bits.
-  const double rounded = std::min({0x1p-7 * magnitudes, 0x1p-6 * std::sqrt(squares), 0.25});
+  const double rounded = std::min({0x1p-7 * magnitudes, 0x1p-6 * std::sqrt(squares), 0.625});
   return {sum, {0x1p-20 * magnitudes, rounded + 0x1p-15 * magnitudes}, nullptr};
 }
 

@@ -10,8 +10,9 @@ namespace {
 
 constexpr int64_t quad = 4;
 
-/// The most heads of a group that share one decoding of a key. Each takes four registers.
-constexpr int64_t most_shared_heads = vector_registers(this_isa) > 16 ? 4 : 3;
+/// The most heads of a group that share one decoding of a key. Each takes four registers. Scalar code would only
+/// take longer to compile.
+constexpr int64_t most_shared_heads = lanes == 1 ? 1 : vector_registers(this_isa) > 16 ? 4 : 3;
 
 /// How far ahead the cache is fetched. Further ahead, or in bursts, was a tenth slower.
 constexpr int64_t fetched_ahead_bytes = 12 * 1024;
@@ -136,16 +137,15 @@ void sweep(const Sweep& given) {
       for (int64_t left = group, taken = 0; left > 0; left -= taken, head += taken) {
         taken = left == most_shared_heads + 1 ? left / 2 : std::min(left, most_shared_heads);
         const auto multiply = [&]<int64_t count>() HWY_ATTR {
-          multiply_quad<type, values, count>(cached, ahead, left == group ? bytes : 0, s.width,
-                                             s.rows + head * padded(s.width), s.weights + head * s.key_block + first,
-                                             s.key_block);
+          if constexpr (count <= most_shared_heads)
+            multiply_quad<type, values, count>(cached, ahead, left == group ? bytes : 0, s.width,
+                                               s.rows + head * padded(s.width), s.weights + head * s.key_block + first,
+                                               s.key_block);
         };
         if (taken == 1) multiply.template operator()<1>();
         if (taken == 2) multiply.template operator()<2>();
         if (taken == 3) multiply.template operator()<3>();
-        if constexpr (most_shared_heads == 4) {
-          if (taken == 4) multiply.template operator()<4>();
-        }
+        if (taken == 4) multiply.template operator()<4>();
       }
     }
   }

@@ -12,8 +12,10 @@ namespace {
 constexpr float most_granule_weight = 4096;
 
 /// Rounding Q and K to bf16 gives a logit an rms error of at most 2^-8.5 times the norm of its terms. Where that norm
-/// may be over this, the products with the residues are added.
-static const float most_rounded_norm = getenv("NORM") ? atof(getenv("NORM")) : 24;
+/// may be over this, the products with the residues are added, which takes 1.7 times as long. The bound overstates the
+/// norm several times, unless a few channels are huge. SmolLM2 stays just below it, and loses a quarter of what is
+/// allowed.
+constexpr float most_rounded_norm = 64;
 
 template <AttentionMethod method>
 class TiledPiece {
