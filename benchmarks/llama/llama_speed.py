@@ -70,21 +70,18 @@ def compare_at_depth(options: argparse.Namespace, model: str, empty_profile: str
     bench = [options.llama_bench, "-m", model, *["--no-warmup"] * options.cold_prompts]
     flash = [*bench, "-fa", "on"]
 
-    def under(tftune: str, profile: str) -> list[str]:
-        return [tftune, "run", "--profile", profile, "--", *flash]
-
     commands = {"llama.cpp": flash}
     # A setting may have its own -fa, and llama-bench would run both. Its default is flash attention too.
     commands |= {f"llama.cpp {flags}": [*bench, *shlex.split(flags)] for flags in options.setting}
-    commands["tftune"] = under(options.tftune, options.profile)
-    commands["tftune, untuned"] = under(options.tftune, empty_profile)
+    commands["tftune"] = [options.tftune, "run", "--profile", options.profile, "--", *flash]
+    commands["tftune, untuned"] = [options.tftune, "run", "--profile", empty_profile, "--", *flash]
     pairs = []
     for cache in options.cache:
         commands[f"tftune, {cache} cache"] = [*commands["tftune"], "-ctk", cache, "-ctv", cache]
         pairs.append((f"tftune, {cache} cache", "tftune"))
-    if options.older:
-        commands["older tftune"] = under(*options.older)
-        pairs.append(("tftune", "older tftune"))
+    if options.products_alone:
+        commands["tftune, products alone"] = ["env", "TFTUNE_GGML_OPS=mul_mat,mul_mat_id", *commands["tftune"]]
+        pairs.append(("tftune", "tftune, products alone"))
 
     with contextlib.ExitStack() as stack:
         sides: dict[str, Callable[[], Speeds]] = {}
@@ -141,7 +138,7 @@ def main() -> None:
     sides = parser.add_argument_group("further sides", "A setting or a cache can be given more than once.")
     sides.add_argument("--setting", action="append", default=[], help="llama.cpp's flags, as in --setting='-fa off'")
     sides.add_argument("--cache", action="append", default=[], help="tftune with this type of cache, such as q8_0")
-    sides.add_argument("--older", nargs=2, metavar=("TFTUNE", "PROFILE"), help="another build, and its profile")
+    sides.add_argument("--products-alone", action="store_true", help="tftune with its other ops left to ggml")
     sides.add_argument("--ik-sweep-bench", help="ik_llama.cpp's llama-sweep-bench")
     sides.add_argument("--ik-setting", action="append", default=[], help="its flags, as in --ik-setting=-rtr")
     options = parser.parse_args()
