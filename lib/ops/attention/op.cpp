@@ -82,12 +82,12 @@ class AttentionOp final : public Op {
       const int64_t fitting = core_cache_bytes(machine.cpu, 2) / (4 * width);
       const int64_t even = divide_up(sizes.queries * group, divide_up(wanted, sizes.kv_heads));
       const int64_t least = sizes.keys >= 2048 ? 256 : 64;
-      const int64_t rows = std::min({std::max(even, least), std::max<int64_t>(fitting, 128), int64_t{512}});
+      const int64_t rows = std::min({std::max(even, least), std::max<int64_t>(fitting, 128), int64_t{1024}});
       query_block = std::min(divide_up(round_up(rows, tile), group), sizes.queries);
     }
     const int64_t pieces = divide_up(sizes.queries, query_block) * divide_up(sizes.kv_heads, head_block);
     const int64_t most_parts = std::clamp<int64_t>(sizes.keys / (direct ? 64 : 256), 1, 256);
-    const bool enough = sizes.keys <= 512 && 4 * pieces >= wanted;
+    const bool enough = sizes.keys <= (direct ? 256 : 512) && 4 * pieces >= wanted;
     return {{"method", std::string(attention_methods[static_cast<int>(method)].name)},
             {"tile", tile},
             {"query_block", query_block},
