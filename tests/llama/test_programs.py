@@ -37,8 +37,8 @@ def tftune_run(build):
 def perplexities(run, tools, tftune_run):
     """Without and with the plug-in, and its line."""
 
-    def perplexities(*arguments):
-        command = (tools / "llama-perplexity", "-f", TEXT, "-c", 128, "--chunks", 2, "--no-warmup", *arguments)
+    def perplexities(*arguments, chunks=2):
+        command = (tools / "llama-perplexity", "-f", TEXT, "-c", 128, "--chunks", chunks, "--no-warmup", *arguments)
         runs = [run(*command), run(*tftune_run, *command)]
         return *(float(re.search(r"PPL = (\S+)", done.stdout + done.stderr)[1]) for done in runs), runs[1].said
 
@@ -63,7 +63,8 @@ def test_perplexity_stays_also_with_an_adapter(perplexities, hosts, model, tmp_p
 def test_a_mixture_of_experts_agrees(perplexities, run, hosts, tools, tmp_path):
     write_mixture(hosts / "f16.gguf", tmp_path / "f16.gguf")
     run(tools / "llama-quantize", tmp_path / "f16.gguf", tmp_path / "mixture.gguf", "Q8_0")
-    plain, served, said = perplexities("-m", tmp_path / "mixture.gguf")
+    # Rounding sends a few tokens to other experts, so it takes more of them for the perplexity to settle.
+    plain, served, said = perplexities("-m", tmp_path / "mixture.gguf", chunks=8)
     assert said[0].startswith("took 211 ")
     assert plain < 100
     assert served == pytest.approx(plain, rel=0.02)
@@ -127,7 +128,8 @@ def serving(tools, tmp_path):
 
 @pytest.mark.parametrize("cache", [(), ("--kv-unified", "-ctk", "q8_0", "-ctv", "q8_0")])
 def test_the_server_answers_parallel_requests_and_stops_on_a_signal(serving, model, tftune_run, cache):
-    capitals = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
+    # The logit of each leads by over 1.3. Rounding moves that by up to 0.6, also between llama.cpp's own settings.
+    capitals = {"France": "Paris", "Japan": "Tokyo", "Spain": "Madrid", "China": "Beijing"}
     with serving(tftune_run, "-m", model, "-np", 4, *cache) as server, ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(server.ask, capitals))
     assert server.returncode == 0
