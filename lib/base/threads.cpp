@@ -80,7 +80,10 @@ HostTeam::HostTeam(int threads) : outer_(std::exchange(host_threads, threads)) {
 HostTeam::~HostTeam() { host_threads = outer_; }
 int host_team_size() { return host_threads; }
 
-void end_idle_threads() { omp_pause_resource_all(omp_pause_soft); }
+void end_idle_threads() {
+  if (!own_pool_is_lost()) omp_pause_resource_all(omp_pause_soft);
+}
+
 int thread_limit() { return omp_get_thread_limit(); }
 
 std::set<int> bound_cpus() {

@@ -45,9 +45,6 @@ void parallel_parts(int threads, int64_t count, const Body& body) {
   parallel(threads, [&](int thread, int team) { body(even_part(count, team, thread)); });
 }
 
-/// Ends the threads that wait for the calling thread's next team.
-void end_idle_threads();
-
 /// OMP_THREAD_LIMIT.
 int thread_limit();
 

@@ -1,20 +1,9 @@
 #include "bindings/ggml/weight.hpp"
 
-#include <future>
-
 #include "bindings/ggml/pages.hpp"
+#include "tftune/threads.hpp"
 
 namespace tftune::ggml {
-namespace {
-
-/// GNU OpenMP keeps a team for as long as the thread that started it lives. The host's thread would be left with more
-/// threads than it asked for.
-template <class Work>
-void on_own_thread(const Work& work) {
-  std::async(std::launch::async, work).get();
-}
-
-}  // namespace
 
 std::optional<WeightsDescription> describe_weights(const Host& host, const Tensor& tensor) {
   const WeightFormat* const format = host.format_of(tensor.type);
@@ -26,7 +15,10 @@ std::optional<WeightsDescription> describe_weights(const Host& host, const Tenso
 void Weight::pack(const Context& context, const std::byte* data, const WeightsDescription& description) {
   const std::span bytes(data, plain_.size());
   release_mapped_file(bytes);
-  on_own_thread([&] { packed_.emplace(context, bytes, description, storage_); });
+  packed_.emplace(context, bytes, description, storage_);
+  // Else the host would have more threads than it asked for. Packing on a passing thread would end them too, but Linux
+  // then puts its team on one CPU, where they spin through each other's time.
+  end_idle_threads();
   plain_valid_ = false;
   release_mapped_file(bytes);
 }

@@ -36,5 +36,8 @@ class HostTeam {
   int outer_;
 };
 
+/// Ends the OpenMP threads that wait for the calling thread's next team, such as those that packing has left.
+void end_idle_threads();
+
 }  // namespace tftune
 #pragma GCC visibility pop
