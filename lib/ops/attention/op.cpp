@@ -21,7 +21,7 @@ OpSpec attention_spec() {
                      {"heads", "the heads of a query"},
                      {"kv_heads", "the heads of a key; they divide the heads"},
                      {"head", "the width of a head of Q and K"},
-                     {"value_head", "the width of a head of V, if it differs", true},
+                     {"value_head", "the width of a head of V (default: head)", true},
                      {"sequences", "how many sequences one call serves", true}},
       .attributes = {{"cache", "the type of K", cache_types(), true}, {"value_cache", "the type of V", value_types}},
       .knobs = {{.name = "method",
@@ -71,12 +71,15 @@ class AttentionOp final : public Op {
     const int64_t threads =
         threads_for(machine.cpu, problem.threads, numbers * (0.1 + product_ns * sizes.queries * group));
 
-    // Each thread should get two pieces, so that a slow one holds nobody up.
-    const int64_t wanted = divide_up(threads > 1 ? 2 * threads : 1, sizes.sequences);
+    // Each thread should get two pieces, so that a slow one holds nobody up. A few threads are faster on a short cache
+    // with one part of the keys each.
+    const bool part_each = direct && sizes.keys <= 512 && sizes.keys >= 128 * threads;
+    const int64_t wanted = divide_up(threads > 1 && !part_each ? 2 * threads : threads, sizes.sequences);
     int64_t query_block = sizes.queries, head_block = 1;
     if (direct) {
       // Whole rows of a long cache are read faster than single heads. A short one is not worth the joining of parts.
-      head_block = sizes.keys >= 64 * wanted && sizes.keys > 512 ? sizes.kv_heads : divide_up(sizes.kv_heads, wanted);
+      const bool whole_rows = part_each || (sizes.keys >= 64 * wanted && sizes.keys > 512);
+      head_block = whole_rows ? sizes.kv_heads : divide_up(sizes.kv_heads, wanted);
     } else {
       // A piece's queries and sums stay in L2. Few rows are not worth the converting of a long cache.
       const int64_t fitting = core_cache_bytes(machine.cpu, 2) / (4 * width);
@@ -87,7 +90,7 @@ class AttentionOp final : public Op {
     }
     const int64_t pieces = divide_up(sizes.queries, query_block) * divide_up(sizes.kv_heads, head_block);
     const int64_t most_parts = std::clamp<int64_t>(sizes.keys / (direct ? 64 : 256), 1, 256);
-    const bool enough = sizes.keys <= (direct ? 256 : 512) && 4 * pieces >= wanted;
+    const bool enough = !part_each && sizes.keys <= (direct ? 256 : 512) && 4 * pieces >= wanted;
     return {{"method", std::string(attention_methods[static_cast<int>(method)].name)},
             {"tile", tile},
             {"query_block", query_block},
