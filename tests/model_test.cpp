@@ -189,6 +189,7 @@ TEST_SUITE("model") {
     const Folder folder;
     const auto read = [&](const std::string& text) { return read_model(folder.write("config.json", text)); };
     CHECK_REJECTS(read_model(folder.path()), "holds no config.json");
+    CHECK_REJECTS(read_model(folder.write("ggml-tiny.bin", "lmgg")), "no config.json, safetensors or GGUF file");
     CHECK_REJECTS(read(R"({"model_type": "mamba", "hidden_size": 768})"), "'mamba' is not known");
     CHECK_REJECTS(read(R"({"hidden_size": 768})"), "no 'model_type'");
     CHECK_REJECTS(read(R"({"model_type": "llama", "hidden_size": null})"), "'hidden_size' is missing");

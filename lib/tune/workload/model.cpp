@@ -88,6 +88,12 @@ Model read_model(const std::filesystem::path& path) {
                       : named(file, ".safetensors") ? read_safetensors
                       : named(file, ".index.json")  ? read_safetensors_index
                                                     : nullptr;
+  if (reader == nullptr && named(file, ".bin")) {
+    reject(
+        "{} is no config.json, safetensors or GGUF file. To tune for whisper.cpp, record a run with "
+        "`tftune run --record`",
+        file.string());
+  }
   if (reader == nullptr) return read_model_config(file);
   Checkpoint checkpoint = reader(file);
   std::vector<std::string> notes;

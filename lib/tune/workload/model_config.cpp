@@ -14,7 +14,7 @@ const std::map<std::string_view, std::vector<std::string_view>>& other_config_ke
       {"hidden_size", {"n_embd", "n_embed", "d_model", "dim"}},
       {"intermediate_size", {"n_inner", "d_ff", "ffn_dim", "encoder_ffn_dim", "ffn_hidden_size", "hidden_dim"}},
       {"layer_types", {"layers_block_type"}},
-      {"max_position_embeddings", {"n_positions"}},
+      {"max_position_embeddings", {"n_positions", "max_source_positions"}},
       {"num_attention_heads", {"n_head", "n_heads", "num_heads", "encoder_attention_heads"}},
       {"num_decoder_layers", {"decoder_layers"}},
       {"num_experts", {"num_local_experts", "n_routed_experts"}},
