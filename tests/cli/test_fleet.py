@@ -36,12 +36,11 @@ class Fleet(CommandTest):
 
     def test_shards_divide_a_workload(self):
         shards = [self.planned("--shard", f"{number}/3") for number in (1, 2, 3)]
-        names = [
-            sorted(json.dumps({**one, "budget_seconds": 0}) for one in part)
-            for part in ([one for shard in shards for one in shard], self.planned())
-        ]
-        self.assertEqual(*names)
-        self.assertLessEqual(max(map(len, shards)) - min(map(len, shards)), 1)
+        names = [[json.dumps({**one, "budget_seconds": 0}) for one in shard] for shard in shards]
+        whole = [(json.dumps({**one, "budget_seconds": 0}), one["budget_seconds"]) for one in self.planned()]
+        self.assertCountEqual([name for shard in names for name in shard], [name for name, _ in whole])
+        loads = [sum(seconds for name, seconds in whole if name in shard) for shard in names]
+        self.assertLess(max(loads), 1.1 * min(loads))
         for shard, message in (("0/3", "at least 1"), ("4/3", "from 1 to N"), ("3", "takes I/N"), ("1/x", "whole")):
             self.assert_refused(("tune", "--dry-run", "--shard", shard), message)
 

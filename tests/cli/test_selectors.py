@@ -60,7 +60,7 @@ class Selectors(CommandTest):
         problems = self.planned(*selectors)
         self.assertEqual(
             [(one["op"], one["shape"].get("keys"), one["attributes"].get("cache"), one["count"]) for one in problems],
-            [("gemm", None, None, 1), ("attention", 256, "q8_0", 1.701), ("attention", 512, "q8_0", 0.299)],
+            [("gemm", None, None, 1), ("attention", 256, "q8_0", 1.7), ("attention", 512, "q8_0", 0.3)],
         )
         self.assertEqual(
             [result["shape"] for result in self.json_of("bench", *selectors)["results"]],
