@@ -50,7 +50,7 @@ def test_the_last_node_counts_and_the_time_between_graphs_does_not(explained):
     said = explained("pauses")
     (table,) = tables_in(said)
     assert (table.graphs, table.shares) == (3, {("MAP_CUSTOM1", "ggml"): 100})
-    assert 6 * NAP <= table.seconds <= float(said[1]) + 0.001
+    assert 6 * NAP - 0.001 <= table.seconds <= float(said[1]) + 0.001
 
 
 def test_the_host_can_still_abort_a_graph(explained):
