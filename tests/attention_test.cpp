@@ -351,7 +351,7 @@ TEST_SUITE("attention") {
       AttentionDescription description = small_prompt(1).description;
       spoil(description);
       const Context& context = context_per_isa().back();
-      const std::string error = error_of([&] { AttentionPlan(context, description, {.config = config}); });
+      std::string error = error_of([&] { AttentionPlan(context, description, {.config = config}); });
       CHECK(error.starts_with("attention: "));
       return error;
     };
@@ -386,8 +386,7 @@ TEST_SUITE("attention") {
       AttentionRows y = one.blank_y();
       AttentionArrays arrays = one.arrays(y);
       spoil(arrays);
-      const std::string error =
-          error_of([&] { AttentionPlan(context_per_isa().back(), recipe.description).run(arrays); });
+      std::string error = error_of([&] { AttentionPlan(context_per_isa().back(), recipe.description).run(arrays); });
       CHECK(y.same_bits(one.blank_y()));
       CHECK(error.starts_with("attention: "));
       return error;

@@ -82,7 +82,7 @@ TEST_SUITE("delta_net") {
       const DeltaCase one({3, 2, 1, 32}, 1, 0);
       DeltaNetArrays arrays = one.arrays;
       spoil(arrays);
-      const std::string error = error_of([&] { DeltaNetPlan(context, {3, 2, 1, 32}).run(arrays); });
+      std::string error = error_of([&] { DeltaNetPlan(context, {3, 2, 1, 32}).run(arrays); });
       CHECK(std::ranges::count(one.arrays.y, DeltaCase::unwritten) == std::ssize(one.arrays.y));
       return error;
     };

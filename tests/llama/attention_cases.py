@@ -54,7 +54,10 @@ FEATURES = {
     "latent": Case(heads=4, kv_heads=1, head=576, value_head=512, latent=True),
     "f16 and q8_0": Case(value_cache="Q8_0"),
     "q8_0 and q4_0": Case(cache="Q8_0", value_cache="Q4_0"),
-    **{f"holes in {kind}": Case(cache=kind, holes=True, masks=(1, 6)) for kind in "F16 BF16 F32 Q8_0 Q4_0".split()},
+    **{
+        f"holes in {kind}": Case(cache=kind, holes=True, masks=(1, 6))
+        for kind in ("F16", "BF16", "F32", "Q8_0", "Q4_0")
+    },
     "everything": Case(sequences=2, masks=(2, 6), window=70, holes=True, sinks=True, soft_cap=3, max_bias=8),
 }
 FEATURES_OF_1_0 = {

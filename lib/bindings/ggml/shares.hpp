@@ -13,7 +13,7 @@ struct Step {
   std::string_view op, kind{}, note{};
   bool served = false;  ///< By tftune, and not by ggml.
 
-  auto operator<=>(const Step&) const = default;
+  auto operator<=>(const Step&) const = default;  // NOLINT(modernize-use-nullptr): misreads the implied "< 0"
 };
 
 using StepTimes = std::map<Step, double>;  ///< In seconds.
