@@ -161,7 +161,8 @@ def compare(options: argparse.Namespace, name: str, model: Path) -> None:
         for knobs in ["", *options.force]:
             if knobs:
                 write_profile(options, recording, knobs, profile)
-            start = [options.tftune, "run", "--profile" if knobs else "--record", profile if knobs else recording, "--"]
+            run_flags: Command = ["--profile", profile] if knobs else ["--record", recording]
+            start = [options.tftune, "run", *run_flags, "--"]
             served, ours, log = measure(options, start, flags)
             if "tftune: serving attention" not in log:
                 raise SystemExit(f"attention was not served: {re.findall('tftune: (.*)', log)}")

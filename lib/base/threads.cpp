@@ -41,10 +41,12 @@ struct ForkSafeMutexes {
 /// The thread that forked is the child's first.
 bool own_pool_is_lost() { return pool_lost && gettid() == getpid(); }
 
+/// False if it cannot. libgomp gives -1 inside a parallel region. LLVM's runtime gives 1 if it has nothing to end.
+bool end_own_pool() { return !own_pool_is_lost() && omp_pause_resource_all(omp_pause_soft) >= 0; }
+
 /// Ends this thread's idle pool, so that parent and child each start their own with their next team.
 void before_fork() {
-  // libgomp gives -1 inside a parallel region. LLVM's runtime gives 1 if it has nothing to end.
-  pool_ended = !own_pool_is_lost() && omp_pause_resource_all(omp_pause_soft) >= 0;
+  pool_ended = end_own_pool();
   ForkSafeMutexes::lock_all();
 }
 
@@ -80,10 +82,7 @@ HostTeam::HostTeam(int threads) : outer_(std::exchange(host_threads, threads)) {
 HostTeam::~HostTeam() { host_threads = outer_; }
 int host_team_size() { return host_threads; }
 
-void end_idle_threads() {
-  if (!own_pool_is_lost()) omp_pause_resource_all(omp_pause_soft);
-}
-
+void end_idle_threads() { end_own_pool(); }
 int thread_limit() { return omp_get_thread_limit(); }
 
 std::set<int> bound_cpus() {

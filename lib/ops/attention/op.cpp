@@ -77,7 +77,7 @@ class AttentionOp final : public Op {
     const int64_t wanted = divide_up(threads > 1 && !part_each ? 2 * threads : threads, sizes.sequences);
     int64_t query_block = sizes.queries, head_block = 1;
     if (direct) {
-      // Whole rows of a long cache are read faster than single heads. A short one is not worth the joining of parts.
+      // Whole rows are read faster than single heads. But a short cache is not worth the joining of many parts.
       const bool whole_rows = part_each || (sizes.keys >= 64 * wanted && sizes.keys > 512);
       head_block = whole_rows ? sizes.kv_heads : divide_up(sizes.kv_heads, wanted);
     } else {
