@@ -131,7 +131,7 @@ TEST_SUITE("c_api") {
     CHECK(c == FloatList{14, 32, 32, 77});
 
     CPlan quantised;
-    const tftune_matmul matmul{{"q1_0", 1, 128, 0}, 1, false, false, 0, 0, 0, false};
+    const tftune_matmul matmul{{"q1_0", 1, 128, 0, false}, 1, false, false, 0, 0, 0, false};
     const tftune_matmul_arrays arrays{};
     succeeds(tftune_matmul_create(context, &matmul, nullptr, quantised));
     refused(tftune_matmul_run(quantised, weights, &arrays, nullptr), "this call takes weights from");
@@ -148,7 +148,7 @@ TEST_SUITE("c_api") {
     FloatList back(64);
     succeeds(tftune_dequantize("q8_0", c_bytes_in(blocks), c_out(back)));
     CHECK(back == values);
-    const tftune_matmul matmul{{"q8_0", 1, 32, 2}, 1, false, false, 0, 0, 2, false};
+    const tftune_matmul matmul{{"q8_0", 1, 32, 2, false}, 1, false, false, 0, 0, 2, false};
     succeeds(tftune_weights_packed_bytes(context, &matmul.weights, &bytes));
     CHECK(bytes == 68);
     CWeights weights;

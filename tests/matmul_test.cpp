@@ -1,10 +1,12 @@
 #include "support/matmul.hpp"
 
+#include <sys/mman.h>
+
 #include <barrier>
 #include <thread>
 
 #include "machine/cpu.hpp"
-#include "ops/matmul/kernels.hpp"
+#include "ops/matmul/op.hpp"
 #include "ops/matmul/tune/reference.hpp"
 #include "support/arrays.hpp"
 #include "support/common.hpp"
@@ -21,20 +23,32 @@ Unaligned bf16_values(int64_t size, uint32_t seed) {
   return values;
 }
 
+/// A read-only copy that ends `gap` bytes before memory that cannot be read.
+std::shared_ptr<const std::byte> guarded(std::span<const std::byte> bytes, size_t gap) {
+  constexpr size_t page = 65536;
+  const size_t readable = round_up(std::ssize(bytes) + 1, page);
+  auto* const base = static_cast<std::byte*>(
+      mmap(nullptr, readable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  REQUIRE(base != MAP_FAILED);
+  std::byte* const copy = base + readable - gap - bytes.size();
+  std::ranges::copy(bytes, copy);
+  REQUIRE(mprotect(base, readable, PROT_READ) + mprotect(base + readable, page, PROT_NONE) == 0);
+  return {copy, [=](const std::byte* /*copy*/) { munmap(base, readable + page); }};
+}
+
 /// One product in fp32, without gaps between rows.
 struct MatmulCase {
-  MatmulCase(const Format& weight_format, int64_t m, int64_t n, int64_t k, int64_t experts = 1)
+  MatmulCase(const Format& weight_format, int64_t m, int64_t n, int64_t k, int64_t experts = 1, bool in_place = false)
       : format(weight_format),
-        description{.weights = {std::string(format.name), n, k, experts}, .m = m},
+        description{.weights = {std::string(format.name), n, k, experts, in_place}, .m = m},
         blocks(random_blocks(format, experts * n, k)),
         x(bf16_values(m * k, m)),
         bias(experts * n, 5) {}
 
   Weights pack(const Context& context) const {
-    // One byte in, since a caller's bytes need no alignment.
-    std::vector<std::byte> shifted(blocks.size() + 1);
-    std::ranges::copy(blocks, shifted.begin() + 1);
-    return {context, std::span(shifted).subspan(1), description.weights};
+    // Every other copy is at an odd address, since a caller's bytes need no alignment.
+    held = guarded(blocks, packings++ % 2);
+    return {context, {held.get(), blocks.size()}, description.weights};
   }
 
   Unaligned poisoned_y() const {
@@ -49,12 +63,13 @@ struct MatmulCase {
     Unaligned y = poisoned_y();
     const MatmulPlan plan(context, description, {.config = config});
     plan.run(pack(context), arrays(y));
-    if (std::exchange(in_bf16, named_microkernel(format, plan.choice().config).in_bf16) != in_bf16) expected.clear();
+    if (std::exchange(in_bf16, rounds_to_bf16(format, description.weights.in_place, plan.choice().config)) != in_bf16)
+      expected.clear();
     return y;
   }
 
   int64_t wrong_elements(const Unaligned& y) const {
-    const auto& [name, n, k, experts] = description.weights;
+    const auto& [name, n, k, experts, in_place] = description.weights;
     if (expected.empty()) {
       for (int64_t place = 0; place < y.size(); ++place) {
         const int64_t row = place / n;
@@ -79,6 +94,8 @@ struct MatmulCase {
   std::vector<std::byte> blocks;
   Unaligned x, bias;
   std::vector<int32_t> routes;
+  mutable std::shared_ptr<const std::byte> held;  ///< For the last weights that were made.
+  mutable size_t packings = 0;
   mutable bool in_bf16 = false;  ///< Of the last run.
   mutable std::vector<ExpectedSum> expected;
 };
@@ -86,21 +103,23 @@ struct MatmulCase {
 /// Each tile of one tier, with each of its methods.
 using Tiles = std::vector<Config>;
 
-void check_sizes_and_blocks(const Context& context, const Format& format, const Tiles& tiles) {
+void check_sizes_and_blocks(const Context& context, const Format& format, bool in_place, const Tiles& tiles) {
   std::mt19937 random(7);
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   const int64_t block = std::max<int64_t>(format.block_weights, 13);
   // Together these have every height of tile, a padded and a loose last panel, and enough rows to unpack for.
+  // In place, they have whole chunks, a part of one, and both.
   for (const auto& [m, n, blocks] :
        {std::array<int64_t, 3>{1, 161, 2}, {2, 1, 3}, {3, 33, 1}, {11, 15, 2}, {23, 17, 2}, {69, 5, 9}}) {
-    if (m > 32 && (tiles.empty() || !text_knob(tiles[0], "microkernel").starts_with("amx"))) continue;
-    const MatmulCase one(format, m, n, blocks * block);
+    if (m > 32 && !text_knob(tiles[0], "microkernel").starts_with("amx")) continue;
+    const MatmulCase one(format, m, n, blocks * block + (in_place && n % 16 == 1 && block < 256 ? 256 : 0), 1,
+                         in_place);
     for (Config config : tiles) {
       INFO("m=", one.description.m, " ", to_string(config));
       CHECK(one.wrong_elements(one.run(context, config)) == 0);
       config.insert({{"mc", up_to(std::max<int64_t>(m, 24))},
                      {"nc", up_to(70)},
-                     {"kc", format.encoding.group * up_to(2)},
+                     {"kc", k_granule(format, in_place) * up_to(2)},
                      {"k_parts", up_to(3)},
                      {"threads", 1},
                      {"split", std::array{"m", "n", "mn"}[random() % 3]}});
@@ -113,14 +132,14 @@ void check_sizes_and_blocks(const Context& context, const Format& format, const 
   }
 }
 
-void check_against_ggml(const Context& context, const Format& format, const Tiles& tiles) {
+void check_against_ggml(const Context& context, const Format& format, bool in_place, const Tiles& tiles) {
   const Golden golden(format);
   const int64_t row_bytes = stored_bytes(format, Golden::k);
   std::vector<std::byte> blocks;
   for (int64_t at = 0; at < Golden::n * Golden::depth; at += Golden::k)
     std::copy_n(&golden.blocks[at / Golden::depth * row_bytes], row_bytes, std::back_inserter(blocks));
   const std::vector<float> w = decoded(format, blocks);
-  const MatmulDescription description{{std::string(format.name), Golden::n, Golden::depth}, Golden::m};
+  const MatmulDescription description{{std::string(format.name), Golden::n, Golden::depth, 1, in_place}, Golden::m};
   const Weights packed(context, blocks, description.weights);
   for (const bool outliers : {false, true}) {
     static const std::array inputs{gaussian(Golden::m * Golden::depth, 2), gaussian(Golden::m * Golden::depth, 3, 97)};
@@ -142,18 +161,20 @@ void check_against_ggml(const Context& context, const Format& format, const Tile
 
 /// Rows of W whose bytes are all the same have the largest codes, sub-scales and minima, or are zero. They meet rows of
 /// X that are constant, and so give the largest integer sums, or are tiny, huge or zero.
-void check_extremes(const Context& context, const Format& format, const Tiles& tiles) {
+void check_extremes(const Context& context, const Format& format, bool in_place, const Tiles& tiles) {
   constexpr int64_t k = 256;
   // As scales these are zero, subnormal, the largest of either sign, and small.
   constexpr std::array<std::array<uint8_t, 2>, 8> patterns{
       {{0, 0}, {1, 0}, {0xFF, 0x7B}, {0xFF, 0xFB}, {0x80, 0x80}, {0x7F, 0x77}, {0x88, 0x08}, {0xAA, 0x2A}}};
-  MatmulCase one(format, 16, std::ssize(patterns), k);
+  MatmulCase one(format, 16, std::ssize(patterns), k, 1, in_place);
   const int64_t row_bytes = stored_bytes(format, k);
   for (int64_t at = 0; at < std::ssize(one.blocks); ++at) {
     one.blocks[at] = std::byte{patterns[at / row_bytes][at % format.block_bytes % 2]};
+    if (format.name == "iq1_m" && at % 56 == 55) one.blocks[at] &= std::byte{0xBF};  // Else its scale is NaN.
     // Larger exponents than 2^35 would overflow any sum.
     if (format.encoding.exponent && at % format.block_bytes == 0) one.blocks[at] &= std::byte{0x9F};
-    if (is_bf16(format.encoding) && at % 2 == 1) one.blocks[at] = (one.blocks[at] & std::byte{0x8F}) | std::byte{0x30};
+    if (format.encoding.floats() && format.name != "f16" && at % 2 == 1)
+      one.blocks[at] = (one.blocks[at] & std::byte{0x8F}) | std::byte{0x30};
   }
   for (int64_t at = 0; at < k; ++at) {
     one.x[at] = 1;
@@ -163,7 +184,7 @@ void check_extremes(const Context& context, const Format& format, const Tiles& t
     one.x[4 * k + at] = 0;
     one.x[5 * k + at] *= at == 40 ? 0x1p14F : 1;
   }
-  const MatmulCase plain(format, 16, 3, k);
+  const MatmulCase plain(format, 16, 3, k, 1, in_place);
   MatmulCase spoiled = plain;
   spoiled.x[k + 200] = NAN;
   spoiled.x[2 * k] = -INFINITY;
@@ -180,19 +201,23 @@ void check_extremes(const Context& context, const Format& format, const Tiles& t
 /// `prefix` is that of the tier's names, and empty for the plain tier.
 void check_tier(const Context& context, const std::string& prefix) {
   int64_t checked = 0;
-  for (const Format& format : all_formats) {
-    INFO(to_string(kernel_isa(context)), " ", format.name);
+  for (size_t index = 0; index < 2 * all_formats.size(); ++index) {
+    const Format& format = all_formats[index / 2];
+    const bool in_place = index % 2 == 1;
+    if (!in_place && !format.packs) continue;
+    INFO(to_string(kernel_isa(context)), " ", format.name, " ", std::string(in_place ? "in place" : "packed"));
     Tiles tiles;
-    for (const MatmulMicrokernel& tile : matmul_microkernels(context.cpu(), format)) {
+    for (const MatmulMicrokernel& tile : matmul_microkernels(context.cpu(), format, in_place)) {
       if (tile.name.substr(0, tile.name.rfind('_') + 1) != prefix) continue;
       tiles.push_back({{"microkernel", tile.name}});
       if (format.family == &sign_family) continue;
       tiles.back()["method"] = "direct";
       if (tile.mr > 1) tiles.push_back({{"microkernel", tile.name}, {"method", "unpack"}});
     }
-    check_sizes_and_blocks(context, format, tiles);
-    check_against_ggml(context, format, tiles);
-    check_extremes(context, format, tiles);
+    if (tiles.empty()) continue;
+    check_sizes_and_blocks(context, format, in_place, tiles);
+    check_against_ggml(context, format, in_place, tiles);
+    check_extremes(context, format, in_place, tiles);
     checked += std::ssize(tiles);
   }
   CHECK(checked > 0);
@@ -202,8 +227,8 @@ bool runs_tier(Isa isa, const char* extension) {
   return can_run(isa) && has_extension({.isa = detect_extensions()}, extension);
 }
 
-MatmulCase routed_case(const Format& format, bool x_per_route) {
-  MatmulCase one(format, 60, 19, std::max<int64_t>(format.block_weights, 9), 6);
+MatmulCase routed_case(const Format& format, bool x_per_route, bool in_place = false) {
+  MatmulCase one(format, 60, 19, std::max<int64_t>(format.block_weights, 9), 6, in_place);
   one.description.m = 20;
   one.description.experts_used = 3;
   one.description.x_per_route = x_per_route;
@@ -261,9 +286,10 @@ TEST_SUITE("matmul") {
   }
 
   TEST_CASE("each route of a mixture gets its expert's product, however uneven the routes") {
-    for (const Format* format : {&formats::q4_k, &formats::mxfp4, &formats::f16, &formats::q1_0}) {
-      for (const bool x_per_route : {false, true}) {
-        const MatmulCase one = routed_case(*format, x_per_route);
+    for (const Format& format : all_formats) {
+      for (const int variant : {0, 1, 2, 3}) {
+        INFO(format.name, " ", variant);
+        const MatmulCase one = routed_case(format, variant % 2 == 1, variant >= 2);
         const Unaligned y = one.run(context_per_isa().back(), {{"threads", 1}});
         CHECK(one.wrong_elements(y) == 0);
         CHECK(one.run(context_per_isa().back(), {{"threads", 3}, {"nc", 16}}).same_bits(y));
@@ -278,7 +304,9 @@ TEST_SUITE("matmul") {
 
   TEST_CASE("any number of lent threads give the plan's own bits") {
     const Context& context = context_per_isa().back();
-    for (const MatmulCase& one : {MatmulCase(formats::q4_0, 3, 70, 128), routed_case(formats::q8_0, false)}) {
+    for (const MatmulCase& one :
+         {MatmulCase(formats::q4_0, 3, 70, 128), routed_case(formats::q8_0, false),
+          MatmulCase(formats::q3_k, 2, 70, 512, 1, true), routed_case(formats::q5_1, true, true)}) {
       const Config config{{"threads", 3}, {"nc", 16}, {"k_parts", 2}};
       const MatmulPlan plan(context, one.description, {.config = config});
       const Weights w = one.pack(context);
@@ -321,6 +349,30 @@ TEST_SUITE("matmul") {
     CHECK(y[1] == one.bias[1]);
     CHECK_REJECTS(Weights(context, one.blocks, one.description.weights, storage.first(64)),
                   "storage must have at least");
+  }
+
+  TEST_CASE("weights in place are the caller's own bytes, and have their own plans and entries") {
+    const Context& context = context_per_isa().back();
+    MatmulCase one(formats::q6_k, 2, 18, 256, 1, true);
+    const Weights w(context, one.blocks, one.description.weights);
+    CHECK(Weights::packed_bytes(context, w.description()) == 0);
+    const MatmulPlan plan = MatmulPlan::cached(context, one.description);
+    CHECK(plan.choice().problem.attributes.at("storage") == "in_place");
+    std::vector<std::byte> copy(one.blocks.size());
+    w.unpack(copy);
+    CHECK(copy == one.blocks);
+    std::ranges::fill(one.blocks, std::byte{});
+    Unaligned y = one.poisoned_y();
+    plan.run(w, one.arrays(y));
+    CHECK(y[1] == one.bias[1]);
+
+    CHECK_REJECTS(Weights(context, one.blocks, w.description(), copy), "in place take no storage");
+    CHECK_REJECTS(plan.run(w, {std::span<const float>(one.x), std::span(one.blocks)}), "must not overlap the weights");
+    one.description.weights.in_place = false;
+    CHECK_REJECTS(MatmulPlan::cached(context, one.description).run(w, one.arrays(y)), "the plan is for packed weights");
+    // A format without a packed form has one problem for both.
+    CHECK(MatmulPlan(context, {{"q3_k", 8, 256}, 1}).choice().problem ==
+          MatmulPlan(context, {{"q3_k", 8, 256, 1, true}, 1}).choice().problem);
   }
 
   TEST_CASE("unpacking gives back every bit, whatever the bits are") {
@@ -423,7 +475,7 @@ TEST_SUITE("matmul") {
     std::vector<float> few(5);
     CHECK_REJECTS(MatmulPlan(context, {{"q4_k", 8, 576}, 1}),
                   "k must be a multiple of 256, the size of a q4_k block; got 576");
-    CHECK_REJECTS(MatmulPlan(context, {{"q4_1", 8, 32}, 1}), "no weight format 'q4_1'");
+    CHECK_REJECTS(MatmulPlan(context, {{"q4_2", 8, 32}, 1}), "no weight format 'q4_2'");
     CHECK_REJECTS(MatmulPlan(context, {{"f16", 8, 32, 4}, 1}), "need experts_used");
     CHECK_REJECTS(MatmulPlan(context, {.weights = {"f16", 8, 32}, .m = 1, .ldx = 31}),
                   "ldx must be 0 or at least k=32");

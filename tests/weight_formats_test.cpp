@@ -56,7 +56,7 @@ TEST_SUITE("weight_formats") {
       }
       std::vector<float> weights(512, 1);
       weights[300] = std::numeric_limits<float>::max();
-      CHECK_REJECTS(blocks_of(format.name, weights), "cannot hold");
+      if (format.name != "f32") CHECK_REJECTS(blocks_of(format.name, weights), "cannot hold");
       weights[300] = NAN;
       if (format.block_weights > 1) CHECK_REJECTS(blocks_of(format.name, weights), "which reach nan");
     }
@@ -95,36 +95,34 @@ TEST_SUITE("weight_formats") {
   // As constants, which all formats are, these would not compile.
   TEST_CASE("an encoding that the kernels cannot serve is refused with the reason") {
     const auto make = [](const Encoding& encoding, int64_t block_bytes = 2, const Family& family = integer_family) {
-      return Format({"new", 99, encoding.group, block_bytes}, family, encoding, formats::read_q4_0);
+      return Format({"new", 99, encoding.group, block_bytes, formats::packs}, family, encoding);
     };
-    CHECK_REJECTS(make({.bits = 5, .largest = 31, .minima = true}), "minima need sub-scales");
-    CHECK_REJECTS(make({.bits = 2, .largest = 3, .group = 256, .run = 16, .sub_scales = true, .minima = true}),
-                  "and runs of 32");
+    CHECK_REJECTS(make({.bits = 5, .largest = 31, .group = 64, .minima = true}), "minima need sub-scales");
+    CHECK_REJECTS(make(formats::q5_1.encoding), "packed scales are used as they are");
     CHECK_REJECTS(make({.bits = 4, .zero = 8, .largest = 8, .group = 256, .sub_scales = true, .minima = true}),
                   "minima need a zero of 0");
     CHECK_REJECTS(make({.bits = 3, .zero = 4, .largest = 4, .group = 256, .run = 16, .sub_scales = true}),
                   "fills whole lines");
     CHECK_REJECTS(make({.bits = 4, .largest = 15, .group = 64, .sub_scales = true}), "sub-scales need a group of 256");
     CHECK_REJECTS(make({.bits = 4, .largest = 15, .run = 16}), "a run has 32 weights");
-    CHECK_REJECTS(make({.bits = 4, .largest = 15, .group = 512}), "a group has 32");
+    CHECK_REJECTS(make({.bits = 4, .largest = 15, .group = 512}), "a group has 16");
     CHECK_REJECTS(make({.bits = 9, .largest = 511}), "2 to 8 bits");
     CHECK_REJECTS(make({.bits = 4, .zero = 8, .largest = 7}), "beyond `largest`");
     CHECK_REJECTS(make({.bits = 7, .largest = 127}), "values beyond 64");
-    CHECK_REJECTS(make({.bits = 6, .zero = 32, .largest = 32}), "must fit 16 bits");
     CHECK_REJECTS(make({.bits = 4, .largest = 15, .levels = {1, 2}}), "the last is not 0");
     CHECK_REJECTS(make({.bits = 4, .largest = 12, .levels = formats::mxfp4.encoding.levels}), "from 0 to 127");
     CHECK_REJECTS(make(formats::q4_0.encoding, 20), "no room");
     CHECK_REJECTS(make(formats::q4_0.encoding, 18, sign_family), "128 signs");
-    CHECK_REJECTS(make(formats::q4_0.encoding, 18, float_family), "one bf16 or one fp16");
-    // IQ4_NL would fit as it is.
-    CHECK_NOTHROW(make({.bits = 4, .largest = 127, .levels = formats::iq4_xs.encoding.levels}, 18));
+    CHECK_REJECTS(make(formats::q4_0.encoding, 18, float_family), "one bf16, fp16 or fp32");
+    // IQ4_NL could have a packed form.
+    CHECK_NOTHROW(make(formats::iq4_nl.encoding, 18));
   }
 
   TEST_CASE("a name is taken in any case, and a bad name or size is refused by name") {
     CHECK(weights_bytes(" Q4_K", 512) == 288);
     std::vector<float> weights(256);
     std::vector<std::byte> blocks(210);
-    CHECK_REJECTS(weights_bytes("q3_k", 256), "no weight format 'q3_k'; they are q4_k, bf16");
+    CHECK_REJECTS(weights_bytes("q7_k", 256), "no weight format 'q7_k'; they are q4_k, bf16");
     CHECK_REJECTS(weights_bytes("q4_k", 576), "multiple of 256, the size of a q4_k block; got 576");
     CHECK_REJECTS(dequantize("q8_0", blocks, weights), "256 weights take 272 bytes; got 210");
     CHECK_REJECTS(quantize("q6_k", weights, blocks), "q6_k has no quantiser");

@@ -28,8 +28,8 @@ const Packed& packed_of(const tftune_weights* weights, const char* maker) {
 const char* format_of(const char* name) { return &required(name, "the format"); }
 
 WeightsDescription weights_of(const tftune_weights_description* description) {
-  const auto& [format, n, k, experts] = required(description, "the weights' description");
-  return {format_of(format), n, k, experts != 0 ? experts : 1};
+  const auto& [format, n, k, experts, in_place] = required(description, "the weights' description");
+  return {format_of(format), n, k, experts != 0 ? experts : 1, in_place};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Activations times weights in the formats that models are shipped in: bf16, fp16 and GGUF's quantised formats.
+// Activations times weights in the formats that models are shipped in: fp32, bf16, fp16 and GGUF's quantised formats.
 //
 // As in ggml, activations that meet quantised weights are rounded to int8, with a scale for each 32 or 256 of them.
 // Those that meet bf16 weights may be rounded to bf16, and AMX may round both operands to bf16, which loses less than
@@ -19,6 +19,7 @@ struct WeightFormat {
   int gguf_type;
   int64_t block_weights;
   int64_t block_bytes;
+  bool packs = false;  ///< A copy is put into an order of its own. Else it runs as weights in place do.
 };
 
 std::vector<WeightFormat> weight_formats();
@@ -26,7 +27,7 @@ std::vector<WeightFormat> weight_formats();
 /// The size of that many weights as GGUF stores them. Throws unless they fill whole blocks.
 int64_t weights_bytes(std::string_view format, int64_t weights);
 
-/// Writes bf16, f16, q8_0, q5_0, q4_0, q4_k or q1_0. Throws for a weight that the format cannot hold.
+/// Writes f32, bf16, f16, q8_0, q5_0, q4_0, q4_k or q1_0. Throws for a weight that the format cannot hold.
 void quantize(std::string_view format, std::span<const float> weights, std::span<std::byte> blocks);
 void dequantize(std::string_view format, std::span<const std::byte> blocks, std::span<float> weights);
 
@@ -36,22 +37,23 @@ struct WeightsDescription {
   int64_t n = 0;
   int64_t k = 0;
   int64_t experts = 1;
+  bool in_place = false;  ///< The kernels read the caller's own bytes, at any alignment, and nothing is copied.
 };
 
-/// A copy of the weights in the order in which kernels read them. It serves every config and any number of rows, so it
-/// outlives any retuning. Immutable; copies share the data.
+/// A copy of the weights in the order in which kernels read them, or a view of them `in_place`. Either serves every
+/// config and any number of rows, so it outlives any retuning. Immutable; copies share the data.
 class Weights {
  public:
   /// `data` is the tensor as a GGUF file stores it. The copy goes into `storage` if one is given, which must have
-  /// packed_bytes(), start at a multiple of 64, and outlive every copy of this object.
+  /// packed_bytes(), start at a multiple of 64, and outlive every copy of this object. In place, `data` must do that.
   Weights(const Context& context, std::span<const std::byte> data, const WeightsDescription& description,
           std::span<std::byte> storage = {});
 
-  /// At most 1.1 times the size of the data, once k is rounded up to a multiple of 32.
+  /// At most 1.1 times the size of the data, once k is rounded up to a multiple of 32. In place, 0.
   static int64_t packed_bytes(const Context& context, const WeightsDescription& description);
 
   const WeightsDescription& description() const;
-  int64_t bytes() const;
+  int64_t bytes() const;  ///< That the kernels read.
 
   /// Writes the bytes that the weights were made from, so that the caller need not keep them. It is slower than
   /// packing.

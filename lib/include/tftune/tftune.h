@@ -156,6 +156,7 @@ typedef struct tftune_weights_description {
   const char* format;
   int64_t n, k;
   int64_t experts; /* 0 is one matrix. */
+  bool in_place;   /* Nothing is copied, and the data must outlive the weights. */
 } tftune_weights_description;
 
 tftune_status tftune_weights_bytes(const char* format, int64_t weights, int64_t* bytes);

@@ -1,4 +1,5 @@
-// How packed weights are laid out. Kernels see only this, so formats with the same encoding share their kernels.
+// What a format's numbers mean, and how they lie in a panel. Tiles see only this, so formats with the same encoding
+// share their tiles.
 //
 // A panel holds 16 rows of W, and runs along k in groups. A line is 64 bytes, four for each row, and a step is four
 // weights along k. That is the form in which the dot-product instructions take their operands.
@@ -14,7 +15,8 @@ namespace tftune {
 
 constexpr int64_t line_rows = 16;
 
-/// An integer weight is scale * sub-scale * value - minimum scale * minimum.
+/// An integer weight is scale * sub-scale * value - minimum scale * minimum. Without sub-scales, the minimum scale is
+/// simply added.
 struct Encoding {
   int bits = 0;     ///< Of a code. 8-bit codes are signed.
   int zero = 0;     ///< Kernels multiply by value + zero, which is the code itself unless there are levels.
@@ -24,6 +26,7 @@ struct Encoding {
   bool sub_scales = false;
   bool minima = false;
   bool exponent = false;            ///< The scale is a byte e that stands for 2^(e - 128), and not an fp16.
+  int scale_power = 0;              ///< The scale is its fp16 times 2 to this power.
   std::array<int8_t, 16> levels{};  ///< The values of 4-bit codes that are not evenly spaced.
   /// The form in which a block lies in cache for many rows: a byte for each code, and 32 bits for all else.
   bool unpacked = false;
@@ -37,8 +40,8 @@ struct Encoding {
   /// Values of this size are signed bytes. Two of their products may overflow 16 bits if they are made unsigned.
   constexpr bool wide() const { return largest > 64; }
 
-  /// Activations that share a scale, as in ggml.
-  constexpr int activation_block() const { return group == 256 ? 256 : 32; }
+  /// Activations that share a scale. ggml's blocks are no shorter.
+  constexpr int activation_block() const { return group == 256 ? 256 : std::min(group, 32); }
 
   /// The steps after which sums of pairs of products must leave 16 bits.
   constexpr int steps_in_16_bits() const {

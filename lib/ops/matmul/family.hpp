@@ -54,7 +54,7 @@ struct Family {
 
   /// Calls `need` with all that the other functions assume of a format.
   void (*check)(const Format& format);
-  void (*decode)(const Format& format, const uint8_t* block, float* weights);
+  void (*decode)(const Format& format, const std::byte* blocks, std::span<float> weights);
 
   // Panels.
 
@@ -62,6 +62,8 @@ struct Family {
   int64_t (*panel_rows)(Isa isa) = [](Isa /*isa*/) { return line_rows; };
   /// Packs `present` rows, and may leave the others as they are. It must only move, invert or repeat bits.
   void (*pack)(const PanelLayout& layout, const std::byte* blocks, int64_t present, std::byte* panel);
+  /// Blocks along k of weights in place are multiples of this.
+  int64_t chunk;
 
   // Tiles.
 

@@ -10,55 +10,54 @@
 
 namespace tftune {
 
-/// A block of integer weights, whatever order its format keeps the bits in.
-struct BlockFields {
-  uint8_t codes[256];
-  uint16_t scale;
-  uint16_t minimum_scale;
-  int8_t sub_scales[16];
-  uint8_t minima[8];
-};
-
 struct Format : WeightFormat {
-  using Reader = void (*)(const uint8_t* block, BlockFields& fields);
   using Writer = bool (*)(const float* weights, uint8_t* block);
 
-  constexpr Format(const WeightFormat& facts, const Family& own, const Encoding& packed, Reader reader,
-                   Writer writer = nullptr)
-      : WeightFormat(facts), family(&own), encoding(packed), read(reader), write(writer) {
+  constexpr Format(const WeightFormat& facts, const Family& own, const Encoding& its, Writer writer = nullptr)
+      : WeightFormat(facts), family(&own), encoding(its), write(writer) {
     own.check(*this);
   }
 
   const Family* family;
   Encoding encoding;
-  /// The decoder and the packer both work from this. Floats need none.
-  Reader read;
   /// The quantiser, if there is one. It returns false if the format cannot hold these weights.
   Writer write;
 };
 
-/// `bits` bits of each of eight bytes, from bit `shift` up.
-[[gnu::always_inline]] inline uint64_t bits_of_bytes(const uint8_t* bytes, int shift, int bits) {
-  return (read_bytes<uint64_t>(bytes) >> shift) & (((uint64_t{1} << bits) - 1) * 0x0101010101010101);
+namespace formats {
+
+/// For WeightFormat::packs. Each packed form adds several seconds to the build.
+constexpr bool packs = true;
+
+/// Specialised for each format of integers. Its `decode(blocks, chunk)` tells a Chunk (kernels/chunk.hpp) where the
+/// bits of 256 weights lie, as functions of a weight's position. That one description is compiled for every ISA.
+template <int gguf_type>
+struct Decoder;
+
+/// `count` bits, from bit `bit` of byte `byte` on, which are those from bit `to` on of some number.
+struct Field {
+  int byte, bit = 0, count = 8, to = 0;
+
+  constexpr Field as_bit(int first) const { return {byte, bit, count, first}; }
+};
+
+constexpr Field no_bits{0, 0, 0};
+
+/// Number `index` of numbers that follow each other from byte `first` on, least significant bit first.
+constexpr Field in_sequence(int first, int count, int index) {
+  return {first + index * count / 8, index * count % 8, count};
 }
 
-/// Sets `count` codes to such bits of as many bytes, or with `high` the bits of the codes above their low nibbles.
-template <int count, bool high = false>
-[[gnu::always_inline]] inline void take_bits(const uint8_t* bytes, int shift, int bits, uint8_t* codes) {
-#pragma GCC unroll 8
-  for (int at = 0; at < count; at += 8) {
-    uint64_t eight = bits_of_bytes(bytes + at, shift, bits);
-    if (high) eight = eight << 4 | read_bytes<uint64_t>(codes + at);
-    std::memcpy(codes + at, &eight, sizeof eight);
-  }
+/// The usual order of codes: `width` numbers take the lowest bits of as many bytes, the next take the bits above
+/// those, and so on until these bytes are full.
+constexpr Field in_planes(int first, int width, int count, int index) {
+  const Field plane = in_sequence(0, count, index / width);
+  return {first + plane.byte * width + index % width, plane.bit, count};
 }
 
-/// The usual order of 4-bit codes: `count` low nibbles, and then the high nibbles of the same bytes.
-template <int count>
-void take_nibbles(const uint8_t* bytes, uint8_t* codes) {
-  take_bits<count>(bytes, 0, 4, codes);
-  take_bits<count>(bytes, 4, 4, codes + count);
-}
+inline uint16_t half_at(const uint8_t* bytes) { return read_bytes<uint16_t>(bytes); }
+
+}  // namespace formats
 
 /// False if the value is too large for an fp16, or is not finite.
 inline bool write_half(float value, uint8_t* to) {

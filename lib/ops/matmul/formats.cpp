@@ -68,9 +68,7 @@ void quantize(std::string_view format, std::span<const float> weights, std::span
 
 void dequantize(std::string_view format, std::span<const std::byte> blocks, std::span<float> weights) {
   const Format& found = format_of_sizes(format, weights.size(), blocks.size());
-  const auto* block = reinterpret_cast<const uint8_t*>(blocks.data());
-  for (size_t first = 0; first < weights.size(); first += found.block_weights, block += found.block_bytes)
-    found.family->decode(found, block, &weights[first]);
+  found.family->decode(found, blocks.data(), weights);
 }
 
 }  // namespace tftune

@@ -3,24 +3,42 @@
 
 #include "ops/matmul/formats/bf16.hpp"
 #include "ops/matmul/formats/f16.hpp"
+#include "ops/matmul/formats/f32.hpp"
+#include "ops/matmul/formats/iq1_m.hpp"
+#include "ops/matmul/formats/iq1_s.hpp"
+#include "ops/matmul/formats/iq2_s.hpp"
+#include "ops/matmul/formats/iq2_xs.hpp"
+#include "ops/matmul/formats/iq2_xxs.hpp"
+#include "ops/matmul/formats/iq3_s.hpp"
+#include "ops/matmul/formats/iq3_xxs.hpp"
+#include "ops/matmul/formats/iq4_nl.hpp"
 #include "ops/matmul/formats/iq4_xs.hpp"
 #include "ops/matmul/formats/mxfp4.hpp"
+#include "ops/matmul/formats/nvfp4.hpp"
 #include "ops/matmul/formats/q1_0.hpp"
 #include "ops/matmul/formats/q2_0.hpp"
+#include "ops/matmul/formats/q2_k.hpp"
+#include "ops/matmul/formats/q3_k.hpp"
 #include "ops/matmul/formats/q4_0.hpp"
+#include "ops/matmul/formats/q4_1.hpp"
 #include "ops/matmul/formats/q4_k.hpp"
 #include "ops/matmul/formats/q5_0.hpp"
+#include "ops/matmul/formats/q5_1.hpp"
 #include "ops/matmul/formats/q5_k.hpp"
 #include "ops/matmul/formats/q6_k.hpp"
 #include "ops/matmul/formats/q8_0.hpp"
+#include "ops/matmul/formats/tq1_0.hpp"
 #include "ops/matmul/formats/tq2_0.hpp"
 
 namespace tftune {
 
 /// The first is the default of a problem that names none.
-inline constexpr std::array all_formats{formats::q4_k, formats::bf16,  formats::f16,  formats::q8_0,   formats::q6_k,
-                                        formats::q5_k, formats::q5_0,  formats::q4_0, formats::iq4_xs, formats::mxfp4,
-                                        formats::q2_0, formats::tq2_0, formats::q1_0};
+inline constexpr std::array all_formats{
+    formats::q4_k,   formats::bf16,  formats::f16,    formats::f32,     formats::q8_0,  formats::q6_k,
+    formats::q5_k,   formats::q5_1,  formats::q5_0,   formats::q4_1,    formats::q4_0,  formats::iq4_xs,
+    formats::iq4_nl, formats::mxfp4, formats::nvfp4,  formats::q3_k,    formats::iq3_s, formats::iq3_xxs,
+    formats::q2_k,   formats::iq2_s, formats::iq2_xs, formats::iq2_xxs, formats::q2_0,  formats::tq2_0,
+    formats::tq1_0,  formats::iq1_m, formats::iq1_s,  formats::q1_0};
 
 /// A row of all_formats, by its name in any case; null if there is none.
 const Format* find_format(std::string_view name);
@@ -47,13 +65,13 @@ constexpr bool same_family<one, one> = true;
 template <const Family& family, class Result, size_t index = 0, class Pick>
 Result with_format(const Format& format, const Pick& pick) {
   if constexpr (same_family<all_formats[index].family, &family>) {
-    if (&format == &all_formats[index]) return pick.template operator()<index>();
+    if (format.gguf_type == all_formats[index].gguf_type) return pick.template operator()<index>();
   }
   if constexpr (index + 1 < all_formats.size()) return with_format<family, Result, index + 1>(format, pick);
   refuse_format("it is no row of all_formats");
 }
 
-/// For Family::kernels. The template lambda `pick` takes an encoding and a tier, and gives the address of their
+/// For Family::kernels. The template lambda `pick` takes a format's index and a tier, and gives the address of their
 /// kernels. It is compiled only for the tiers that the ISA has for each of the family's formats.
 template <const Family& family, Isa isa, size_t row = family.tiers.size() - 1, class Pick>
 const MatmulKernels& pick_kernels(const Format& format, Tier tier, const Pick& pick) {
@@ -63,7 +81,7 @@ const MatmulKernels& pick_kernels(const Format& format, Tier tier, const Pick& p
   }
   return *with_format<family, const MatmulKernels*>(format, [&]<size_t index>() -> const MatmulKernels* {
     if constexpr (family.tiers[row].covers(isa, all_formats[index].encoding))
-      return pick.template operator()<all_formats[index].encoding, family.tiers[row].tier>();
+      return pick.template operator()<index, family.tiers[row].tier>();
     refuse_format("this tier has no tiles for it");
   });
 }

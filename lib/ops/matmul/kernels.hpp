@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/team.hpp"
 #include "ops/matmul/format.hpp"
 
 namespace tftune {
@@ -17,6 +18,8 @@ struct MatmulTile {
   const std::byte* w;                              ///< The first panel's first group.
   std::array<int64_t, most_tile_panels> panel_at;  ///< From the first panel to each.
   int64_t groups;
+  /// Of X. With weights in place a tile may be taller, and then also computes sums of whatever follows.
+  int64_t rows;
   float* sums;  ///< The tile adds to these: its rows, each as wide as the tile.
 
   /// While it computes, a tile prefetches packed weights, in as many streams as it has panels. For each 256 weights
@@ -34,7 +37,7 @@ struct MatmulTile {
 
 /// An AMX tile is so fast that it must do the work around it too, to hide it behind the multiplications.
 struct AmxTask : MatmulTile {
-  int64_t rows, columns;
+  int64_t columns;
   int64_t first_row;     ///< Of W in its panel, if that is wider than the tile.
   std::byte* unpack_to;  ///< Where the tile decodes to as it goes,
   bool keeps;            ///< and whether all of that must stay there for the next tiles.
@@ -46,6 +49,33 @@ struct AmxTask : MatmulTile {
 
 using MatmulKernel = void (*)(const MatmulTile& tile);
 
+/// Some rows of W in place, over a part of k that starts at a multiple of Family::chunk.
+struct Strip {
+  const PanelLayout* layout;
+  const std::byte* first;
+  int64_t row_bytes, rows;
+  int64_t depth;  ///< In weights. Nothing past them may be read.
+  int64_t ahead;  ///< From any byte to the one that is worth prefetching as it is read.
+
+  /// Prefetches for the `bytes` from `start` on, which lie in the first row, and for the same ones of other rows.
+  [[gnu::always_inline]] void fetch_ahead(const std::byte* start, Range some_rows, int64_t bytes) const {
+    for (int64_t row = some_rows.begin; ahead != 0 && row < some_rows.end; ++row) {
+      const uintptr_t address = reinterpret_cast<uintptr_t>(start) + ahead + row * row_bytes;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the weights
+      for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(reinterpret_cast<const void*>(address + at), 0, 2);
+    }
+  }
+};
+
+/// The dot products of each row of a strip with a few rows of X.
+struct DotsTask {
+  Strip w;
+  const std::byte* x;  ///< As for a tile.
+  int64_t x_rows;
+  float* sums;  ///< It adds to these, whose rows are `nr` apart.
+  int64_t nr;
+};
+
 /// What one row of X becomes, a block at a time, before the tiles read it.
 struct ActivationForm {
   int64_t block_length;
@@ -56,7 +86,7 @@ struct ActivationForm {
 
 struct MatmulKernels {
   ActivationForm form;
-  /// By rows and panels; null past tallest_tile.
+  /// By rows and panels; null past tallest_tile, and for a format that does not pack.
   MatmulKernel tiles[most_tile_rows + 1][most_tile_panels + 1]{};
   /// In place of `tiles` and `unpack`, AMX has one tile that does both. Its tiles take an AmxTask.
   MatmulKernel any_rows;
@@ -64,6 +94,18 @@ struct MatmulKernels {
   MatmulKernel unpacked_tile;
   Encoding unpacked;
   void (*unpack)(const std::byte* panel, int64_t groups, std::byte* to) = nullptr;
+
+  /// For weights in place.
+  struct InPlace {
+    /// For many rows, `fill` makes a panel of a strip, in `encoding`. `tile` is the tallest tile for such panels, or
+    /// null if they are as when packed.
+    Encoding encoding;
+    void (*fill)(const Strip& w, std::byte* panel);
+    MatmulKernel tile = nullptr;
+    /// For few rows; null where panels serve those too.
+    ActivationForm dots_form{};
+    void (*dots)(const DotsTask& task) = nullptr;
+  } in_place;
 };
 
 /// Family::tallest_tile for panels of 16 rows. Each ISA has a limit of its own for `usual_panels`.
@@ -92,7 +134,8 @@ struct MatmulMicrokernel : TierFacts {
 };
 
 /// Those that this CPU can run. This is plain data, so it also answers for ISAs that are not built in.
-std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool with_amx = true);
+std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool in_place,
+                                                   bool with_amx = true);
 
 /// A name means the same tile on every ISA that has it, so this answers for any machine.
 std::optional<MatmulMicrokernel> find_microkernel(const Format& format, std::string_view name);

@@ -9,7 +9,7 @@ namespace tftune {
 namespace {
 
 /// Those that some CPU with this ISA can run.
-std::vector<MatmulMicrokernel> isa_microkernels(Isa isa, const Format& format) {
+std::vector<MatmulMicrokernel> isa_microkernels(Isa isa, const Format& format, bool in_place = false) {
   const Family& family = *format.family;
   std::vector<MatmulMicrokernel> list;
   for (const TierFacts& facts : family.tiers) {
@@ -19,6 +19,7 @@ std::vector<MatmulMicrokernel> isa_microkernels(Isa isa, const Format& format) {
     };
     if (is_amx(facts.tier)) add(amx_rows, amx_columns);
     for (int64_t panels = 1; !is_amx(facts.tier) && panels <= most_tile_panels; ++panels) {
+      if (in_place && !family.offers_short_tiles && panels != usual_panels(isa)) continue;
       const int64_t tallest = family.tallest_tile(isa, panels);
       for (int64_t mr = 1; mr <= tallest; ++mr) {
         if (family.offers_short_tiles ? std::has_single_bit<uint64_t>(mr) : mr == tallest)
@@ -31,9 +32,9 @@ std::vector<MatmulMicrokernel> isa_microkernels(Isa isa, const Format& format) {
 
 /// The knobs that change if AMX is the better choice.
 Config amx_defaults(const CpuInfo& cpu, const Problem& problem, const Format& format, int64_t threads) {
-  const MatmulMicrokernel tile = matmul_microkernels(cpu, format).back();
+  const MatmulMicrokernel tile = matmul_microkernels(cpu, format, lies_in_place(problem)).back();
   const int64_t m = dimension(problem, "m");
-  if (!is_amx(tile.tier) || m < tile.least_rows) return {};
+  if (!is_amx(tile.tier) || m < std::max<int64_t>(tile.least_rows, lies_in_place(problem) ? 4 : 0)) return {};
   // Decoded weights get two thirds of L1. A mixture's experts may get more rows than the expected m.
   const bool one_tile = m <= (dimension(problem, "batch") > 1 ? tile.mr / 2 : tile.mr);
   return {{"microkernel", tile.name},
@@ -52,7 +53,10 @@ OpSpec matmul_spec() {
               .devices = {"cpu"},
               .dtypes = {"f32", "bf16"},
               .dimensions = product_dimensions(),
-              .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names(), true}},
+              .attributes = {{"weights", "the format of W; k is a multiple of its block", format_names(), true},
+                             {"storage",
+                              "whether W is a packed copy, or GGUF's own bytes; most formats have no packed form",
+                              {"packed", "in_place"}}},
               .knobs = product_knobs(
                   "the register tile, rows of X x rows of W; a prefix such as vnni_ or amx_ names an extension")};
   spec.dimensions.push_back({"batch", "the experts of a mixture that one call runs, each on m rows", true});
@@ -93,12 +97,15 @@ class MatmulOp final : public Op {
   void normalize(Problem& problem) const override {
     require_whole_blocks(problem.op, format_of(problem), "k", dimension(problem, "k"));
     check_product_size(problem);
+    // Entries from before there was a choice are for packed weights, and stay as they are.
+    if (!format_of(problem).packs) problem.attributes["storage"] = "in_place";
+    if (problem.attributes["storage"] == "packed") problem.attributes.erase("storage");
   }
 
   std::optional<std::string> check_knobs(const Machine& machine, const Problem& problem,
                                          const Config& config) const override {
     const Format& format = format_of(problem);
-    const auto microkernels = matmul_microkernels(machine.cpu, format);
+    const auto microkernels = matmul_microkernels(machine.cpu, format, lies_in_place(problem));
     std::vector<Config::mapped_type> names(microkernels.size());
     std::ranges::transform(microkernels, names.begin(), &MatmulMicrokernel::name);
     if (auto reason = not_among(config, "microkernel", names)) return reason;
@@ -107,7 +114,7 @@ class MatmulOp final : public Op {
       if (auto reason = outside_range(config, "prefetch", 0, 65536)) return reason;
     }
     if (auto reason = outside_range(config, "k_parts", 1, 64)) return reason;
-    return check_blocking(config, format.encoding.group);
+    return check_blocking(config, k_granule(format, lies_in_place(problem)));
   }
 };
 
@@ -116,7 +123,7 @@ class MatmulOp final : public Op {
 Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& format) {
   const Isa isa = kernel_isa(cpu);
   const Encoding& encoding = format.encoding;
-  const bool floats = encoding.floats();
+  const bool floats = encoding.floats(), in_place = lies_in_place(problem);
   const CpuIdentity identity(cpu);
   const int64_t m = dimension(problem, "m");
   const int64_t k = dimension(problem, "k");
@@ -128,16 +135,17 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   const bool zen4 = isa == Isa::avx512 && identity.vendor == CpuVendor::amd && identity.family == 25;
   const int64_t widening = zen4 && encoding.sub_scales ? -1 : 1;
   const int64_t wide_prefetch = zen4 ? 0 : 2048;
-  const auto tile = std::ranges::max(matmul_microkernels(cpu, format, false), {}, [&](const MatmulMicrokernel& one) {
-    // Intel's instruction for pairs of bf16 has half the rate of its FMAs.
-    const bool slow = one.in_bf16 && identity.vendor == CpuVendor::intel;
-    return std::tuple(!slow, one.tier, m == 1 ? widening * one.nr : one.mr);
-  });
+  const auto tile =
+      std::ranges::max(matmul_microkernels(cpu, format, in_place, false), {}, [&](const MatmulMicrokernel& one) {
+        // Intel's instruction for pairs of bf16 has half the rate of its FMAs.
+        const bool slow = one.in_bf16 && identity.vendor == CpuVendor::intel;
+        return std::tuple(!slow, one.tier, m == 1 ? widening * one.nr : one.mr);
+      });
 
   // A block of activations is read again for each strip of weights, so it gets half of L2.
   const bool pairs = tile.in_bf16;
   const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (pairs ? 16 : floats ? 32 : 10) * 8;
-  const bool unpacks = m >= 4 * tile.mr && encoding.bits != 8;
+  const bool unpacks = in_place ? m > 3 : m >= 4 * tile.mr && encoding.bits != 8;
   const int64_t kc = unpacks ? (floats && !pairs ? 512 : 2048) : 16384;
   const int64_t threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns));
   return {{"microkernel", tile.name},
@@ -150,9 +158,10 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
           {"split", pairs && m >= 192 * threads ? "m" : "mn"}};
 }
 
-std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool with_amx) {
+std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool in_place,
+                                                   bool with_amx) {
   const auto lacks = [&](std::string_view extension) { return !extension.empty() && !has_extension(cpu, extension); };
-  std::vector<MatmulMicrokernel> list = isa_microkernels(kernel_isa(cpu), format);
+  std::vector<MatmulMicrokernel> list = isa_microkernels(kernel_isa(cpu), format, in_place);
   std::erase_if(list, [&](const MatmulMicrokernel& tile) {
     return (is_amx(tile.tier) && !with_amx) || std::ranges::any_of(tile.extensions, lacks);
   });

@@ -9,4 +9,11 @@ namespace tftune {
 /// The problem is canonical.
 inline const Format& format_of(const Problem& problem) { return require_format(problem.attributes.at("weights")); }
 
+inline bool lies_in_place(const Problem& problem) { return problem.attributes.contains("storage"); }
+
+/// Blocks along k are multiples of this.
+inline int64_t k_granule(const Format& format, bool in_place) {
+  return in_place ? format.family->chunk : format.encoding.group;
+}
+
 }  // namespace tftune

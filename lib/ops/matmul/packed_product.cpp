@@ -2,24 +2,32 @@
 
 #include "base/fail.hpp"
 #include "machine/amx.hpp"
+#include "ops/matmul/op.hpp"
 
 namespace tftune {
 namespace {
 
 constexpr int64_t widest_tile = 128;
+const int64_t fetching_tiles = getenv("FT") ? atoi(getenv("FT")) : 4;
 
 int64_t knob_or(const Config& config, const std::string& name, int64_t off) {
   return config.contains(name) ? int_knob(config, name) : off;
 }
 
-/// At least one, so that an empty product has a blocking too.
-int64_t groups_along_k(const PanelLayout& layout) {
-  return std::max<int64_t>(layout.panel_bytes / layout.group_bytes, 1);
+/// With the padding of floats, and at least one group, so that an empty product has a blocking too.
+int64_t padded_depth(const PanelLayout& layout) {
+  return round_up(std::max(layout.weights.k, layout.format.block_weights), layout.format.encoding.group);
 }
 
-int64_t largest_divisor(int64_t value, int64_t most) {
-  while (value % most != 0) --most;
+/// Parts of k are equal, and whole granules.
+int64_t parts_of_k(const PanelLayout& layout, int64_t most) {
+  const int64_t granule = k_granule(layout.format, !layout.packed);
+  while (most > 1 && padded_depth(layout) % (most * granule) != 0) --most;
   return most;
+}
+
+bool has_method(const Config& config, std::string_view method) {
+  return !config.contains("method") || text_knob(config, "method") == method;
 }
 
 }  // namespace
@@ -132,8 +140,8 @@ class PackedProduct::Worker {
       segment_ = call_.segment(block.product);
       k_part_ = shape_.grouped() ? 0 : block.product;
       if (!block.a_ready) prepare(block);
-      depth_ = {depth_bytes(block.depth.begin), depth_bytes(block.next_k),
-                block.depth.size() / layout_.format.encoding.group, x_bytes(block.depth.size())};
+      depth_ = {depth_bytes(block.depth.begin), depth_bytes(block.next_k), block.depth.size() / encoding_.group,
+                x_bytes(block.depth.size())};
       for (int64_t column = block.columns.begin; column < block.columns.end; column += nr_)
         run_strip(block, {column, std::min(column + nr_, block.columns.end)});
       if (product_.k_parts_ > 1 && block.depth.end == product_.part_depth_ && block.rows.end == block.piece_rows.end)
@@ -144,7 +152,7 @@ class PackedProduct::Worker {
  private:
   using Block = Blocking::Block;
 
-  int64_t x_bytes(int64_t depth) const { return depth / form_.block_length * form_.block_bytes; }
+  int64_t x_bytes(int64_t depth) const { return divide_up(depth, form_.block_length) * form_.block_bytes; }
 
   void prepare(const Block& block) const {
     const int64_t first = k_part_ * product_.part_depth_ + block.depth.begin;
@@ -166,14 +174,14 @@ class PackedProduct::Worker {
     const int64_t start = row * shape_.ldx;
     int64_t at = depth.begin;
     if (shape_.x == FloatType::f32) {
-      at = std::min(depth.end, round_down(k, form_.block_length));
+      at += round_down(std::min(depth.end, k) - at, form_.block_length);
       form_.prepare(floats + start + depth.begin, (at - depth.begin) / form_.block_length, to, stride);
     }
     // bf16, and a last block that k does not fill, go through a copy.
     constexpr int64_t most = 256;
     for (float copy[most]; at < depth.end; at += most) {
-      const int64_t length = std::min(most, depth.end - at);
-      const int64_t present = std::min(length, k - at);
+      const int64_t length = round_up(std::min(most, depth.end - at), form_.block_length);
+      const int64_t present = std::min({most, depth.end - at, k - at});
       if (shape_.x == FloatType::f32) {
         std::copy_n(floats + start + at, present, copy);
       } else {
@@ -186,7 +194,8 @@ class PackedProduct::Worker {
   }
 
   int64_t depth_bytes(int64_t depth) const {
-    return (k_part_ * product_.part_depth_ + depth) / layout_.format.encoding.group * layout_.group_bytes;
+    const int64_t before = k_part_ * product_.part_depth_ + depth;
+    return layout_.packed ? before / encoding_.group * layout_.group_bytes : stored_bytes(layout_.format, before);
   }
 
   const std::byte* panel(int64_t index) {
@@ -220,21 +229,75 @@ class PackedProduct::Worker {
     return sums + (column - block.columns.begin) * block.piece_rows.size() + (row - block.piece_rows.begin) * nr_;
   }
 
+  /// The strip's weights in place. Dot products prefetch some rows ahead, and a panel is filled a whole strip ahead.
+  Strip strip_in_place(const Block& block, Range columns) const {
+    const int64_t row_bytes = layout_.row_bytes;
+    const int64_t depth =
+        std::min(block.depth.size(), shape_.weights.k - k_part_ * product_.part_depth_ - block.depth.begin);
+    const int64_t ahead = product_.dots_
+                              ? divide_up(product_.prefetch_bytes_, stored_bytes(layout_.format, depth)) * row_bytes
+                          : columns.end < block.columns.end
+                              ? nr_ * row_bytes
+                              : (block.next_column - columns.begin) * row_bytes + depth_.next_offset - depth_.offset;
+    return {&layout_,  call_.w.panel(segment_.expert, 0) + columns.begin * row_bytes + depth_.offset,
+            row_bytes, columns.size(),
+            depth,     ahead};
+  }
+
+  /// Points the task to packed panels. In place of one that W does not have, the tile computes the first one again.
+  void find_panels(const Block& block, Range columns, AmxTask& task) {
+    const int64_t index = columns.begin >> panel_shift_;
+    task.w = panel(index) + depth_.offset;
+    for (int64_t at = 1; at * layout_.rows < columns.size(); ++at)
+      task.panel_at[at] = reinterpret_cast<intptr_t>(panel(index + at)) - reinterpret_cast<intptr_t>(panel(index));
+    task.first_row = columns.begin - index * layout_.rows;
+    task.prefetch = aim(block, columns);
+  }
+
+  /// Likewise, to panels that it makes of a strip in place.
+  void fill_panels(Strip strip, AmxTask& task) const {
+    std::byte* const panels = own_ + product_.at_.loose;
+    task.w = panels;
+    task.first_row = 0;
+    const auto cached = reinterpret_cast<uintptr_t>(panels);
+    task.prefetch = {cached, cached, INT64_MAX, 0, 0};
+    for (int64_t at = 0, left = strip.rows; left > 0; ++at, left -= layout_.rows) {
+      if (at > 0) strip.first += layout_.rows * strip.row_bytes;
+      strip.rows = std::min(left, layout_.rows);
+      task.panel_at[at] = at * product_.filled_panel_bytes_;
+      product_.kernels_.in_place.fill(strip, panels + task.panel_at[at]);
+    }
+  }
+
+  /// A tile for panels that were filled has one height. For fewer rows, its other sums must harm nothing.
+  void run_tallest(MatmulKernel kernel, AmxTask& tile) const {
+    if (tile.rows == product_.microkernel_.mr) return kernel(tile);
+    float* const sums = std::exchange(tile.sums, reinterpret_cast<float*>(own_ + product_.at_.spare_sums));
+    std::fill(std::copy_n(sums, tile.rows * nr_, tile.sums), tile.sums + product_.microkernel_.mr * nr_, 0.0F);
+    kernel(tile);
+    std::copy_n(std::exchange(tile.sums, sums), tile.rows * nr_, sums);
+  }
+
   void run_strip(const Block& block, Range columns) {
     const MatmulKernels& kernels = product_.kernels_;
     const int64_t mr = product_.microkernel_.mr;
-    const int64_t index = columns.begin >> panel_shift_;
     AmxTask packed;  // Clearing all of it would cost a short strip 1%.
     packed.panel_at = {};
-    packed.w = panel(index) + depth_.offset;
-    // In place of a panel that W does not have, the tile computes the first one again.
-    for (int64_t at = 1; at * layout_.rows < columns.size(); ++at)
-      packed.panel_at[at] = reinterpret_cast<intptr_t>(panel(index + at)) - reinterpret_cast<intptr_t>(panel(index));
-    packed.groups = depth_.groups;
+    Strip strip{};
+    if (layout_.packed) {
+      find_panels(block, columns, packed);
+    } else {
+      strip = strip_in_place(block, columns);
+      Strip quiet = strip;
+      if (block.tiles >= fetching_tiles) quiet.ahead = 0;
+      product_.dots_ ? static_cast<void>(packed.prefetch = {}) : fill_panels(quiet, packed);
+    }
+    const MatmulKernel filled_tile = layout_.packed ? nullptr : kernels.in_place.tile;
+    const bool amx = is_amx(product_.microkernel_.tier);
+    // AMX counts groups of at least 32.
+    packed.groups = amx && encoding_.group < 32 ? block.depth.size() / 32 : depth_.groups;
     packed.columns = columns.size();
-    packed.first_row = columns.begin - index * layout_.rows;
     packed.unpack_to = own_ + product_.at_.unpacked;
-    const bool amx = kernels.any_rows != nullptr;
     const int64_t sharing_tiles = amx || block.tile_rows == mr ? block.tiles
                                   : block.tile_rows == mr - 1  ? block.taller_tiles
                                                                : 0;
@@ -245,7 +308,6 @@ class PackedProduct::Worker {
     packed.x = own_ + block.a_offset;
     packed.sums = nullptr;
     packed.rows = 0;
-    packed.prefetch = aim(block, columns);
     const bool ends = block.depth.end == product_.part_depth_ && product_.k_parts_ == 1;
     std::byte* y[amx_rows];
     packed.y = ends ? y : nullptr;
@@ -263,7 +325,14 @@ class PackedProduct::Worker {
 
     const std::byte* x = packed.x;
     MatmulTile::Prefetch fetch = packed.prefetch;
+    // Many tiles share the fetching of the next strip in place.
+    const int64_t rows_each =
+        !layout_.packed && !product_.dots_ && block.tiles >= fetching_tiles ? divide_up(nr_, block.tiles) : 0;
+    const int64_t strip_bytes = rows_each > 0 ? stored_bytes(layout_.format, strip.depth) + 63 : 0;
+    Range fetched{0, 0};
     block.for_each_tile([&](Range rows) {
+      fetched = {fetched.end, std::min(fetched.end + rows_each, nr_)};
+      strip.fetch_ahead(strip.first, fetched, strip_bytes);
       const bool cached = packed.keeps && (amx ? rows.begin > block.rows.begin : rows.size() == mr);
       AmxTask& tile = cached ? in_cache : packed;
       tile.x = std::exchange(x, x + rows.size() * depth_.row_bytes);
@@ -274,12 +343,18 @@ class PackedProduct::Worker {
       const auto y_row = [&](int64_t row) { return call_.y_row(segment_.first + rows.begin + row); };
       if (amx) {
         for (int64_t row = 0; ends && row < rows.size(); ++row) y[row] = call_.y_at(y_row(row), columns.begin);
-        return (cached ? kernels.unpacked_tile : kernels.any_rows)(tile);
+        return (cached ? kernels.unpacked_tile : filled_tile != nullptr ? filled_tile : kernels.any_rows)(tile);
       }
       if (tile.starts) std::fill_n(tile.sums, rows.size() * nr_, 0.0F);
       for (int64_t row = 0; tile.starts && tile.bias != nullptr && row < rows.size(); ++row)
         std::copy_n(tile.bias, columns.size(), tile.sums + row * nr_);
-      (cached ? kernels.unpacked_tile : kernels.tiles[rows.size()][panels_])(tile);
+      if (product_.dots_) {
+        kernels.in_place.dots({strip, tile.x, tile.rows, tile.sums, nr_});
+      } else if (filled_tile != nullptr) {
+        run_tallest(filled_tile, tile);
+      } else {
+        (cached ? kernels.unpacked_tile : kernels.tiles[rows.size()][panels_])(tile);
+      }
       for (int64_t row = 0; ends && row < rows.size(); ++row) call_.store(tile.sums + row * nr_, y_row(row), columns);
     });
   }
@@ -307,7 +382,8 @@ class PackedProduct::Worker {
   const PackedProduct& product_;
   const ProductShape& shape_ = product_.shape_;
   const PanelLayout& layout_ = shape_.layout;
-  const ActivationForm& form_ = product_.kernels_.form;
+  const ActivationForm& form_ = product_.form_;
+  const Encoding& encoding_ = product_.encoding_;
   const int64_t nr_ = product_.microkernel_.nr;
   const int64_t panels_ = divide_up(nr_, layout_.rows);
   const int panel_shift_ = std::countr_zero<uint64_t>(layout_.rows);
@@ -329,24 +405,31 @@ PackedProduct::PackedProduct(ProductShape shape, Choice choice)
       choice_(std::move(choice)),
       microkernel_(named_microkernel(shape_.layout.format, choice_.config)),
       kernels_(shape_.layout.format.family->kernels(shape_.layout.format, shape_.layout.isa, microkernel_.tier)),
-      unpacks_((!choice_.config.contains("method") || text_knob(choice_.config, "method") == "unpack") &&
-               microkernel_.mr > 1 && kernels_.unpacked_tile != nullptr),
+      dots_(!shape_.layout.packed && kernels_.in_place.dots != nullptr && has_method(choice_.config, "direct")),
+      form_(dots_ ? kernels_.in_place.dots_form : kernels_.form),
+      encoding_(shape_.layout.packed ? shape_.layout.format.encoding : kernels_.in_place.encoding),
+      unpacks_(has_method(choice_.config, "unpack") && microkernel_.mr > 1 && kernels_.unpacked_tile != nullptr &&
+               (shape_.layout.packed || kernels_.unpacked_tile != kernels_.in_place.tile)),
       prefetch_bytes_(knob_or(choice_.config, "prefetch", 0)),
-      k_parts_(
-          shape_.grouped() ? 1 : largest_divisor(groups_along_k(shape_.layout), knob_or(choice_.config, "k_parts", 1))),
-      part_depth_(groups_along_k(shape_.layout) / k_parts_ * shape_.layout.format.encoding.group),
+      k_parts_(shape_.grouped() ? 1 : parts_of_k(shape_.layout, knob_or(choice_.config, "k_parts", 1))),
+      part_depth_(padded_depth(shape_.layout) / k_parts_),
       // An expert may get several times the expected rows, and should still read its weights only once.
       segment_rows_(std::clamp<int64_t>(shape_.m, 1, 4 * dimension(choice_.problem, "m") + 16)),
       blocking_(make_blocking()),
-      piece_floats_(k_parts_ > 1 || blocking_.kc < part_depth_ ? blocking_.piece_rows() * blocking_.nc : 0) {
+      piece_floats_(k_parts_ > 1 || blocking_.kc < part_depth_ ? blocking_.piece_rows() * blocking_.nc : 0),
+      filled_panel_bytes_(blocking_.kc / encoding_.group * encoding_.group_bytes() * shape_.layout.rows / line_rows) {
   int64_t end = 0;
   const auto reserve = [&](int64_t bytes) { return std::exchange(end, end + round_up(bytes, Team::alignment)); };
-  // AMX reads whole registers past a short tile's rows, and decodes into the scratch with either method.
+  // A tile may read past its rows of X, and AMX decodes into the scratch with either method.
   const bool amx = is_amx(microkernel_.tier);
-  reserve(blocking_.a_scratch_bytes + (amx ? amx_rows * kernels_.form.block_bytes : 0));
+  reserve(blocking_.a_scratch_bytes + microkernel_.mr * form_.block_bytes);
   const int64_t unpacked_groups = microkernel_.nr / line_rows * blocking_.kc / kernels_.unpacked.group;
   at_.unpacked = reserve(unpacks_ || amx ? unpacked_groups * kernels_.unpacked.group_bytes() : 0);
-  at_.loose = reserve(shape_.layout.loose_rows > 0 ? shape_.layout.panel_bytes : 0);
+  const PanelLayout& layout = shape_.layout;
+  at_.loose = reserve(layout.packed ? (layout.loose_rows > 0 ? layout.panel_bytes : 0)
+                      : dots_       ? 0
+                                    : divide_up(microkernel_.nr, layout.rows) * filled_panel_bytes_);
+  at_.spare_sums = reserve(layout.packed ? 0 : 4 * microkernel_.mr * microkernel_.nr);
   at_.sums = reserve(k_parts_ > 1 ? 0 : 4 * std::max(piece_floats_, microkernel_.mr * microkernel_.nr));
   at_.thread_bytes = Blocking::thread_bytes(std::exchange(end, 0));
 
@@ -366,14 +449,15 @@ Blocking PackedProduct::make_blocking() const {
   problem.shape["m"] = {segment_rows_};
   problem.shape["k"] = {part_depth_};
   problem.shape["batch"] = {dimension(problem, "batch") * k_parts_};
-  const Encoding& encoding = shape_.layout.format.encoding;
+  const Format& format = shape_.layout.format;
+  const int64_t granule = std::max(k_granule(format, !shape_.layout.packed), form_.block_length);
   return {problem,
           choice_.config,
           {.mr = microkernel_.mr,
            .nr = microkernel_.nr,
-           .k = encoding.group,
-           .a_bytes = encoding.group / kernels_.form.block_length * kernels_.form.block_bytes,
-           .row_cost = microkernel_.row_cost / encoding.bits}};
+           .k = granule,
+           .a_bytes = granule / form_.block_length * form_.block_bytes,
+           .row_cost = microkernel_.row_cost / format.encoding.bits}};
 }
 
 int64_t PackedProduct::scratch_bytes() const {

@@ -1,4 +1,4 @@
-// Runs the register tiles over each block of a product with packed weights, for every format and ISA.
+// Runs the register tiles over each block of a product, for every format, storage and ISA.
 #pragma once
 
 #include "ops/matmul/kernels.hpp"
@@ -60,6 +60,9 @@ class PackedProduct {
   CallCounter calls_{choice_.problem};
   MatmulMicrokernel microkernel_;
   const MatmulKernels& kernels_;
+  bool dots_;  ///< The weights lie in place, and no panels are made of them.
+  const ActivationForm& form_;
+  const Encoding& encoding_;  ///< Of the panels that the tiles are given.
   bool unpacks_;
   int64_t prefetch_bytes_;
   int64_t k_parts_;
@@ -68,11 +71,12 @@ class PackedProduct {
   Blocking blocking_;
   /// If a tile's sums must wait for a later block or for another thread, a piece keeps them all, in this many floats.
   int64_t piece_floats_;
+  int64_t filled_panel_bytes_;  ///< For weights in place.
 
   /// Offsets in the scratch. Those from `unpacked` on count from the start of a thread's own part.
   struct {
     int64_t order, counts, segments, arrivals, parts, threads;
-    int64_t unpacked, loose, sums, thread_bytes;
+    int64_t unpacked, loose, sums, spare_sums, thread_bytes;
   } at_{};
 };
 

@@ -8,9 +8,12 @@
 namespace tftune {
 
 PanelLayout::PanelLayout(const WeightsDescription& description, Isa kernel_isa)
-    : format(require_format(description.format)), weights(description), isa(kernel_isa) {
+    : format(require_format(description.format)),
+      weights(description),
+      isa(kernel_isa),
+      packed(format.packs && !description.in_place) {
   weights.format = format.name;
-  const auto& [name, n, k, experts] = weights;
+  const auto& [name, n, k, experts, in_place] = weights;
   if (n < 0) reject("matmul: n must be at least 0; got {}", n);
   if (experts < 1 || experts > INT32_MAX) reject("matmul: experts must be from 1 to {}; got {}", INT32_MAX, experts);
   require_whole_blocks("matmul", format, "k", k);
@@ -23,7 +26,7 @@ PanelLayout::PanelLayout(const WeightsDescription& description, Isa kernel_isa)
   group_bytes = rows / line_rows * encoding.group_bytes();
   panel_bytes = groups * group_bytes;
   const bool wasteful = 10 * divide_up(n, rows) * panel_bytes > 11 * n * stored_bytes(format, groups * encoding.group);
-  loose_rows = wasteful ? n % rows : 0;
+  loose_rows = !packed ? n : wasteful ? n % rows : 0;
   panels = divide_up(n - loose_rows, rows);
   expert_bytes = panels * panel_bytes + loose_rows * row_bytes;
 }
@@ -49,6 +52,11 @@ PackedWeights::PackedWeights(const Context& context, std::span<const std::byte> 
     : layout(description, kernel_isa(context)) {
   const int64_t n = description.n;
   layout.check_stored_bytes(std::ssize(data));
+  if (description.in_place) {
+    if (!storage.empty()) reject("matmul: weights in place take no storage");
+    memory = Buffer(std::span(const_cast<std::byte*>(data.data()), data.size()));  // Only packing writes to it.
+    return;
+  }
   if (storage.data() == nullptr) {
     memory = Buffer(layout.bytes());
   } else {
@@ -66,10 +74,12 @@ PackedWeights::PackedWeights(const Context& context, std::span<const std::byte> 
       const int64_t expert = place / each;
       const int64_t index = place % each;
       const std::byte* blocks = &data[(expert * n + index * layout.rows) * layout.row_bytes];
+      const int64_t present = std::min(layout.rows, n - index * layout.rows);
       if (index < layout.panels) {
-        layout.pack(blocks, std::min(layout.rows, n - index * layout.rows), panel(expert, index));
+        layout.pack(blocks, present, panel(expert, index));
       } else {
-        std::copy_n(blocks, layout.loose_rows * layout.row_bytes, panel(expert, index));
+        std::copy_n(blocks, present * layout.row_bytes,
+                    panel(expert, layout.panels) + (index - layout.panels) * layout.rows * layout.row_bytes);
       }
     }
   });

@@ -1,11 +1,12 @@
-// Packs weights, as GGUF stores them, into the panels of encoding.hpp.
+// Holds weights: packed into the panels of encoding.hpp, or as GGUF stores them.
 #pragma once
 
 #include "ops/matmul/format.hpp"
 
 namespace tftune {
 
-/// Where the panels lie. Each expert's matrix is its panels, and then its loose rows.
+/// Where the panels lie. Each expert's matrix is its panels, and then its loose rows. Weights that are not packed
+/// have only loose rows.
 struct PanelLayout {
   /// Throws if the description is invalid.
   PanelLayout(const WeightsDescription& description, Isa isa);
@@ -21,6 +22,7 @@ struct PanelLayout {
   const Format& format;
   WeightsDescription weights;
   Isa isa;
+  bool packed;
   int64_t rows;         ///< In a panel.
   int64_t row_bytes;    ///< As GGUF stores a row.
   int64_t group_bytes;  ///< Of a panel.
@@ -36,7 +38,7 @@ struct PackedWeights {
   PackedWeights(const Context& context, std::span<const std::byte> data, const WeightsDescription& description,
                 std::span<std::byte> storage = {});
 
-  /// Copies the data, which is much quicker than packing it again.
+  /// Copies the data, also from in place, which is much quicker than packing it again.
   PackedWeights(const PackedWeights& other);
 
   void unpack(std::span<std::byte> data) const;

@@ -13,7 +13,8 @@ Weights::Weights(const Context& context, std::span<const std::byte> data, const 
     : impl_(std::make_shared<Impl>(context, data, description, storage)) {}
 
 int64_t Weights::packed_bytes(const Context& context, const WeightsDescription& description) {
-  return PanelLayout(description, kernel_isa(context)).bytes();
+  const PanelLayout layout(description, kernel_isa(context));
+  return description.in_place ? 0 : layout.bytes();
 }
 
 const WeightsDescription& Weights::description() const { return impl_->layout.weights; }
@@ -35,7 +36,9 @@ MatmulPlan MatmulPlan::cached(const Context& context, const MatmulDescription& d
                               const PlanOptions& options) {
   const auto& [w, m, x, y, ldx, ldy, experts_used, x_per_route] = description;
   return cached_plan(
-      context, PlanKey("matmul", w.format, w.n, w.k, w.experts, m, x, y, ldx, ldy, experts_used, x_per_route, options),
+      context,
+      PlanKey("matmul", w.format, w.n, w.k, w.experts, w.in_place, m, x, y, ldx, ldy, experts_used, x_per_route,
+              options),
       [&] { return MatmulPlan(context, description, options); }, [](const MatmulPlan&) { return sizeof(Impl); });
 }
 

@@ -32,6 +32,7 @@ Problem ProductShape::problem() const {
                             {"n", {std::max<int64_t>(weights.n, 1)}},
                             {"k", {std::max(weights.k, layout.format.block_weights)}}},
                   .attributes = {{"weights", std::string(layout.format.name)}}};
+  if (!layout.packed) problem.attributes["storage"] = "in_place";
   if (load.experts > 1) problem.shape["batch"] = {load.experts};
   return problem;
 }
@@ -42,11 +43,14 @@ void PackedProduct::check(const PackedWeights& w, const MatmulArrays& arrays) co
                        weights.experts > 1 ? fmt::format(",experts={}", weights.experts) : "", weights.format);
   };
   const PanelLayout& planned = shape_.layout;
-  const auto& [format, n, k, experts] = planned.weights;
+  const auto& [format, n, k, experts, in_place] = planned.weights;
   const WeightsDescription& given = w.layout.weights;
   if (&w.layout.format != &planned.format || given.n != n || given.k != k || given.experts != experts)
     reject("matmul: the plan is for {}; the weights have {}", sizes(planned.weights), sizes(given));
-  if (w.layout.isa != planned.isa)
+  if (w.layout.packed != planned.packed)
+    reject("matmul: the plan is for {}; these are {}", planned.packed ? "packed weights" : "weights in place",
+           planned.packed ? "in place" : "packed");
+  if (planned.packed && w.layout.isa != planned.isa)
     reject("matmul: the weights were packed for {}, and the plan runs {}", to_string(w.layout.isa),
            to_string(planned.isa));
 
@@ -73,6 +77,8 @@ void PackedProduct::check(const PackedWeights& w, const MatmulArrays& arrays) co
     if (route < -1 || route >= given.experts)
       reject("matmul: route {} must be from -1 to {}; got {}", &route - arrays.routes.data(), experts - 1, route);
   }
+  if (overlap({w.panel(0, 0), static_cast<size_t>(w.layout.bytes())}, y))
+    reject("matmul: y must not overlap the weights");
   if (overlap(x, y) || overlap(std::as_bytes(arrays.bias), y) || overlap(std::as_bytes(arrays.routes), y))
     reject("matmul: y must not overlap x, the bias or the routes");
 }

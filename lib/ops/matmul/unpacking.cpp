@@ -50,6 +50,10 @@ std::vector<BitMove> bit_moves(const PanelLayout& layout) {
 void PackedWeights::unpack(std::span<std::byte> data) const {
   layout.check_stored_bytes(std::ssize(data));
   if (data.empty()) return;
+  if (!layout.packed) {
+    std::memmove(data.data(), panel(0, 0), data.size());
+    return;
+  }
   const std::vector<BitMove> moves = bit_moves(layout);
   const int64_t n = layout.weights.n;
   const int64_t row_bytes = layout.row_bytes;

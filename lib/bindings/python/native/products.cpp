@@ -12,7 +12,7 @@ namespace tftune::python {
 namespace {
 
 Extents shape_of(const Weights& w) {
-  const auto& [format, n, k, experts] = w.description();
+  const auto& [format, n, k, experts, in_place] = w.description();
   return experts > 1 ? Extents{experts, n, k} : Extents{n, k};
 }
 
@@ -141,6 +141,12 @@ Weights pack_weights(const Context& context, nb::handle array, const std::string
   return {context, data.bytes(), {format, n, k, experts}};
 }
 
+/// The binding keeps the array alive as long as the result.
+Weights view_weights(const Context& context, nb::handle array, const std::string& format, int64_t n, int64_t k,
+                     int64_t experts) {
+  return {context, Operand(array).bytes(), {format, n, k, experts, true}};
+}
+
 void unpack_weights(const Weights& w, nb::handle array) {
   const Operand data(array);
   without_gil([&] { w.unpack(data.bytes()); });
@@ -155,7 +161,7 @@ nb::object run_matmul(const Context& context, nb::handle x_array, const Weights&
   Operand x(x_array), bias(bias_array);
   const Operand routes(routes_array);
   MatmulDescription description{w.description()};
-  const auto& [format, n, k, experts] = w.description();
+  const auto& [format, n, k, experts, in_place] = w.description();
   if (x.shape().empty() || x.shape().back() != k) {
     refuse("matmul: for w of the shape {}, x must be [..., {}]; got {}", as_tuple(shape_of(w)), k, as_tuple(x.shape()));
   }
@@ -210,10 +216,12 @@ void bind_products(nb::module_& module) {
                       "Weights [N, K] or [experts, N, K] as kernels read them, from Context.weights.")
       .def_prop_ro("format", [](const Weights& w) { return w.description().format; })
       .def_prop_ro("shape", [](const Weights& w) { return as_tuple(shape_of(w)); })
+      .def_prop_ro("in_place", [](const Weights& w) { return w.description().in_place; })
       .def_prop_ro("nbytes", &Weights::bytes);
   module.def("pack", pack_matrix);
   module.def("gemm", run_gemm);
   module.def("pack_weights", pack_weights);
+  module.def("view_weights", view_weights, nb::keep_alive<0, 2>());
   module.def("unpack_weights", unpack_weights);
   module.def("matmul", run_matmul);
   module.def("weight_formats", [] {

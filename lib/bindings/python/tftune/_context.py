@@ -223,14 +223,18 @@ class Context:
         )
         return result(y, x, out)
 
-    def weights(self, data: Blocks, format: str, n: int, k: int, *, experts: int = 1) -> Weights:
+    def weights(self, data: Blocks, format: str, n: int, k: int, *, experts: int = 1, copy: bool = True) -> Weights:
         """A copy of weights [n, k], or [experts, n, k], for matmul. `data` is the tensor's bytes as GGUF stores them.
 
-        For the formats "bf16" and "f16" it may also be an array of that type.
+        For the formats "f32", "bf16" and "f16" it may also be an array of that type. With copy=False, matmul reads `data`
+        itself, which may be a mapped file. The result keeps it alive, and sees any change to it.
         """
         name = format_name("weights", format)
         sizes = integer("weights: n", n), integer("weights: k", k), integer("weights: experts", experts)
-        return _native.pack_weights(self._native, block_bytes("weights: data", data, name, *sizes), name, *sizes, 0)
+        blocks = block_bytes("weights: data", data, name, *sizes, may_copy=copy)
+        if copy:
+            return _native.pack_weights(self._native, blocks, name, *sizes, 0)
+        return _native.view_weights(self._native, blocks, name, *sizes)
 
     def matmul(
         self,

@@ -28,14 +28,16 @@ def _require_rows(what: str, shape: tuple[int, ...], wanted: tuple[int, int, int
         )
 
 
-def block_bytes(what: str, blocks: Blocks, format: str, n: int, k: int, experts: int = 1) -> NDArray[np.uint8]:
-    """Weights of 16 bits may also come as an array of their own type. The caller checks the size."""
+def block_bytes(what: str, blocks: Blocks, format: str, n: int, k: int, experts: int = 1, may_copy: bool = True) -> NDArray[np.uint8]:
+    """Floats may also come as an array of their own type. The caller checks the size."""
     given: View | memoryview
     if isinstance(blocks, bytes | bytearray | memoryview):
         given, data = memoryview(blocks), np.frombuffer(blocks, np.uint8)
     else:
-        own_type = (format, type_name(blocks)) in (("bf16", "bfloat16"), ("f16", "float16"))
+        own_type = (format, type_name(blocks)) in (("bf16", "bfloat16"), ("f16", "float16"), ("f32", "float32"))
         given = view(what, blocks, ANY_FLOAT if own_type else (np.dtype("uint8"),))
+        if not (may_copy or np.asarray(given).flags.c_contiguous):
+            raise ValueError(f"{what} must be contiguous for copy=False; got the strides {given.strides}")
         data = np.ascontiguousarray(given).view(np.uint8)
     if given.ndim > 1:
         _require_rows(what, given.shape or (), (experts, n, _native.weights_bytes(format, k) // given.itemsize))

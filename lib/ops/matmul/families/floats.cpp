@@ -25,9 +25,14 @@ void interleave(const std::byte* rows, int64_t present, int64_t row_bytes, std::
 
 }  // namespace
 
-void decode_float(const Format& format, const uint8_t* block, float* weight) {
-  const auto bits = read_bytes<uint16_t>(block);
-  *weight = is_bf16(format.encoding) ? bf16_to_float(bits) : widen_half(bits);
+void dequantize_floats(const Format& format, const std::byte* blocks, std::span<float> weights) {
+  for (float& weight : weights) {
+    const auto bits = read_bytes<uint16_t>(blocks);
+    weight = format.block_bytes == 4    ? read_bytes<float>(blocks)
+             : is_bf16(format.encoding) ? bf16_to_float(bits)
+                                        : widen_half(bits);
+    blocks += format.block_bytes;
+  }
 }
 
 void pack_floats(const PanelLayout& layout, const std::byte* blocks, int64_t present, std::byte* panel) {

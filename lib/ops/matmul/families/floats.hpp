@@ -1,6 +1,7 @@
-// Weights that are 16-bit floats.
+// Weights that are floats.
 //
-// A group is 32 weights. With bf16, a line has two of them for each row. With fp16, each takes half a line.
+// A group is 32 weights. With bf16, a line has two of them for each row. With fp16, each takes half a line. fp32 is
+// never packed.
 #pragma once
 
 #include "ops/matmul/kernels.hpp"
@@ -9,17 +10,20 @@ namespace tftune {
 
 inline constexpr Encoding bf16_encoding{.bits = 16, .fraction_bits = 7};
 inline constexpr Encoding f16_encoding{.bits = 16, .fraction_bits = 10};
+inline constexpr Encoding f32_encoding{.bits = 32, .fraction_bits = 23};
 inline constexpr Encoding unpacked_floats{.bits = 32, .unpacked = true, .fraction_bits = 23};
 
 constexpr bool is_bf16(const Encoding& encoding) { return encoding.fraction_bits == 7; }
 
 constexpr void check_floats(const Format& format) {
-  need((format.encoding == bf16_encoding || format.encoding == f16_encoding) && format.block_weights == 1 &&
-           format.block_bytes == 2,
-       "a block is one bf16 or one fp16");
+  const Encoding& encoding = format.encoding;
+  need((encoding == bf16_encoding || encoding == f16_encoding || encoding == f32_encoding) &&
+           format.block_weights == 1 && format.block_bytes == encoding.bits / 8,
+       "a block is one bf16, fp16 or fp32");
+  need(format.packs == (encoding.bits == 16), "16-bit floats have a packed form, and no others");
 }
 
-void decode_float(const Format& format, const uint8_t* block, float* weight);
+void dequantize_floats(const Format& format, const std::byte* blocks, std::span<float> weights);
 void pack_floats(const PanelLayout& layout, const std::byte* blocks, int64_t present, std::byte* panel);
 template <Isa isa>
 const MatmulKernels& float_kernels(const Format& format, Tier tier);
@@ -42,8 +46,9 @@ inline constexpr TierFacts float_tiers[]{{},
                                          }()};
 
 inline constexpr Family float_family{.check = check_floats,
-                                     .decode = decode_float,
+                                     .decode = dequantize_floats,
                                      .pack = pack_floats,
+                                     .chunk = 32,
                                      .tiers = float_tiers,
                                      .tallest_tile = tallest_line_tile<4, 6, 8>,
                                      .kernels = float_kernels_for};

@@ -9,11 +9,37 @@
 
 namespace tftune {
 
-/// Leaves out all that the tiles no longer see after unpacking, so that more formats share them.
-constexpr Encoding unpacked(const Encoding& packed) {
+/// Formats are decoded this many weights at a time.
+constexpr int chunk_weights = 256;
+
+/// A decoded chunk, whatever order its format keeps the bits in.
+struct alignas(64) ChunkFields {
+  uint8_t codes[chunk_weights];
+  float scales[16];         ///< For each of the encoding's activation blocks.
+  float minimum_scales[8];  ///< Likewise. Without sub-scales, their sign is already turned.
+  int16_t sub_scales[16];   ///< For each 16 weights.
+  int16_t minima[16];
+  uint16_t stored_scales[8], stored_minimum_scales[8];  ///< The bits of the first eight, for the packer.
+};
+
+/// Decodes a chunk of each of `count` rows, which are `stride` bytes apart.
+using ChunkReader = void (*)(const std::byte* blocks, int64_t stride, int64_t count, ChunkFields* fields);
+
+/// The same for rows that have only `weights` left, from any ISA's reader. The rest get scales that are finite.
+void read_chunks(const Format& format, ChunkReader reader, const std::byte* blocks, int64_t stride, int64_t count,
+                 int64_t weights, ChunkFields* fields);
+
+/// The chunk that starts at `blocks`, of which `weights` are left.
+ChunkFields chunk_fields(const Format& format, const std::byte* blocks, int64_t weights);
+
+/// Leaves out all that the tiles no longer see after unpacking, so that more formats share them. Only x86's plain tiles
+/// go `by_size` of the values, and all care only whether their `zero` is 0.
+constexpr Encoding unpacked(const Encoding& packed, bool by_size = false, int zero = 0) {
   return {.bits = 8,
-          .zero = std::min(packed.zero, 1),
-          .largest = packed.wide() ? 128 : 128 / packed.steps_in_16_bits(),
+          .zero = std::min(zero, 1),
+          .largest = !by_size        ? 64
+                     : packed.wide() ? 128
+                                     : 128 / packed.steps_in_16_bits(),
           .group = packed.activation_block(),
           .run = packed.run,
           .sub_scales = packed.sub_scales,
@@ -21,22 +47,22 @@ constexpr Encoding unpacked(const Encoding& packed) {
           .unpacked = true};
 }
 
-/// Codes fill lines in chunks: 2 steps of 4-bit codes fill one line, and 8 steps of 5-bit codes fill five.
-constexpr int chunk_steps(int bits) { return 8 / std::gcd(8, bits); }
-constexpr int chunk_lines(int bits) { return bits / std::gcd(8, bits); }
+/// Codes fill lines in bundles: 2 steps of 4-bit codes fill one line, and 8 steps of 5-bit codes fill five.
+constexpr int bundle_steps(int bits) { return 8 / std::gcd(8, bits); }
+constexpr int bundle_lines(int bits) { return bits / std::gcd(8, bits); }
 
-/// A step's codes are the union of (line >> shift) & mask over the chunk's lines, taken as 32-bit words.
+/// A step's codes are the union of (line >> shift) & mask over the bundle's lines, taken as 32-bit words.
 struct CodeBits {
   int shift;
   uint32_t mask;  ///< 0 if the line has none of the step's bits.
 };
 
-/// The first steps of a chunk have the low bits of a line each, and so decode with one instruction. The others share
+/// The first steps of a bundle have the low bits of a line each, and so decode with one instruction. The others share
 /// the bits that are left over, in order.
 constexpr CodeBits code_bits(int bits, int step, int line) {
   const auto in_each_byte = [](int count, int from) { return ((1U << count) - 1) * 0x01010101U << from; };
-  if (step < chunk_lines(bits)) return {0, step == line ? in_each_byte(bits, 0) : 0};
-  const int wanted = (step - chunk_lines(bits)) * bits;
+  if (step < bundle_lines(bits)) return {0, step == line ? in_each_byte(bits, 0) : 0};
+  const int wanted = (step - bundle_lines(bits)) * bits;
   const int offered = line * (8 - bits);
   const int begin = std::max(wanted, offered);
   const int end = std::min(wanted + bits, offered + 8 - bits);
@@ -49,13 +75,13 @@ constexpr void check_integers(const Format& format) {
   const auto& [bits, zero, group, run] = std::tie(encoding.bits, encoding.zero, encoding.group, encoding.run);
   need(!encoding.unpacked && !encoding.floats(), "integers are packed, and have no fraction");
   need(bits >= 2 && bits <= 8, "a code has 2 to 8 bits");
-  need(group == 32 || group == 64 || group == 128 || group == 256, "a group has 32, 64, 128 or 256 weights");
-  need(format.block_weights == group, "a block is one group");
-  need(run == 32 || (group == 256 && (run == 16 || run == 64)),
-       "a run has 32 weights, or in a group of 256 also 16 or 64");
-  need(run % (4 * chunk_steps(bits)) == 0, "a run fills whole lines, which 16 codes of 3, 5 or 7 bits do not");
+  need(group >= 16 && chunk_weights % group == 0, "a group has 16, 32, 64, 128 or 256 weights");
+  need(format.block_weights % group == 0 && chunk_weights % format.block_weights == 0,
+       "a block is whole groups, and 256 weights are whole blocks");
+  need(run == std::min(group, 32) || (group == 256 && (run == 16 || run == 64)),
+       "a run has 32 weights or all of a shorter group, or in a group of 256 also 16 or 64");
   need(!encoding.sub_scales || (group == 256 && run <= 32), "sub-scales need a group of 256, and runs of 16 or 32");
-  need(!encoding.minima || (encoding.sub_scales && run == 32), "minima need sub-scales, and runs of 32");
+  need(!encoding.minima || encoding.sub_scales || group == 32, "minima need sub-scales, or a group of 32");
   need(!encoding.minima || (zero == 0 && !encoding.wide()),
        "minima need a zero of 0, and values up to 64: activations have room for only one correction");
   need(encoding.levels == Encoding{}.levels || (encoding.has_levels() && bits == 4),
@@ -69,14 +95,18 @@ constexpr void check_integers(const Format& format) {
          "values beyond 64 need 8-bit codes or levels, and a zero of 0");
   } else {
     need(least + zero >= 0 && most + zero <= 127, "value + zero is from 0 to 127");
-    need(zero == 0 || encoding.steps_in_16_bits() == run / 4,
-         "with a zero, a run's sums must fit 16 bits: largest * run is at most 512");
   }
+  if (!format.packs) return;
+  need(format.block_weights == group && group >= 32, "a packed block is one group, of at least 32 weights");
+  need(run % (4 * bundle_steps(bits)) == 0, "a packed run fills whole lines, which 16 codes of 3, 5 or 7 bits do not");
+  need(encoding.scale_power == 0 && (encoding.sub_scales || !encoding.minima), "packed scales are used as they are");
   need(encoding.group_bytes() >= line_rows * format.block_bytes, "a group has no room for all bits of its blocks");
 }
 
-void decode_integer_block(const Format& format, const uint8_t* block, float* weights);
+void dequantize_integers(const Format& format, const std::byte* blocks, std::span<float> weights);
 void pack_integers(const PanelLayout& layout, const std::byte* blocks, int64_t present, std::byte* panel);
+template <Isa isa>
+ChunkReader chunk_reader(const Format& format);
 template <Isa isa>
 const MatmulKernels& integer_kernels(const Format& format, Tier tier);
 const MatmulKernels& integer_kernels_for(const Format& format, Isa isa, Tier tier);
@@ -100,8 +130,9 @@ inline constexpr TierFacts integer_tiers[]{
      .serves = [](const Encoding& encoding) { return encoding.group == 256 && !encoding.sub_scales; }}};
 
 inline constexpr Family integer_family{.check = check_integers,
-                                       .decode = decode_integer_block,
+                                       .decode = dequantize_integers,
                                        .pack = pack_integers,
+                                       .chunk = chunk_weights,
                                        .tiers = integer_tiers,
                                        .tallest_tile = tallest_line_tile<2, 4, 4>,
                                        .kernels = integer_kernels_for,

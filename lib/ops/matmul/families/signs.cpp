@@ -21,20 +21,31 @@ double sign_instructions(const MatmulMicrokernel& tile, Isa isa, int64_t m, int6
 
 }  // namespace
 
-void pack_signs(const PanelLayout& layout, const std::byte* blocks, int64_t present, std::byte* panel) {
-  const int64_t groups = layout.weights.k / q1_group;
-  const int64_t rows = layout.rows;
-  static constexpr std::array<std::byte, 16> absent{};
-  for (int64_t group = 0; group < groups; ++group, blocks += q1_block_bytes, panel += q1_block_bytes * rows) {
-    for (int64_t row = 0; row < present; ++row) std::memcpy(panel + 2 * row, blocks + row * groups * q1_block_bytes, 2);
+void dequantize_signs(const Format& /*format*/, const std::byte* blocks, std::span<float> weights) {
+  for (int64_t first = 0; first < std::ssize(weights); first += q1_group, blocks += q1_block_bytes) {
+    const float scale = half_to_float(read_bytes<uint16_t>(blocks));
+    for (int at = 0; at < q1_group; ++at)
+      weights[first + at] = (std::to_integer<int>(blocks[2 + at / 8]) >> at % 8 & 1) != 0 ? scale : -scale;
+  }
+}
+
+void fill_signs(const Strip& w, std::byte* panel) {
+  const int64_t rows = w.layout->rows, present = w.rows, stride = w.row_bytes;
+  static constexpr std::array<std::byte, q1_block_bytes> absent{};
+  const std::byte* blocks = w.first;
+  for (int64_t done = 0; done < w.depth; done += q1_group, blocks += q1_block_bytes, panel += q1_block_bytes * rows) {
+    if (done % (3 * q1_group) == 0) w.fetch_ahead(blocks, {0, rows}, 1);
+    const auto block = [&](int64_t row) { return row < present ? blocks + row * stride : absent.data(); };
+    for (int64_t row = 0; row < rows; ++row) std::memcpy(panel + 2 * row, block(row), 2);
     for (int64_t first = 0; first < rows; first += 16) {
-      const auto signs = [&](int64_t position) {
-        const int64_t row = row_at(position, rows) + first / 4;
-        return row < present ? blocks + row * groups * q1_block_bytes + 2 : absent.data();
-      };
-      transpose_square<uint8_t>(signs, panel + 2 * rows + first, rows);
+      transpose_square<uint8_t>([&](int64_t position) { return block(row_at(position, rows) + first / 4) + 2; },
+                                panel + 2 * rows + first, rows);
     }
   }
+}
+
+void pack_signs(const PanelLayout& layout, const std::byte* blocks, int64_t present, std::byte* panel) {
+  fill_signs({&layout, blocks, layout.row_bytes, present, layout.weights.k, 0}, panel);
 }
 
 const MatmulKernels& sign_kernels_for(const Format& format, Isa isa, Tier tier) {
@@ -51,9 +62,10 @@ Config sign_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   // Each thread builds the tables of its own rows. A large team therefore splits even a few rows, with short tiles,
   // unless the columns are so many that decoding the weights again for each part costs more.
   const bool splits_few_rows = threads > 8 && m > 1 && m < 4 * threads && n <= 64 * threads * m;
-  const auto tile = std::ranges::min(matmul_microkernels(cpu, format, false), {}, [&](const MatmulMicrokernel& one) {
-    return std::pair(splits_few_rows && 2 * one.mr * one.mr > m + 4, sign_instructions(one, isa, m, n, threads));
-  });
+  const auto tile =
+      std::ranges::min(matmul_microkernels(cpu, format, false, false), {}, [&](const MatmulMicrokernel& one) {
+        return std::pair(splits_few_rows && 2 * one.mr * one.mr > m + 4, sign_instructions(one, isa, m, n, threads));
+      });
 
   // A block's tables are read again for each tile of weights, so they get half of L2. A thread keeps them from one
   // block of columns to the next, so narrow blocks cost nothing, and let fast threads help slow ones.

@@ -67,6 +67,9 @@ constexpr int64_t tallest_sign_tile(Isa isa, int64_t panels) {
   return panels > 2 ? 0 : std::min(most_tile_rows / panels, (vector_registers(isa) - panels - 4) / panels / 2);
 }
 
+void dequantize_signs(const Format& format, const std::byte* blocks, std::span<float> weights);
+/// In place, a strip is simply packed.
+void fill_signs(const Strip& w, std::byte* panel);
 void pack_signs(const PanelLayout& layout, const std::byte* blocks, int64_t present, std::byte* panel);
 template <Isa isa>
 const MatmulKernels& sign_kernels(const Format& format, Tier tier);
@@ -89,9 +92,10 @@ inline constexpr TierFacts sign_tiers[]{{.peak_over_fma = sign_peak, .row_cost =
                                         amx_bf16_tier};
 
 inline constexpr Family sign_family{.check = check_signs,
-                                    .decode = decode_integer_block,
+                                    .decode = dequantize_signs,
                                     .panel_rows = sign_panel_rows,
                                     .pack = pack_signs,
+                                    .chunk = q1_group,
                                     .tiers = sign_tiers,
                                     .tallest_tile = tallest_sign_tile,
                                     .offers_short_tiles = true,

@@ -67,6 +67,7 @@ float portable_dot(const Tables& tables, const std::byte* bits) {
 constexpr MatmulKernels portable_sign_kernels = [] {
   MatmulKernels kernels{};
   kernels.form = tables_form<make_portable_tables>;
+  kernels.in_place = {sign_encoding, fill_signs};
   add_tiles<sign_family, Isa::portable>(kernels, []<int64_t mr, int64_t>() -> MatmulKernel {
     return [](const MatmulTile& tile) { portable_tile(tile, mr); };
   });

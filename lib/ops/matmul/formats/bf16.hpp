@@ -11,6 +11,6 @@ inline bool write_bf16(const float* weight, uint8_t* block) {
   return std::isfinite(bf16_to_float(bits)) == std::isfinite(*weight);
 }
 
-inline constexpr Format bf16{{"bf16", 30, 1, 2}, float_family, bf16_encoding, nullptr, write_bf16};
+inline constexpr Format bf16{{"bf16", 30, 1, 2, packs}, float_family, bf16_encoding, write_bf16};
 
 }  // namespace tftune::formats

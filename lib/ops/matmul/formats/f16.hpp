@@ -11,6 +11,6 @@ inline bool write_f16(const float* weight, uint8_t* block) {
   return std::abs(*weight) < 65520 || !std::isfinite(*weight);
 }
 
-inline constexpr Format f16{{"f16", 1, 1, 2}, float_family, f16_encoding, nullptr, write_f16};
+inline constexpr Format f16{{"f16", 1, 1, 2, packs}, float_family, f16_encoding, write_f16};
 
 }  // namespace tftune::formats

@@ -5,18 +5,20 @@
 
 namespace tftune::formats {
 
-inline void read_mxfp4(const uint8_t* block, BlockFields& fields) {
-  fields.scale = block[0];
-  take_nibbles<16>(block + 1, fields.codes);
-}
-
-inline constexpr Format mxfp4{{"mxfp4", 39, 32, 17},
+inline constexpr Format mxfp4{{"mxfp4", 39, 32, 17, packs},
                               integer_family,
                               {.bits = 4,
                                .zero = 12,
                                .largest = 12,
                                .exponent = true,
-                               .levels = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}},
-                              read_mxfp4};
+                               .levels = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}}};
+
+template <>
+struct Decoder<mxfp4.gguf_type> {
+  static void decode(const uint8_t* blocks, auto& chunk) {
+    chunk.take_scales([=](int at) { return blocks[at / 32 * 17]; });
+    chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 17 + 1, 16, 4, at % 32); });
+  }
+};
 
 }  // namespace tftune::formats

@@ -5,11 +5,6 @@
 
 namespace tftune::formats {
 
-inline void read_q1_0(const uint8_t* block, BlockFields& fields) {
-  fields.scale = read_bytes<uint16_t>(block);
-  for (int at = 0; at < 128; ++at) fields.codes[at] = ((block[2 + at / 8] >> (at % 8)) & 1) * 2;
-}
-
 /// The scale is the mean magnitude.
 inline bool write_q1_0(const float* weights, uint8_t* block) {
   std::fill_n(block + 2, 16, 0);
@@ -21,6 +16,6 @@ inline bool write_q1_0(const float* weights, uint8_t* block) {
   return write_half(sum / 128, block);
 }
 
-inline constexpr Format q1_0{{"q1_0", 41, 128, 18}, sign_family, sign_encoding, read_q1_0, write_q1_0};
+inline constexpr Format q1_0{{"q1_0", 41, 128, 18, packs}, sign_family, sign_encoding, write_q1_0};
 
 }  // namespace tftune::formats

@@ -5,16 +5,16 @@
 
 namespace tftune::formats {
 
-inline void read_q2_0(const uint8_t* block, BlockFields& fields) {
-  fields.scale = read_bytes<uint16_t>(block);
-  for (int at = 0; at < 16; ++at) {
-    const uint32_t nibbles = (block[2 + at] * 0x1001U) & 0x000F000F;
-    const uint32_t codes = (nibbles * 0x41) & 0x03030303;
-    std::memcpy(fields.codes + 4 * at, &codes, sizeof codes);
-  }
-}
-
 inline constexpr Format q2_0{
-    {"q2_0", 42, 64, 18}, integer_family, {.bits = 2, .zero = 1, .largest = 2, .group = 64}, read_q2_0};
+    {"q2_0", 42, 64, 18, packs}, integer_family, {.bits = 2, .zero = 1, .largest = 2, .group = 64}};
+
+template <>
+struct Decoder<q2_0.gguf_type> {
+  static void decode(const uint8_t* blocks, auto& chunk) {
+    chunk.take_scales([=](int at) { return half_at(blocks + at / 64 * 18); });
+    chunk.take_codes(blocks, [](int at) { return in_sequence(at / 64 * 18 + 2, 1, at % 64 * 2); });
+    chunk.take_codes(blocks, [](int at) { return in_sequence(at / 64 * 18 + 2, 1, at % 64 * 2 + 1).as_bit(1); });
+  }
+};
 
 }  // namespace tftune::formats

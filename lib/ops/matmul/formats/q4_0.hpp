@@ -5,11 +5,6 @@
 
 namespace tftune::formats {
 
-inline void read_q4_0(const uint8_t* block, BlockFields& fields) {
-  fields.scale = read_bytes<uint16_t>(block);
-  take_nibbles<16>(block + 2, fields.codes);
-}
-
 /// Writes a block's scale, and gives its 32 codes. The extreme weight gets the value -zero, which has no positive
 /// counterpart.
 template <int zero>
@@ -32,6 +27,14 @@ inline bool write_q4_0(const float* weights, uint8_t* block) {
 }
 
 inline constexpr Format q4_0{
-    {"q4_0", 2, 32, 18}, integer_family, {.bits = 4, .zero = 8, .largest = 8}, read_q4_0, write_q4_0};
+    {"q4_0", 2, 32, 18, packs}, integer_family, {.bits = 4, .zero = 8, .largest = 8}, write_q4_0};
+
+template <>
+struct Decoder<q4_0.gguf_type> {
+  static void decode(const uint8_t* blocks, auto& chunk) {
+    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 18); });
+    chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 18 + 2, 16, 4, at % 32); });
+  }
+};
 
 }  // namespace tftune::formats

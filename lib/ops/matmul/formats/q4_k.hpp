@@ -7,31 +7,40 @@ namespace tftune::formats {
 
 /// Of the 12 bytes, the first eight hold the sub-scales and minima of runs 0 to 3. Their top bits, and a nibble each of
 /// the last four bytes, hold those of runs 4 to 7.
-inline void read_k_scales(const uint8_t* block, BlockFields& fields) {
-  fields.scale = read_bytes<uint16_t>(block);
-  fields.minimum_scale = read_bytes<uint16_t>(block + 2);
-  for (int run = 0; run < 4; ++run) {
-    const int scale = block[4 + run];
-    const int minimum = block[8 + run];
-    const int nibbles = block[12 + run];
-    fields.sub_scales[run] = static_cast<int8_t>(scale & 63);
-    fields.minima[run] = minimum & 63;
-    fields.sub_scales[run + 4] = static_cast<int8_t>((scale >> 6) * 16 + (nibbles & 15));
-    fields.minima[run + 4] = (minimum >> 6) * 16 + (nibbles >> 4);
-  }
-}
-
-inline void read_q4_k(const uint8_t* block, BlockFields& fields) {
-  read_k_scales(block, fields);
-  for (int at = 0; at < 128; at += 32) take_nibbles<32>(block + 16 + at, fields.codes + 2 * at);
+void take_k_scales(const uint8_t* block, auto& chunk) {
+  chunk.take_scales([=](int) { return half_at(block); });
+  chunk.take_minimum_scales([=](int) { return half_at(block + 2); });
+  chunk.take_sub_scales(
+      block, 0,
+      [](int at) {
+        return at < 128 ? Field{4 + at / 32, 0, 6} : Field{8 + at / 32, 0, 4};
+      },
+      [](int at) {
+        return at < 128 ? no_bits : Field{at / 32, 6, 2, 4};
+      });
+  chunk.take_minima(
+      block,
+      [](int at) {
+        return at < 128 ? Field{8 + at / 32, 0, 6} : Field{8 + at / 32, 4, 4};
+      },
+      [](int at) {
+        return at < 128 ? no_bits : Field{4 + at / 32, 6, 2, 4};
+      });
 }
 
 bool write_q4_k(const float* weights, uint8_t* block);
 
-inline constexpr Format q4_k{{"q4_k", 12, 256, 144},
+inline constexpr Format q4_k{{"q4_k", 12, 256, 144, packs},
                              integer_family,
                              {.bits = 4, .largest = 15, .group = 256, .sub_scales = true, .minima = true},
-                             read_q4_k,
                              write_q4_k};
+
+template <>
+struct Decoder<q4_k.gguf_type> {
+  static void decode(const uint8_t* block, auto& chunk) {
+    take_k_scales(block, chunk);
+    chunk.take_codes(block, [](int at) { return in_planes(16, 32, 4, at); });
+  }
+};
 
 }  // namespace tftune::formats

@@ -5,13 +5,6 @@
 
 namespace tftune::formats {
 
-inline void read_q5_0(const uint8_t* block, BlockFields& fields) {
-  fields.scale = read_bytes<uint16_t>(block);
-  take_nibbles<16>(block + 6, fields.codes);
-  const auto fifth_bits = read_bytes<uint32_t>(block + 2);
-  for (int at = 0; at < 32; ++at) fields.codes[at] |= ((fifth_bits >> at) & 1) << 4;
-}
-
 /// As for q4_0, with one more bit.
 inline bool write_q5_0(const float* weights, uint8_t* block) {
   uint8_t codes[32];
@@ -24,6 +17,15 @@ inline bool write_q5_0(const float* weights, uint8_t* block) {
 }
 
 inline constexpr Format q5_0{
-    {"q5_0", 6, 32, 22}, integer_family, {.bits = 5, .zero = 16, .largest = 16}, read_q5_0, write_q5_0};
+    {"q5_0", 6, 32, 22, packs}, integer_family, {.bits = 5, .zero = 16, .largest = 16}, write_q5_0};
+
+template <>
+struct Decoder<q5_0.gguf_type> {
+  static void decode(const uint8_t* blocks, auto& chunk) {
+    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 22); });
+    chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 22 + 6, 16, 4, at % 32); });
+    chunk.take_codes(blocks, [](int at) { return in_sequence(at / 32 * 22 + 2, 1, at % 32).as_bit(4); });
+  }
+};
 
 }  // namespace tftune::formats

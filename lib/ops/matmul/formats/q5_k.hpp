@@ -5,15 +5,17 @@
 
 namespace tftune::formats {
 
-inline void read_q5_k(const uint8_t* block, BlockFields& fields) {
-  read_k_scales(block, fields);
-  for (int at = 0; at < 128; at += 32) take_nibbles<32>(block + 48 + at, fields.codes + 2 * at);
-  for (int run = 0; run < 8; ++run) take_bits<32, true>(block + 16, run, 1, fields.codes + 32 * run);
-}
-
-inline constexpr Format q5_k{{"q5_k", 13, 256, 176},
+inline constexpr Format q5_k{{"q5_k", 13, 256, 176, packs},
                              integer_family,
-                             {.bits = 5, .largest = 31, .group = 256, .sub_scales = true, .minima = true},
-                             read_q5_k};
+                             {.bits = 5, .largest = 31, .group = 256, .sub_scales = true, .minima = true}};
+
+template <>
+struct Decoder<q5_k.gguf_type> {
+  static void decode(const uint8_t* block, auto& chunk) {
+    take_k_scales(block, chunk);
+    chunk.take_codes(block, [](int at) { return in_planes(48, 32, 4, at); });
+    chunk.take_codes(block, [](int at) { return in_planes(16, 32, 1, at).as_bit(4); });
+  }
+};
 
 }  // namespace tftune::formats

@@ -6,17 +6,18 @@
 
 namespace tftune::formats {
 
-inline void read_q6_k(const uint8_t* block, BlockFields& fields) {
-  for (int at = 0; at < 128; at += 64) take_nibbles<64>(block + at, fields.codes + 2 * at);
-  for (int part = 0; part < 8; ++part)
-    take_bits<32, true>(block + 128 + part / 4 * 32, part % 4 * 2, 2, fields.codes + 32 * part);
-  std::memcpy(fields.sub_scales, block + 192, 16);
-  fields.scale = read_bytes<uint16_t>(block + 208);
-}
-
-inline constexpr Format q6_k{{"q6_k", 14, 256, 210},
+inline constexpr Format q6_k{{"q6_k", 14, 256, 210, packs},
                              integer_family,
-                             {.bits = 6, .zero = 32, .largest = 32, .group = 256, .run = 16, .sub_scales = true},
-                             read_q6_k};
+                             {.bits = 6, .zero = 32, .largest = 32, .group = 256, .run = 16, .sub_scales = true}};
+
+template <>
+struct Decoder<q6_k.gguf_type> {
+  static void decode(const uint8_t* block, auto& chunk) {
+    chunk.take_scales([=](int) { return half_at(block + 208); });
+    chunk.take_sub_scales(block, 0, [](int at) { return Field{192 + at / 16}; });
+    chunk.take_codes(block, [](int at) { return in_planes(0, 64, 4, at); });
+    chunk.take_codes(block, [](int at) { return in_planes(128, 32, 2, at).as_bit(4); });
+  }
+};
 
 }  // namespace tftune::formats

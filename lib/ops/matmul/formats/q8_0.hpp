@@ -5,11 +5,6 @@
 
 namespace tftune::formats {
 
-inline void read_q8_0(const uint8_t* block, BlockFields& fields) {
-  fields.scale = read_bytes<uint16_t>(block);
-  std::memcpy(fields.codes, block + 2, 32);
-}
-
 inline bool write_q8_0(const float* weights, uint8_t* block) {
   const float scale = std::abs(extreme_weight(weights, 32)) / 127;
   if (!write_half(scale, block)) return false;
@@ -18,6 +13,14 @@ inline bool write_q8_0(const float* weights, uint8_t* block) {
   return true;
 }
 
-inline constexpr Format q8_0{{"q8_0", 8, 32, 34}, integer_family, {.bits = 8, .largest = 128}, read_q8_0, write_q8_0};
+inline constexpr Format q8_0{{"q8_0", 8, 32, 34, packs}, integer_family, {.bits = 8, .largest = 128}, write_q8_0};
+
+template <>
+struct Decoder<q8_0.gguf_type> {
+  static void decode(const uint8_t* blocks, auto& chunk) {
+    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 34); });
+    chunk.take_codes(blocks, [](int at) { return Field{at / 32 * 34 + 2 + at % 32}; });
+  }
+};
 
 }  // namespace tftune::formats

@@ -5,12 +5,15 @@
 
 namespace tftune::formats {
 
-inline void read_tq2_0(const uint8_t* block, BlockFields& fields) {
-  for (int part = 0; part < 8; ++part) take_bits<32>(block + part / 4 * 32, part % 4 * 2, 2, fields.codes + 32 * part);
-  fields.scale = read_bytes<uint16_t>(block + 64);
-}
-
 inline constexpr Format tq2_0{
-    {"tq2_0", 35, 256, 66}, integer_family, {.bits = 2, .zero = 1, .largest = 2, .group = 256, .run = 64}, read_tq2_0};
+    {"tq2_0", 35, 256, 66, packs}, integer_family, {.bits = 2, .zero = 1, .largest = 2, .group = 256, .run = 64}};
+
+template <>
+struct Decoder<tq2_0.gguf_type> {
+  static void decode(const uint8_t* block, auto& chunk) {
+    chunk.take_scales([=](int) { return half_at(block + 64); });
+    chunk.take_codes(block, [](int at) { return in_planes(0, 32, 2, at); });
+  }
+};
 
 }  // namespace tftune::formats

@@ -20,21 +20,24 @@ HWY_INLINE void decode_integers(const std::byte* panel, uint64_t unit, std::byte
     return shorter;
   }();
   const Floats d;
-  constexpr int units = encoding.group / 32;
   constexpr int runs = 32 / encoding.run;
   constexpr float base = encoding.wide() ? 32768 : 128;
   constexpr __mmask64 place = encoding.wide() ? 0x2222222222222222 : 0x4444444444444444;
-  const GroupReader<encoding, true> w{panel + unit / units * encoding.group_bytes(), 0};
-  const FloatVector group_scale = hn::Mul(w.scale(), hn::Set(d, bf16_rounding_factor));
   __m512i values[2] = {_mm512_castps_si512(_mm512_set1_ps(base)), _mm512_castps_si512(_mm512_set1_ps(base))};
   TFTUNE_UNROLL
   for (int part = 0; part < runs; ++part) {
-    const int run = static_cast<int>(unit % units * runs) + part;
+    const uint64_t first = 32 * unit;
+    const uint64_t group = first / encoding.group + part * encoding.run / encoding.group;
+    const int run = static_cast<int>(first % encoding.group + part * encoding.run % encoding.group) / encoding.run;
+    const GroupReader<encoding, true> w{panel + group * encoding.group_bytes(), 0};
+    const FloatVector group_scale = hn::Mul(w.scale(), hn::Set(d, bf16_rounding_factor));
     FloatVector scale = encoding.sub_scales ? hn::Mul(group_scale, hn::BitCast(d, w.sub_scale(run))) : group_scale;
     scale = hn::And(scale, hn::BitCast(d, hn::Set(Unsigned(), 0xFFFFFE00)));
     FloatVector offset = hn::Mul(scale, hn::Set(d, -(base + zero_of(encoding, true))));
     if constexpr (encoding.minima) {
-      const IntVector minima = hn::And(hn::ShiftRightSame(w.minima(run / 2), run % 2 * 16), hn::Set(Ints(), 255));
+      const IntVector minima = encoding.sub_scales
+                                   ? hn::And(hn::ShiftRightSame(w.minima(run / 2), run % 2 * 16), hn::Set(Ints(), 255))
+                                   : hn::Set(Ints(), 1);
       offset =
           hn::NegMulAdd(hn::Mul(w.minimum_scale(), hn::Set(d, bf16_rounding_factor)), hn::ConvertTo(d, minima), offset);
     }

@@ -167,7 +167,8 @@ constexpr MatmulKernels amx_kernels{
                             : ActivationForm{256, sizeof(AmxBytes), round_to_int8<256, 64, 0, false, false>},
     .any_rows = AmxTile<target, group, decode>::run,
     .unpacked_tile = std::is_null_pointer_v<decltype(decode)> ? nullptr : AmxTile<target>::run,
-    .unpacked = target};
+    .unpacked = target,
+    .in_place = {}};
 
 }  // namespace
 }  // namespace tftune

@@ -1,9 +1,10 @@
-// Tiles for bf16 and fp16 weights, which they widen to fp32. Activations stay fp32, except with AVX-512 BF16, whose
+// Tiles for weights that are floats, which they widen to fp32. Activations stay fp32, except with AVX-512 BF16, whose
 // instruction multiplies pairs of bf16.
 #include "ops/matmul/formats.hpp"
 
 // clang-format off
 #include "amx_tile.hpp"
+#include "float_rows.hpp"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -53,7 +54,7 @@ void float_tile(const MatmulTile& tile) {
   // Many tiles share the fetching for unpacked weights, so each needs to do little.
   constexpr int64_t steps_for_a_line = encoding.unpacked ? steps : steps / 4;
   const MatmulTile::Prefetch fetch = tile.prefetch;
-  const int64_t groups = tile.groups * (encoding.group / float_group);
+  const int64_t groups = tile.groups * (encoding.group / float_group), x_step = 4 * tile.rows * steps;
   for (int64_t first = 0; first < nr; first += nv * lanes) {
     const std::byte* x = tile.x;
     for (int64_t group = 0; group < groups;) {
@@ -61,7 +62,7 @@ void float_tile(const MatmulTile& tile) {
       TFTUNE_UNROLL
       for (int64_t i = 0; i < mr * nv; ++i) sums[i / nv][i % nv] = hn::Zero(d);
       const int64_t end = pairs ? groups : std::min(group + summed_in_registers / float_group, groups);
-      for (; group < end; ++group, x += 4 * mr * steps) {
+      for (; group < end; ++group, x += x_step) {
         const uintptr_t ahead = fetch.at(group * float_group);
         TFTUNE_UNROLL
         for (int64_t at = 0; at < steps; ++at) {
@@ -116,22 +117,34 @@ namespace {
 
 template <Encoding encoding, Tier tier>
 constexpr MatmulKernels float_tier = [] {
-  constexpr bool pairs = tier == Tier::dot;
+  constexpr bool pairs = tier == Tier::dot, is_short = encoding.bits == 16;
+  constexpr int64_t widest = usual_panels(this_isa), tallest = float_family.tallest_tile(this_isa, widest);
+  constexpr Encoding filled = pairs ? encoding : unpacked_floats;
   MatmulKernels kernels{};
   kernels.form = {float_group, (pairs ? 2 : 4) * float_group, pairs ? round_groups : copy_groups};
-  add_tiles<float_family, this_isa>(
-      kernels, []<int64_t mr, int64_t panels>() { return float_tile<encoding, pairs, mr, panels>; });
-  if (pairs) return kernels;
-  constexpr int64_t panels = usual_panels(this_isa);
-  kernels.unpacked_tile = float_tile<unpacked_floats, false, float_family.tallest_tile(this_isa, panels), panels>;
-  kernels.unpacked = unpacked_floats;
-  kernels.unpack = unpack_floats<encoding>;
+  kernels.in_place = {filled,
+                      fill_floats<encoding, (is_short && !pairs)>,
+                      float_tile<filled, pairs, tallest, widest>,
+                      {float_dots_block, 4 * float_dots_block, copy_for_dots},
+                      float_dots<encoding>};
+  if constexpr (is_short) {
+    add_tiles<float_family, this_isa>(
+        kernels, []<int64_t mr, int64_t panels>() { return float_tile<encoding, pairs, mr, panels>; });
+    if (pairs) return kernels;
+    kernels.unpacked_tile = kernels.in_place.tile;
+    kernels.unpacked = unpacked_floats;
+    kernels.unpack = unpack_floats<encoding>;
+  }
   return kernels;
 }();
 
 #if HWY_TARGET == HWY_AVX3
 template <Encoding encoding>
-constexpr MatmulKernels float_tier<encoding, Tier::amx_bf16> = amx_kernels<encoding.group, nullptr>;
+constexpr MatmulKernels float_tier<encoding, Tier::amx_bf16> = [] {
+  MatmulKernels kernels = amx_kernels<encoding.group, nullptr>;
+  kernels.in_place = {encoding, fill_floats<encoding, false>};
+  return kernels;
+}();
 #endif
 
 }  // namespace
@@ -139,7 +152,7 @@ constexpr MatmulKernels float_tier<encoding, Tier::amx_bf16> = amx_kernels<encod
 template <>
 const MatmulKernels& float_kernels<this_isa>(const Format& format, Tier tier) {
   return pick_kernels<float_family, this_isa>(
-      format, tier, []<Encoding encoding, Tier chosen>() { return &float_tier<encoding, chosen>; });
+      format, tier, []<size_t index, Tier chosen>() { return &float_tier<all_formats[index].encoding, chosen>; });
 }
 
 }  // namespace tftune

@@ -26,12 +26,18 @@ constexpr int zero_of(const Encoding& encoding, bool dot) {
   return on_x86 && dot && encoding.wide() ? 128 : encoding.zero;
 }
 
-template <int length>
+/// The weights whose sum has one start.
+constexpr int start_span(const Encoding& encoding, bool dot) {
+  return sums_in_halves(encoding, dot) && encoding.zero != 0 ? 4 * encoding.steps_in_16_bits() : encoding.run;
+}
+
+template <int length, int span = 16>
 struct Int8Block {
   int32_t steps[length / 4];
   float scale;
-  /// Where each run's sum starts. For weights with minima, the sums of the runs instead, as 16-bit halves.
-  int32_t starts[length == 32 ? 1 : length / 16];
+  /// Where the sum of each span starts. For weights with minima, the sums of the runs instead: as 16-bit halves, or as
+  /// a float if there is only one.
+  int32_t starts[length <= 32 ? 1 : length / std::min(span, 16)];
 };
 
 /// Keeps `low` and `high` apart, if low + 65536 * high is given.
@@ -41,8 +47,10 @@ template <int length, int run, int zero, bool halves, bool minima>
 void round_to_int8(const float* x, int64_t blocks, std::byte* to, int64_t stride) {
   const Floats d;
   const Ints ints;
+  const hn::CappedTag<float, run> few;
+  const hn::RebindToSigned<decltype(few)> few_ints;
   for (int64_t index = 0; index < blocks; ++index, x += length, to += stride) {
-    auto& block = *reinterpret_cast<Int8Block<length>*>(to);
+    auto& block = *reinterpret_cast<Int8Block<length, run>*>(to);
     // Compared as integers, so that NaN is the largest of all.
     IntVector largest = hn::Zero(ints);
     for (int at = 0; at < length; at += lanes)
@@ -52,24 +60,41 @@ void round_to_int8(const float* x, int64_t blocks, std::byte* to, int64_t stride
     block.scale = scale;
     if (inverse == 0) continue;
     for (int first = 0; first < length; first += run) {
-      IntVector sums = hn::Zero(ints);
+      auto sums = hn::Zero(few_ints);
       for (int at = first; at < first + run; at += lanes) {
-        const IntVector rounded = hn::NearestInt(hn::Mul(hn::LoadU(d, x + at), hn::Set(d, inverse)));
-        const hn::Rebind<int8_t, Ints> bytes;
+        const auto rounded = hn::NearestInt(hn::Mul(hn::LoadU(few, x + at), hn::Set(few, inverse)));
+        const hn::Rebind<int8_t, decltype(few)> bytes;
         hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, reinterpret_cast<int8_t*>(block.steps) + at);
         sums = hn::Add(sums, rounded);
       }
       // Of a step's four bytes, the last two go to the upper half.
       if (halves)
-        sums = hn::IfThenElse(hn::TestBit(hn::Iota(ints, 0), hn::Set(ints, 2)), hn::ShiftLeft<16>(sums), sums);
-      const auto sum = static_cast<uint32_t>(hn::GetLane(hn::SumOfLanes(ints, sums)));
-      if (minima) {
+        sums = hn::IfThenElse(hn::TestBit(hn::Iota(few_ints, 0), hn::Set(few_ints, 2)), hn::ShiftLeft<16>(sums), sums);
+      const auto sum = static_cast<uint32_t>(hn::GetLane(hn::SumOfLanes(few_ints, sums)));
+      if (minima && run == length) {
+        block.starts[0] = std::bit_cast<int32_t>(static_cast<float>(static_cast<int32_t>(sum)));
+      } else if (minima) {
         block.starts[first / run / 2] |= static_cast<int32_t>((sum & 0xFFFF) << (first / run % 2 * 16));
       } else {
         block.starts[first / run] = static_cast<int32_t>(halves ? as_halves(-zero * sum) : -zero * sum);
       }
     }
   }
+}
+
+template <Encoding encoding, int zero>
+alignas(16) constexpr auto raised_levels = [] {
+  std::array<uint8_t, 16> raised{};
+  for (int at = 0; at < 16; ++at) raised[at] = static_cast<uint8_t>(encoding.levels[at] + zero);
+  return raised;
+}();
+
+template <bool halves, bool dot>
+HWY_INLINE IntVector add_step(IntVector sums, IntVector w, IntVector x) {
+#ifdef TFTUNE_X86
+  if constexpr (halves) return {TFTUNE_X86(add_epi16)(sums.raw, byte_pairs(w, x).raw)};
+#endif
+  return add_quads<dot>(sums, w, x);
 }
 
 /// One group of packed weights, for a vector of the panel's rows from `row` on.
@@ -82,21 +107,22 @@ struct GroupReader {
   HWY_INLINE IntVector codes(int run, int step) const {
     constexpr int bits = encoding.bits;
     const std::byte* lines =
-        group + 2 * run * encoding.run * bits + step / chunk_steps(bits) * chunk_lines(bits) * 64 + 4 * row;
+        group + 2 * run * encoding.run * bits + step / bundle_steps(bits) * bundle_lines(bits) * 64 + 4 * row;
     if constexpr (encoding.unpacked) return load_words(lines);
     if constexpr (bits == 8)
       return hn::Xor(load_words(lines), hn::Set(Ints(), static_cast<int32_t>(zero_of(encoding, dot) * 0x01010101U)));
     const Unsigned d;
-    constexpr int line_count = chunk_lines(bits);
+    constexpr int line_count = bundle_lines(bits);
     auto codes = hn::Zero(d);
     TFTUNE_UNROLL
     for (int line = 0; line < line_count; ++line) {
-      const auto [shift, mask] = pieces[step % chunk_steps(bits)][line];
+      const auto [shift, mask] = pieces[step % bundle_steps(bits)][line];
       if (mask == 0) continue;
       const auto words = hn::BitCast(d, load_words(lines + 64 * line));
       codes = hn::Or(codes, hn::And(shift == 0 ? words : hn::ShiftRightSame(words, shift), hn::Set(d, mask)));
     }
-    if constexpr (encoding.has_levels()) return look_up_bytes(raised_levels.data(), hn::BitCast(Ints(), codes));
+    if constexpr (encoding.has_levels())
+      return look_up_bytes(raised_levels<encoding, zero_of(encoding, dot)>.data(), hn::BitCast(Ints(), codes));
     return hn::BitCast(Ints(), codes);
   }
 
@@ -149,12 +175,6 @@ struct GroupReader {
     std::array<std::array<CodeBits, 8>, 8> table{};
     for (int at = 0; at < 64; ++at) table[at / 8][at % 8] = code_bits(encoding.bits, at / 8, at % 8);
     return table;
-  }();
-
-  alignas(16) static constexpr auto raised_levels = [] {
-    std::array<uint8_t, 16> raised{};
-    for (int at = 0; at < 16; ++at) raised[at] = static_cast<uint8_t>(encoding.levels[at] + zero_of(encoding, dot));
-    return raised;
   }();
 };
 

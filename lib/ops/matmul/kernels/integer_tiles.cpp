@@ -3,6 +3,8 @@
 
 // clang-format off
 #include "amx_integers.hpp"
+#include "integer_dots.hpp"
+#include "integer_strips.hpp"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -15,6 +17,7 @@ class IntegerTile {
   static void run(const MatmulTile& tile) {
     const MatmulTile::Prefetch fetch = tile.prefetch;
     const auto panel_at = tile.panel_at;
+    const int64_t x_rows = encoding.unpacked ? tile.rows : mr;
     const std::byte* const end = tile.w + tile.groups * encoding.group_bytes();
     // The portable kernels take the panel's rows one at a time.
     for (int64_t first = 0; first < nr; first += nv * lanes) {
@@ -27,7 +30,7 @@ class IntegerTile {
         for (int64_t v = 0; v < nv; ++v)
           w[v] = {group + (v * lanes < line_rows ? 0 : panel_at[v * lanes / line_rows]), first + v * lanes % line_rows};
 #pragma GCC unroll 1
-        for (int first_run = 0; first_run < encoding.group / encoding.run; first_run += runs, x += mr) {
+        for (int first_run = 0; first_run < encoding.group / encoding.run; first_run += runs, x += x_rows) {
           Vectors totals;
           each([&](int64_t i, int64_t v) HWY_ATTR { totals[i][v] = hn::Zero(Ints()); });
 #pragma GCC unroll 1
@@ -52,9 +55,9 @@ class IntegerTile {
   static constexpr bool has_start = zero_of(encoding, dot) != 0;
   /// Sums of 32 bits take their sub-scales as floats, since x86 multiplies such integers slowly.
   static constexpr bool float_totals = encoding.sub_scales && !halves;
-  static_assert(!has_start || (steps_at_once == steps && !encoding.minima));
+  static_assert(!has_start || !encoding.minima);
 
-  using Block = Int8Block<encoding.activation_block()>;
+  using Block = Int8Block<encoding.activation_block(), start_span(encoding, dot)>;
   using Reader = GroupReader<encoding, dot>;
   using Vectors = IntVector[mr][nv];
 
@@ -74,13 +77,6 @@ class IntegerTile {
     }
   }
 
-  static HWY_INLINE IntVector add_step(IntVector sums, IntVector w, IntVector x) {
-#ifdef TFTUNE_X86
-    if constexpr (halves) return {TFTUNE_X86(add_epi16)(sums.raw, byte_pairs(w, x).raw)};
-#endif
-    return add_quads<dot>(sums, w, x);
-  }
-
   /// Sums `steps_at_once` steps from `first` on.
   static HWY_INLINE void sum_steps(const Reader (&w)[nv], int w_run, const Block* x, int x_run, int first,
                                    Vectors& sums) {
@@ -98,8 +94,9 @@ class IntegerTile {
         const IntVector four = hn::Set(d, x[i].steps[x_run * steps + step]);
         TFTUNE_UNROLL
         for (int64_t v = 0; v < nv; ++v) {
-          if (step == first) sums[i][v] = has_start ? hn::Set(d, x[i].starts[x_run]) : hn::Zero(d);
-          sums[i][v] = add_step(sums[i][v], codes[v], four);
+          if (step == first)
+            sums[i][v] = has_start ? hn::Set(d, x[i].starts[(x_run * steps + first) / steps_at_once]) : hn::Zero(d);
+          sums[i][v] = add_step<halves, dot>(sums[i][v], codes[v], four);
           // Without this the compiler regroups the additions, and runs out of registers.
           TFTUNE_PIN_VECTOR(sums[i][v].raw);
         }
@@ -177,7 +174,9 @@ class IntegerTile {
       for (int64_t i = 0; i < mr; ++i) {
         FloatVector total =
             hn::Mul(scale, float_totals ? hn::BitCast(d, totals[i][v]) : hn::ConvertTo(d, totals[i][v]));
-        if constexpr (encoding.minima) {
+        if constexpr (encoding.minima && runs == 1) {
+          total = hn::NegMulAdd(minimum_scale, hn::Set(d, read_bytes<float>(x[i].starts)), total);
+        } else if constexpr (encoding.minima) {
           IntVector offset = hn::Zero(Ints());
           TFTUNE_UNROLL
           for (int pair = 0; pair < runs / 2; ++pair)
@@ -227,33 +226,61 @@ HWY_AFTER_NAMESPACE();
 namespace tftune {
 namespace {
 
-template <Encoding encoding, Tier tier>
+template <size_t format, Tier tier>
 constexpr MatmulKernels integer_tier = [] {
+  constexpr Encoding encoding = all_formats[format].encoding;
   constexpr bool dot = tier != Tier::plain;
-  constexpr int length = encoding.activation_block();
+  constexpr int length = encoding.activation_block(), span = start_span(encoding, dot), zero = zero_of(encoding, dot);
   constexpr int64_t widest = usual_panels(this_isa);
   constexpr int64_t tallest = integer_family.tallest_tile(this_isa, widest);
-  constexpr bool halves = sums_in_halves(encoding, dot) && !encoding.minima;
+  constexpr bool halves = sums_in_halves(encoding, dot);
+  constexpr Encoding in_cache = unpacked(encoding, on_x86 && !dot, zero);
   MatmulKernels kernels{};
-  kernels.form = {length, sizeof(Int8Block<length>),
-                  round_to_int8<length, encoding.run, zero_of(encoding, dot), halves, encoding.minima>};
-  // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.
-  add_tiles<integer_family, this_isa>(kernels, []<int64_t mr, int64_t panels>() {
-    return IntegerTile < encoding, mr == tallest ? tier : std::min(tier, Tier::dot), mr, panels > ::run;
-  });
-  kernels.unpacked_tile = IntegerTile<unpacked(encoding), tier, tallest, widest>::run;
-  kernels.unpacked = unpacked(encoding);
-  kernels.unpack = unpack_integers<encoding, dot>;
+  kernels.form = {length, sizeof(Int8Block<length, span>), round_to_int8 < length, span,
+                  zero,   halves && !encoding.minima,      encoding.minima > };
+  kernels.unpacked_tile = IntegerTile<in_cache, tier, tallest, widest>::run;
+  kernels.unpacked = in_cache;
+  kernels.in_place = {in_cache, fill_integers<format, PanelForm{in_cache, zero, halves}>, kernels.unpacked_tile};
+#if HWY_TARGET != HWY_SCALAR
+  // Along a row, x86's dot instruction saves much only for wide values.
+  kernels.in_place.dots_form = {chunk_weights, sizeof(DotBlock<length>), prepare_dots<length>};
+  kernels.in_place.dots = IntegerDots<format, (dot && (!on_x86 || encoding.wide()))>::run;
+#endif
+  if constexpr (all_formats[format].packs) {
+    // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.
+    add_tiles<integer_family, this_isa>(kernels, []<int64_t mr, int64_t panels>() {
+      return IntegerTile<all_formats[format].encoding, (mr == tallest ? tier : std::min(tier, Tier::dot)), mr,
+                         panels>::run;
+    });
+    kernels.unpack = unpack_integers<encoding, dot>;
+  }
   return kernels;
 }();
 
 #if HWY_TARGET == HWY_AVX3
-template <Encoding encoding>
-constexpr MatmulKernels integer_tier<encoding, Tier::amx_bf16> =
-    amx_kernels<encoding.group, by_panel<decode_integers<encoding>>>;
-template <Encoding encoding>
-constexpr MatmulKernels integer_tier<encoding, Tier::amx_int8> =
-    amx_kernels<encoding.group, by_panel<decode_bytes<encoding>>, unpacked(encoding)>;
+template <size_t format>
+constexpr MatmulKernels integer_tier<format, Tier::amx_bf16> = [] {
+  constexpr Encoding encoding = all_formats[format].encoding;
+  // A wide value has 8 bits fewer to spare in a float, which would cost a minimum its precision.
+  constexpr Encoding filled = [](Encoding shared) {
+    if (!shared.minima) shared.largest = 128;
+    return shared;
+  }(unpacked(encoding, false, 0));
+  MatmulKernels kernels = amx_kernels<std::max(filled.group, 32), by_panel<decode_integers<filled>>>;
+  kernels.in_place = {filled, fill_integers<format, PanelForm{filled, zero_of(filled, true), false}>,
+                      std::exchange(kernels.any_rows, nullptr)};
+  if constexpr (all_formats[format].packs)
+    kernels.any_rows = AmxTile<bf16_encoding, encoding.group, by_panel<decode_integers<encoding>>>::run;
+  return kernels;
+}();
+
+template <size_t format>
+constexpr MatmulKernels integer_tier<format, Tier::amx_int8> = [] {
+  constexpr Encoding encoding = all_formats[format].encoding, bytes = unpacked(encoding);
+  MatmulKernels kernels = amx_kernels<encoding.group, by_panel<decode_bytes<encoding>>, bytes>;
+  kernels.in_place = {bytes, fill_integers<format, PanelForm{bytes, 0, false}>, kernels.unpacked_tile};
+  return kernels;
+}();
 #endif
 
 }  // namespace
@@ -261,7 +288,12 @@ constexpr MatmulKernels integer_tier<encoding, Tier::amx_int8> =
 template <>
 const MatmulKernels& integer_kernels<this_isa>(const Format& format, Tier tier) {
   return pick_kernels<integer_family, this_isa>(
-      format, tier, []<Encoding encoding, Tier chosen>() { return &integer_tier<encoding, chosen>; });
+      format, tier, []<size_t index, Tier chosen>() { return &integer_tier<index, chosen>; });
+}
+
+template <>
+ChunkReader chunk_reader<this_isa>(const Format& format) {
+  return with_format<integer_family, ChunkReader>(format, []<size_t index>() { return read_chunk_fields<index>; });
 }
 
 }  // namespace tftune

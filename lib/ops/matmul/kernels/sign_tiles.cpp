@@ -222,6 +222,7 @@ template <Tier tier>
 constexpr MatmulKernels sign_tier = [] {
   MatmulKernels kernels{};
   kernels.form = tables_form<make_tables>;
+  kernels.in_place = {sign_encoding, fill_signs};
   add_tiles<sign_family, this_isa>(kernels,
                                    []<int64_t mr, int64_t nv>() { return sign_tile<mr, nv, tier == Tier::dot>; });
   return kernels;
@@ -229,14 +230,18 @@ constexpr MatmulKernels sign_tier = [] {
 
 #if HWY_TARGET == HWY_AVX3
 template <>
-constexpr MatmulKernels sign_tier<Tier::amx_bf16> = amx_kernels<q1_group, decode_signs>;
+constexpr MatmulKernels sign_tier<Tier::amx_bf16> = [] {
+  MatmulKernels kernels = amx_kernels<q1_group, decode_signs>;
+  kernels.in_place = {sign_encoding, fill_signs};
+  return kernels;
+}();
 #endif
 
 }  // namespace
 
 template <>
 const MatmulKernels& sign_kernels<this_isa>(const Format& format, Tier tier) {
-  return pick_kernels<sign_family, this_isa>(format, tier, []<Encoding, Tier chosen>() { return &sign_tier<chosen>; });
+  return pick_kernels<sign_family, this_isa>(format, tier, []<size_t, Tier chosen>() { return &sign_tier<chosen>; });
 }
 
 }  // namespace tftune

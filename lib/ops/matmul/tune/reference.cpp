@@ -7,14 +7,20 @@
 namespace tftune {
 namespace {
 
-/// The largest magnitude that a block's terms can have for each unit of x. A minimum may cancel most of a weight.
+/// The largest magnitude that a weight's terms can have for each unit of x. A minimum may cancel most of a weight, and
+/// so may the zero that kernels add to a value.
 std::vector<float> weight_bounds(const Format& format, const std::byte* blocks, std::vector<float> weights) {
-  BlockFields fields{};
-  for (int64_t first = 0; first < std::ssize(weights); first += format.block_weights, blocks += format.block_bytes) {
-    if (format.encoding.minima) format.read(reinterpret_cast<const uint8_t*>(blocks), fields);
-    const float minimum = format.encoding.minima ? 63 * std::abs(half_to_float(fields.minimum_scale)) : 0;
-    for (float& weight : std::span(weights).subspan(first, format.block_weights))
-      weight = std::abs(weight) + 2 * minimum;
+  const Encoding& encoding = format.encoding;
+  ChunkFields fields{};
+  for (int64_t at = 0; at < std::ssize(weights); ++at) {
+    weights[at] = std::abs(weights[at]);
+    if (format.family != &integer_family) continue;
+    const int place = static_cast<int>(at % chunk_weights);
+    if (place == 0) fields = chunk_fields(format, blocks + stored_bytes(format, at), std::ssize(weights) - at);
+    const int block = place / encoding.activation_block();
+    const float step = fields.scales[block] * (encoding.sub_scales ? fields.sub_scales[place / 16] : 1.0F);
+    weights[at] += encoding.minima ? 2 * std::abs(fields.minimum_scales[block]) * (encoding.sub_scales ? 63 : 1)
+                                   : std::abs(step) * (encoding.wide() ? 128 : encoding.zero);
   }
   return weights;
 }
@@ -37,23 +43,21 @@ ExpectedSum bf16_sum(std::span<const float> x, std::span<const float> weights, s
   return expected;
 }
 
-bool moderate(const Format& format, const uint8_t* block) {
-  const auto between = [](float value) { return std::abs(value) >= 0x1p-9F && std::abs(value) <= 0x1p-1F; };
-  if (format.read == nullptr) {
-    float weight = 0;
-    format.family->decode(format, block, &weight);
-    return between(weight);
-  }
-  BlockFields fields;
-  format.read(block, fields);
+bool moderate(const Format& format, const std::byte* block) {
   // No quantiser writes -128, and some peers cannot multiply it.
-  if (std::count(fields.codes, fields.codes + format.encoding.group, 0x80) > 0) return false;
-  if (format.encoding.exponent) return between(std::ldexp(1.0F, fields.scale - 128));
-  return between(half_to_float(fields.scale)) &&
-         (!format.encoding.minima || between(half_to_float(fields.minimum_scale)));
+  if (format.encoding.bits == 8 && std::count(block, block + format.block_bytes, std::byte{0x80}) > 0) return false;
+  float weights[chunk_weights];
+  format.family->decode(format, block, std::span(weights, format.block_weights));
+  const float largest = std::abs(extreme_weight(weights, static_cast<int>(format.block_weights)));
+  return largest >= 0x1p-9F && largest <= (format.encoding.floats() ? 0.5F : 32);
 }
 
 }  // namespace
+
+bool rounds_to_bf16(const Format& format, bool in_place, const Config& config) {
+  const MatmulMicrokernel tile = named_microkernel(format, config);
+  return tile.in_bf16 && (is_amx(tile.tier) || !in_place || text_knob(config, "method") != "direct");
+}
 
 ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks, bool in_bf16) {
   const int64_t k = std::ssize(x);
@@ -94,7 +98,7 @@ std::vector<std::byte> random_blocks(const Format& format, int64_t n, int64_t k)
   for (int64_t block = 0; block < pool; ++block) {
     do {
       std::ranges::generate(bits, std::ref(random));
-    } while (!moderate(format, reinterpret_cast<const uint8_t*>(bits.data())));
+    } while (!moderate(format, reinterpret_cast<const std::byte*>(bits.data())));
     std::memcpy(&blocks[block * size], bits.data(), size);
   }
   for (int64_t at = pool * size; at < std::ssize(blocks);) {

@@ -10,6 +10,9 @@ struct ExpectedSum {
   double tolerance;  ///< For fp32 sums of the exact integer results.
 };
 
+/// Whether a legal config rounds both operands to bf16. Dot products along rows never do.
+bool rounds_to_bf16(const Format& format, bool in_place, const Config& config);
+
 /// x, rounded as ggml rounds it for this format, times the decoded weights. `blocks` is one row of W, as long as x.
 ExpectedSum reference_sum(const Format& format, std::span<const float> x, const std::byte* blocks,
                           bool in_bf16 = false);

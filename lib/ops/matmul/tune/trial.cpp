@@ -8,7 +8,8 @@ namespace {
 MatmulDescription matmul_description(const Problem& problem) {
   const int64_t experts = dimension(problem, "batch");
   const FloatType type = problem.dtype == "bf16" ? FloatType::bf16 : FloatType::f32;
-  return {.weights = {std::string(format_of(problem).name), dimension(problem, "n"), dimension(problem, "k"), experts},
+  return {.weights = {std::string(format_of(problem).name), dimension(problem, "n"), dimension(problem, "k"), experts,
+                      lies_in_place(problem)},
           .m = dimension(problem, "m"),
           .x = type,
           .y = type,
@@ -49,12 +50,12 @@ Timer PackedProductTrial::prepare(const Config& config) {
 }
 
 std::optional<std::string> PackedProductTrial::check(const Config& config) {
-  const auto& [name, n, k, experts] = description.weights;
+  const auto& [name, n, k, experts, in_place] = description.weights;
   std::ranges::fill(y(), std::byte{0xFF});  // NaN in either type
   plan(config)(0);
   const std::vector<float> results = floats_of(y(), description.y);
   if (auto fault = find_poison(results, n)) return fault;
-  const bool in_bf16 = config.contains("microkernel") && named_microkernel(format, config).in_bf16;
+  const bool in_bf16 = config.contains("microkernel") && rounds_to_bf16(format, in_place, config);
   const int64_t x_row_bytes = x_.bytes() / (description.m * experts);
   for (const int64_t place : sample_indices(std::ssize(results), std::clamp<int64_t>(128 * kibi / k, 64, 512))) {
     const int64_t row = place / n;

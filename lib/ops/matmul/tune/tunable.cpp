@@ -18,7 +18,8 @@ class MatmulTrial final : public PackedProductTrial {
     using Copy = std::shared_ptr<const PackedWeights>;
     const Copy first = std::make_shared<PackedWeights>(context, blocks, description.weights);
     packed_ = pack_copies<Copy>(copies - 1, problem.threads, [&] { return std::make_shared<PackedWeights>(*first); });
-    packed_.emplace_back(first);
+    // Weights in place are timed in the same kind of memory for every copy.
+    packed_.emplace_back(description.weights.in_place ? std::make_shared<PackedWeights>(*first) : first);
   }
 
  private:
@@ -63,7 +64,7 @@ class MatmulTunable final : public Tunable {
     const Format& format = format_of(problem);
     const Family& family = *format.family;
     Knob microkernel{"microkernel", {}};
-    const auto tiles = matmul_microkernels(machine.cpu, format);
+    const auto tiles = matmul_microkernels(machine.cpu, format, lies_in_place(problem));
     for (const MatmulMicrokernel& tile : tiles) {
       if (is_amx(tile.tier) || family.worth_trying(tile.mr, m)) microkernel.values.emplace_back(tile.name);
     }
@@ -73,7 +74,8 @@ class MatmulTunable final : public Tunable {
                             block_knob("kc", {256, 512, 1024, 2048, 4096, 8192, 16384}, k)};
     const Config defaults = family.defaults(machine.cpu, problem, format);
     if (defaults.contains("prefetch")) knobs.push_back({"prefetch", {0, 1024, 2048, 4096}});
-    if (defaults.contains("method") && m >= 8) knobs.push_back({"method", {"direct", "unpack"}});
+    if (defaults.contains("method") && m >= (lies_in_place(problem) ? 2 : 8))
+      knobs.push_back({"method", {"direct", "unpack"}});
     // Parts of k give a team more pieces, which only few rows are short of.
     if (problem.threads > 1 && m <= 16 && dimension(problem, "batch") == 1)
       knobs.push_back(block_knob("k_parts", {1, 2, 4, 8}, std::min<int64_t>(problem.threads, k / 256)));
@@ -115,7 +117,7 @@ class MatmulTunable final : public Tunable {
   }
 
   Problem slice(const Problem& problem, double fraction) const override {
-    return slice_product(problem, fraction, format_of(problem).encoding.group);
+    return slice_product(problem, fraction, k_granule(format_of(problem), lies_in_place(problem)));
   }
 };
 

@@ -1,0 +1,23 @@
+// An fp16 scale, a 9-bit index of a codebook and seven signs for each 8 weights, and an odd sub-scale for each 16.
+#pragma once
+
+#include "ops/matmul/codebooks.hpp"
+
+namespace tftune::formats {
+
+inline constexpr Format iq2_xs{
+    {"iq2_xs", 17, 256, 74},
+    integer_family,
+    {.bits = 2, .zero = 43, .largest = 43, .group = 256, .run = 16, .sub_scales = true, .scale_power = -3}};
+
+template <>
+struct Decoder<iq2_xs.gguf_type> {
+  static void decode(const uint8_t* block, auto& chunk) {
+    chunk.take_scales([=](int) { return half_at(block); });
+    chunk.take_sub_scales(block, 1, [](int at) { return in_sequence(66, 4, at / 16).as_bit(1); });
+    chunk.look_up(iq2_xs_codebook, block, [](int at) { return Field{2 + at / 8 * 2, 0, 9}; });
+    chunk.take_signs(block, [](int at) { return Field{3 + at / 8 * 2, 1, 7}; });
+  }
+};
+
+}  // namespace tftune::formats

@@ -1,0 +1,340 @@
+// 256 weights of one row in registers, and the steps with which a format's Decoder puts them there.
+#pragma once
+
+#include "chunk_plan.hpp"
+#include "ops/matmul/formats.hpp"
+
+// clang-format off
+#include "part_vectors.hpp"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace tftune {
+namespace {
+
+/// A number for each `span` weights of a chunk.
+template <class Element, int span>
+struct ChunkVectors {
+  using Order = ChunkOrder<Element, span, vector_parts>;
+
+  /// The number that belongs to each part of vector `index` of the codes, in all the elements of that part.
+  HWY_INLINE VectorOf<Element> spread(int index) const {
+    const int slot = index * 16 / span;
+    const uint32_t first = slot % Order::slots * sizeof(Element);
+    const uint32_t picks = first * 0x01010101 + (sizeof(Element) == 2 ? 0x01000100 : 0x03020100);
+    return as<VectorOf<Element>>(pick_bytes(as<U8s>(vectors[slot / Order::slots]), as<U8s>(U32s{} + picks)));
+  }
+
+  /// In the order of the weights.
+  HWY_INLINE void store(Element* to) const {
+    constexpr int used = std::min(Order::in_part, Order::slots);
+    TFTUNE_UNROLL
+    for (int index = 0; index < Order::vectors; ++index) {
+      const auto parts = as<std::array<VectorOf<Element, 16>, vector_parts>>(vectors[index]);
+      TFTUNE_UNROLL
+      for (int part = 0; part < vector_parts; ++part)
+        __builtin_memcpy(to + part * Order::in_part + index * used, &parts[part], used * sizeof(Element));
+    }
+  }
+
+  /// The reverse of store().
+  HWY_INLINE void load(const Element* from) {
+    constexpr int used = std::min(Order::in_part, Order::slots);
+    *this = {};
+    TFTUNE_UNROLL
+    for (int at = 0; at < Order::vectors * vector_parts; ++at) {
+      __builtin_memcpy(reinterpret_cast<std::byte*>(vectors) + 16 * at,
+                       from + at % vector_parts * Order::in_part + at / vector_parts * used, used * sizeof(Element));
+    }
+  }
+
+  VectorOf<Element> vectors[Order::vectors];
+};
+
+using ChunkCodes = ChunkVectors<uint8_t, 1>;
+using ChunkShorts = ChunkVectors<int16_t, 16>;
+constexpr int code_vectors = ChunkCodes::Order::vectors;
+
+template <class FieldOf, class Element, int span, int limit>
+constexpr FieldPlan<Element, span, vector_parts> field_plan(FieldOf(), limit);
+
+template <const auto& plan>
+HWY_INLINE U8s fetch_fields(const uint8_t* bytes, int index) {
+  const U8s window = load_parts(bytes, plan.windows[index]);
+  if constexpr (plan.shuffles) return pick_bytes(window, vector_at<U8s>(plan.picks[index]));
+  return window;
+}
+
+/// The bits of vector `index` of the codes.
+template <const auto& plan>
+HWY_INLINE U8s code_fields(const uint8_t* bytes, int index) {
+  using formats::Field;
+  constexpr Field first = plan.fields[0][0];
+  constexpr uint8_t mask = ((1 << first.count) - 1) << first.to;
+  const U8s fetched = fetch_fields<plan>(bytes, index);
+  if constexpr (first.count == 8) {
+    return fetched;
+  } else if constexpr (plan.all([](Field field, Field leader) { return field.bit == leader.bit; })) {
+    // The first shift is the same for several vectors, and the second for all of a vector's words.
+    static constexpr auto shifts = [] {
+      std::array<std::array<uint32_t, vector_rows + 1>, code_vectors> table{};
+      for (int vector = 0; vector < code_vectors; ++vector) {
+        const int least = std::ranges::min(plan.fields[vector], {}, &Field::bit).bit;
+        for (int word = 0; word < vector_rows; ++word) table[vector][word] = plan.fields[vector][4 * word].bit - least;
+        table[vector].back() = least;
+      }
+      return table;
+    }();
+    const U32s even = as<U32s>(fetched) >> vector_at<U32s>(&shifts[index]);
+    const int rest = static_cast<int>(shifts[index].back()) - first.to;
+    return as<U8s>(rest >= 0 ? even >> rest : even << -rest) & mask;
+  } else {
+    static_assert(first.count == 1, "four neighbours may lie at different bits only if each has one");
+    static constexpr auto bits = plan.template table<uint8_t>([](Field field) { return 1 << field.bit; });
+    const auto bit = vector_at<U8s>(&bits[index]);
+    return as<U8s>((fetched & bit) == bit) & mask;
+  }
+}
+
+/// Vector `index` of 16-bit numbers, `up` bits higher than their fields say. Bits only move up, by a multiplication.
+template <const auto& plan, int up>
+HWY_INLINE U16s short_fields(const uint8_t* bytes, int index) {
+  using formats::Field;
+  static constexpr auto factors = plan.template table<uint16_t>([](Field one) { return 1 << (one.to + up - one.bit); });
+  static constexpr auto masks =
+      plan.template table<uint16_t>([](Field one) { return ((1 << one.count) - 1) << (one.to + up); });
+  const U16s moved = as<U16s>(fetch_fields<plan>(bytes, index)) * vector_at<U16s>(&factors[index]);
+  if constexpr (plan.all([](Field field, Field /*leader*/) { return field.count == 8; })) return moved;
+  return moved & vector_at<U16s>(&masks[index]);
+}
+
+/// A vector of the codebook's points at these indices, which follow each other within a part.
+template <class Point, class Index>
+HWY_INLINE U8s points_at(const Point* points, const Index& index_of) {
+  constexpr int count = register_width / sizeof(Point);
+#if HWY_TARGET == HWY_AVX2
+  // A load that fills the vector and a blend take less time than an insertion, or than AMD's gather.
+  __m256i all[count];
+  TFTUNE_UNROLL
+  for (int at = 0; at < count; ++at) all[at] = as<__m256i>(VectorOf<Point>{} + points[index_of(at)]);
+  if constexpr (count == 8) {
+    TFTUNE_UNROLL
+    for (int at = 0; at < 4; ++at) all[at] = _mm256_blend_epi32(all[2 * at], all[2 * at + 1], 0xAA);
+  }
+  return as<U8s>(
+      _mm256_blend_epi32(_mm256_blend_epi32(all[0], all[1], 0xCC), _mm256_blend_epi32(all[2], all[3], 0xCC), 0xF0));
+#else
+  VectorOf<Point> all{};
+  TFTUNE_UNROLL
+  for (int at = 0; at < count; ++at) all[at] = points[index_of(at)];
+  return as<U8s>(all);
+#endif
+}
+
+/// Each step takes the chunk's first byte, and functions from a weight's position to a Field.
+template <size_t format_index>
+class Chunk {
+  static constexpr const Format& format = all_formats[format_index];
+  using Halves = VectorOf<uint16_t, 16>;
+
+ public:
+  static constexpr Encoding encoding = format.encoding;
+  static constexpr int bytes = chunk_weights / format.block_weights * format.block_bytes;
+  static constexpr int scale_span = std::min(encoding.group, 32);
+  using Scales = ChunkVectors<float, scale_span>;
+
+  HWY_INLINE void decode(const std::byte* blocks) {
+    formats::Decoder<format.gguf_type>::decode(reinterpret_cast<const uint8_t*>(blocks), *this);
+  }
+
+  /// These two take a function that gives the scale's bits.
+  template <class BitsOf>
+  void take_scales(const BitsOf& bits_of) {
+    take_halves(bits_of, stored_scales);
+  }
+  template <class BitsOf>
+  void take_minimum_scales(const BitsOf& bits_of) {
+    take_halves(bits_of, stored_minimum_scales);
+  }
+
+  /// A sub-scale is a signed byte made of the fields, plus `added`.
+  template <class... FieldOf>
+  void take_sub_scales(const uint8_t* block, int16_t added, FieldOf... /*fields*/) {
+    TFTUNE_UNROLL
+    for (int index = 0; index < ChunkShorts::Order::vectors; ++index)
+      sub_scales.vectors[index] = (as<I16s>(shorts<16, 8, FieldOf...>(block, index)) >> 8) + added;
+  }
+
+  template <class... FieldOf>
+  void take_minima(const uint8_t* block, FieldOf... /*fields*/) {
+    TFTUNE_UNROLL
+    for (int index = 0; index < ChunkShorts::Order::vectors; ++index)
+      minima.vectors[index] = as<I16s>(shorts<16, 8, FieldOf...>(block, index) >> 8);
+  }
+
+  /// Flips the codes' bits where the field's are set. Codes start at zero.
+  template <class FieldOf>
+  void take_codes(const uint8_t* block, FieldOf /*field*/) {
+    TFTUNE_UNROLL
+    for (int index = 0; index < code_vectors; ++index)
+      codes.vectors[index] ^= code_fields<field_plan<FieldOf, uint8_t, 1, bytes>>(block, index);
+  }
+
+  /// A byte is a fraction of 256, and a field's `bit` counts its digits in base 3, from the most significant.
+  template <class FieldOf>
+  void take_trits(const uint8_t* block, FieldOf /*field*/) {
+    static constexpr const auto& plan = field_plan<FieldOf, uint8_t, 1, bytes>;
+    static constexpr auto powers = plan.template table<uint8_t>([](formats::Field field) {
+      return std::array{1, 3, 9, 27, 81}[field.bit];
+    });
+    TFTUNE_UNROLL
+    for (int index = 0; index < code_vectors; ++index) {
+      const auto pairs = as<U16s>(fetch_fields<plan>(block, index));
+      const U16s power = vector_at<U16s>(&powers[index]) & 0xFF;
+      const auto rest = as<VectorOf<int8_t>>((((pairs * power) & 0xFF) | (pairs & 0xFF00) * power) ^ 0x8080);
+      codes.vectors[index] = as<U8s>(-(rest > 85 - 128) - (rest > 170 - 128));
+    }
+  }
+
+  /// The codes are the points at the indices that the fields make.
+  template <class Point, size_t size, class... FieldOf>
+  void look_up(const formats::Codebook<Point, size>& codebook, const uint8_t* block, FieldOf... fields) {
+    constexpr int span = sizeof(Point), each = 16 / span;
+    using Order = typename ChunkVectors<uint16_t, span>::Order;
+    U16s indices[Order::vectors];
+    TFTUNE_UNROLL
+    for (int index = 0; index < Order::vectors; ++index) indices[index] = shorts<span, 0, FieldOf...>(block, index);
+#if HWY_TARGET == HWY_AVX3
+    (static_cast<void>(fields), ...);
+    TFTUNE_UNROLL
+    for (int index = 0; index < code_vectors; ++index) {
+      const Point first = index * each % 8 * 0x0202 + (Point{0x8080808080808080 >> (64 - 8 * span)} << 16 | 0x0100);
+      const VectorOf<Point, 16> picks =
+          first + as<VectorOf<Point, 16>>(span == 4 ? VectorOf<uint32_t, 16>{0, 0x202, 0x404, 0x606}
+                                                    : VectorOf<uint32_t, 16>{0, 0, 0x202, 0});
+      const auto wide = as<__m512i>(pick_bytes(as<U8s>(indices[index * each / 8]), in_every_part(&picks)));
+      codes.vectors[index] = as<U8s>(span == 4 ? _mm512_i32gather_epi32(wide, codebook.points, 4)
+                                               : _mm512_i64gather_epi64(wide, codebook.points, 8));
+    }
+#else
+    // Indices come back from memory more quickly than from a vector. Whole bytes are there already.
+    uint16_t stored[Order::vectors * Order::elements];
+    if constexpr (size > 256) {
+      __builtin_memcpy(stored, indices, sizeof stored);
+      asm("" : "+m"(stored));
+    }
+    TFTUNE_UNROLL
+    for (int index = 0; index < code_vectors; ++index) {
+      codes.vectors[index] = points_at(codebook.points, [&](int at) -> int {
+        const int slot = index * each + at % each;
+        const int vector = slot / 8, element = at / each * 8 + slot % 8;
+        if constexpr (size > 256) return stored[vector * Order::elements + element];
+        return block[(fields(Order::weight(vector, element)).byte | ...)];
+      });
+    }
+#endif
+  }
+
+  /// Negates the values whose bits are set, in a field for each 8 weights. If that has only seven bits, the eighth
+  /// makes the number of negative values even.
+  template <class FieldOf>
+  void take_signs(const uint8_t* block, FieldOf /*field*/) {
+    constexpr int vectors = ChunkVectors<uint16_t, 8>::Order::vectors;
+    U16s signs[vectors];
+    TFTUNE_UNROLL
+    for (int index = 0; index < vectors; ++index) {
+      signs[index] = shorts<8, 8, FieldOf>(block, index);
+      if constexpr (FieldOf()(0).count == 7) {
+        U16s parity = signs[index] ^ signs[index] << 4;
+        parity ^= parity << 2;
+        signs[index] |= (parity ^ parity << 1) & 0x8000;
+      }
+    }
+    const auto bit = as<U8s>(VectorOf<uint64_t>{} + 0x8040201008040201);
+    TFTUNE_UNROLL
+    for (int index = 0; index < code_vectors; ++index) {
+      const uint64_t first = (index % 4 * 4 + 1) * 0x0101010101010101ULL;
+      const VectorOf<uint64_t, 16> picks{first, first + 0x0202020202020202};
+      const U8s own = pick_bytes(as<U8s>(signs[index / 4]), in_every_part(&picks));
+      U8s& code = codes.vectors[index];
+      code = (own & bit) == 0 ? code : static_cast<uint8_t>(2 * encoding.zero) - code;
+    }
+  }
+
+  HWY_INLINE Scales scales() const { return widened(stored_scales, encoding.scale_power, false); }
+  HWY_INLINE Scales minimum_scales() const { return widened(stored_minimum_scales, 0, !encoding.sub_scales); }
+
+  ChunkCodes codes;
+  ChunkShorts sub_scales, minima;
+  Halves stored_scales[32 / scale_span], stored_minimum_scales[32 / scale_span];
+
+ private:
+  template <int span, int up, class... FieldOf>
+  static HWY_INLINE U16s shorts(const uint8_t* block, int index) {
+    return (short_fields<field_plan<FieldOf, uint16_t, span, bytes>, up>(block, index) | ...);
+  }
+
+  template <class BitsOf>
+  static HWY_INLINE void take_halves(const BitsOf& bits_of, Halves* to) {
+    TFTUNE_UNROLL
+    for (int at = 0; at < 32 / scale_span; ++at) {
+      const auto one = [&](int place) -> uint16_t { return bits_of((8 * at + place) * scale_span); };
+      to[at] = Halves{one(0), one(1), one(2), one(3), one(4), one(5), one(6), one(7)};
+    }
+  }
+
+  static HWY_INLINE Scales widened(const Halves* stored, int power, bool negated) {
+    Scales scales;
+    TFTUNE_UNROLL
+    for (int index = 0; index < Scales::Order::vectors; ++index) {
+#if HWY_TARGET == HWY_AVX3
+      const auto first = as<__m128i>(stored[0]);
+      const auto halves = as<VectorOf<uint16_t, 32>>(encoding.group == 256 ? _mm256_broadcastw_epi16(first)
+                                                     : scale_span == 32    ? _mm256_cvtepu32_epi64(first)
+                                                                           : vector_at<__m256i>(stored));
+#else
+      // With two parts and two vectors, each vector takes a half of each Halves.
+      VectorOf<uint64_t, register_width / 2> fours{};
+      for (int part = 0; part < vector_parts; ++part)
+        fours[part] =
+            vector_at<uint64_t>(reinterpret_cast<const uint16_t*>(stored) + part * Scales::Order::in_part + 4 * index);
+      const auto halves = Scales::Order::vectors == 1 ? vector_at<VectorOf<uint16_t, register_width / 2>>(stored)
+                                                      : as<VectorOf<uint16_t, register_width / 2>>(fours);
+#endif
+      F32s scale;
+      if constexpr (encoding.exponent) {
+        // The second term is the larger one for the two exponents whose scales are subnormal.
+        const auto exponents = __builtin_convertvector(halves, I32s);
+        const I32s normal = (exponents - 1) * (1 << 23), small = (exponents + 1) << 21;
+        scale = as<F32s>(normal > small ? normal : small);
+      } else {
+        scale = widen_halves(halves);
+      }
+      if (power != 0) scale *= power > 0 ? static_cast<float>(1 << power) : 1.0F / static_cast<float>(1 << -power);
+      scales.vectors[index] = negated ? -scale : scale;
+    }
+    return scales;
+  }
+};
+
+template <size_t format>
+[[gnu::flatten]] void read_chunk_fields(const std::byte* blocks, int64_t stride, int64_t count, ChunkFields* fields) {
+  constexpr Encoding encoding = Chunk<format>::encoding;
+  for (; count > 0; --count, blocks += stride, ++fields) {
+    Chunk<format> chunk{};
+    chunk.decode(blocks);
+    chunk.codes.store(fields->codes);
+    chunk.scales().store(fields->scales);
+    if constexpr (encoding.sub_scales) chunk.sub_scales.store(fields->sub_scales);
+    if constexpr (encoding.minima) chunk.minimum_scales().store(fields->minimum_scales);
+    if constexpr (encoding.minima && encoding.sub_scales) chunk.minima.store(fields->minima);
+    if constexpr (all_formats[format].packs) {
+      put_vector(chunk.stored_scales[0], fields->stored_scales);
+      if constexpr (encoding.minima) put_vector(chunk.stored_minimum_scales[0], fields->stored_minimum_scales);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tftune
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,158 @@
+// Dot products along the rows of integer weights in place, for few rows of X.
+//
+// As in the tiles, a weight counts as value + zero. Here the sums of the activations make up for that, once a chunk.
+#pragma once
+
+#include "integer_operands.hpp"
+
+// clang-format off
+#include "chunk.hpp"
+// clang-format on
+
+#if HWY_TARGET != HWY_SCALAR
+HWY_BEFORE_NAMESPACE();
+namespace tftune {
+namespace {
+
+/// A chunk of activations, with a scale for each `length`.
+template <int length>
+struct DotBlock {
+  ChunkCodes values;
+  ChunkVectors<float, std::min(length, 32)> scales, scaled_sums;
+};
+
+template <>
+struct DotBlock<chunk_weights> {
+  ChunkCodes values;
+  ChunkShorts sums;
+  float scale;
+};
+
+template <int length>
+void prepare_dots(const float* x, int64_t chunks, std::byte* to, int64_t stride) {
+  constexpr int blocks = chunk_weights / length;
+  for (; chunks > 0; --chunks, x += chunk_weights, to += stride) {
+    auto& prepared = *reinterpret_cast<DotBlock<length>*>(to);
+    Int8Block<length> rounded[blocks];
+    round_to_int8<length, (length == 32 ? 32 : 16), 0, false, true>(x, blocks, reinterpret_cast<std::byte*>(rounded),
+                                                                    sizeof rounded[0]);
+    if constexpr (length == chunk_weights) {
+      prepared.values.load(reinterpret_cast<const uint8_t*>(rounded[0].steps));
+      prepared.sums.load(reinterpret_cast<const int16_t*>(rounded[0].starts));
+      prepared.scale = rounded[0].scale;
+    } else {
+      uint8_t values[chunk_weights];
+      float scales[blocks], scaled_sums[blocks];
+      for (int block = 0; block < blocks; ++block) {
+        std::memcpy(values + block * length, rounded[block].steps, length);
+        scales[block] = rounded[block].scale;
+        scaled_sums[block] = scales[block] * std::bit_cast<float>(rounded[block].starts[0]);
+      }
+      prepared.values.load(values);
+      prepared.scales.load(scales);
+      prepared.scaled_sums.load(scaled_sums);
+    }
+  }
+}
+
+template <size_t format, bool dot>
+class IntegerDots {
+ public:
+  [[gnu::flatten]] static void run(const DotsTask& task) {
+    const Strip w = task.w;
+    const int64_t whole = w.depth / chunk_weights, chunks = divide_up(w.depth, chunk_weights);
+    const int64_t x_rows = task.x_rows, fetch_step = divide_up(Weights::bytes, x_rows);
+    std::byte last[Weights::bytes];
+    if (whole < chunks) std::fill_n(last, Weights::bytes, std::byte{});
+    for (int64_t column = 0; column < w.rows; ++column) {
+      const std::byte* const row = w.first + column * w.row_bytes;
+      if (encoding.group < chunk_weights && whole < chunks)
+        std::memcpy(last, row + whole * Weights::bytes, stored_bytes(all_formats[format], w.depth % chunk_weights));
+      uintptr_t ahead = reinterpret_cast<uintptr_t>(row) + w.ahead;
+      for (int64_t i = 0; i < x_rows; ++i) {
+        FloatVector totals[2]{hn::Zero(Floats()), hn::Zero(Floats())};
+        const Block* x = reinterpret_cast<const Block*>(task.x) + i;
+        for (int64_t index = 0; index < chunks; ++index, x += x_rows, ahead += fetch_step) {
+          TFTUNE_UNROLL
+          for (int at = 0; at < Weights::bytes; at += 64) prefetch_address(ahead + at);
+          Weights chunk{};
+          chunk.decode(encoding.group == chunk_weights || index < whole ? row + index * Weights::bytes : last);
+          add_chunk(chunk, *x, totals);
+        }
+        task.sums[i * task.nr + column] += hn::GetLane(hn::SumOfLanes(Floats(), hn::Add(totals[0], totals[1])));
+      }
+    }
+  }
+
+ private:
+  using Weights = Chunk<format>;
+  static constexpr Encoding encoding = Weights::encoding;
+  using Block = DotBlock<encoding.activation_block()>;
+  static constexpr bool halves = sums_in_halves(encoding, dot);
+  static constexpr int zero = zero_of(encoding, dot);
+  /// Vectors of codes whose products are added before they are scaled. In halves, only so many fit.
+  static constexpr int together = encoding.run == 16 || (halves && encoding.largest > 32) ? 1 : 2;
+
+  static HWY_INLINE IntVector operand(const Weights& chunk, int index) {
+    const auto codes = as<IntVector>(chunk.codes.vectors[index]);
+    if constexpr (encoding.has_levels()) return look_up_bytes(raised_levels<encoding, zero>.data(), codes);
+    if constexpr (encoding.bits == 8) return as<IntVector>(as<U8s>(codes) ^ zero);
+    return codes;
+  }
+
+  /// The products of `together` vectors, times their sub-scale.
+  static HWY_INLINE IntVector products(const Weights& chunk, const Block& x, int first) {
+    IntVector sums = hn::Zero(Ints());
+    TFTUNE_UNROLL
+    for (int index = first; index < first + together; ++index)
+      sums = add_step<halves, dot>(sums, operand(chunk, index), as<IntVector>(x.values.vectors[index]));
+    const I16s factors = encoding.sub_scales ? chunk.sub_scales.spread(first) : I16s{} + 1;
+    if constexpr (halves) return half_pairs(sums, as<IntVector>(factors));
+    return encoding.sub_scales ? hn::Mul(sums, as<IntVector>(as<I32s>(factors) >> 16)) : sums;
+  }
+
+  static HWY_INLINE void add_scaled(IntVector sums, F32s scale, FloatVector& total) {
+    total = hn::MulAdd(hn::ConvertTo(Floats(), sums), as<FloatVector>(scale), total);
+  }
+
+  static HWY_INLINE IntVector weighted_sums(const ChunkShorts& factors, const ChunkShorts& sums) {
+    IntVector total = hn::Zero(Ints());
+    TFTUNE_UNROLL
+    for (int index = 0; index < ChunkShorts::Order::vectors; ++index)
+      total = hn::Add(total, half_pairs(as<IntVector>(factors.vectors[index]), as<IntVector>(sums.vectors[index])));
+    return total;
+  }
+
+  static HWY_INLINE void add_chunk(const Weights& chunk, const Block& x, FloatVector (&totals)[2]) {
+    auto scales = chunk.scales();
+    if constexpr (encoding.group == chunk_weights) {
+      ChunkShorts offsets;
+      TFTUNE_UNROLL
+      for (int index = 0; index < ChunkShorts::Order::vectors; ++index)
+        offsets.vectors[index] = (encoding.sub_scales ? chunk.sub_scales.vectors[index] : I16s{} + 1) * int16_t{-zero};
+      IntVector sums = zero == 0 ? hn::Zero(Ints()) : weighted_sums(offsets, x.sums);
+      TFTUNE_UNROLL
+      for (int first = 0; first < code_vectors; first += together) sums = hn::Add(sums, products(chunk, x, first));
+      add_scaled(sums, scales.vectors[0] * x.scale, totals[0]);
+      if constexpr (encoding.minima)
+        add_scaled(weighted_sums(chunk.minima, x.sums), chunk.minimum_scales().vectors[0] * -x.scale, totals[1]);
+    } else {
+      TFTUNE_UNROLL
+      for (int index = 0; index < Weights::Scales::Order::vectors; ++index) {
+        const F32s offset =
+            encoding.minima ? chunk.minimum_scales().vectors[index] : scales.vectors[index] * float{zero};
+        if (encoding.minima || zero != 0)
+          totals[1] = hn::NegMulAdd(as<FloatVector>(offset), as<FloatVector>(x.scaled_sums.vectors[index]), totals[1]);
+        scales.vectors[index] *= x.scales.vectors[index];
+      }
+      TFTUNE_UNROLL
+      for (int first = 0; first < code_vectors; first += together)
+        add_scaled(products(chunk, x, first), scales.spread(first), totals[first / together % 2]);
+    }
+  }
+};
+
+}  // namespace
+}  // namespace tftune
+HWY_AFTER_NAMESPACE();
+#endif
