@@ -47,8 +47,8 @@ struct MatmulCase {
 
   Weights pack(const Context& context) const {
     // Every other copy is at an odd address, since a caller's bytes need no alignment.
-    held = guarded(blocks, packings++ % 2);
-    return {context, {held.get(), blocks.size()}, description.weights};
+    held.push_back(guarded(blocks, held.size() % 2));
+    return {context, {held.back().get(), blocks.size()}, description.weights};
   }
 
   Unaligned poisoned_y() const {
@@ -94,9 +94,8 @@ struct MatmulCase {
   std::vector<std::byte> blocks;
   Unaligned x, bias;
   std::vector<int32_t> routes;
-  mutable std::shared_ptr<const std::byte> held;  ///< For the last weights that were made.
-  mutable size_t packings = 0;
-  mutable bool in_bf16 = false;  ///< Of the last run.
+  mutable std::vector<std::shared_ptr<const std::byte>> held;  ///< For weights in place.
+  mutable bool in_bf16 = false;                                ///< Of the last run.
   mutable std::vector<ExpectedSum> expected;
 };
 

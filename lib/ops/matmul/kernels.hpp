@@ -67,13 +67,17 @@ struct Strip {
   }
 };
 
+constexpr int64_t most_dots_rows = 32;
+/// Of a strip, at most. Memory delivers less in shorter streams.
+constexpr int64_t dots_columns = 64;
+
 /// The dot products of each row of a strip with a few rows of X.
 struct DotsTask {
   Strip w;
   const std::byte* x;  ///< As for a tile.
   int64_t x_rows;
-  float* sums;  ///< It adds to these, whose rows are `nr` apart.
-  int64_t nr;
+  float* sums;  ///< It adds to these, whose rows are `dots_columns` apart.
+  int64_t streams;
 };
 
 /// What one row of X becomes, a block at a time, before the tiles read it.

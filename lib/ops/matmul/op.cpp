@@ -145,15 +145,17 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   // A block of activations is read again for each strip of weights, so it gets half of L2.
   const bool pairs = tile.in_bf16;
   const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (pairs ? 16 : floats ? 32 : 10) * 8;
-  const bool unpacks = in_place ? m > 3 : m >= 4 * tile.mr && encoding.bits != 8;
-  const int64_t kc = unpacks ? (floats && !pairs ? 512 : 2048) : 16384;
+  const bool unpacks = in_place ? m > 16 : m >= 4 * tile.mr && encoding.bits != 8;
+  const int64_t kc = unpacks ? (floats && !pairs ? 512 : 2048) / (in_place ? 2 : 1) : 16384;
   const int64_t threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns));
   return {{"microkernel", tile.name},
           {"method", unpacks ? "unpack" : "direct"},
           {"mc", std::clamp<int64_t>(round_down(x_budget / std::min(k, kc), tile.mr), tile.mr, 256)},
           {"nc", m > 64 ? 256 : 64},
           {"kc", kc},
-          {"prefetch", tile.nr > 32 ? wide_prefetch : 4096},
+          {"prefetch", in_place       ? 1024
+                       : tile.nr > 32 ? wide_prefetch
+                                      : 4096},
           {"threads", threads},
           {"split", pairs && m >= 192 * threads ? "m" : "mn"}};
 }

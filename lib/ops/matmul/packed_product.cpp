@@ -8,6 +8,7 @@ namespace tftune {
 namespace {
 
 constexpr int64_t widest_tile = 128;
+const int64_t streams = getenv("S") ? atoi(getenv("S")) : 4;
 const int64_t fetching_tiles = getenv("FT") ? atoi(getenv("FT")) : 4;
 
 int64_t knob_or(const Config& config, const std::string& name, int64_t off) {
@@ -229,13 +230,12 @@ class PackedProduct::Worker {
     return sums + (column - block.columns.begin) * block.piece_rows.size() + (row - block.piece_rows.begin) * nr_;
   }
 
-  /// The strip's weights in place. Dot products prefetch some rows ahead, and a panel is filled a whole strip ahead.
+  /// The strip's weights in place. Dot products prefetch a little ahead, and a panel is filled a whole strip ahead.
   Strip strip_in_place(const Block& block, Range columns) const {
     const int64_t row_bytes = layout_.row_bytes;
     const int64_t depth =
         std::min(block.depth.size(), shape_.weights.k - k_part_ * product_.part_depth_ - block.depth.begin);
-    const int64_t ahead = product_.dots_
-                              ? divide_up(product_.prefetch_bytes_, stored_bytes(layout_.format, depth)) * row_bytes
+    const int64_t ahead = product_.dots_ ? product_.prefetch_bytes_
                           : columns.end < block.columns.end
                               ? nr_ * row_bytes
                               : (block.next_column - columns.begin) * row_bytes + depth_.next_offset - depth_.offset;
@@ -349,7 +349,7 @@ class PackedProduct::Worker {
       for (int64_t row = 0; tile.starts && tile.bias != nullptr && row < rows.size(); ++row)
         std::copy_n(tile.bias, columns.size(), tile.sums + row * nr_);
       if (product_.dots_) {
-        kernels.in_place.dots({strip, tile.x, tile.rows, tile.sums, nr_});
+        kernels.in_place.dots({strip, tile.x, tile.rows, tile.sums, streams});
       } else if (filled_tile != nullptr) {
         run_tallest(filled_tile, tile);
       } else {
@@ -384,7 +384,7 @@ class PackedProduct::Worker {
   const PanelLayout& layout_ = shape_.layout;
   const ActivationForm& form_ = product_.form_;
   const Encoding& encoding_ = product_.encoding_;
-  const int64_t nr_ = product_.microkernel_.nr;
+  const int64_t nr_ = product_.strip_columns_;
   const int64_t panels_ = divide_up(nr_, layout_.rows);
   const int panel_shift_ = std::countr_zero<uint64_t>(layout_.rows);
   const int64_t step_ = 256 * layout_.group_bytes / layout_.format.encoding.group;
@@ -406,6 +406,8 @@ PackedProduct::PackedProduct(ProductShape shape, Choice choice)
       microkernel_(named_microkernel(shape_.layout.format, choice_.config)),
       kernels_(shape_.layout.format.family->kernels(shape_.layout.format, shape_.layout.isa, microkernel_.tier)),
       dots_(!shape_.layout.packed && kernels_.in_place.dots != nullptr && has_method(choice_.config, "direct")),
+      tile_rows_(dots_ ? most_dots_rows : microkernel_.mr),
+      strip_columns_(dots_ ? dots_columns : microkernel_.nr),
       form_(dots_ ? kernels_.in_place.dots_form : kernels_.form),
       encoding_(shape_.layout.packed ? shape_.layout.format.encoding : kernels_.in_place.encoding),
       unpacks_(has_method(choice_.config, "unpack") && microkernel_.mr > 1 && kernels_.unpacked_tile != nullptr &&
@@ -416,7 +418,9 @@ PackedProduct::PackedProduct(ProductShape shape, Choice choice)
       // An expert may get several times the expected rows, and should still read its weights only once.
       segment_rows_(std::clamp<int64_t>(shape_.m, 1, 4 * dimension(choice_.problem, "m") + 16)),
       blocking_(make_blocking()),
-      piece_floats_(k_parts_ > 1 || blocking_.kc < part_depth_ ? blocking_.piece_rows() * blocking_.nc : 0),
+      piece_floats_(k_parts_ > 1 || blocking_.kc < part_depth_
+                        ? blocking_.piece_rows() * round_up(blocking_.nc, strip_columns_)
+                        : 0),
       filled_panel_bytes_(blocking_.kc / encoding_.group * encoding_.group_bytes() * shape_.layout.rows / line_rows) {
   int64_t end = 0;
   const auto reserve = [&](int64_t bytes) { return std::exchange(end, end + round_up(bytes, Team::alignment)); };
@@ -430,7 +434,7 @@ PackedProduct::PackedProduct(ProductShape shape, Choice choice)
                       : dots_       ? 0
                                     : divide_up(microkernel_.nr, layout.rows) * filled_panel_bytes_);
   at_.spare_sums = reserve(layout.packed ? 0 : 4 * microkernel_.mr * microkernel_.nr);
-  at_.sums = reserve(k_parts_ > 1 ? 0 : 4 * std::max(piece_floats_, microkernel_.mr * microkernel_.nr));
+  at_.sums = reserve(k_parts_ > 1 ? 0 : 4 * std::max(piece_floats_, tile_rows_ * strip_columns_));
   at_.thread_bytes = Blocking::thread_bytes(std::exchange(end, 0));
 
   const int64_t routes = shape_.m * shape_.experts_used;
@@ -453,8 +457,8 @@ Blocking PackedProduct::make_blocking() const {
   const int64_t granule = std::max(k_granule(format, !shape_.layout.packed), form_.block_length);
   return {problem,
           choice_.config,
-          {.mr = microkernel_.mr,
-           .nr = microkernel_.nr,
+          {.mr = tile_rows_,
+           .nr = dots_ ? line_rows : microkernel_.nr,
            .k = granule,
            .a_bytes = granule / form_.block_length * form_.block_bytes,
            .row_cost = microkernel_.row_cost / format.encoding.bits}};

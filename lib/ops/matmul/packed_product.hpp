@@ -60,7 +60,8 @@ class PackedProduct {
   CallCounter calls_{choice_.problem};
   MatmulMicrokernel microkernel_;
   const MatmulKernels& kernels_;
-  bool dots_;  ///< The weights lie in place, and no panels are made of them.
+  bool dots_;                          ///< The weights lie in place, and no panels are made of them.
+  int64_t tile_rows_, strip_columns_;  ///< At most.
   const ActivationForm& form_;
   const Encoding& encoding_;  ///< Of the panels that the tiles are given.
   bool unpacks_;

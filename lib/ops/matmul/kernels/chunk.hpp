@@ -30,10 +30,13 @@ struct ChunkVectors {
     constexpr int used = std::min(Order::in_part, Order::slots);
     TFTUNE_UNROLL
     for (int index = 0; index < Order::vectors; ++index) {
-      const auto parts = as<std::array<VectorOf<Element, 16>, vector_parts>>(vectors[index]);
+      VectorOf<uint64_t, 16> parts[vector_parts];
+      split_parts(as<VectorOf<uint64_t>>(vectors[index]), parts, std::make_index_sequence<vector_parts>());
       TFTUNE_UNROLL
-      for (int part = 0; part < vector_parts; ++part)
-        __builtin_memcpy(to + part * Order::in_part + index * used, &parts[part], used * sizeof(Element));
+      for (int part = 0; part < vector_parts; ++part) {
+        Element* const place = to + part * Order::in_part + index * used;
+        used == Order::slots ? put_vector(parts[part], place) : put_vector(uint64_t{parts[part][0]}, place);
+      }
     }
   }
 
@@ -143,7 +146,7 @@ class Chunk {
   static constexpr int scale_span = std::min(encoding.group, 32);
   using Scales = ChunkVectors<float, scale_span>;
 
-  HWY_INLINE void decode(const std::byte* blocks) {
+  void decode(const std::byte* blocks) {
     formats::Decoder<format.gguf_type>::decode(reinterpret_cast<const uint8_t*>(blocks), *this);
   }
 
@@ -217,18 +220,20 @@ class Chunk {
                                                : _mm512_i64gather_epi64(wide, codebook.points, 8));
     }
 #else
-    // Indices come back from memory more quickly than from a vector. Whole bytes are there already.
-    uint16_t stored[Order::vectors * Order::elements];
-    if constexpr (size > 256) {
-      __builtin_memcpy(stored, indices, sizeof stored);
-      asm("" : "+m"(stored));
+    // Four at a time go to an integer register. By way of memory, a chunk would take a quarter longer on Zen 3.
+    constexpr int in_vector = register_width / 8;
+    uint64_t fours[Order::vectors * in_vector];
+    TFTUNE_UNROLL
+    for (int at = 0; at < Order::vectors * in_vector; ++at) {
+      fours[at] = as<VectorOf<uint64_t>>(indices[at / in_vector])[at % in_vector];
+      if (size > 256) TFTUNE_PIN_INTEGER(fours[at]);
     }
     TFTUNE_UNROLL
     for (int index = 0; index < code_vectors; ++index) {
-      codes.vectors[index] = points_at(codebook.points, [&](int at) -> int {
+      codes.vectors[index] = points_at(codebook.points, [&](int at) -> uint64_t {
         const int slot = index * each + at % each;
         const int vector = slot / 8, element = at / each * 8 + slot % 8;
-        if constexpr (size > 256) return stored[vector * Order::elements + element];
+        if constexpr (size > 256) return fours[vector * in_vector + element / 4] >> element % 4 * 16 & 0xFFFF;
         return block[(fields(Order::weight(vector, element)).byte | ...)];
       });
     }

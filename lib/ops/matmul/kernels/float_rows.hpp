@@ -4,52 +4,46 @@
 #include "ops/matmul/families/floats.hpp"
 
 // clang-format off
-#include "part_vectors.hpp"
+#include "row_dots.hpp"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
 
-/// Enough for four sums that do not wait for each other.
-constexpr int64_t float_dots_block = 4 * lanes;
+struct FloatBlock {
+  FloatVector vectors[8];
+};
 
 void copy_for_dots(const float* x, int64_t blocks, std::byte* to, int64_t stride) {
   for (int64_t block = 0; block < blocks; ++block)
-    std::memcpy(to + block * stride, x + block * float_dots_block, 4 * float_dots_block);
+    std::memcpy(to + block * stride, x + block * 8 * lanes, sizeof(FloatBlock));
 }
 
+/// For row_dots.
 template <Encoding encoding>
-void float_dots(const DotsTask& task) {
-  const Floats d;
-  const Strip w = task.w;
-  constexpr int64_t size = encoding.bits / 8, block_bytes = size * float_dots_block;
-  const int64_t whole = w.depth / float_dots_block, blocks = divide_up(w.depth, float_dots_block);
-  const int64_t x_rows = task.x_rows, fetch_step = divide_up(block_bytes, x_rows);
-  std::byte last[block_bytes]{};
-  for (int64_t column = 0; column < w.rows; ++column) {
-    const std::byte* const row = w.first + column * w.row_bytes;
-    if (whole < blocks) std::memcpy(last, row + whole * block_bytes, w.depth % float_dots_block * size);
-    uintptr_t ahead = reinterpret_cast<uintptr_t>(row) + w.ahead;
-    for (int64_t i = 0; i < x_rows; ++i) {
-      FloatVector sums[4]{hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-      const float* x = reinterpret_cast<const float*>(task.x) + i * float_dots_block;
-      for (int64_t block = 0; block < blocks; ++block, x += x_rows * float_dots_block, ahead += fetch_step) {
-        for (int at = 0; at < block_bytes; at += 64) prefetch_address(ahead + at);
-        const std::byte* from = block < whole ? row + block * block_bytes : last;
-        TFTUNE_UNROLL
-        for (int64_t v = 0; v < 4; ++v, from += lanes * size) {
-          const FloatVector weights = size == 4           ? load_floats(from)
-                                      : is_bf16(encoding) ? load_bf16(from)
-                                                          : load_halves(from);
-          sums[v] = hn::MulAdd(weights, hn::Load(d, x + v * lanes), sums[v]);
-        }
-      }
-      const FloatVector total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
-      task.sums[i * task.nr + column] += hn::GetLane(hn::SumOfLanes(d, total));
-    }
+class FloatRow {
+ public:
+  using Block = FloatBlock;
+  static constexpr int weights = 8 * lanes, bytes = weights * encoding.bits / 8;
+  static constexpr bool may_end_early = true;
+
+  explicit HWY_INLINE FloatRow(const std::byte* from) {
+    TFTUNE_UNROLL
+    for (int v = 0; v < 8; ++v, from += bytes / 8)
+      w_.vectors[v] = encoding.bits == 32 ? load_floats(from) : is_bf16(encoding) ? load_bf16(from) : load_halves(from);
   }
-}
+
+  HWY_INLINE FloatVector add(const Block& x, FloatVector total) const {
+    FloatVector sum = hn::Mul(w_.vectors[0], x.vectors[0]);
+    TFTUNE_UNROLL
+    for (int v = 1; v < 8; ++v) sum = hn::MulAdd(w_.vectors[v], x.vectors[v], sum);
+    return hn::Add(total, sum);
+  }
+
+ private:
+  FloatBlock w_;
+};
 
 /// The first or the second halves of the words.
 template <int half>

@@ -125,8 +125,8 @@ constexpr MatmulKernels float_tier = [] {
   kernels.in_place = {filled,
                       fill_floats<encoding, (is_short && !pairs)>,
                       float_tile<filled, pairs, tallest, widest>,
-                      {float_dots_block, 4 * float_dots_block, copy_for_dots},
-                      float_dots<encoding>};
+                      {8 * lanes, sizeof(FloatBlock), copy_for_dots},
+                      row_dots<FloatRow<encoding>>};
   if constexpr (is_short) {
     add_tiles<float_family, this_isa>(
         kernels, []<int64_t mr, int64_t panels>() { return float_tile<encoding, pairs, mr, panels>; });

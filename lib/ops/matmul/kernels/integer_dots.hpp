@@ -7,6 +7,7 @@
 
 // clang-format off
 #include "chunk.hpp"
+#include "row_dots.hpp"
 // clang-format on
 
 #if HWY_TARGET != HWY_SCALAR
@@ -55,64 +56,73 @@ void prepare_dots(const float* x, int64_t chunks, std::byte* to, int64_t stride)
   }
 }
 
+/// For row_dots.
 template <size_t format, bool dot>
-class IntegerDots {
+class IntegerRow {
+  using Weights = Chunk<format>;
+  static constexpr Encoding encoding = Weights::encoding;
+
  public:
-  [[gnu::flatten]] static void run(const DotsTask& task) {
-    const Strip w = task.w;
-    const int64_t whole = w.depth / chunk_weights, chunks = divide_up(w.depth, chunk_weights);
-    const int64_t x_rows = task.x_rows, fetch_step = divide_up(Weights::bytes, x_rows);
-    std::byte last[Weights::bytes];
-    if (whole < chunks) std::fill_n(last, Weights::bytes, std::byte{});
-    for (int64_t column = 0; column < w.rows; ++column) {
-      const std::byte* const row = w.first + column * w.row_bytes;
-      if (encoding.group < chunk_weights && whole < chunks)
-        std::memcpy(last, row + whole * Weights::bytes, stored_bytes(all_formats[format], w.depth % chunk_weights));
-      uintptr_t ahead = reinterpret_cast<uintptr_t>(row) + w.ahead;
-      for (int64_t i = 0; i < x_rows; ++i) {
-        FloatVector totals[2]{hn::Zero(Floats()), hn::Zero(Floats())};
-        const Block* x = reinterpret_cast<const Block*>(task.x) + i;
-        for (int64_t index = 0; index < chunks; ++index, x += x_rows, ahead += fetch_step) {
-          TFTUNE_UNROLL
-          for (int at = 0; at < Weights::bytes; at += 64) prefetch_address(ahead + at);
-          Weights chunk{};
-          chunk.decode(encoding.group == chunk_weights || index < whole ? row + index * Weights::bytes : last);
-          add_chunk(chunk, *x, totals);
-        }
-        task.sums[i * task.nr + column] += hn::GetLane(hn::SumOfLanes(Floats(), hn::Add(totals[0], totals[1])));
+  using Block = DotBlock<encoding.activation_block()>;
+  static constexpr int weights = chunk_weights, bytes = Weights::bytes;
+  static constexpr bool may_end_early = encoding.group < chunk_weights;
+
+  explicit IntegerRow(const std::byte* blocks) : chunk_{} { chunk_.decode(blocks); }
+
+  HWY_INLINE FloatVector add(const Block& x, FloatVector total) const {
+    auto scales = chunk_.scales();
+    if constexpr (encoding.group == chunk_weights) {
+      ChunkShorts offsets;
+      TFTUNE_UNROLL
+      for (int index = 0; index < ChunkShorts::Order::vectors; ++index)
+        offsets.vectors[index] = (encoding.sub_scales ? chunk_.sub_scales.vectors[index] : I16s{} + 1) * int16_t{-zero};
+      IntVector sums = zero == 0 ? hn::Zero(Ints()) : weighted_sums(offsets, x.sums);
+      TFTUNE_UNROLL
+      for (int first = 0; first < code_vectors; first += together) sums = hn::Add(sums, products(x, first));
+      FloatVector scaled = hn::Mul(hn::ConvertTo(Floats(), sums), as<FloatVector>(scales.vectors[0]));
+      if constexpr (encoding.minima) {
+        scaled = hn::NegMulAdd(hn::ConvertTo(Floats(), weighted_sums(chunk_.minima, x.sums)),
+                               as<FloatVector>(chunk_.minimum_scales().vectors[0]), scaled);
       }
+      return hn::MulAdd(scaled, hn::Set(Floats(), x.scale), total);
+    } else {
+      TFTUNE_UNROLL
+      for (int index = 0; index < Weights::Scales::Order::vectors; ++index) {
+        const F32s offset =
+            encoding.minima ? chunk_.minimum_scales().vectors[index] : scales.vectors[index] * float{zero};
+        if (encoding.minima || zero != 0)
+          total = hn::NegMulAdd(as<FloatVector>(offset), as<FloatVector>(x.scaled_sums.vectors[index]), total);
+        scales.vectors[index] *= x.scales.vectors[index];
+      }
+      TFTUNE_UNROLL
+      for (int first = 0; first < code_vectors; first += together)
+        total = hn::MulAdd(hn::ConvertTo(Floats(), products(x, first)), as<FloatVector>(scales.spread(first)), total);
+      return total;
     }
   }
 
  private:
-  using Weights = Chunk<format>;
-  static constexpr Encoding encoding = Weights::encoding;
-  using Block = DotBlock<encoding.activation_block()>;
   static constexpr bool halves = sums_in_halves(encoding, dot);
   static constexpr int zero = zero_of(encoding, dot);
   /// Vectors of codes whose products are added before they are scaled. In halves, only so many fit.
-  static constexpr int together = encoding.run == 16 || (halves && encoding.largest > 32) ? 1 : 2;
+  static constexpr int together = encoding.run == 16 || (halves && encoding.largest + zero > 64) ? 1 : 2;
 
-  static HWY_INLINE IntVector operand(const Weights& chunk, int index) {
-    const auto codes = as<IntVector>(chunk.codes.vectors[index]);
+  HWY_INLINE IntVector operand(int index) const {
+    const auto codes = as<IntVector>(chunk_.codes.vectors[index]);
     if constexpr (encoding.has_levels()) return look_up_bytes(raised_levels<encoding, zero>.data(), codes);
     if constexpr (encoding.bits == 8) return as<IntVector>(as<U8s>(codes) ^ zero);
     return codes;
   }
 
   /// The products of `together` vectors, times their sub-scale.
-  static HWY_INLINE IntVector products(const Weights& chunk, const Block& x, int first) {
+  HWY_INLINE IntVector products(const Block& x, int first) const {
     IntVector sums = hn::Zero(Ints());
     TFTUNE_UNROLL
     for (int index = first; index < first + together; ++index)
-      sums = add_step<halves, dot>(sums, operand(chunk, index), as<IntVector>(x.values.vectors[index]));
-    const I16s factors = encoding.sub_scales ? chunk.sub_scales.spread(first) : I16s{} + 1;
+      sums = add_step<halves, dot>(sums, operand(index), as<IntVector>(x.values.vectors[index]));
+    const I16s factors = encoding.sub_scales ? chunk_.sub_scales.spread(first) : I16s{} + 1;
     if constexpr (halves) return half_pairs(sums, as<IntVector>(factors));
     return encoding.sub_scales ? hn::Mul(sums, as<IntVector>(as<I32s>(factors) >> 16)) : sums;
-  }
-
-  static HWY_INLINE void add_scaled(IntVector sums, F32s scale, FloatVector& total) {
-    total = hn::MulAdd(hn::ConvertTo(Floats(), sums), as<FloatVector>(scale), total);
   }
 
   static HWY_INLINE IntVector weighted_sums(const ChunkShorts& factors, const ChunkShorts& sums) {
@@ -123,33 +133,7 @@ class IntegerDots {
     return total;
   }
 
-  static HWY_INLINE void add_chunk(const Weights& chunk, const Block& x, FloatVector (&totals)[2]) {
-    auto scales = chunk.scales();
-    if constexpr (encoding.group == chunk_weights) {
-      ChunkShorts offsets;
-      TFTUNE_UNROLL
-      for (int index = 0; index < ChunkShorts::Order::vectors; ++index)
-        offsets.vectors[index] = (encoding.sub_scales ? chunk.sub_scales.vectors[index] : I16s{} + 1) * int16_t{-zero};
-      IntVector sums = zero == 0 ? hn::Zero(Ints()) : weighted_sums(offsets, x.sums);
-      TFTUNE_UNROLL
-      for (int first = 0; first < code_vectors; first += together) sums = hn::Add(sums, products(chunk, x, first));
-      add_scaled(sums, scales.vectors[0] * x.scale, totals[0]);
-      if constexpr (encoding.minima)
-        add_scaled(weighted_sums(chunk.minima, x.sums), chunk.minimum_scales().vectors[0] * -x.scale, totals[1]);
-    } else {
-      TFTUNE_UNROLL
-      for (int index = 0; index < Weights::Scales::Order::vectors; ++index) {
-        const F32s offset =
-            encoding.minima ? chunk.minimum_scales().vectors[index] : scales.vectors[index] * float{zero};
-        if (encoding.minima || zero != 0)
-          totals[1] = hn::NegMulAdd(as<FloatVector>(offset), as<FloatVector>(x.scaled_sums.vectors[index]), totals[1]);
-        scales.vectors[index] *= x.scales.vectors[index];
-      }
-      TFTUNE_UNROLL
-      for (int first = 0; first < code_vectors; first += together)
-        add_scaled(products(chunk, x, first), scales.spread(first), totals[first / together % 2]);
-    }
-  }
+  Weights chunk_;
 };
 
 }  // namespace

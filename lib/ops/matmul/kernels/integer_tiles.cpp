@@ -244,7 +244,7 @@ constexpr MatmulKernels integer_tier = [] {
 #if HWY_TARGET != HWY_SCALAR
   // Along a row, x86's dot instruction saves much only for wide values.
   kernels.in_place.dots_form = {chunk_weights, sizeof(DotBlock<length>), prepare_dots<length>};
-  kernels.in_place.dots = IntegerDots<format, (dot && (!on_x86 || encoding.wide()))>::run;
+  kernels.in_place.dots = row_dots<IntegerRow<format, (dot && (!on_x86 || encoding.wide()))>>;
 #endif
   if constexpr (all_formats[format].packs) {
     // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.

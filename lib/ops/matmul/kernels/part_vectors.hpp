@@ -64,6 +64,12 @@ HWY_INLINE U8s load_parts(const void* base, const Offset (&at)[vector_parts]) {
 #endif
 }
 
+template <size_t... part>
+HWY_INLINE void split_parts(VectorOf<uint64_t> vector, VectorOf<uint64_t, 16>* parts,
+                            std::index_sequence<part...> /*all*/) {
+  ((parts[part] = __builtin_shufflevector(vector, vector, 2 * part, 2 * part + 1)), ...);
+}
+
 /// Each index names a byte of its own part, or is `no_byte` for a zero.
 constexpr uint8_t no_byte = 0x80;
 #if HWY_TARGET == HWY_SCALAR
