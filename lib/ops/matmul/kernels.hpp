@@ -77,7 +77,6 @@ struct DotsTask {
   const std::byte* x;  ///< As for a tile.
   int64_t x_rows;
   float* sums;  ///< It adds to these, whose rows are `dots_columns` apart.
-  int64_t streams;
 };
 
 /// What one row of X becomes, a block at a time, before the tiles read it.

@@ -8,8 +8,6 @@ namespace tftune {
 namespace {
 
 constexpr int64_t widest_tile = 128;
-const int64_t streams = getenv("S") ? atoi(getenv("S")) : 4;
-const int64_t fetching_tiles = getenv("FT") ? atoi(getenv("FT")) : 4;
 
 int64_t knob_or(const Config& config, const std::string& name, int64_t off) {
   return config.contains(name) ? int_knob(config, name) : off;
@@ -288,9 +286,8 @@ class PackedProduct::Worker {
       find_panels(block, columns, packed);
     } else {
       strip = strip_in_place(block, columns);
-      Strip quiet = strip;
-      if (block.tiles >= fetching_tiles) quiet.ahead = 0;
-      product_.dots_ ? static_cast<void>(packed.prefetch = {}) : fill_panels(quiet, packed);
+      packed.prefetch = {};
+      if (!product_.dots_) fill_panels(strip, packed);
     }
     const MatmulKernel filled_tile = layout_.packed ? nullptr : kernels.in_place.tile;
     const bool amx = is_amx(product_.microkernel_.tier);
@@ -325,14 +322,7 @@ class PackedProduct::Worker {
 
     const std::byte* x = packed.x;
     MatmulTile::Prefetch fetch = packed.prefetch;
-    // Many tiles share the fetching of the next strip in place.
-    const int64_t rows_each =
-        !layout_.packed && !product_.dots_ && block.tiles >= fetching_tiles ? divide_up(nr_, block.tiles) : 0;
-    const int64_t strip_bytes = rows_each > 0 ? stored_bytes(layout_.format, strip.depth) + 63 : 0;
-    Range fetched{0, 0};
     block.for_each_tile([&](Range rows) {
-      fetched = {fetched.end, std::min(fetched.end + rows_each, nr_)};
-      strip.fetch_ahead(strip.first, fetched, strip_bytes);
       const bool cached = packed.keeps && (amx ? rows.begin > block.rows.begin : rows.size() == mr);
       AmxTask& tile = cached ? in_cache : packed;
       tile.x = std::exchange(x, x + rows.size() * depth_.row_bytes);
@@ -349,7 +339,7 @@ class PackedProduct::Worker {
       for (int64_t row = 0; tile.starts && tile.bias != nullptr && row < rows.size(); ++row)
         std::copy_n(tile.bias, columns.size(), tile.sums + row * nr_);
       if (product_.dots_) {
-        kernels.in_place.dots({strip, tile.x, tile.rows, tile.sums, streams});
+        kernels.in_place.dots({strip, tile.x, tile.rows, tile.sums});
       } else if (filled_tile != nullptr) {
         run_tallest(filled_tile, tile);
       } else {

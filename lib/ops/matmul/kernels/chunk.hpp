@@ -8,6 +8,13 @@
 #include "part_vectors.hpp"
 // clang-format on
 
+// The portable decoders serve dequantize() and old CPUs. Unrolled, they would take longer to compile than the others.
+#if HWY_TARGET == HWY_SCALAR
+#define TFTUNE_EACH_VECTOR _Pragma("GCC unroll 1")
+#else
+#define TFTUNE_EACH_VECTOR TFTUNE_UNROLL
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace tftune {
 namespace {
@@ -28,11 +35,11 @@ struct ChunkVectors {
   /// In the order of the weights.
   HWY_INLINE void store(Element* to) const {
     constexpr int used = std::min(Order::in_part, Order::slots);
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < Order::vectors; ++index) {
       VectorOf<uint64_t, 16> parts[vector_parts];
       split_parts(as<VectorOf<uint64_t>>(vectors[index]), parts, std::make_index_sequence<vector_parts>());
-      TFTUNE_UNROLL
+      TFTUNE_EACH_VECTOR
       for (int part = 0; part < vector_parts; ++part) {
         Element* const place = to + part * Order::in_part + index * used;
         used == Order::slots ? put_vector(parts[part], place) : put_vector(uint64_t{parts[part][0]}, place);
@@ -44,7 +51,7 @@ struct ChunkVectors {
   HWY_INLINE void load(const Element* from) {
     constexpr int used = std::min(Order::in_part, Order::slots);
     *this = {};
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int at = 0; at < Order::vectors * vector_parts; ++at) {
       __builtin_memcpy(reinterpret_cast<std::byte*>(vectors) + 16 * at,
                        from + at % vector_parts * Order::in_part + at / vector_parts * used, used * sizeof(Element));
@@ -58,8 +65,8 @@ using ChunkCodes = ChunkVectors<uint8_t, 1>;
 using ChunkShorts = ChunkVectors<int16_t, 16>;
 constexpr int code_vectors = ChunkCodes::Order::vectors;
 
-template <class FieldOf, class Element, int span, int limit>
-constexpr FieldPlan<Element, span, vector_parts> field_plan(FieldOf(), limit);
+template <class FieldOf, class Element, int span, int limit, int up = 0>
+constexpr FieldPlan<Element, span, vector_parts> field_plan(FieldOf(), limit, up);
 
 template <const auto& plan>
 HWY_INLINE U8s fetch_fields(const uint8_t* bytes, int index) {
@@ -71,44 +78,28 @@ HWY_INLINE U8s fetch_fields(const uint8_t* bytes, int index) {
 /// The bits of vector `index` of the codes.
 template <const auto& plan>
 HWY_INLINE U8s code_fields(const uint8_t* bytes, int index) {
-  using formats::Field;
-  constexpr Field first = plan.fields[0][0];
-  constexpr uint8_t mask = ((1 << first.count) - 1) << first.to;
-  const U8s fetched = fetch_fields<plan>(bytes, index);
+  constexpr formats::Field first = plan.first;
+  const U8s fetched = fetch_fields<plan>(bytes, index), mask = U8s{} + uint8_t{((1 << first.count) - 1) << first.to};
   if constexpr (first.count == 8) {
     return fetched;
-  } else if constexpr (plan.all([](Field field, Field leader) { return field.bit == leader.bit; })) {
+  } else if constexpr (plan.by_words) {
     // The first shift is the same for several vectors, and the second for all of a vector's words.
-    static constexpr auto shifts = [] {
-      std::array<std::array<uint32_t, vector_rows + 1>, code_vectors> table{};
-      for (int vector = 0; vector < code_vectors; ++vector) {
-        const int least = std::ranges::min(plan.fields[vector], {}, &Field::bit).bit;
-        for (int word = 0; word < vector_rows; ++word) table[vector][word] = plan.fields[vector][4 * word].bit - least;
-        table[vector].back() = least;
-      }
-      return table;
-    }();
-    const U32s even = as<U32s>(fetched) >> vector_at<U32s>(&shifts[index]);
-    const int rest = static_cast<int>(shifts[index].back()) - first.to;
-    return as<U8s>(rest >= 0 ? even >> rest : even << -rest) & mask;
+    auto words = as<U32s>(fetched);
+    if constexpr (plan.uneven) words >>= vector_at<U32s>(plan.word_bits[index]);
+    const int rest = plan.least_bits[index] - first.to;
+    return as<U8s>(rest >= 0 ? words >> rest : words << -rest) & mask;
   } else {
     static_assert(first.count == 1, "four neighbours may lie at different bits only if each has one");
-    static constexpr auto bits = plan.template table<uint8_t>([](Field field) { return 1 << field.bit; });
-    const auto bit = vector_at<U8s>(&bits[index]);
-    return as<U8s>((fetched & bit) == bit) & mask;
+    return where_set(fetched, vector_at<U8s>(plan.factors[index]), mask, U8s{});
   }
 }
 
-/// Vector `index` of 16-bit numbers, `up` bits higher than their fields say. Bits only move up, by a multiplication.
-template <const auto& plan, int up>
+/// Vector `index` of 16-bit numbers. Their bits only move up, by a multiplication.
+template <const auto& plan>
 HWY_INLINE U16s short_fields(const uint8_t* bytes, int index) {
-  using formats::Field;
-  static constexpr auto factors = plan.template table<uint16_t>([](Field one) { return 1 << (one.to + up - one.bit); });
-  static constexpr auto masks =
-      plan.template table<uint16_t>([](Field one) { return ((1 << one.count) - 1) << (one.to + up); });
-  const U16s moved = as<U16s>(fetch_fields<plan>(bytes, index)) * vector_at<U16s>(&factors[index]);
-  if constexpr (plan.all([](Field field, Field /*leader*/) { return field.count == 8; })) return moved;
-  return moved & vector_at<U16s>(&masks[index]);
+  const U16s moved = as<U16s>(fetch_fields<plan>(bytes, index)) * vector_at<U16s>(plan.factors[index]);
+  if constexpr (plan.whole_bytes) return moved;
+  return moved & vector_at<U16s>(plan.masks[index]);
 }
 
 /// A vector of the codebook's points at these indices, which follow each other within a part.
@@ -118,17 +109,17 @@ HWY_INLINE U8s points_at(const Point* points, const Index& index_of) {
 #if HWY_TARGET == HWY_AVX2
   // A load that fills the vector and a blend take less time than an insertion, or than AMD's gather.
   __m256i all[count];
-  TFTUNE_UNROLL
+  TFTUNE_EACH_VECTOR
   for (int at = 0; at < count; ++at) all[at] = as<__m256i>(VectorOf<Point>{} + points[index_of(at)]);
   if constexpr (count == 8) {
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int at = 0; at < 4; ++at) all[at] = _mm256_blend_epi32(all[2 * at], all[2 * at + 1], 0xAA);
   }
   return as<U8s>(
       _mm256_blend_epi32(_mm256_blend_epi32(all[0], all[1], 0xCC), _mm256_blend_epi32(all[2], all[3], 0xCC), 0xF0));
 #else
   VectorOf<Point> all{};
-  TFTUNE_UNROLL
+  TFTUNE_EACH_VECTOR
   for (int at = 0; at < count; ++at) all[at] = points[index_of(at)];
   return as<U8s>(all);
 #endif
@@ -163,14 +154,14 @@ class Chunk {
   /// A sub-scale is a signed byte made of the fields, plus `added`.
   template <class... FieldOf>
   void take_sub_scales(const uint8_t* block, int16_t added, FieldOf... /*fields*/) {
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < ChunkShorts::Order::vectors; ++index)
       sub_scales.vectors[index] = (as<I16s>(shorts<16, 8, FieldOf...>(block, index)) >> 8) + added;
   }
 
   template <class... FieldOf>
   void take_minima(const uint8_t* block, FieldOf... /*fields*/) {
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < ChunkShorts::Order::vectors; ++index)
       minima.vectors[index] = as<I16s>(shorts<16, 8, FieldOf...>(block, index) >> 8);
   }
@@ -178,7 +169,7 @@ class Chunk {
   /// Flips the codes' bits where the field's are set. Codes start at zero.
   template <class FieldOf>
   void take_codes(const uint8_t* block, FieldOf /*field*/) {
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < code_vectors; ++index)
       codes.vectors[index] ^= code_fields<field_plan<FieldOf, uint8_t, 1, bytes>>(block, index);
   }
@@ -187,13 +178,18 @@ class Chunk {
   template <class FieldOf>
   void take_trits(const uint8_t* block, FieldOf /*field*/) {
     static constexpr const auto& plan = field_plan<FieldOf, uint8_t, 1, bytes>;
-    static constexpr auto powers = plan.template table<uint8_t>([](formats::Field field) {
-      return std::array{1, 3, 9, 27, 81}[field.bit];
-    });
-    TFTUNE_UNROLL
+    static constexpr auto powers = [] {
+      std::array<std::array<uint16_t, register_width / 2>, code_vectors> table{};
+      for (int at = 0; at < chunk_weights; at += 2) {
+        const int vector = at / register_width, element = at % register_width;
+        table[vector][element / 2] = std::array{1, 3, 9, 27, 81}[std::countr_zero(plan.factors[vector][element])];
+      }
+      return table;
+    }();
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < code_vectors; ++index) {
       const auto pairs = as<U16s>(fetch_fields<plan>(block, index));
-      const U16s power = vector_at<U16s>(&powers[index]) & 0xFF;
+      const auto power = vector_at<U16s>(powers[index].data());
       const auto rest = as<VectorOf<int8_t>>((((pairs * power) & 0xFF) | (pairs & 0xFF00) * power) ^ 0x8080);
       codes.vectors[index] = as<U8s>(-(rest > 85 - 128) - (rest > 170 - 128));
     }
@@ -205,11 +201,11 @@ class Chunk {
     constexpr int span = sizeof(Point), each = 16 / span;
     using Order = typename ChunkVectors<uint16_t, span>::Order;
     U16s indices[Order::vectors];
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < Order::vectors; ++index) indices[index] = shorts<span, 0, FieldOf...>(block, index);
 #if HWY_TARGET == HWY_AVX3
     (static_cast<void>(fields), ...);
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < code_vectors; ++index) {
       const Point first = index * each % 8 * 0x0202 + (Point{0x8080808080808080 >> (64 - 8 * span)} << 16 | 0x0100);
       const VectorOf<Point, 16> picks =
@@ -223,12 +219,12 @@ class Chunk {
     // Four at a time go to an integer register. By way of memory, a chunk would take a quarter longer on Zen 3.
     constexpr int in_vector = register_width / 8;
     uint64_t fours[Order::vectors * in_vector];
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int at = 0; at < Order::vectors * in_vector; ++at) {
       fours[at] = as<VectorOf<uint64_t>>(indices[at / in_vector])[at % in_vector];
       if (size > 256) TFTUNE_PIN_INTEGER(fours[at]);
     }
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < code_vectors; ++index) {
       codes.vectors[index] = points_at(codebook.points, [&](int at) -> uint64_t {
         const int slot = index * each + at % each;
@@ -246,7 +242,7 @@ class Chunk {
   void take_signs(const uint8_t* block, FieldOf /*field*/) {
     constexpr int vectors = ChunkVectors<uint16_t, 8>::Order::vectors;
     U16s signs[vectors];
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < vectors; ++index) {
       signs[index] = shorts<8, 8, FieldOf>(block, index);
       if constexpr (FieldOf()(0).count == 7) {
@@ -256,13 +252,13 @@ class Chunk {
       }
     }
     const auto bit = as<U8s>(VectorOf<uint64_t>{} + 0x8040201008040201);
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < code_vectors; ++index) {
       const uint64_t first = (index % 4 * 4 + 1) * 0x0101010101010101ULL;
       const VectorOf<uint64_t, 16> picks{first, first + 0x0202020202020202};
       const U8s own = pick_bytes(as<U8s>(signs[index / 4]), in_every_part(&picks));
       U8s& code = codes.vectors[index];
-      code = (own & bit) == 0 ? code : static_cast<uint8_t>(2 * encoding.zero) - code;
+      code = where_set(own, bit, uint8_t{2 * encoding.zero} - code, code);
     }
   }
 
@@ -276,12 +272,12 @@ class Chunk {
  private:
   template <int span, int up, class... FieldOf>
   static HWY_INLINE U16s shorts(const uint8_t* block, int index) {
-    return (short_fields<field_plan<FieldOf, uint16_t, span, bytes>, up>(block, index) | ...);
+    return (short_fields<field_plan<FieldOf, uint16_t, span, bytes, up>>(block, index) | ...);
   }
 
   template <class BitsOf>
   static HWY_INLINE void take_halves(const BitsOf& bits_of, Halves* to) {
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int at = 0; at < 32 / scale_span; ++at) {
       const auto one = [&](int place) -> uint16_t { return bits_of((8 * at + place) * scale_span); };
       to[at] = Halves{one(0), one(1), one(2), one(3), one(4), one(5), one(6), one(7)};
@@ -290,21 +286,25 @@ class Chunk {
 
   static HWY_INLINE Scales widened(const Halves* stored, int power, bool negated) {
     Scales scales;
-    TFTUNE_UNROLL
+    TFTUNE_EACH_VECTOR
     for (int index = 0; index < Scales::Order::vectors; ++index) {
 #if HWY_TARGET == HWY_AVX3
-      const auto first = as<__m128i>(stored[0]);
-      const auto halves = as<VectorOf<uint16_t, 32>>(encoding.group == 256 ? _mm256_broadcastw_epi16(first)
-                                                     : scale_span == 32    ? _mm256_cvtepu32_epi64(first)
-                                                                           : vector_at<__m256i>(stored));
+      // Unused elements repeat others. As zeros they could stand for subnormal numbers, which are slow.
+      const auto both = _mm256_set_m128i(as<__m128i>(stored[32 / scale_span - 1]), as<__m128i>(stored[0]));
+      const auto halves = as<VectorOf<uint16_t, 32>>(
+          encoding.group == 256 ? _mm256_broadcastw_epi16(as<__m128i>(stored[0]))
+          : scale_span == 16    ? both
+                                : _mm256_permutexvar_epi32(_mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3), _mm256_castsi128_si256(as<__m128i>(stored[0]))));
 #else
-      // With two parts and two vectors, each vector takes a half of each Halves.
-      VectorOf<uint64_t, register_width / 2> fours{};
-      for (int part = 0; part < vector_parts; ++part)
-        fours[part] =
-            vector_at<uint64_t>(reinterpret_cast<const uint16_t*>(stored) + part * Scales::Order::in_part + 4 * index);
-      const auto halves = Scales::Order::vectors == 1 ? vector_at<VectorOf<uint16_t, register_width / 2>>(stored)
-                                                      : as<VectorOf<uint16_t, register_width / 2>>(fours);
+      const auto four = [&](int part) HWY_ATTR {
+        const int first = part * Scales::Order::in_part + 4 * index;
+        return as<VectorOf<uint64_t, 16>>(stored[first / 8])[first / 4 % 2];
+      };
+#if HWY_TARGET == HWY_AVX2
+      const auto halves = scale_span == 32 ? stored[0] : as<Halves>(VectorOf<uint64_t, 16>{four(0), four(1)});
+#else
+      const auto halves = as<VectorOf<uint16_t, 8>>(four(0));
+#endif
 #endif
       F32s scale;
       if constexpr (encoding.exponent) {

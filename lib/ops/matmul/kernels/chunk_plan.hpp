@@ -5,6 +5,9 @@
 
 namespace tftune {
 
+/// In a shuffle, this index gives a zero.
+constexpr uint8_t no_byte = 0x80;
+
 /// Where a number for each `span` weights of a chunk lies in vectors of `parts` parts. Each part has a stretch of the
 /// chunk to itself, in order, so a code always lies in the same part as its scale.
 template <class Element, int span, int parts>
@@ -21,70 +24,93 @@ struct ChunkOrder {
   }
 };
 
-/// Each part is loaded from a window of 16 bytes. Then `picks` shuffles it, and the bits are moved and masked.
+/// Each part is loaded from a window of 16 bytes. Then `picks` shuffles it, and the bits are moved and masked. A
+/// compiler takes microseconds for each step here, so there are as few as may be.
 template <class Element, int span, int parts>
 struct FieldPlan : ChunkOrder<Element, span, parts> {
   using Order = ChunkOrder<Element, span, parts>;
   using Order::elements, Order::slots, Order::vectors;
+  static constexpr bool shorts = sizeof(Element) == 2;
 
-  /// No window reaches past `limit`.
+  /// No window reaches past `limit`. Numbers of 16 bits go `up` bits higher than their fields say.
   template <class FieldOf>
-  constexpr FieldPlan(const FieldOf& field_of, int limit) {
+  constexpr FieldPlan(const FieldOf& field_of, int limit, int up) : first(field_of(0)) {
+    int starts[vectors][elements]{}, lowest[vectors][parts]{}, highest[vectors][parts]{};
+    bool straddles[vectors][elements]{};
     for (int vector = 0; vector < vectors; ++vector) {
-      for (int element = 0; element < elements; ++element) {
-        const int weight = Order::weight(vector, element);
-        fields[vector][element] = weight < 0 ? formats::no_bits : field_of(weight);
+      least_bits[vector] = 7;
+      for (int part = 0; part < parts; ++part) {
+        int low = limit, high = 0;
+        for (int at = part * slots, weight = Order::weight(vector, at); at < (part + 1) * slots; ++at, weight += span) {
+          const auto [byte, bit, count, to] = at % slots < Order::in_part ? field_of(weight) : formats::no_bits;
+          starts[vector][at] = count > 0 ? byte : -1;
+          if (count == 0) continue;
+          straddles[vector][at] = bit + count > 8;
+          low = byte < low ? byte : low;
+          high = byte + (bit + count > 8) > high ? byte + (bit + count > 8) : high;
+          factors[vector][at] = 1 << (shorts ? to + up - bit : bit);
+          if constexpr (shorts) {
+            masks[vector][at] = ((1 << count) - 1) << (to + up);
+            whole_bytes = whole_bytes && count == 8;
+          } else if (at % 4 == 0) {
+            word_bits[vector][at / 4] = bit;
+            least_bits[vector] = std::min(least_bits[vector], bit);
+          } else if (factors[vector][at] != factors[vector][at - 1]) {
+            by_words = false;
+          }
+        }
+        lowest[vector][part] = low;
+        highest[vector][part] = high;
       }
     }
     for (int vector = 0; vector < vectors; ++vector) {
-      for (int part = 0; part < parts; ++part) windows[vector][part] = std::min(window(vector, part), limit - 16);
-      for (int at = 0; at < 16 * parts; ++at) {
-        const formats::Field& field = fields[vector][at / sizeof(Element)];
-        const int byte = field.byte + static_cast<int>(at % sizeof(Element));
-        const bool used = field.count > 0 && byte <= last_byte(field);
-        picks[vector][at] = used ? byte - windows[vector][at / 16] : 0x80;
-        shuffles = shuffles || picks[vector][at] != at % 16;
+      for (int part = 0; part < parts; ++part) {
+        const int from = windows[vector][part] = std::min(window(lowest, highest, vector, part), limit - 16);
+        for (int slot = 0, at = part * slots; slot < slots; ++slot, ++at) {
+          const int pick = starts[vector][at] < 0 ? no_byte : starts[vector][at] - from;
+          picks[vector][at] = shorts ? pick | (straddles[vector][at] ? pick + 1 : no_byte) << 8 : pick;
+          shuffles = shuffles || shorts || pick != slot;
+        }
       }
+      for (uint32_t& bit : word_bits[vector]) uneven = (bit -= least_bits[vector]) != 0 || uneven;
     }
   }
 
-  /// A table of `value(field)` for every element.
-  template <class Value, class ValueOf>
-  constexpr auto table(const ValueOf& value) const {
-    std::array<std::array<Value, elements>, vectors> values{};
-    for (int at = 0; at < vectors * elements; ++at)
-      values[at / elements][at % elements] = static_cast<Value>(value(fields[at / elements][at % elements]));
-    return values;
-  }
-
-  template <class Test>
-  constexpr bool all(const Test& test) const {
-    for (int at = 0; at < vectors * elements; ++at) {
-      const formats::Field& field = fields[at / elements][at % elements];
-      if (field.count > 0 && !test(field, fields[at / elements][at % elements / 4 * 4])) return false;
-    }
-    return true;
-  }
-
-  formats::Field fields[vectors][elements]{};
+  formats::Field first;
   int windows[vectors][parts]{};
-  uint8_t picks[vectors][16 * parts]{};
+  Element picks[vectors][elements]{};
   bool shuffles = false;
+  /// For 16 bits, what moves a field into place. For a byte, its field's lowest bit.
+  Element factors[vectors][elements]{};
+
+  // For 16 bits.
+  Element masks[vectors][elements]{};
+  bool whole_bytes = true;
+
+  // For bytes.
+  bool by_words = true;  ///< The four fields of each word start at one bit: the least of its vector, plus its own.
+  int least_bits[vectors]{};
+  uint32_t word_bits[vectors][4 * parts]{};
+  bool uneven = false;  ///< Not all of word_bits are 0.
 
  private:
-  static constexpr int last_byte(const formats::Field& field) { return field.byte + (field.bit + field.count - 1) / 8; }
+  using Bounds = int[vectors][parts];
 
-  /// Neighbouring vectors share a window where they can, which spares loads.
-  constexpr int window(int vector, int part) const {
-    for (int shared = vectors; shared > 0; shared /= 2) {
-      int first = INT32_MAX, last = 0;
-      for (int at = 0; at < shared * slots; ++at) {
-        const formats::Field& field = fields[vector / shared * shared + at / slots][part * slots + at % slots];
-        if (field.count == 0) continue;
-        first = std::min(first, field.byte);
-        last = std::max(last, last_byte(field));
+  /// Neighbouring parts share a window where they can, and then neighbouring vectors. Both spare loads.
+  static constexpr int window(const Bounds& lowest, const Bounds& highest, int vector, int part) {
+    for (int wide = parts; wide > 0; wide /= 2) {
+      int found = -1;
+      for (int deep = 1; deep <= vectors; deep *= 2) {
+        int low = INT32_MAX, high = 0;
+        for (int at = 0; at < wide * deep; ++at) {
+          const int row = vector / deep * deep + at / wide, column = part / wide * wide + at % wide;
+          low = lowest[row][column] < low ? lowest[row][column] : low;
+          high = highest[row][column] > high ? highest[row][column] : high;
+        }
+        if (high - low >= 16) break;
+        found = low;
       }
-      if (last - first < 16) return first;
+      if (found >= 0) return found;
     }
     refuse_format("the fields of neighbouring weights lie over 16 bytes apart");
   }

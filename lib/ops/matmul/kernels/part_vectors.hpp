@@ -70,8 +70,7 @@ HWY_INLINE void split_parts(VectorOf<uint64_t> vector, VectorOf<uint64_t, 16>* p
   ((parts[part] = __builtin_shufflevector(vector, vector, 2 * part, 2 * part + 1)), ...);
 }
 
-/// Each index names a byte of its own part, or is `no_byte` for a zero.
-constexpr uint8_t no_byte = 0x80;
+/// Each index names a byte of its own part, or gives a zero if its top bit is set.
 #if HWY_TARGET == HWY_SCALAR
 [[gnu::noinline]] U8s pick_bytes(U8s bytes, U8s indices) {
   U8s picked{};
@@ -83,6 +82,16 @@ HWY_INLINE U8s pick_bytes(U8s bytes, U8s indices) {
   return as<U8s>(hn::TableLookupBytesOr0(as<hn::Vec<Bytes>>(bytes), as<hn::Vec<Bytes>>(indices)));
 }
 #endif
+
+/// Each of `bits` has one bit.
+HWY_INLINE U8s where_set(U8s bytes, U8s bits, U8s then, U8s otherwise) {
+#if HWY_TARGET == HWY_AVX3
+  return as<U8s>(_mm512_mask_mov_epi8(as<__m512i>(otherwise), _mm512_test_epi8_mask(as<__m512i>(bytes), as<__m512i>(bits)),
+                                      as<__m512i>(then)));
+#else
+  return (bytes & bits) == bits ? then : otherwise;
+#endif
+}
 
 HWY_INLINE U8s in_every_part(const void* sixteen_bytes) {
   constexpr int offsets[vector_parts]{};

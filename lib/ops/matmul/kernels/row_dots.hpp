@@ -15,21 +15,21 @@ namespace {
 template <class Row, bool one_row>
 [[gnu::flatten, gnu::noinline]] void walk_rows(const DotsTask& task) {
   // Memory delivers a quarter more to four streams than to one. Each is a quarter of the strip.
-  const int64_t streams = task.streams;
+  constexpr int64_t streams = 4;
   const Floats d;
   const Strip w = task.w;
   const int64_t x_rows = one_row ? 1 : task.x_rows, each = divide_up(w.rows, streams),
                 stream_bytes = each * w.row_bytes;
   const int64_t whole = w.depth / Row::weights, chunks = divide_up(w.depth, Row::weights);
   const int64_t rest = Row::may_end_early ? w.depth % Row::weights * Row::bytes / Row::weights : 0;
-  std::byte last[8][Row::bytes];
+  std::byte last[streams][Row::bytes];
   if (rest > 0) std::memset(last, 0, sizeof last);
   for (int64_t first = 0; first < each; ++first) {
     const int64_t count = divide_up(w.rows - first, each), places = count * x_rows;
     const std::byte* const rows = w.first + first * w.row_bytes;
     for (int64_t row = 0; rest > 0 && row < count; ++row)
       std::memcpy(last[row], rows + row * stream_bytes + whole * Row::bytes, rest);
-    FloatVector totals[8 * most_dots_rows];
+    FloatVector totals[streams * (one_row ? 1 : most_dots_rows)];
     for (int64_t place = 0; place < places; ++place) totals[place] = hn::Zero(d);
     const auto* x = reinterpret_cast<const typename Row::Block*>(task.x);
     for (int64_t index = 0; index < chunks; ++index, x += x_rows) {
