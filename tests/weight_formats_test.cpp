@@ -114,7 +114,6 @@ TEST_SUITE("weight_formats") {
     CHECK_REJECTS(make(formats::q4_0.encoding, 20), "no room");
     CHECK_REJECTS(make(formats::q4_0.encoding, 18, sign_family), "128 signs");
     CHECK_REJECTS(make(formats::q4_0.encoding, 18, float_family), "one bf16, fp16 or fp32");
-    // IQ4_NL could have a packed form.
     CHECK_NOTHROW(make(formats::iq4_nl.encoding, 18));
   }
 

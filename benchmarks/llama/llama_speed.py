@@ -8,7 +8,7 @@ import argparse
 import contextlib
 import functools
 import json
-import os
+import re
 import shlex
 import signal
 import statistics
@@ -23,8 +23,10 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
 from rounds import Ratio, interleave
 from speed_table import GENERATED, PROMPT, Speeds, print_heading, print_row
 
+REPLICAS = 4
 
-def next_result(process: subprocess.Popen[str], prompt: int, generated: int) -> float:
+
+def next_result(process: subprocess.Popen[str], prompt: int, generated: int, in_turn: bool = True) -> float:
     assert process.stdout
     start_ns = time.monotonic_ns()
     line = process.stdout.readline()
@@ -33,7 +35,7 @@ def next_result(process: subprocess.Popen[str], prompt: int, generated: int) -> 
     result = json.loads(line)
     if (result["n_prompt"], result["n_gen"]) != (prompt, generated):
         sys.exit(f"{process.args!r} runs other tests than those of the table")
-    if result["avg_ns"] > time.monotonic_ns() - start_ns:
+    if in_turn and result["avg_ns"] > time.monotonic_ns() - start_ns:
         sys.exit(f"{process.args!r} began a sample before its turn: the machine is too busy")
     return float(result["avg_ts"])
 
@@ -74,8 +76,12 @@ def compare_at_depth(options: argparse.Namespace, model: str, empty_profile: str
     # A setting may have its own -fa, and llama-bench would run both. Its default is flash attention too.
     commands |= {f"llama.cpp {flags}": [*bench, *shlex.split(flags)] for flags in options.setting}
     commands["tftune"] = [options.tftune, "run", "--profile", options.profile, "--", *flash]
-    commands["tftune, untuned"] = [options.tftune, "run", "--profile", empty_profile, "--", *flash]
+    if options.profile != empty_profile:
+        commands["tftune, untuned"] = [options.tftune, "run", "--profile", empty_profile, "--", *flash]
     pairs = []
+    if options.other_tftune:
+        commands["other tftune"] = [options.other_tftune, *commands["tftune"][1:]]
+        pairs.append(("tftune", "other tftune"))
     for cache in options.cache:
         commands[f"tftune, {cache} cache"] = [*commands["tftune"], "-ctk", cache, "-ctv", cache]
         pairs.append((f"tftune, {cache} cache", "tftune"))
@@ -103,25 +109,44 @@ def compare_speed(options: argparse.Namespace, model: str, empty_profile: str) -
         compare_at_depth(options, model, empty_profile, depth)
 
 
-def seconds_and_peak_bytes(command: list[str]) -> tuple[float, float]:
+def first_token(command: list[str]) -> list[str]:
+    return [*command, "-p", "0", "-r", "1", "--no-warmup", "-o", "jsonl", "-n"]
+
+
+def seconds_to_first_token(command: list[str]) -> float:
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+    with subprocess.Popen([*first_token(command), "1"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        next_result(process, 0, 1, in_turn=False)
+        return time.perf_counter() - start
+
+
+def bytes_of_replicas(command: list[str]) -> int:
+    """The sum of their proportional set sizes, in which a shared page counts once. Each has generated a token."""
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for _ in range(REPLICAS):
+            process = stack.enter_context(
+                subprocess.Popen([*first_token(command), "1,100"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+            )
+            stack.callback(process.kill)
+            next_result(process, 0, 1, in_turn=False)
+            time.sleep(0.3)  # It sets up its next context.
+            process.send_signal(signal.SIGSTOP)
+            processes.append(process)
+        texts = [Path(f"/proc/{process.pid}/smaps_rollup").read_text() for process in processes]
+    return sum(1024 * int(re.findall(r"^Pss: +(\d+)", text, re.MULTILINE)[0]) for text in texts)
 
 
 def compare_loading(options: argparse.Namespace, model: str, _: str) -> None:
-    """A whole process that loads the model and generates one token."""
-    bench = [options.llama_bench, "-m", model, "-p", "0", "-n", "1", "-r", "1", "--no-warmup"]
+    bench = [options.llama_bench, "-m", model]
     sides = {"llama.cpp": bench, "tftune": [options.tftune, "run", "--profile", options.profile, "--", *bench]}
-    calls = {side: functools.partial(seconds_and_peak_bytes, command) for side, command in sides.items()}
+    calls = {side: functools.partial(seconds_to_first_token, command) for side, command in sides.items()}
     samples = interleave(calls, options.rounds)
-    cells = [Path(model).stem]
-    for index, unit in enumerate((1, 1e9)):
-        theirs, ours = ([one[index] for one in samples[side]] for side in ("llama.cpp", "tftune"))
-        cells += [f"{statistics.median(theirs) / unit:.2f}", f"{Ratio.paired(ours, theirs).estimate:.2f}"]
+    cells = [Path(model).stem, f"{statistics.median(samples['llama.cpp']):.2f}"]
+    cells.append(f"{Ratio.paired(samples['tftune'], samples['llama.cpp']).estimate:.2f}")
+    for flags in ([], ["-lm", "mmap+mlock"]):
+        theirs, ours = (bytes_of_replicas([*command, *flags]) for command in sides.values())
+        cells += [f"{theirs / 1e9:.2f}", f"{ours / theirs:.2f}"]
     print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -130,7 +155,7 @@ def main() -> None:
     parser.add_argument("what", choices=["speed", "loading"])
     parser.add_argument("models", nargs="+")
     parser.add_argument("--llama-bench", required=True, help="of a llama.cpp that is built for this CPU")
-    parser.add_argument("--profile", required=True, help="from `tftune tune --model MODEL`")
+    parser.add_argument("--profile", help="from `tftune tune --model MODEL`; without one, tftune has its defaults")
     parser.add_argument("--tftune", default="build/tftune")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--depths", type=int, nargs="+", default=[0], help="tokens that are already in the context")
@@ -139,6 +164,7 @@ def main() -> None:
     sides.add_argument("--setting", action="append", default=[], help="llama.cpp's flags, as in --setting='-fa off'")
     sides.add_argument("--cache", action="append", default=[], help="tftune with this type of cache, such as q8_0")
     sides.add_argument("--products-alone", action="store_true", help="tftune with its other ops left to ggml")
+    sides.add_argument("--other-tftune", help="another build, such as an earlier one")
     sides.add_argument("--ik-sweep-bench", help="ik_llama.cpp's llama-sweep-bench")
     sides.add_argument("--ik-setting", action="append", default=[], help="its flags, as in --ik-setting=-rtr")
     options = parser.parse_args()
@@ -149,9 +175,11 @@ def main() -> None:
     if options.what == "speed":
         print_heading(["Weights", "Depth"])
     else:
-        print("| Weights | llama.cpp, s | tftune over that | llama.cpp, GB | tftune over that |")
+        columns = ["First token, s", f"{REPLICAS} replicas, GB", "With mlock, GB"]
+        print("| Weights |", *(f"{column} | tftune over that |" for column in columns))
     with tempfile.NamedTemporaryFile("w") as empty_profile:
         print('{"format": 1, "devices": []}', file=empty_profile, flush=True)
+        options.profile = options.profile or empty_profile.name
         for model in options.models:
             (compare_speed if options.what == "speed" else compare_loading)(options, model, empty_profile.name)
 

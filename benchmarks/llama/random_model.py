@@ -2,7 +2,9 @@
 
 import argparse
 import functools
+import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -101,6 +103,31 @@ def type_of(model: Model, name: str, shape: Shape, layer: int) -> Type:
     return Type.Q6_K if has_more_bits and name.startswith(("attn_v", "attn_qkv", "ffn_down")) else Type.Q4_K
 
 
+def types_in(log: Path) -> dict[str, Type]:
+    """llama-quantize prints a line for each tensor, which ends with its new type."""
+    lines = re.findall(r"\] +(\S+\.weight) +- \[.*-> .*\((\w+)\)", log.read_text())
+    if not lines:
+        raise SystemExit(f"{log} is not what `llama-quantize --dry-run` prints")
+    return {name: Type[kind.upper()] for name, kind in lines}
+
+
+@functools.cache
+def usual_blocks(kind: Type) -> np.ndarray:
+    """Random bytes, of which those blocks are kept whose weights are as large as a model's."""
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = np.random.default_rng(0).integers(0, 256, (2**22 // weights, size), np.uint8)
+    with np.errstate(all="ignore"):
+        sizes = np.sqrt(np.square(gguf.quants.dequantize(blocks, kind)).mean(axis=1))
+    kept: np.ndarray = blocks[(sizes > 0.005) & (sizes < 0.04)]
+    return kept
+
+
+def drawn(shape: Shape, kind: Type) -> np.ndarray:
+    """In any format. Unlike those of values(), the weights may have a mean, which sends all tokens to the same experts."""
+    pool, count = usual_blocks(kind), np.prod(shape) // gguf.GGML_QUANT_SIZES[kind][0]
+    return np.resize(pool, (count, pool.shape[1])).reshape(*shape[:-1], -1)
+
+
 @functools.cache
 def values(name: str, shape: Shape, kind: Type) -> np.ndarray:
     """Weights have a mean of zero and the tokens stand out from them, so that tokens spread over the experts."""
@@ -128,7 +155,7 @@ def values(name: str, shape: Shape, kind: Type) -> np.ndarray:
     return blocks.reshape(*shape[:-1], -1)
 
 
-def write(model: Model, path: str) -> None:
+def write(model: Model, path: str, types: dict[str, Type]) -> None:
     writer = gguf.GGUFWriter(path, model.architecture)
     keys = model.more | {
         "block_count": model.layers,
@@ -153,8 +180,9 @@ def write(model: Model, path: str) -> None:
 
     def add(prefix: str, shapes: dict[str, Shape], layer: int = 0) -> None:
         for name, shape in shapes.items():
-            kind = type_of(model, name, shape, layer)
-            writer.add_tensor(prefix + name, values(name, shape, kind), raw_dtype=kind)
+            kind = types.get(prefix + name, type_of(model, name, shape, layer))
+            data = drawn(shape, kind) if prefix + name in types else values(name, shape, kind)
+            writer.add_tensor(prefix + name, data, raw_dtype=kind)
 
     table = (model.vocabulary, model.width)
     add("", {"token_embd.weight": table, "output_norm.weight": (model.width,)})
@@ -177,13 +205,16 @@ def main() -> None:
         help="keep so many, and as large a part of the vocabulary. "
         "A prompt skips the last layer's feed-forward products, so a very few make products look cheaper",
     )
+    parser.add_argument(
+        "--types", type=Path, help="the output of `llama-quantize --dry-run` for this model, whose types it then gets"
+    )
     arguments = parser.parse_args()
     model, layers = MODELS[arguments.model], arguments.layers
     if layers not in (None, model.layers):
         if not 0 < layers < model.layers or layers % model.period != 0:
             parser.error(f"--layers must be a multiple of {model.period}, from {model.period} to {model.layers}")
         model = replace(model, layers=layers, vocabulary=model.vocabulary * layers // model.layers // 64 * 64)
-    write(model, arguments.output)
+    write(model, arguments.output, types_in(arguments.types) if arguments.types else {})
 
 
 if __name__ == "__main__":

@@ -32,7 +32,8 @@ struct Tensor {
 };
 
 constexpr int f32_type = 0, f16_type = 1, i32_type = 26;
-constexpr int32_t compute_flag = 16;  ///< After ggml 0.9, a graph runs only the nodes that have it.
+constexpr int unset_usage = 0, weights_usage = 1;  ///< Of a buffer.
+constexpr int32_t compute_flag = 16;               ///< After ggml 0.9, a graph runs only the nodes that have it.
 
 /// The start of ggml_compute_params: one thread of the team that computes a graph.
 struct ComputeThread {

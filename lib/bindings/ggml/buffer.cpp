@@ -20,7 +20,7 @@ struct BufferType {
   const Host& host;
   const Context& context;
   std::function<bool()> locks;
-  std::function<void(const Weights&)> on_packed;
+  std::function<void()> on_packed;
   std::vector<void*> words{};
 };
 BufferType* buffer_type = nullptr;
@@ -79,7 +79,7 @@ void set_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t offs
     try {
       weight.pack(buffer_type->context, data, *description);
       if (buffer_type->locks()) lock_packed(memory_of(buffer), *tensor);
-      return buffer_type->on_packed(*weight.packed());
+      return buffer_type->on_packed();
     } catch (const std::exception& error) {
       say(fmt::format("left {} to ggml: {}", tensor->name, error.what()));
     }
@@ -136,7 +136,7 @@ Words new_buffer(Words type, size_t bytes) {
 }  // namespace
 
 Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType& extra, std::function<bool()> locks,
-                       std::function<void(const Weights&)> on_packed) {
+                       std::function<void()> on_packed) {
   buffer_type = new BufferType{host, context, std::move(locks), std::move(on_packed)};
   std::vector<void*>& words = buffer_type->words;
   words.resize(host.abi->buffer_type.size());
@@ -153,6 +153,11 @@ Weight* weight_of(const Tensor& tensor) {
   const Tensor& owner = tensor.viewed != nullptr ? *tensor.viewed : tensor;
   const bool ours = owner.buffer != nullptr && buffer_type->host.type_of(owner.buffer) == buffer_type->words.data();
   return ours ? static_cast<Weight*>(owner.extra) : nullptr;
+}
+
+const Weights* packed_weights_of(const Tensor& tensor) {
+  const Weight* const weight = tensor.viewed == nullptr ? weight_of(tensor) : nullptr;
+  return weight != nullptr ? weight->packed() : nullptr;
 }
 
 }  // namespace tftune::ggml

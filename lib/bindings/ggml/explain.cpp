@@ -128,12 +128,11 @@ class GraphTimer {
 };
 
 thread_local std::optional<GraphTimer> GraphTimer::running;
-thread_local bool is_untimed = false;
 
 }  // namespace
 
 void start_timing(const Host& host, const ComputeThread& thread, const Tensor& node, bool served) {
-  if (thread.index != 0 || is_untimed) return;
+  if (thread.index != 0) return;
   const auto& pool = *static_cast<const ThreadPool*>(thread.pool);
   if (!GraphTimer::running || !GraphTimer::follows(*pool.plan)) {
     if (pool.plan == nullptr || pool.plan->scratch != thread.scratch ||
@@ -146,8 +145,5 @@ void start_timing(const Host& host, const ComputeThread& thread, const Tensor& n
   }
   GraphTimer::running->start(node, served);
 }
-
-Untimed::Untimed() { is_untimed = true; }
-Untimed::~Untimed() { is_untimed = false; }
 
 }  // namespace tftune::ggml

@@ -8,12 +8,4 @@ namespace tftune::ggml {
 /// Each of ggml's threads calls this as it is offered a node. The node's time runs until the threads are past it.
 void start_timing(const Host& host, const ComputeThread& thread, const Tensor& node, bool served);
 
-/// While one of these lives, its thread's graphs are the plug-in's own, and are not timed.
-struct Untimed {
-  Untimed();
-  Untimed(const Untimed&) = delete;
-  Untimed& operator=(const Untimed&) = delete;
-  ~Untimed();
-};
-
 }  // namespace tftune::ggml

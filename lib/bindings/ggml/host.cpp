@@ -51,10 +51,12 @@ Host::Symbol Host::find(const char* name) const {
 
 Host::Host(Words cpu_backend, FindAnywhere find_anywhere)
     : cpu_library_(library_of(cpu_backend)), find_anywhere_(find_anywhere), abi(matching_abi(cpu_backend)) {
-  if (abi == nullptr || !has_known_classes() || !has_known_tensors())
-    throw std::runtime_error(
-        fmt::format("ggml {} has an ABI that tftune {} does not know", version(), tftune::version()));
+  if (abi == nullptr || !has_known_classes() || !has_known_tensors()) throw std::runtime_error(unknown_abi());
   cpu_device = device_of(cpu_backend, 0);
+}
+
+std::string Host::unknown_abi() const {
+  return fmt::format("ggml {} has an ABI that tftune {} does not know", version(), tftune::version());
 }
 
 const Abi* Host::matching_abi(Words cpu_backend) const {
@@ -99,11 +101,13 @@ bool Host::has_known_tensors() const {
 
 const WeightFormat* Host::format_of(int type) const {
   static const auto* const formats = new std::vector(weight_formats());
-  const auto found = std::ranges::find_if(*formats, [&](const WeightFormat& format) {
-    return format.gguf_type == type && strcasecmp(type_name(type), std::string(format.name).c_str()) == 0 &&
-           format.block_weights == block_weights(type) && std::cmp_equal(format.block_bytes, block_bytes(type));
-  });
-  return found == formats->end() ? nullptr : &*found;
+  const auto found = std::ranges::find(*formats, type, &WeightFormat::gguf_type);
+  if (found == formats->end()) return nullptr;
+  // Every thread asks for every product. The names end in a zero, as they are literals.
+  const bool is_same = strcasecmp(type_name(type), found->name.data()) == 0 &&
+                       found->block_weights == block_weights(type) &&
+                       std::cmp_equal(found->block_bytes, block_bytes(type));
+  return is_same ? &*found : nullptr;
 }
 
 bool Host::is_view(const Tensor& node) const {

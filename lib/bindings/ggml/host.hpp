@@ -37,6 +37,9 @@ class Host {
 
   /// The format of a tensor's type; null if matmul does not have it.
   const WeightFormat* format_of(int type) const;
+  static constexpr int most_types = 64;
+
+  std::string unknown_abi() const;  ///< The reason to step aside.
 
   bool is_op(const Tensor& node, const char* name) const { return std::strcmp(op_name(node.op), name) == 0; }
 
@@ -67,6 +70,9 @@ class Host {
   Words (*new_buffer)(Words type, size_t bytes) = find("ggml_backend_buft_alloc_buffer");
   void (*free_buffer)(Words buffer) = find("ggml_backend_buffer_free");
   int (*buffer_usage)(Words buffer) = find("ggml_backend_buffer_get_usage");
+  void (*set_buffer_usage)(Words buffer, int usage) = find("ggml_backend_buffer_set_usage");
+  bool (*is_in_host_memory)(Words buffer) = find("ggml_backend_buffer_is_host");
+  void* (*device_named)(const char* name) = find("ggml_backend_dev_by_name");
   void* (*device_of)(Words backend, size_t index) = find("ggml_backend_reg_dev_get");
   size_t (*device_count)() = find("ggml_backend_dev_count");
   void* (*device_at)(size_t index) = find("ggml_backend_dev_get");
@@ -80,8 +86,6 @@ class Host {
   Tensor* (*new_product)(void* arena, Tensor* w, Tensor* x) = find("ggml_mul_mat");
   Words (*allocate_tensors)(void* arena, Words type) = find("ggml_backend_alloc_ctx_tensors_from_buft");
   void (*set_tensor)(Tensor*, const void* data, size_t offset, size_t bytes) = find("ggml_backend_tensor_set");
-  size_t (*quantize)(int type, const float* from, void* to, int64_t first, int64_t rows, int64_t columns,
-                     const float* importance) = find("ggml_quantize_chunk");
   bool (*device_supports)(void* device, const Tensor* op) = find("ggml_backend_dev_supports_op");
   void* (*new_graph)(void* arena) = find("ggml_new_graph");
   void (*add_to_graph)(void* graph, Tensor* op) = find("ggml_build_forward_expand");

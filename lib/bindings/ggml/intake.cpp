@@ -1,12 +1,12 @@
 #include "bindings/ggml/intake.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <fstream>
 #include <utility>
 
+#include "bindings/ggml/devices.hpp"
 #include "bindings/ggml/pages.hpp"
 #include "bindings/ggml/race.hpp"
 #include "bindings/ggml/table.hpp"
@@ -18,14 +18,23 @@ namespace tftune::ggml {
 namespace {
 
 /// Fewer rows than a panel has would be packed again in each call.
-constexpr int64_t fewest_weight_rows = 64;
+constexpr int64_t fewest_packed_rows = 64;
+
+/// Below these, most of a tile or of a chunk would be padding. The matrices of a LoRA are so small.
+constexpr int64_t fewest_weight_rows = 32, shortest_weight_row = 128;
+
+/// A race runs on one thread, in cache. In a model, generation gains a tenth more than that from the way in which the
+/// plug-in's threads read memory.
+constexpr double least_race_speedup = 0.9;
+
+thread_local bool racing = false;
 
 /// ggml can run a mapped file that is larger than memory, but packed weights cannot be paged back in from it. The rest
 /// of the free memory is for the host's caches, whose size is not known yet.
 constexpr double most_memory_share = 0.5;
 
-/// Whether llama.cpp's flags or variables tell it to read the model's file rather than map it. ggml is not told.
-bool is_told_not_to_map() {
+/// Whether llama.cpp's flags or variables have one of these options. ggml is not told how a model is loaded.
+bool is_told(std::initializer_list<const char*> options) {
   std::string text;
   for (const char* file : {"/proc/self/cmdline", "/proc/self/environ"}) {
     std::ifstream words(file);
@@ -33,10 +42,16 @@ bool is_told_not_to_map() {
   }
   std::ranges::replace(text, '_', '-');
   std::ranges::replace(text, '=', ' ');
-  return std::ranges::any_of(
-      std::array{"-no-mmap ", "-mmap 0 ", "-mmap false ", "-mmap off ", "-mmp 0 ", "-dio ", "-direct-io ", "-lm none ",
-                 "-lm mlock ", "-lm dio ", "-load-mode none ", "-load-mode mlock ", "-load-mode dio "},
-      [&](const char* option) { return text.find(option) != std::string::npos; });
+  return std::ranges::any_of(options, [&](const char* option) { return text.find(option) != std::string::npos; });
+}
+
+/// Whether a private copy of the tensor would come on top of memory that the host must hold anyway.
+bool would_be_held_twice(const Tensor& w) {
+  static const bool locks = is_told({"-mlock ", "-lm mlock ", "-load-mode mlock ", "+mlock "});
+  static const bool reads = is_told({"-no-mmap ", "-mmap 0 ", "-mmap false ", "-mmap off ", "-mmp 0 ", "-dio ",
+                                     "-direct-io ", "-lm none ", "-lm dio ", "-load-mode none ", "-load-mode dio "});
+  // The host keeps the table of tokens for itself too, which is free only in a mapped file.
+  return locks || (reads && std::string_view(w.name) == "token_embd.weight");
 }
 
 }  // namespace
@@ -53,111 +68,101 @@ Intake::Intake(const Host& host, const Context& context) : host_(host), context_
   if (!named_formats_ && !words_in("TFTUNE_RECORD").empty()) named_formats_.emplace().insert("all");
 }
 
-bool Intake::takes(const Tensor& op, Words own_type) {
-  if (!op_packs(host_, op)) return false;
-  const std::scoped_lock lock(mutex_);
-  const std::string objection = objection_to(op, own_type);
-  if (objection.empty()) return true;
-  account_.left[objection].insert(in_lower_case(host_.type_name(op.sources[0]->type)));
-  has_news_ = true;
-  return false;
+bool Intake::is_racing() { return racing; }
+
+bool Intake::claims(const Tensor& trial, Words own_type) {
+  return op_has_weights(host_, trial) &&
+         objection_to(trial, ggml_repacks(trial, own_type) ? own_type : nullptr) == nullptr;
 }
 
-std::string Intake::objection_to(const Tensor& op, Words own_type) {
+/// A copy costs no memory where ggml would make one of its own.
+bool Intake::packs(const Tensor& trial, Words own_type) {
+  if (!claims(trial, own_type)) return false;
+  const Tensor& w = *trial.sources[0];
+  const WeightFormat& format = *host_.format_of(w.type);
+  const bool pays = ggml_repacks(trial, own_type) || (slow_in_place(context_, format.name) && !would_be_held_twice(w));
+  return format.packs && pays && w.extents[1] >= fewest_packed_rows && has_room_for(w);
+}
+
+const char* Intake::objection_in_place(const Tensor& op) {
+  Words buffer = buffer_of(*op.sources[0]);
+  return host_.is_in_host_memory(buffer) ? objection_to(op, nullptr) : "ggml has repacked them";
+}
+
+const char* Intake::objection_to(const Tensor& op, Words own_type) {
   const Tensor& w = *op.sources[0];
   const WeightFormat* const format = host_.format_of(w.type);
   if (format == nullptr) return "tftune has no kernel";
   const OpRow* const row = row_for(host_, op, true);
-  if (!describe_weights(host_, w) || row == nullptr || !row->packs || w.extents[1] < fewest_weight_rows)
+  if (!is_matrix_or_stack(host_, w) || row == nullptr || w.extents[1] < fewest_weight_rows ||
+      w.extents[0] < shortest_weight_row)
     return "small or batched tensors";
-  if (!is_wanted(*row)) return "not in TFTUNE_GGML_OPS";
-  // The host keeps the table of tokens for itself too, which is free only in a mapped file.
-  if (std::string_view(w.name) == "token_embd.weight" && is_told_not_to_map())
-    return "the table of tokens would be in memory twice";
-  const std::string objection = objection_to_format(*format, own_type);
-  return objection.empty() ? objection_to_size(w) : objection;
+  return is_wanted(*row) ? objection_to_format(*format, own_type) : "not in TFTUNE_GGML_OPS";
 }
 
-std::string Intake::objection_to_format(const WeightFormat& format, Words own_type) {
-  if (named_formats_) {
-    const bool named = named_formats_->contains("all") || named_formats_->contains(std::string(format.name));
-    return named ? "" : "not in TFTUNE_GGML_FORMATS";
+const char* Intake::objection_to_format(const WeightFormat& format, Words own_type) {
+  if (racing) return nullptr;
+  auto& [against_plain, against_best] = race_objections_[format.gguf_type];
+  std::atomic<const char*>& objection = own_type != nullptr ? against_best : against_plain;
+  if (objection == nullptr) {
+    const std::scoped_lock lock(mutex_);
+    if (objection == nullptr)
+      objection = named_formats_ ? objection_by_name(format) : objection_by_race(format, own_type);
+    // Weights that were kept from ggml's better kernels must not end with its plain ones.
+    if (*objection == 0 && against_plain == nullptr) against_plain = "";
   }
-  const auto [place, is_new] = race_objections_.try_emplace(format.gguf_type);
-  if (!is_new) return place->second;
-  racing_ = true;
+  return *objection == 0 ? nullptr : objection.load();
+}
+
+const char* Intake::objection_by_name(const WeightFormat& format) const {
+  return named_formats_->contains("all") || named_formats_->contains(std::string(format.name))
+             ? ""
+             : "not in TFTUNE_GGML_FORMATS";
+}
+
+const char* Intake::objection_by_race(const WeightFormat& format, Words own_type) const {
+  RaceResult result{};
+  racing = true;
   try {
-    const RaceResult result = race(host_, own_type, format.gguf_type);
-    place->second = !result.agrees        ? "tftune's results differ from this ggml's"
-                    : result.speedup <= 1 ? "ggml is as fast on this machine"
-                                          : "";
+    result = race(host_, own_type, format);
   } catch (const std::exception& error) {
-    place->second = error.what();
+    say(fmt::format("cannot time {}: {}", format.name, error.what()));
   }
-  racing_ = false;
-  return place->second;
+  racing = false;
+  if (!result.agrees) return "tftune's results are not known to be this ggml's";
+  return result.speedup < least_race_speedup ? "ggml is faster on this machine" : "";
 }
 
-std::string Intake::objection_to_size(const Tensor& w) {
+bool Intake::ggml_repacks(const Tensor& trial, Words own_type) const {
+  return std::ranges::any_of(host_.extra_buffer_types(), [&](Words type) {
+    return type != own_type && type != nullptr && ggml_supports(host_, trial, type);
+  });
+}
+
+bool Intake::has_room_for(const Tensor& w) {
+  const std::scoped_lock lock(mutex_);
   if (promised_.empty()) {
     spare_bytes_ = spare_memory_bytes();
     locked_bytes_ = locked_bytes();
   }
   const auto bytes = static_cast<int64_t>(host_.bytes(&w));
   const int64_t others = promised_bytes_ - promised_[w.name];
-  if (others + bytes > most_memory_share * spare_bytes_) return "the rest would leave too little memory free";
+  if (others + bytes > most_memory_share * spare_bytes_) return false;
   promised_[w.name] = bytes;
   promised_bytes_ = others + bytes;
-  return "";
+  return true;
 }
 
 bool Intake::host_locks() {
   const std::scoped_lock lock(mutex_);
-  return !racing_ && locked_bytes() > locked_bytes_;
+  return !racing && locked_bytes() > locked_bytes_;
 }
 
-void Intake::note_packed(const Weights& weights) {
+void Intake::note_packed() {
   const std::scoped_lock lock(mutex_);
-  if (racing_) return;
+  if (racing) return;
   promised_.clear();
   promised_bytes_ = 0;
-  const WeightsDescription& description = weights.description();
-  account_.tensors += 1;
-  account_.bytes += weights.bytes();
-  account_.formats.insert(description.format);
-  account_.kinds[{description.format, description.n, description.k, description.experts}] += 1;
-  has_news_ = true;
-}
-
-/// At the rows of generation, or of a prompt's usual batches.
-bool Intake::has_entries(const WeightsDescription& weights, int threads) const {
-  for (int64_t m = 1; m <= 512; m += m < 16 ? 1 : m) {
-    const MatmulDescription product{.weights = weights, .m = m, .experts_used = weights.experts > 1 ? 1 : 0};
-    if (MatmulPlan(context_, product, {.threads = threads}).choice().source != Source::built_in) return true;
-  }
-  return false;
-}
-
-void Intake::report(int threads) {
-  if (!has_news_) return;
-  const std::scoped_lock lock(mutex_);
-  if (racing_ || !has_news_.exchange(false)) return;
-  const Account account = std::exchange(account_, {});
-  std::string line = fmt::format("took no weights from ggml {}", host_.version());
-  if (account.tensors > 0) {
-    int64_t tuned_tensors = 0;
-    for (const auto& [kind, tensors] : account.kinds) {
-      const auto& [format, n, k, experts] = kind;
-      if (has_entries({format, n, k, experts}, threads)) tuned_tensors += tensors;
-    }
-    line = fmt::format(
-        "took {} tensor{} ({:.0f} MiB of {}) from ggml {}, {}", account.tensors, account.tensors == 1 ? "" : "s",
-        account.bytes / 0x1p20, fmt::join(account.formats, ", "), host_.version(),
-        tuned_tensors == 0 ? "with default configs" : fmt::format("with the profile's configs for {}", tuned_tensors));
-  }
-  for (const auto& [reason, types] : account.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
-  if (account.tensors == 0 && account.left.empty()) line += ", which offered none, as with --no-repack";
-  say(line);
 }
 
 }  // namespace tftune::ggml

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bindings/ggml/account.hpp"
 #include "bindings/ggml/buffer.hpp"
+#include "bindings/ggml/devices.hpp"
 #include "bindings/ggml/explain.hpp"
 #include "bindings/ggml/intake.hpp"
 #include "bindings/ggml/shares.hpp"
@@ -18,30 +20,29 @@ namespace {
 class Plugin final : public ExtraBufferType, public OpHandler {
  public:
   Plugin(const Host& host, bool explains) : host_(host), explains_(explains) {
+    filter_devices(
+        host_, [this](const Tensor& op) { return keeps_from_repacking(op); },
+        [this](const Tensor& op) { return multiplies_weights(op) && row_of(op) != nullptr; });
     choose_rows(context_.cpu());
     if (explains) print_shares_at_exit();
     std::vector<Words>& types = host_.extra_buffer_types();
     types.insert(types.begin(), type_);
   }
 
-  /// A loader tries each weight in an empty buffer that has no use yet. Once a weight is ours, every op can have it.
+  /// Once a weight is ours, every op can have it.
   bool supports(void* /*device*/, const Tensor& op) override {
-    const auto is_on_trial = [&](const Tensor* source) {
-      return source != nullptr && source->buffer != nullptr && host_.type_of(source->buffer) == type_ &&
-             source->data == nullptr && host_.buffer_usage(source->buffer) == 0;
-    };
-    const Untimed races;
-    return is_on_trial(op.sources[0]) ? intake_.takes(op, type_) : std::ranges::none_of(op.sources, is_on_trial);
+    const auto is_offered = [&](const Tensor* source) { return type_on_trial(source) == type_; };
+    return is_offered(op.sources[0]) ? intake_.packs(op, type_) : std::ranges::none_of(op.sources, is_offered);
   }
 
   OpHandler* handler(const Tensor& /*op*/) override { return this; }
 
   bool prepare(int threads, const Tensor& op, size_t& scratch_bytes) override {
-    intake_.report(threads);
+    count_weights(op);
     // ggml skips an empty op, such as the last layer's in a micro-batch that has no outputs. It needs no weights.
     if (std::ranges::count(op.extents, 0) > 0) return false;
     const OpRow* const row = row_of(op);
-    for (const Tensor* source : std::span(op.sources).subspan(row != nullptr && row->packs ? 1 : 0)) {
+    for (const Tensor* source : std::span(op.sources).subspan(row != nullptr && row->has_weights ? 1 : 0)) {
       Weight* const weight = source != nullptr ? weight_of(*source) : nullptr;
       if (weight != nullptr && weight->make_readable() && !unpacked_any_.exchange(true)) {
         say(fmt::format("ggml runs {} on {} itself; such tensors take twice the memory", host_.op_name(op.op),
@@ -55,7 +56,9 @@ class Plugin final : public ExtraBufferType, public OpHandler {
 
   bool compute(const ComputeThread& thread, Tensor& op) override {
     const OpRow* const row = row_of(op);
-    if (explains_) start_timing(host_, thread, op, row != nullptr);
+    const bool is_hosts = !Intake::is_racing();
+    if (thread.index == 0 && is_hosts) account_.report(thread.count);
+    if (explains_ && is_hosts) start_timing(host_, thread, op, row != nullptr);
     if (row == nullptr) return false;
     const auto barrier = [&] { host_.barrier(thread.pool); };
     try {
@@ -71,18 +74,51 @@ class Plugin final : public ExtraBufferType, public OpHandler {
   }
 
  private:
-  const OpRow* row_of(const Tensor& op) const {
-    const Weight* const weight = op.sources[0] != nullptr ? weight_of(*op.sources[0]) : nullptr;
-    return row_for(host_, op, weight != nullptr && weight->packed() != nullptr);
+  /// A loader tries each weight in an empty buffer that has no use yet. Null for any other tensor.
+  void* type_on_trial(const Tensor* source) const {
+    const bool is_on_trial = source != nullptr && source->buffer != nullptr && source->data == nullptr &&
+                             host_.buffer_usage(source->buffer) == unset_usage;
+    return is_on_trial ? host_.type_of(source->buffer) : nullptr;
+  }
+
+  /// Weights that the plug-in serves in place must not go to a buffer in which ggml would copy them.
+  bool keeps_from_repacking(const Tensor& op) {
+    count_weights(op);
+    void* const type = type_on_trial(op.sources[0]);
+    return type != nullptr && type != type_ && std::ranges::count(host_.extra_buffer_types(), type) > 0 &&
+           intake_.claims(op, type_);
+  }
+
+  /// And not a cache or activations. While llama.cpp only works out a model's size, its weights have no data.
+  bool multiplies_weights(const Tensor& op) const {
+    const Tensor* const w = op.sources[0];
+    if (w == nullptr || w->data == nullptr || buffer_of(*w) == nullptr) return false;
+    return (weight_of(*w) != nullptr || host_.buffer_usage(buffer_of(*w)) == weights_usage) &&
+           op_has_weights(host_, op);
+  }
+
+  void count_weights(const Tensor& op) {
+    if (Intake::is_racing() || !multiplies_weights(op) || std::ranges::count(op.extents, 0) > 0) return;
+    account_.note(op, [&]() -> Account::Verdict {
+      const Tensor& w = *op.sources[0];
+      if (row_of(op) != nullptr) return *describe_weights(host_, w, packed_weights_of(w) == nullptr);
+      return weight_of(w) != nullptr ? "small or batched tensors" : intake_.objection_in_place(op);
+    });
+  }
+
+  const OpRow* row_of(const Tensor& op) {
+    const bool takes = multiplies_weights(op) &&
+                       (packed_weights_of(*op.sources[0]) != nullptr || intake_.objection_in_place(op) == nullptr);
+    return row_for(host_, op, takes);
   }
 
   const Host host_;
   const bool explains_;
   const Context context_{{.on_warning = say}};
   Intake intake_{host_, context_};
+  Account account_{host_, context_};
   Words type_ = make_buffer_type(
-      host_, context_, *this, [this] { return intake_.host_locks(); },
-      [this](const Weights& weights) { intake_.note_packed(weights); });
+      host_, context_, *this, [this] { return intake_.host_locks(); }, [this] { intake_.note_packed(); });
   std::atomic<bool> unpacked_any_ = false;
 };
 

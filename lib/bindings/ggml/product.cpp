@@ -1,4 +1,4 @@
-// MUL_MAT, and MUL_MAT_ID whose rows are `routed` to experts, as matmul plans on packed weights.
+// MUL_MAT, and MUL_MAT_ID whose rows are `routed` to experts, as matmul plans on weights that are packed or in place.
 #include <array>
 #include <cstring>
 
@@ -27,7 +27,21 @@ const std::byte* row_at(const Tensor& x, int64_t row) {
   return address;
 }
 
-const MatmulPlan& plan_for(const Context& context, const Tensor& op, bool routed, int threads) {
+const Weights& weights_for(const Host& host, const Context& context, const Tensor& w) {
+  if (const Weights* const packed = packed_weights_of(w)) return *packed;
+  const std::array<int64_t, 5> key{reinterpret_cast<intptr_t>(w.data), w.type, w.extents[0], w.extents[1],
+                                   w.extents[2]};
+  // A large model has more tensors than the cache of plans has room for.
+  constexpr int64_t most_tensors = 16384;
+  return plan_of_thread(
+      key,
+      [&] {
+        return Weights(context, {w.data, host.bytes(&w)}, *describe_weights(host, w, true));
+      },
+      most_tensors);
+}
+
+const MatmulPlan& plan_for(const Host& host, const Context& context, const Tensor& op, bool routed, int threads) {
   const Tensor& w = *op.sources[0];
   const Tensor& x = *op.sources[1];
   const RowRuns runs(x);
@@ -35,10 +49,11 @@ const MatmulPlan& plan_for(const Context& context, const Tensor& op, bool routed
   const int64_t m = experts_used > 0 ? op.extents[2] : runs.rows;
   const bool x_per_route = experts_used > 0 && x.extents[1] > 1;
 
-  const std::array<int64_t, 9> key{w.type,      w.extents[0], w.extents[1], w.extents[2], m,
-                                   runs.stride, experts_used, x_per_route,  threads};
+  const bool in_place = packed_weights_of(w) == nullptr;
+  const std::array<int64_t, 10> key{in_place, w.type,      w.extents[0], w.extents[1], w.extents[2],
+                                    m,        runs.stride, experts_used, x_per_route,  threads};
   return plan_of_thread(key, [&] {
-    const MatmulDescription description{.weights = weight_of(w)->packed()->description(),
+    const MatmulDescription description{.weights = *describe_weights(host, w, in_place),
                                         .m = m,
                                         .ldx = runs.stride / 4,
                                         .experts_used = experts_used,
@@ -67,7 +82,7 @@ bool serves_product(const Host& /*host*/, const Tensor& op) {
   constexpr int32_t int8_precision = 30;
   const int32_t precision = op.parameters[3];
   if (op.parameters[1] != 0 || (precision != 0 && precision < int8_precision)) return false;
-  if (w.viewed != nullptr || x.type != f32_type || x.strides[0] != 4) return false;
+  if (x.type != f32_type || x.strides[0] != 4) return false;
   const RowRuns runs(x);
   if (runs.stride < 4 * x.extents[0] || runs.stride % 4 != 0 || runs.rows * runs.calls == 0) return false;
   if (!routed) return w.extents[2] == 1;
@@ -75,13 +90,13 @@ bool serves_product(const Host& /*host*/, const Tensor& op) {
 }
 
 template <bool routed>
-int64_t product_scratch_bytes(const Host& /*host*/, const Context& context, const Tensor& op, int threads) {
-  return plan_for(context, op, routed, threads).scratch_bytes();
+int64_t product_scratch_bytes(const Host& host, const Context& context, const Tensor& op, int threads) {
+  return plan_for(host, context, op, routed, threads).scratch_bytes();
 }
 
 template <bool routed>
 void run_product(const Host& host, const Context& context, const Tensor& op, const LentThread& thread) {
-  const auto for_threads = [&](int threads) -> auto& { return plan_for(context, op, routed, threads); };
+  const auto for_threads = [&](int threads) -> auto& { return plan_for(host, context, op, routed, threads); };
   const MatmulPlan& plan = plan_that_fits(thread, for_threads);
   const Tensor& x = *op.sources[1];
   const RowRuns runs(x);
@@ -90,7 +105,7 @@ void run_product(const Host& host, const Context& context, const Tensor& op, con
   const auto routes = routed ? routes_of(*op.sources[2]) : std::span<const int32_t>();
   for (int64_t call = 0; call < runs.calls; ++call) {
     if (call > 0) thread.barrier();  // The scratch must be free.
-    plan.run(*weight_of(*op.sources[0])->packed(),
+    plan.run(weights_for(host, context, *op.sources[0]),
              {.x = std::span(row_at(x, call * runs.rows), x_bytes),
               .y = std::span(op.data + call * y_bytes, y_bytes),
               .routes = routes},

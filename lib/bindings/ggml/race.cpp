@@ -8,15 +8,14 @@
 #include <random>
 #include <stdexcept>
 
+#include "bindings/ggml/devices.hpp"
+
 namespace tftune::ggml {
 namespace {
 
-constexpr int64_t race_n = 256, race_k = 1024;
+constexpr int64_t race_n = 128, race_k = 1024;
 constexpr std::array<int64_t, 2> race_rows{1, 64};
-constexpr int race_rounds = 4;
-
-/// Quantising is slow, so this many different rows are repeated.
-constexpr int64_t different_rows = 5;
+constexpr int race_rounds = 3;
 
 template <class Object>
 using Owned = std::unique_ptr<Object, void (*)(Object*)>;
@@ -39,17 +38,13 @@ class Entrant {
     }
   }
 
-  /// Asks as llama.cpp does, with an empty buffer.
-  bool can_use(Words buffer_type) const {
-    const Owned<void*> empty(w_->buffer = host_.new_buffer(buffer_type, 0), host_.free_buffer);
-    const bool supported = host_.device_supports(host_.cpu_device, y_);
-    w_->buffer = nullptr;
-    return supported;
-  }
+  bool can_use(Words buffer_type) const { return ggml_supports(host_, *y_, buffer_type); }
 
-  void load(Words buffer_type, const std::vector<std::byte>& blocks) {
+  /// The plug-in serves a plain buffer only if its usage is weights.
+  void load(Words buffer_type, const std::vector<std::byte>& blocks, int usage = unset_usage) {
     buffer_.reset(host_.allocate_tensors(weights_.get(), buffer_type));
     if (!buffer_) throw std::bad_alloc();
+    host_.set_buffer_usage(buffer_.get(), usage);
     host_.set_tensor(w_, blocks.data(), 0, blocks.size());
   }
 
@@ -76,12 +71,22 @@ class Entrant {
   std::vector<void*> graphs_;
 };
 
-std::vector<std::byte> random_weights(const Host& host, int type) {
-  std::vector<float> values(different_rows * race_k);
-  fill_randomly(values.data(), std::ssize(values));
-  std::vector<std::byte> blocks(race_n * race_k / host.block_weights(type) * host.block_bytes(type));
-  const size_t period = host.quantize(type, values.data(), blocks.data(), 0, different_rows, race_k, nullptr);
-  for (size_t at = period; at < blocks.size(); ++at) blocks[at] = blocks[at - period];
+/// ggml takes up to seconds to start its quantisers, so this draws bytes until a few blocks have ordinary scales.
+std::vector<std::byte> random_weights(const WeightFormat& format) {
+  std::minstd_rand random;
+  std::vector<std::byte> blocks(weights_bytes(format.name, race_n * race_k));
+  std::vector<float> weights(format.block_weights);
+  const int64_t period = 7 * format.block_bytes;
+  for (int64_t at = 0; at < period;) {
+    const std::span block(&blocks[at], format.block_bytes);
+    // No quantiser writes -128, and some of ggml's kernels cannot multiply it.
+    std::ranges::generate(block, [&] { return static_cast<std::byte>(0x81 + random() % 255); });
+    dequantize(format.name, block, weights);
+    const auto is_below = [](float limit) { return [=](float weight) { return std::abs(weight) < limit; }; };
+    if (std::ranges::all_of(weights, is_below(16)) && !std::ranges::all_of(weights, is_below(0.01F)))
+      at += format.block_bytes;
+  }
+  for (int64_t at = period; at < std::ssize(blocks); ++at) blocks[at] = blocks[at - period];
   return blocks;
 }
 
@@ -97,16 +102,17 @@ bool agree(std::span<const float> ours, std::span<const float> theirs) {
 
 }  // namespace
 
-RaceResult race(const Host& host, Words own, int type) {
-  const std::vector<std::byte> blocks = random_weights(host, type);
+RaceResult race(const Host& host, Words own, const WeightFormat& format) {
+  const int type = format.gguf_type;
+  const std::vector<std::byte> blocks = random_weights(format);
   std::list<Entrant> rivals;
   for (Words extra : host.extra_buffer_types()) {
-    if (extra == own || extra == nullptr) continue;
+    if (own == nullptr || extra == own || extra == nullptr) continue;
     rivals.emplace_back(host, type).can_use(extra) ? rivals.back().load(extra, blocks) : rivals.pop_back();
   }
   rivals.emplace_back(host, type).load(host.plain_buffer_type(), blocks);
   Entrant ours(host, type);
-  ours.load(own, blocks);
+  ours.load(own != nullptr && format.packs ? own : host.plain_buffer_type(), blocks, weights_usage);
 
   const Owned<void> stream(host.new_stream(), host.free_stream);
   host.set_threads(stream.get(), 1);

@@ -10,7 +10,8 @@ struct RaceResult {
   bool agrees;     ///< The results are ggml's, up to rounding.
 };
 
-/// Runs small graphs on the calling thread, for some milliseconds. `own` is the plug-in's buffer type.
-RaceResult race(const Host& host, Words own, int type);
+/// Runs small graphs on the calling thread, for some milliseconds. With `own`, the plug-in's buffer type, each side
+/// may copy the weights into its own order. Without, they lie in a plain buffer.
+RaceResult race(const Host& host, Words own, const WeightFormat& format);
 
 }  // namespace tftune::ggml

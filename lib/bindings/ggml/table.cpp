@@ -31,7 +31,7 @@ void choose_rows(const CpuInfo& cpu) {
     const std::string& name = known.emplace_back(in_lower_case(row->op));
     const bool named = words.erase(name) > 0, refused = words.erase("-" + name) > 0;
     const bool asked = (all || named) && !refused;
-    wanted_rows[known.size() - 1] = asked && (vectors || row->packs);
+    wanted_rows[known.size() - 1] = asked && (vectors || row->has_weights);
     if (!asked) left.push_back(name);
   }
   for (const std::string& word : words)
@@ -41,16 +41,16 @@ void choose_rows(const CpuInfo& cpu) {
 
 bool is_wanted(const OpRow& row) { return wanted_rows[std::ranges::find(op_table, &row) - op_table.begin()]; }
 
-const OpRow* row_for(const Host& host, const Tensor& node, bool packed) {
+const OpRow* row_for(const Host& host, const Tensor& node, bool takes_weights) {
   const auto* const found = std::ranges::find_if(op_table, [&](const OpRow* row) {
-    return (row->packs ? packed : is_wanted(*row)) && host.is_op(node, row->op) && node.type == f32_type &&
+    return (row->has_weights ? takes_weights : is_wanted(*row)) && host.is_op(node, row->op) && node.type == f32_type &&
            host.is_contiguous(&node) && row->serves(host, node);
   });
   return found == op_table.end() ? nullptr : *found;
 }
 
-bool op_packs(const Host& host, const Tensor& node) {
-  return std::ranges::any_of(op_table, [&](const OpRow* row) { return row->packs && host.is_op(node, row->op); });
+bool op_has_weights(const Host& host, const Tensor& node) {
+  return std::ranges::any_of(op_table, [&](const OpRow* row) { return row->has_weights && host.is_op(node, row->op); });
 }
 
 }  // namespace tftune::ggml

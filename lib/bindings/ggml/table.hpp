@@ -12,8 +12,8 @@ namespace tftune::ggml {
 
 struct OpRow {
   const char* op;  ///< As ggml_op_name() gives it. The numbers change between versions.
-  /// The first source is a weight that the plug-in has taken and packed. All other sources are read where they lie.
-  bool packs;
+  /// The first source is a weight that the plug-in has taken, and perhaps packed. All else is read where it lies.
+  bool has_weights;
   /// Asked only about nodes whose output is contiguous f32, and perhaps before they have data. ggml reserves no scratch
   /// of its own for a node that is served, so the answer must not change between planning a graph and running it.
   bool (*serves)(const Host& host, const Tensor& node);
@@ -25,15 +25,14 @@ struct OpRow {
 /// Decides from TFTUNE_GGML_OPS and the CPU which rows are wanted, and says which are not. Call it once, first.
 void choose_rows(const CpuInfo& cpu);
 
-/// For a row that packs, this decides whether its weights
-/// are taken; every product of a weight that was taken is served.
+/// For a row with weights, this decides whether they are taken; every product of a weight that was packed is served.
 bool is_wanted(const OpRow& row);
 
-/// The first row that serves the node, given whether its first source is packed; null if it stays with ggml.
-const OpRow* row_for(const Host& host, const Tensor& node, bool packed);
+/// The first row that serves the node, given whether its first source is taken; null if it stays with ggml.
+const OpRow* row_for(const Host& host, const Tensor& node, bool takes_weights);
 
-/// Whether a row of the node's op takes packed weights.
-bool op_packs(const Host& host, const Tensor& node);
+/// Whether a row of the node's op has weights.
+bool op_has_weights(const Host& host, const Tensor& node);
 
 /// A further source or parameter would be one that a newer ggml has added, and may change what the node means.
 inline bool has_at_most(const Tensor& node, size_t sources, size_t parameters) {
@@ -51,10 +50,10 @@ std::span<const Value> values_in(const Host& host, const Tensor* tensor) {
 /// All threads want the same plan at the same moment, so each has a cache of its own in front of the context's, and one
 /// for each caller. The plan is valid until this thread's next call.
 template <class Key, class MakePlan>
-const auto& plan_of_thread(const Key& key, const MakePlan& make_plan) {
+const auto& plan_of_thread(const Key& key, const MakePlan& make_plan, int64_t most = PlanCacheLimits().entries) {
   thread_local std::map<Key, decltype(make_plan())> plans;
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
-  if (std::ssize(plans) >= PlanCacheLimits().entries) plans.clear();
+  if (std::ssize(plans) >= most) plans.clear();
   return plans.emplace(key, make_plan()).first->second;
 }
 

@@ -5,11 +5,15 @@
 
 namespace tftune::ggml {
 
-std::optional<WeightsDescription> describe_weights(const Host& host, const Tensor& tensor) {
+bool is_matrix_or_stack(const Host& host, const Tensor& tensor) {
+  return tensor.extents[3] == 1 && host.bytes(&tensor) > 0 && host.is_contiguous(&tensor);
+}
+
+std::optional<WeightsDescription> describe_weights(const Host& host, const Tensor& tensor, bool in_place) {
   const WeightFormat* const format = host.format_of(tensor.type);
-  if (format == nullptr || tensor.extents[3] != 1 || host.bytes(&tensor) == 0 || !host.is_contiguous(&tensor))
-    return std::nullopt;
-  return WeightsDescription{std::string(format->name), tensor.extents[1], tensor.extents[0], tensor.extents[2]};
+  if (format == nullptr || !is_matrix_or_stack(host, tensor)) return std::nullopt;
+  return WeightsDescription{std::string(format->name), tensor.extents[1], tensor.extents[0], tensor.extents[2],
+                            in_place};
 }
 
 void Weight::pack(const Context& context, const std::byte* data, const WeightsDescription& description) {

@@ -11,8 +11,14 @@
 
 namespace tftune::ggml {
 
+/// The buffer of the tensor, or of the one that it views; null if there is none yet.
+inline Words buffer_of(const Tensor& tensor) { return (tensor.viewed != nullptr ? *tensor.viewed : tensor).buffer; }
+
+/// Whether it has a shape and strides that matmul's weights can have.
+bool is_matrix_or_stack(const Host& host, const Tensor& tensor);
+
 /// How matmul would hold the tensor; nothing if it cannot.
-std::optional<WeightsDescription> describe_weights(const Host& host, const Tensor& tensor);
+std::optional<WeightsDescription> describe_weights(const Host& host, const Tensor& tensor, bool in_place = false);
 
 class Weight {
  public:

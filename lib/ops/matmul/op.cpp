@@ -34,7 +34,8 @@ std::vector<MatmulMicrokernel> isa_microkernels(Isa isa, const Format& format, b
 Config amx_defaults(const CpuInfo& cpu, const Problem& problem, const Format& format, int64_t threads) {
   const MatmulMicrokernel tile = matmul_microkernels(cpu, format, lies_in_place(problem)).back();
   const int64_t m = dimension(problem, "m");
-  if (!is_amx(tile.tier) || m < std::max<int64_t>(tile.least_rows, lies_in_place(problem) ? 4 : 0)) return {};
+  if (!is_amx(tile.tier) || m < (lies_in_place(problem) ? std::max<int64_t>(tile.least_rows, 8) : tile.least_rows))
+    return {};
   // Decoded weights get two thirds of L1. A mixture's experts may get more rows than the expected m.
   const bool one_tile = m <= (dimension(problem, "batch") > 1 ? tile.mr / 2 : tile.mr);
   return {{"microkernel", tile.name},
@@ -145,7 +146,8 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   // A block of activations is read again for each strip of weights, so it gets half of L2.
   const bool pairs = tile.in_bf16;
   const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (pairs ? 16 : floats ? 32 : 10) * 8;
-  const bool unpacks = in_place ? m > 16 : m >= 4 * tile.mr && encoding.bits != 8;
+  const bool unpacks =
+      in_place ? m > (encoding.floats() || encoding.wide() ? 24 : 12) : m >= 4 * tile.mr && encoding.bits != 8;
   const int64_t kc = unpacks ? (floats && !pairs ? 512 : 2048) / (in_place ? 2 : 1) : 16384;
   const int64_t threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns));
   return {{"microkernel", tile.name},
@@ -158,6 +160,15 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
                                       : 4096},
           {"threads", threads},
           {"split", pairs && m >= 192 * threads ? "m" : "mn"}};
+}
+
+/// As docs/results.md has it. With AVX2, a few cores get more from memory than they can decode; many share it.
+bool slow_in_place(const CpuInfo& cpu, int threads, const Format& format) {
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, format.name) > 0;
+  };
+  return is_among({"q1_0", "q2_0"}) ||
+         (kernel_isa(cpu) == Isa::avx2 && threads <= 4 && is_among({"q5_0", "iq4_xs", "mxfp4", "tq2_0"}));
 }
 
 std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool in_place,

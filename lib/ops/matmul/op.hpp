@@ -11,6 +11,8 @@ inline const Format& format_of(const Problem& problem) { return require_format(p
 
 inline bool lies_in_place(const Problem& problem) { return problem.attributes.contains("storage"); }
 
+bool slow_in_place(const CpuInfo& cpu, int threads, const Format& format);
+
 /// Blocks along k are multiples of this.
 inline int64_t k_granule(const Format& format, bool in_place) {
   return in_place ? format.family->chunk : format.encoding.group;

@@ -1,9 +1,15 @@
 // The public classes, over PackedWeights and PackedProduct.
 #include "ops/list.hpp"
+#include "ops/matmul/op.hpp"
 #include "ops/matmul/packed_product.hpp"
 #include "runtime/cached_plan.hpp"
 
 namespace tftune {
+
+bool slow_in_place(const Context& context, std::string_view format) {
+  return slow_in_place(context.cpu(), context.threads(), require_format(format));
+}
+
 struct Weights::Impl : PackedWeights {
   using PackedWeights::PackedWeights;
 };

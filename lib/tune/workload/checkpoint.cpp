@@ -181,11 +181,9 @@ class Classifier {
   /// Equal layers are counted together, so that a mixture's calls are rounded once and not for each expert.
   void add_linear(const StoredTensor& tensor, Linear linear) {
     if (tensor.type.storage == Storage::quantised) return quantised_.add(tensor);
-    if (const Format* format = find_format(tensor.type.name)) {
-      linear.format = format->name;
-    } else if (tensor.type.name != "F32") {
-      other_floats_.insert(tensor.type.name);
-    }
+    const Format* const format = find_format(tensor.type.name);
+    if (format == nullptr) other_floats_.insert(tensor.type.name);
+    if (format != nullptr && format->name != "f32") linear.format = format->name;
     if (linear.experts > 1) {
       const int64_t used = checkpoint_.facts.experts_used;
       linear.experts_used = std::min(used > 0 ? used : assumed_experts_used, linear.experts);

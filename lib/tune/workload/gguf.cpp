@@ -77,15 +77,10 @@ StoredType ggml_type(int32_t number) {
     return {std::string(format->name), 8.0 * format->block_bytes / format->block_weights,
             format->block_weights > 1 ? blocks : floating};
   }
-  static const std::map<int32_t, StoredType> types{
-      {0, {"F32", 32, floating}},           {3, {"Q4_1", 5, quantised}},          {7, {"Q5_1", 6, quantised}},
-      {9, {"Q8_1", 9, quantised}},          {10, {"Q2_K", 2.625, quantised}},     {11, {"Q3_K", 3.4375, quantised}},
-      {15, {"Q8_K", 9.125, quantised}},     {16, {"IQ2_XXS", 2.0625, quantised}}, {17, {"IQ2_XS", 2.3125, quantised}},
-      {18, {"IQ3_XXS", 3.0625, quantised}}, {19, {"IQ1_S", 1.5625, quantised}},   {20, {"IQ4_NL", 4.5, quantised}},
-      {21, {"IQ3_S", 3.4375, quantised}},   {22, {"IQ2_S", 2.5625, quantised}},   {24, {"I8", 8, integer}},
-      {25, {"I16", 16, integer}},           {26, {"I32", 32, integer}},           {27, {"I64", 64, integer}},
-      {28, {"F64", 64, floating}},          {29, {"IQ1_M", 1.75, quantised}},     {34, {"TQ1_0", 1.6875, quantised}},
-      {40, {"NVFP4", 4.5, quantised}}};
+  static const std::map<int32_t, StoredType> types{{9, {"Q8_1", 9, quantised}}, {15, {"Q8_K", 9.125, quantised}},
+                                                   {24, {"I8", 8, integer}},    {25, {"I16", 16, integer}},
+                                                   {26, {"I32", 32, integer}},  {27, {"I64", 64, integer}},
+                                                   {28, {"F64", 64, floating}}};
   const auto found = types.find(number);
   // New types are quantised ones. The width only weighs a share in a note, so the commonest one will do.
   return found != types.end() ? found->second : StoredType{fmt::format("ggml type {}", number), 4.5, quantised};

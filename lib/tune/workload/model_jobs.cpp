@@ -29,11 +29,13 @@ LayerCalls calls_at(const Linear& linear, int64_t batch) {
 bool names_op(const Selection& selection, const std::string& op) { return std::ranges::count(selection.ops, op) > 0; }
 
 /// The op for the layer's own type of weights.
-std::string own_op(const Linear& linear, const Selection& selection) {
+std::string own_op(const Model& model, const Linear& linear, const Selection& selection) {
   // fp32 would take 28 times the memory of 1-bit weights, so no program converts those.
   if (linear.format == "q1_0" || selection.attributes.contains("weights") || selection.dtype == "bf16") return "matmul";
   const bool in_fp32 = (selection.dtype == "f32" || names_op(selection, "gemm")) && !names_op(selection, "matmul");
-  return linear.format.empty() || in_fp32 || selection.purpose == "training" ? "gemm" : "matmul";
+  // In llama.cpp, matmul also runs fp32 weights.
+  return (linear.format.empty() && model.gguf.empty()) || in_fp32 || selection.purpose == "training" ? "gemm"
+                                                                                                     : "matmul";
 }
 
 Job layer_job(const Model& model, const Linear& linear, const std::string& op, int64_t batch, bool training) {
@@ -42,7 +44,7 @@ Job layer_job(const Model& model, const Linear& linear, const std::string& op, i
   // Weights that change at every step are not worth packing.
   if (op == "gemm") problem.attributes["b"] = training ? "transposed" : "packed";
   if (op == "matmul") {
-    problem.attributes["weights"] = linear.format.empty() ? "bf16" : linear.format;
+    problem.attributes["weights"] = !linear.format.empty() ? linear.format : model.gguf.empty() ? "bf16" : "f32";
     if (linear.format == "bf16" && model.gguf.empty()) problem.dtype = "bf16";
     if (linear.experts > 1 && batch > 0) {
       const ExpertLoad load = expert_load(batch, linear.experts, linear.experts_used);
@@ -56,11 +58,23 @@ Job layer_job(const Model& model, const Linear& linear, const std::string& op, i
 
 }  // namespace
 
+bool plugin_packs(const CpuInfo& cpu, const Problem& problem, const Format& format) {
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, format.name) > 0;
+  };
+  const bool arm = has_extension(cpu, "asimddp");
+  // ggml's kernels for AMX do not take experts.
+  const bool amx = has_extension(cpu, "amx_tile") && !problem.shape.contains("batch");
+  const bool repacked = ((arm || has_extension(cpu, "avx2")) && is_among({"q4_0", "q4_k", "iq4_nl", "mxfp4"})) ||
+                        ((arm || amx) && is_among({"q8_0", "q6_k", "q5_k"})) || (amx && is_among({"iq4_xs", "f16"}));
+  return dimension(problem, "n") >= 64 && (repacked || slow_in_place(cpu, problem.threads, format));
+}
+
 std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
   const bool training = selection.purpose == "training";
   if (training && model.quantised) reject("a quantised model cannot be tuned --for training");
   std::set<std::string> own_ops;
-  for (const Linear& linear : model.linears) own_ops.insert(own_op(linear, selection));
+  for (const Linear& linear : model.linears) own_ops.insert(own_op(model, linear, selection));
   std::vector<Job> jobs;
   const auto& typed = selection.batches;
   for (const int64_t batch : typed.empty() ? std::set<int64_t>{1, 8, 64, 512} : std::set(typed.begin(), typed.end())) {
@@ -69,7 +83,7 @@ std::vector<Job> model_jobs(const Model& model, const Selection& selection) {
       if (linear.head && batch > largest_head_batch && !training) continue;
       for (const std::string op : {"gemm", "matmul"}) {
         // An op that the selectors ask for applies to every layer, unless the model has layers of its type.
-        if (op == own_op(linear, selection) || (names_op(selection, op) && !own_ops.contains(op)))
+        if (op == own_op(model, linear, selection) || (names_op(selection, op) && !own_ops.contains(op)))
           jobs.push_back(layer_job(model, linear, op, batch, training));
       }
     }

@@ -237,6 +237,9 @@ class Selector {
     for (const int threads : budgets_) {
       for (Job job : model_jobs(model, selection_)) {
         job.problem.threads = threads;
+        if (!model.gguf.empty() && job.tunable == &require_tunable("matmul") &&
+            !plugin_packs(devices_.machine_for(job.problem).cpu, job.problem, format_of(job.problem)))
+          job.problem.attributes["storage"] = "in_place";
         if (budgets_.size() > 1) job.group += ", " + counted(threads, "thread");
         if (const auto why = add_from_file(job, selection_.device.empty() ? "cpu" : selection_.device))
           note(fmt::format("left out: the model's {} problems, since {}", job.tunable->op().spec().name, *why));

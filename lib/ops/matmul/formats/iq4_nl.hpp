@@ -6,12 +6,12 @@
 namespace tftune::formats {
 
 inline constexpr Format iq4_nl{
-    {"iq4_nl", 20, 32, 18}, integer_family, {.bits = 4, .largest = 127, .levels = iq4_xs.encoding.levels}};
+    {"iq4_nl", 20, 32, 18, packs}, integer_family, {.bits = 4, .largest = 127, .levels = iq4_xs.encoding.levels}};
 
 template <>
 struct Decoder<iq4_nl.gguf_type> {
   static void decode(const uint8_t* blocks, auto& chunk) {
-    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 18); });
+    chunk.take_scales(blocks);
     chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 18 + 2, 16, 4, at % 32); });
   }
 };

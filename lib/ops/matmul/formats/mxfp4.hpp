@@ -16,7 +16,7 @@ inline constexpr Format mxfp4{{"mxfp4", 39, 32, 17, packs},
 template <>
 struct Decoder<mxfp4.gguf_type> {
   static void decode(const uint8_t* blocks, auto& chunk) {
-    chunk.take_scales([=](int at) { return blocks[at / 32 * 17]; });
+    chunk.take_scales(blocks);
     chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 17 + 1, 16, 4, at % 32); });
   }
 };

@@ -32,7 +32,7 @@ inline constexpr Format q4_0{
 template <>
 struct Decoder<q4_0.gguf_type> {
   static void decode(const uint8_t* blocks, auto& chunk) {
-    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 18); });
+    chunk.take_scales(blocks);
     chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 18 + 2, 16, 4, at % 32); });
   }
 };

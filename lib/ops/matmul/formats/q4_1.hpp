@@ -10,8 +10,8 @@ inline constexpr Format q4_1{{"q4_1", 3, 32, 20}, integer_family, {.bits = 4, .l
 template <>
 struct Decoder<q4_1.gguf_type> {
   static void decode(const uint8_t* blocks, auto& chunk) {
-    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 20); });
-    chunk.take_minimum_scales([=](int at) { return half_at(blocks + at / 32 * 20 + 2); });
+    chunk.take_scales(blocks);
+    chunk.take_minimum_scales(blocks + 2);
     chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 20 + 4, 16, 4, at % 32); });
   }
 };

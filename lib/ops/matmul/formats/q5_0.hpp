@@ -22,7 +22,7 @@ inline constexpr Format q5_0{
 template <>
 struct Decoder<q5_0.gguf_type> {
   static void decode(const uint8_t* blocks, auto& chunk) {
-    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 22); });
+    chunk.take_scales(blocks);
     chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 22 + 6, 16, 4, at % 32); });
     chunk.take_codes(blocks, [](int at) { return in_sequence(at / 32 * 22 + 2, 1, at % 32).as_bit(4); });
   }

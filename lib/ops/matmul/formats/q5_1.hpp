@@ -10,8 +10,8 @@ inline constexpr Format q5_1{{"q5_1", 7, 32, 24}, integer_family, {.bits = 5, .l
 template <>
 struct Decoder<q5_1.gguf_type> {
   static void decode(const uint8_t* blocks, auto& chunk) {
-    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 24); });
-    chunk.take_minimum_scales([=](int at) { return half_at(blocks + at / 32 * 24 + 2); });
+    chunk.take_scales(blocks);
+    chunk.take_minimum_scales(blocks + 2);
     chunk.take_codes(blocks, [](int at) { return in_planes(at / 32 * 24 + 8, 16, 4, at % 32); });
     chunk.take_codes(blocks, [](int at) { return in_sequence(at / 32 * 24 + 4, 1, at % 32).as_bit(4); });
   }

@@ -18,7 +18,7 @@ inline constexpr Format q8_0{{"q8_0", 8, 32, 34, packs}, integer_family, {.bits 
 template <>
 struct Decoder<q8_0.gguf_type> {
   static void decode(const uint8_t* blocks, auto& chunk) {
-    chunk.take_scales([=](int at) { return half_at(blocks + at / 32 * 34); });
+    chunk.take_scales(blocks);
     chunk.take_codes(blocks, [](int at) { return Field{at / 32 * 34 + 2 + at % 32}; });
   }
 };

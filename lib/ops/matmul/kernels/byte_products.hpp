@@ -46,6 +46,16 @@ HWY_INLINE IntVector half_pairs(IntVector a, IntVector b) {
 HWY_INLINE IntVector byte_pairs(IntVector unsigned_bytes, IntVector signed_bytes) {
   return {TFTUNE_X86(maddubs_epi16)(unsigned_bytes.raw, signed_bytes.raw)};
 }
+
+/// The same for two signed bytes. The signs of w move over to x, which leaves w unsigned and small enough.
+HWY_INLINE IntVector signed_byte_pairs(IntVector w, IntVector x) {
+#if HWY_TARGET == HWY_AVX3
+  const IntVector moved{_mm512_mask_sub_epi8(x.raw, _mm512_movepi8_mask(w.raw), _mm512_setzero_si512(), x.raw)};
+#else
+  const IntVector moved{_mm256_sign_epi8(x.raw, w.raw)};
+#endif
+  return byte_pairs({TFTUNE_X86(abs_epi8)(w.raw)}, moved);
+}
 #endif
 
 /// Adds each lane's four products of bytes to `sums`. The bytes of x are from -127 to 127. Those of w are signed too,
@@ -69,13 +79,7 @@ HWY_INLINE IntVector add_quads(IntVector sums, IntVector w, IntVector x) {
     return sums;
   }
 #ifdef TFTUNE_X86
-  // The signs of w move over to x, which leaves w unsigned and small enough for 16-bit pairs.
-#if HWY_TARGET == HWY_AVX3
-  const IntVector moved{_mm512_mask_sub_epi8(x.raw, _mm512_movepi8_mask(w.raw), _mm512_setzero_si512(), x.raw)};
-#else
-  const IntVector moved{_mm256_sign_epi8(x.raw, w.raw)};
-#endif
-  return hn::Add(sums, half_pairs(byte_pairs({TFTUNE_X86(abs_epi8)(w.raw)}, moved), hn::Set(Ints(), 0x00010001)));
+  return hn::Add(sums, half_pairs(signed_byte_pairs(w, x), hn::Set(Ints(), 0x00010001)));
 #else
   const int8x16_t a = vreinterpretq_s8_s32(w.raw), b = vreinterpretq_s8_s32(x.raw);
   return IntVector(vpadalq_s16(sums.raw, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b))));

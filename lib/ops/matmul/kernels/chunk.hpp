@@ -142,14 +142,20 @@ class Chunk {
   }
 
   /// These two take a function that gives the scale's bits.
-  template <class BitsOf>
+  template <std::invocable<int> BitsOf>
   void take_scales(const BitsOf& bits_of) {
     take_halves(bits_of, stored_scales);
   }
-  template <class BitsOf>
+  template <std::invocable<int> BitsOf>
   void take_minimum_scales(const BitsOf& bits_of) {
     take_halves(bits_of, stored_minimum_scales);
   }
+
+  /// For blocks of 32 weights, from the place of the first one's scale.
+  void take_scales(const uint8_t* first) {
+    stored_scales[0] = half_of_each_block(first) & uint16_t{encoding.exponent ? 0xFF : 0xFFFF};
+  }
+  void take_minimum_scales(const uint8_t* first) { stored_minimum_scales[0] = half_of_each_block(first); }
 
   /// A sub-scale is a signed byte made of the fields, plus `added`.
   template <class... FieldOf>
@@ -222,14 +228,19 @@ class Chunk {
     TFTUNE_EACH_VECTOR
     for (int at = 0; at < Order::vectors * in_vector; ++at) {
       fours[at] = as<VectorOf<uint64_t>>(indices[at / in_vector])[at % in_vector];
-      if (size > 256) TFTUNE_PIN_INTEGER(fours[at]);
     }
     TFTUNE_EACH_VECTOR
     for (int index = 0; index < code_vectors; ++index) {
       codes.vectors[index] = points_at(codebook.points, [&](int at) -> uint64_t {
         const int slot = index * each + at % each;
         const int vector = slot / 8, element = at / each * 8 + slot % 8;
-        if constexpr (size > 256) return fours[vector * in_vector + element / 4] >> element % 4 * 16 & 0xFFFF;
+        if constexpr (size > 256) {
+          // They are asked for in order. Shifting the register itself spares a copy.
+          uint64_t& four = fours[vector * in_vector + element / 4];
+          if (element % 4 > 0) four >>= 16;
+          TFTUNE_PIN_INTEGER(four);
+          return element % 4 == 3 ? four : four & 0xFFFF;
+        }
         return block[(fields(Order::weight(vector, element)).byte | ...)];
       });
     }
@@ -275,6 +286,20 @@ class Chunk {
     return (short_fields<field_plan<FieldOf, uint16_t, span, bytes, up>>(block, index) | ...);
   }
 
+  /// On x86 each is one instruction: a blend with the 16 bytes that have it in the right place.
+  template <int block = 7>
+  static HWY_INLINE Halves half_of_each_block(const uint8_t* first) {
+    static_assert(format.block_weights == 32 && format.block_bytes >= 4);
+    const auto window = vector_at<Halves>(first + block * (format.block_bytes - 2));
+    if constexpr (block == 0) {
+      return window;
+    } else {
+      constexpr auto pick = [](int at) { return at == block ? 8 + at : at; };
+      return __builtin_shufflevector(half_of_each_block<block - 1>(first), window, 0, pick(1), pick(2), pick(3),
+                                     pick(4), pick(5), pick(6), pick(7));
+    }
+  }
+
   template <class BitsOf>
   static HWY_INLINE void take_halves(const BitsOf& bits_of, Halves* to) {
     TFTUNE_EACH_VECTOR
@@ -294,7 +319,8 @@ class Chunk {
       const auto halves = as<VectorOf<uint16_t, 32>>(
           encoding.group == 256 ? _mm256_broadcastw_epi16(as<__m128i>(stored[0]))
           : scale_span == 16    ? both
-                                : _mm256_permutexvar_epi32(_mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3), _mm256_castsi128_si256(as<__m128i>(stored[0]))));
+                                : _mm256_permutexvar_epi32(_mm256_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3),
+                                                           _mm256_castsi128_si256(as<__m128i>(stored[0]))));
 #else
       const auto four = [&](int part) HWY_ATTR {
         const int first = part * Scales::Order::in_part + 4 * index;

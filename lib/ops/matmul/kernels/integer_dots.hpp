@@ -104,8 +104,11 @@ class IntegerRow {
  private:
   static constexpr bool halves = sums_in_halves(encoding, dot);
   static constexpr int zero = zero_of(encoding, dot);
+  /// Wide values without a dot instruction: the step that widens their pairs also applies the sub-scale.
+  static constexpr bool scales_pairs = on_x86 && !dot && encoding.wide() && encoding.sub_scales;
   /// Vectors of codes whose products are added before they are scaled. In halves, only so many fit.
-  static constexpr int together = encoding.run == 16 || (halves && encoding.largest + zero > 64) ? 1 : 2;
+  static constexpr int together =
+      encoding.run == 16 || (halves && encoding.largest + zero > 64) || scales_pairs ? 1 : 2;
 
   HWY_INLINE IntVector operand(int index) const {
     const auto codes = as<IntVector>(chunk_.codes.vectors[index]);
@@ -116,11 +119,16 @@ class IntegerRow {
 
   /// The products of `together` vectors, times their sub-scale.
   HWY_INLINE IntVector products(const Block& x, int first) const {
+    const I16s factors = encoding.sub_scales ? chunk_.sub_scales.spread(first) : I16s{} + 1;
+#ifdef TFTUNE_X86
+    if constexpr (scales_pairs)
+      return half_pairs(signed_byte_pairs(operand(first), as<IntVector>(x.values.vectors[first])),
+                        as<IntVector>(factors));
+#endif
     IntVector sums = hn::Zero(Ints());
     TFTUNE_UNROLL
     for (int index = first; index < first + together; ++index)
       sums = add_step<halves, dot>(sums, operand(index), as<IntVector>(x.values.vectors[index]));
-    const I16s factors = encoding.sub_scales ? chunk_.sub_scales.spread(first) : I16s{} + 1;
     if constexpr (halves) return half_pairs(sums, as<IntVector>(factors));
     return encoding.sub_scales ? hn::Mul(sums, as<IntVector>(as<I32s>(factors) >> 16)) : sums;
   }
