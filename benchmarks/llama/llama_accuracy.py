@@ -19,7 +19,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-FORMATS = "F16 BF16 Q8_0 Q6_K Q5_K Q5_0 Q4_K Q4_K_M Q4_0 IQ4_XS MXFP4 Q2_0 TQ2_0 Q1_0"
+FORMATS = """F16 BF16 Q8_0 Q6_K Q5_K Q5_1 Q5_0 Q4_K Q4_1 Q4_0 IQ4_XS IQ4_NL MXFP4 NVFP4 Q3_K IQ3_S IQ3_XXS Q2_K IQ2_S IQ2_XS
+    IQ2_XXS IQ1_M IQ1_S"""
+MIXES = ("Q4_K_M", "Q5_K_M", "Q3_K_M", "IQ3_M", "IQ2_M")
 REQUESTS = 4
 LIKELIEST_TOKENS = 200
 
@@ -38,12 +40,16 @@ def found(pattern: str, output: str) -> str:
 def quantised(options: argparse.Namespace, name: str) -> Path:
     if name == "F16":
         return Path(options.model)
-    target = Path(options.keep, f"{options.model.stem}-{name}.gguf")
+    target = Path(options.keep, f"{options.model.stem}-{name}{'-layers' * options.layers_alone}.gguf")
     if not target.exists():
-        # llama-quantize has MXFP4 only as a type for single tensors, and Q4_K_M is a mixture of formats.
-        flags = {"MXFP4": ["--tensor-type", "blk=mxfp4"], "Q4_K_M": []}.get(name, ["--pure"])
+        # A file type of the same name may be a mix, or another format, or not exist.
+        flags = [] if name in MIXES else ["--tensor-type", f"blk={name.lower()}"]
+        if name not in MIXES:
+            table = "f16" if options.layers_alone else name.lower()
+            flags += ["--token-embedding-type", table, "--output-tensor-type", table]
+        flags += ["--imatrix", options.imatrix] if options.imatrix else []
         part = options.keep / "part.gguf"
-        output_of(options.tools / "llama-quantize", *flags, options.model, part, "Q8_0" if name == "MXFP4" else name)
+        output_of(options.tools / "llama-quantize", *flags, options.model, part, name if name in MIXES else "Q8_0")
         part.rename(target)
     return target
 
@@ -167,6 +173,8 @@ def compare(options: argparse.Namespace, name: str, model: Path) -> None:
             if "tftune: serving attention" not in log:
                 raise SystemExit(f"attention was not served: {re.findall('tftune: (.*)', log)}")
             taken = "".join(re.findall(r"tftune: took .* MiB of (.*)\) from", log)[-1:])
+            if name not in MIXES and not options.attention_alone and name.lower() not in taken.split(", "):
+                raise SystemExit(f"{model} has no {name}, perhaps since 256 does not divide its rows; it has {taken}")
             print(f"| {name} | {f'tftune {knobs}'.strip()} | {served:.5g} | {ours:.3g} | {taken} |", flush=True)
 
 
@@ -179,7 +187,9 @@ def main() -> None:
     add("--context", type=int, default=512, help="the tokens of a chunk, or of the server's requests together")
     add("--chunks", type=int, default=8)
     add("--micro-batch", default="512", help="1 takes the kernels of generation")
-    add("--formats", nargs="*", default=FORMATS.split())
+    add("--formats", nargs="*", default=FORMATS.split(), help=f"also these mixes: {', '.join(MIXES)}")
+    add("--layers-alone", action="store_true", help="keep the table of tokens and the output layer in f16")
+    add("--imatrix", help="from llama-imatrix; the formats of 1 to 3 bits need one")
     add("--yardsticks", nargs="+", default=[], metavar="FORMAT", help="further formats, for llama.cpp alone")
     add("--cache", nargs="+", default=["f16"], metavar="TYPE", help="of K and V, or one for each")
     add("--attention-alone", action="store_true", help="leave every other op to ggml")

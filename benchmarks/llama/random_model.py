@@ -105,10 +105,9 @@ def type_of(model: Model, name: str, shape: Shape, layer: int) -> Type:
 
 def types_in(log: Path) -> dict[str, Type]:
     """llama-quantize prints a line for each tensor, which ends with its new type."""
-    lines = re.findall(r"\] +(\S+\.weight) +- \[.*-> .*\((\w+)\)", log.read_text())
-    if not lines:
+    if "quant size" not in (text := log.read_text()):
         raise SystemExit(f"{log} is not what `llama-quantize --dry-run` prints")
-    return {name: Type[kind.upper()] for name, kind in lines}
+    return {name: Type[kind.upper()] for name, kind in re.findall(r"\] +(\S+\.weight) +- \[.*-> .*\((\w+)\)", text)}
 
 
 @functools.cache
@@ -206,7 +205,7 @@ def main() -> None:
         "A prompt skips the last layer's feed-forward products, so a very few make products look cheaper",
     )
     parser.add_argument(
-        "--types", type=Path, help="the output of `llama-quantize --dry-run` for this model, whose types it then gets"
+        "--types", type=Path, help="the output of `llama-quantize --dry-run` for this model, whose types it then gets. The gguf package must know them"
     )
     arguments = parser.parse_args()
     model, layers = MODELS[arguments.model], arguments.layers

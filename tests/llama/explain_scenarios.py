@@ -17,15 +17,14 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
-def weight(ggml, kind, buffer_type):
-    made = Weight(ggml, kind, (K, K))
-    assert made.is_accepted(buffer_type, lambda graph, w: ggml.mul_mat(graph.arena, w, graph.input(ones(1, K))))
-    return made.load(buffer_type, ggml.quantised(kind, ones(K, K))).tensor
+def weight(ggml, kind, buffer_type, **usage):
+    return Weight(ggml, kind, (K, K)).load(buffer_type, ggml.quantised(kind, ones(K, K)), **usage).tensor
 
 
 def layer_runner(ggml):
     """Its graph has two norms that ggml may fuse, one of them at the end."""
-    ours, theirs = weight(ggml, Q8_0, ggml.extra_buffer_types()["CPU_TFTUNE"]), weight(ggml, Q3_K, ggml.plain)
+    ours = weight(ggml, Q8_0, ggml.extra_buffer_types()["CPU_TFTUNE"])
+    theirs = weight(ggml, Q3_K, ggml.plain, usage=0)
 
     def run(tokens):
         graph = Graph(ggml)

@@ -98,9 +98,9 @@ class Weight:
         self.ggml.free(graph.arena)
         return accepted
 
-    def load(self, buffer_type, blocks):
+    def load(self, buffer_type, blocks, usage=WEIGHTS_USAGE):
         self.buffer = self.ggml.backend_alloc_ctx_tensors_from_buft(self.arena, buffer_type)
-        self.ggml.backend_buffer_set_usage(self.buffer, WEIGHTS_USAGE)
+        self.ggml.backend_buffer_set_usage(self.buffer, usage)
         self.ggml.write(self.tensor, blocks)
         return self
 

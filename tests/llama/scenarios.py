@@ -5,6 +5,8 @@ A scenario named MODULE.FUNCTION is in another file, and is given the Ggml.
 
 import ctypes
 import importlib
+import itertools
+import json
 import resource
 import sys
 import time
@@ -15,10 +17,10 @@ import numpy as np
 from ggml_api import Ggml, Graph, Weight
 
 # GGUF's numbers. A version of ggml has those below its count of types.
-FORMATS = {"f16": 1, "q4_0": 2, "q5_0": 6, "q8_0": 8, "q4_k": 12, "q5_k": 13, "q6_k": 14, "iq4_xs": 23, "bf16": 30}
-FORMATS |= {"tq2_0": 35, "mxfp4": 39, "q1_0": 41, "q2_0": 42}
+FIXTURES = sorted((Path(__file__).parents[1] / "fixtures/matmul").glob("*.json"))
+FORMATS = {file.stem: json.loads(file.read_text())["gguf_type"] for file in FIXTURES}
 TYPE_COUNTS = {"0.9.5": 40, "0.12.0": 42}
-Q3_K = 11
+I8 = 24
 N, K = 83, 512
 random = np.random.default_rng(0)
 
@@ -46,16 +48,23 @@ def compute(weight, make_op, threads=2):
     return graph.compute(make_op(graph, weight.tensor), threads)
 
 
-class Twins:
-    """The same weights in the plug-in's buffer and in ggml's."""
+def blocks_of(kind, shape):
+    """ggml's quantisers for codebooks take seconds to start, so those formats get the fixture's blocks in any order."""
+    (file,) = (file for file in FIXTURES if FORMATS[file.stem] == kind)
+    if not file.stem.startswith(("iq1", "iq2", "iq3")):
+        return ggml.quantised(kind, normal(*shape))
+    pool = np.frombuffer(bytes.fromhex(json.loads(file.read_text())["blocks"]), np.uint8).reshape(4, -1)
+    return random.choice(pool, np.prod(shape) // 256).ravel()
 
-    def __init__(self, kind, shape=(N, K), trial=None):
-        self.blocks = ggml.quantised(kind, normal(*shape))
+
+class Twins:
+    """The same weights for the plug-in, packed or in place, and for ggml, in a buffer that is not marked as weights."""
+
+    def __init__(self, kind, shape=(N, K), in_place=False):
+        self.blocks = blocks_of(kind, shape)
         own = ggml.extra_buffer_types()["CPU_TFTUNE"]
-        self.ours = Weight(ggml, kind, shape)
-        assert self.ours.is_accepted(own, trial or product(normal(512, K)))
-        self.ours.load(own, self.blocks)
-        self.theirs = Weight(ggml, kind, shape).load(ggml.plain, self.blocks)
+        self.ours = Weight(ggml, kind, shape).load(ggml.plain if in_place else own, self.blocks)
+        self.theirs = Weight(ggml, kind, shape).load(ggml.plain, self.blocks, usage=0)
 
     def check(self, make_op, threads=2):
         ours, theirs = compute(self.ours, make_op, threads), compute(self.theirs, make_op)
@@ -77,8 +86,8 @@ def no_rows():
 
 
 def products():
-    for kind in formats():
-        twins = Twins(kind)
+    for kind, in_place in itertools.product(formats(), (False, True)):
+        twins = Twins(kind, in_place=in_place)
         for rows in (1, 3, 37):
             make_op = product(normal(rows, K))
             results = [twins.check(make_op, threads) for threads in (1, 3)]
@@ -92,12 +101,11 @@ def products():
 
 def experts():
     count, used = 5, 2
-    for kind in formats():
-        twins = None
+    for kind, in_place in itertools.product(formats(), (False, True)):
+        twins = Twins(kind, (count, N, K), in_place)
         for tokens, inputs in ((1, 1), (19, 1), (19, used)):
             routes = np.array([random.permutation(count) for _ in range(tokens)], np.int32)
             make_op = routed(normal(tokens, inputs, K), routes, used)
-            twins = twins or Twins(kind, (count, N, K), make_op)
             result = twins.check(make_op, 3).reshape(tokens, used, N)
     routes[4, 1], result[4, 1] = -1, 0
     np.testing.assert_allclose(compute(twins.ours, make_op).reshape(result.shape), result, atol=1e-3)
@@ -114,30 +122,48 @@ def other_uses():
         twins.check(lambda g, w, x=x, r=row_bytes: product(x)(g, ggml.view_2d(g.arena, w, K, 9, r, 5 * r)))
         assert np.array_equal(ggml.read(twins.ours.tensor, np.uint8), twins.blocks)
         for rows, offset in ((40, 7 * row_bytes), (N, 0)):
-            blocks = ggml.quantised(kind, normal(rows, K))
+            blocks = blocks_of(kind, (rows, K))
             for weight in (twins.ours, twins.theirs):
                 ggml.write(weight.tensor, blocks, offset)
             twins.check(product(x))
 
 
+def views_and_changes():
+    """In place, a part of a tensor is served too, and the plug-in sees what the host writes."""
+    kind, x = FORMATS["q3_k"], normal(3, K)
+    twins, row_bytes = Twins(kind, in_place=True), ggml.row_size(kind, K)
+    twins.check(lambda g, w: product(x)(g, ggml.view_2d(g.arena, w, K, 40, row_bytes, 5 * row_bytes)))
+    before, blocks = twins.check(product(x)), blocks_of(kind, (N, K))
+    for weight in (twins.ours, twins.theirs):
+        ggml.write(weight.tensor, blocks)
+    assert not np.allclose(twins.check(product(x)), before)
+
+
 def refusals():
-    own = ggml.extra_buffer_types()["CPU_TFTUNE"]
-    trial = product(normal(512, K))
-    assert not Weight(ggml, Q3_K, (N, K)).is_accepted(own, trial)
-    assert not Weight(ggml, FORMATS["q8_0"], (8, K)).is_accepted(own, trial)
-    assert not Weight(ggml, FORMATS["q4_0"], (N, K)).is_accepted(own, trial)
-    rows = np.zeros(2, np.int32)
-    assert not Weight(ggml, FORMATS["q8_0"], (N, K)).is_accepted(
-        own, lambda g, w: ggml.get_rows(g.arena, w, g.input(rows))
-    )
+    """As ggml's scheduler does, this asks about each product before the first one runs."""
+    ggml.extra_buffer_types()
+    graph = Graph(ggml)
+    for kind, rows in ((FORMATS["q8_0"], 8), (FORMATS["q4_0"], 2 * N), (I8, 8)):
+        weight = Weight(ggml, kind, (rows, K)).load(ggml.plain, np.zeros(1, np.uint8))
+        ggml.backend_dev_supports_op(ggml.device, product(normal(512, K))(graph, weight.tensor))
     one_product()
 
 
+def placements():
+    """Prints the buffer type that llama.cpp would choose for each format, or for a table of tokens."""
+    types = ggml.extra_buffer_types()
+
+    def placed(kind, make_op):
+        weight = Weight(ggml, kind, (128, K))
+        return next((name for name, one in types.items() if weight.is_accepted(one, make_op)), "plain")
+
+    places = {name: placed(kind, product(normal(512, K))) for name, kind in FORMATS.items() if kind in formats()}
+    places["table"] = placed(FORMATS["q1_0"], lambda g, w: ggml.get_rows(g.arena, w, g.input(np.zeros(2, np.int32))))
+    Path(sys.argv[3]).write_text(json.dumps(places))
+
+
 def no_products():
-    kind, make_op = FORMATS["q8_0"], product(normal(3, K))
-    weight = Weight(ggml, kind, (N, K))
-    assert not weight.is_accepted(ggml.extra_buffer_types()["CPU_TFTUNE"], make_op)
-    compute(weight.load(ggml.plain, ggml.quantised(kind, normal(N, K))), make_op)
+    Twins(FORMATS["q8_0"], in_place=True).check(product(normal(3, K)))
 
 
 def one_product():
@@ -221,10 +247,11 @@ def threads_after_loading():
 def little_memory():
     """Trials allocate nothing. These weights would fit, but would leave too little for the host's caches."""
     (free,) = (line for line in Path("/proc/meminfo").read_text().splitlines() if line.startswith("MemAvailable"))
-    rows = int(0.7 * 1024 * int(free.split()[1])) // ggml.row_size(FORMATS["q8_0"], K)
-    own = ggml.extra_buffer_types()["CPU_TFTUNE"]
-    assert not Weight(ggml, FORMATS["q8_0"], (rows, K)).is_accepted(own, product(normal(1, K)))
-    one_product()
+    rows = int(0.7 * 1024 * int(free.split()[1])) // ggml.row_size(FORMATS["q4_0"], K) // 64 * 64
+    types, trial = ggml.extra_buffer_types(), product(normal(512, K))
+    assert Weight(ggml, FORMATS["q4_0"], (64, K)).is_accepted(types["CPU_TFTUNE"], trial)
+    # ggml must not repack them either.
+    assert not any(Weight(ggml, FORMATS["q4_0"], (rows, K)).is_accepted(one, trial) for one in types.values())
 
 
 def limited(kind):

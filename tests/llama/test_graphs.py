@@ -39,8 +39,42 @@ def scenario(run, hosts, build, host):
 
 def test_products_of_every_format(scenario, host):
     said = scenario("products")
-    assert len(said) == {"whisper": 11, "llama": 12, "newest": 13}[host]
-    assert said[0] == f"took 1 tensor (0 MiB of f16) from ggml {VERSIONS[host]}, with default configs"
+    assert len(said) == 2 * {"whisper": 25, "llama": 27, "newest": 28}[host]
+    start = f"took 1 tensor (0 MiB of bf16) from ggml {VERSIONS[host]}: 100% of the matrices' bytes"
+    assert said[:2] == [
+        f"{start}, 0 in place and 1 packed, with default configs",
+        f"{start}, 1 in place and 0 packed, with default configs",
+    ]
+
+
+def test_the_race_finds_ggmls_results_in_every_format(scenario):
+    assert not any("results" in line or "cannot" in line for line in scenario("products", formats=""))
+
+
+def test_weights_in_place_may_be_views_and_may_change(scenario):
+    assert [line.split()[1] for line in scenario("views_and_changes")] == ["1", "1"]
+
+
+@pytest.fixture
+def placements(scenario, tmp_path):
+    def placements(**options):
+        scenario("placements", tmp_path / "places.json", **options)
+        places = json.loads((tmp_path / "places.json").read_text())
+        return {name: place for name, place in places.items() if place != "plain"}
+
+    return placements
+
+
+@pytest.mark.parametrize("host", ["newest"])
+def test_it_copies_only_what_ggml_would_and_what_is_slow_in_place(placements):
+    repacked = placements(preload=False)
+    if "q4_0" not in repacked:
+        pytest.skip("this ggml repacks nothing on this CPU")
+    ours, locked = placements(), placements(LLAMA_ARG_MLOCK=1)
+    assert set(ours.values()) == {"CPU_TFTUNE"}
+    assert {"q4_0", "q4_k"} <= set(locked) <= set(repacked)
+    assert {"q1_0", "q2_0"} <= set(ours) - set(locked) <= {"q1_0", "q2_0", "q5_0", "iq4_xs", "tq2_0"}
+    assert placements(formats="q8_0") == {name: place for name, place in repacked.items() if name != "q8_0"}
 
 
 def test_experts_of_every_format(scenario):
@@ -60,10 +94,11 @@ def test_a_product_of_no_rows_unpacks_nothing(scenario):
 def test_it_says_what_it_leaves(scenario):
     unknown, account = scenario("refusals", formats="Q8_0, q9")
     assert "'q9'" in unknown
+    assert ": 44.5% of the matrices' bytes" in account  # 45,152 of 101,408.
     assert account.split("; ")[1:] == [
         "left q4_0: not in TFTUNE_GGML_FORMATS",
         "left q8_0: small or batched tensors",
-        "left q3_k: tftune has no kernel",
+        "left i8: tftune has no kernel",
     ]
 
 
@@ -89,9 +124,11 @@ def test_loading_leaves_no_threads_behind(scenario):
     assert scenario("threads_after_loading") == []
 
 
-@pytest.mark.parametrize("host", ["llama"])
-def test_memory_is_left_for_the_host(scenario):
-    assert scenario("little_memory")[0].endswith("left q8_0: the rest would leave too little memory free")
+@pytest.mark.parametrize("host", ["newest"])
+def test_weights_stay_in_place_if_a_copy_would_leave_little_memory(scenario, placements):
+    if "q4_0" not in placements(preload=False):
+        pytest.skip("this ggml repacks nothing on this CPU")
+    assert scenario("little_memory") == []
 
 
 @pytest.mark.parametrize("host", ["llama"])
@@ -140,7 +177,7 @@ def test_a_recording_is_tuned_and_its_profile_is_used(scenario, run, build, tmp_
     )
     (result,) = json.loads(run(*tune).stdout)["results"]
     assert (result["op"], result["shape"]["m"], result["shape"]["n"], result["count"]) == ("matmul", 3, 83, 1)
-    assert scenario("one_product", TFTUNE_PROFILE=profile)[0].endswith("with the profile's configs for 1")
+    assert scenario("one_product", TFTUNE_PROFILE=profile)[0].endswith("exact entries for 1 and neighbours' for 0")
 
 
 def recorded_calls(recording, key=lambda problem: problem["shape"]["keys"]):

@@ -47,10 +47,8 @@ def perplexities(run, tools, tftune_run):
 
 def test_perplexity_stays_also_with_an_adapter(perplexities, hosts, model, tmp_path):
     plain, served, said = perplexities("-m", model)
-    assert said == [
-        "took 211 tensors (99 MiB of q4_k, q5_0, q6_k, q8_0) from ggml 0.12.0, with default configs",
-        "serving attention",
-    ]
+    assert said[0].startswith("took 211 tensors (99 MiB of q4_k, q5_0, q6_k, q8_0) from ggml 0.12.0: 100% of the")
+    assert said[1:] == ["serving attention"]
     assert served == pytest.approx(plain, rel=0.02)
 
     write_adapter(hosts / "f16.gguf", tmp_path / "adapter.gguf")
@@ -70,6 +68,21 @@ def test_a_mixture_of_experts_agrees(perplexities, run, hosts, tools, tmp_path):
     assert served == pytest.approx(plain, rel=0.02)
 
 
+@pytest.mark.parametrize("file_type", ["Q5_K_M", "Q3_K_M", "Q4_1"])
+def test_a_file_of_mixed_formats_is_served_whole(perplexities, run, hosts, tools, tmp_path, file_type):
+    run(tools / "llama-quantize", hosts / "f16.gguf", tmp_path / "mixed.gguf", file_type)
+    plain, served, said = perplexities("-m", tmp_path / "mixed.gguf")
+    assert said[0].startswith("took 211 ") and "100% of the matrices' bytes" in said[0]
+    assert served == pytest.approx(plain, rel=0.02)
+
+
+def test_prompts_do_not_go_to_blas(run, tools, hosts, build):
+    command = (tools / "llama-bench", "-m", hosts / "f16.gguf", "-p", 64, "-n", 0, "-r", 1, "--no-warmup", "-fa", 1)
+    said = run(build / "tftune", "run", "--explain", "--", *command, TFTUNE_GGML_FORMATS="all").said
+    assert any(re.match(r"prompts .* in 1 graph,", line) for line in said)
+    assert any("tftune  MUL_MAT f16 weights" in line for line in said)
+
+
 def test_models_load_and_unload_in_one_process(run, tools, hosts, model, tftune_run):
     said = run(*tftune_run, tools / "llama-bench", "-m", f"{model},{hosts / 'f16.gguf'},{model}", *SHORT_BENCH).said
     assert re.findall(r"MiB of (\w+)", "".join(said)) == ["q4_k", "f16", "q4_k"]
@@ -80,9 +93,10 @@ def test_a_run_on_a_gpu_is_left_alone(run, tools, model, tftune_run):
     assert done.said == ["stepping aside, since ggml may offload to the GPU Vulkan0"]
 
 
-def test_with_repacking_off_attention_alone_is_served_on_a_q8_0_cache(perplexities, model):
+def test_with_repacking_off_all_is_served_in_place_on_a_q8_0_cache(perplexities, model):
     plain, served, said = perplexities("-m", model, "--no-repack", "-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0")
-    assert said == ["took no weights from ggml 0.12.0, which offered none, as with --no-repack", "serving attention"]
+    assert said[0].endswith("100% of the matrices' bytes, 211 in place and 0 packed, with default configs")
+    assert said[1:] == ["serving attention"]
     assert served == pytest.approx(plain, rel=0.02)
 
 
@@ -137,10 +151,8 @@ def test_the_server_answers_parallel_requests_and_stops_on_a_signal(serving, mod
     assert re.findall(r"tftune: (\w+ \w+)", server.log.read_text()) == ["took 211", "serving attention"]
 
 
-@pytest.mark.parametrize(
-    ("variables", "flags", "taken"), [(("LLAMA_ARG_MLOCK=1",), (), 211), ((), ("--mlock", "--no-mmap"), 210)]
-)
-def test_as_much_memory_is_used_and_locked_as_without_it(serving, hosts, tftune_run, variables, flags, taken):
+@pytest.mark.parametrize(("variables", "flags"), [(("LLAMA_ARG_MLOCK=1",), ()), ((), ("--mlock", "--no-mmap"))])
+def test_as_much_memory_is_used_and_locked_as_without_it(serving, hosts, tftune_run, variables, flags):
     def memory(*start):
         with serving(
             ("env", "TFTUNE_GGML_FORMATS=f16", *variables, *start), "-m", hosts / "f16.gguf", *flags
@@ -148,9 +160,9 @@ def test_as_much_memory_is_used_and_locked_as_without_it(serving, hosts, tftune_
             status = Path(f"/proc/{server.pid}/status").read_text()
         if "failed to mlock" in server.log.read_text():
             pytest.skip("needs the right to lock 300 MiB")
-        assert (f"tftune: took {taken} " in server.log.read_text()) == bool(start)
+        assert ("211 in place" in server.log.read_text()) == bool(start)
         return [int(re.search(rf"{name}:\s*(\d+)", status)[1]) for name in ("VmHWM", "VmLck")]
 
     (peak, locked), (our_peak, our_locked) = memory(), memory(*tftune_run)
-    assert our_peak < 1.2 * peak
+    assert our_peak < 1.1 * peak
     assert our_locked == pytest.approx(locked, rel=0.05)

@@ -1,5 +1,7 @@
 """Products with weights in GGUF's formats, against the gguf package and PyTorch."""
 
+import gc
+
 import gguf
 import numpy as np
 import pytest
@@ -55,6 +57,35 @@ def test_matmul(ctx, name):
     assert ctx.matmul(x[:0], w).shape == (0, 3, 37)
 
 
+@pytest.mark.parametrize("name", ["Q3_K", "IQ2_XS", "Q5_1", "Q6_K"])
+def test_a_mapped_gguf_is_read_in_place(ctx, tmp_path, name):
+    kind = gguf.GGMLQuantizationType[name]
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = RANDOM.integers(0, 48, (37, 512 // weights * size), np.uint8)  # No scale is huge.
+    writer = gguf.GGUFWriter(tmp_path / "w.gguf", "llama")
+    writer.add_tensor("w", blocks, raw_dtype=kind)
+    for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
+        step()
+    w = ctx.weights(gguf.GGUFReader(tmp_path / "w.gguf").tensors[0].data, name, 37, 512, copy=False)
+    gc.collect()
+    assert w.in_place
+    for x in (normal(512), normal(40, 512)):
+        assert_near(ctx.matmul(x, w), x @ gguf.dequantize(blocks, kind).T)
+
+
+def test_only_weights_in_place_follow_their_array(ctx):
+    array, x = normal(5, 70), normal(2, 70)
+    copied, viewed, before = ctx.weights(array, "f32", 5, 70), ctx.weights(array, "f32", 5, 70, copy=False), x @ array.T
+    array *= 2
+    assert_near(ctx.matmul(x, copied), before, 1e-6)
+    assert_near(ctx.matmul(x, viewed), 2 * before, 1e-6)
+    data = bytearray(34)
+    held = ctx.weights(data, "q8_0", 1, 32, copy=False)
+    with pytest.raises(BufferError):
+        data.clear()
+    assert held.nbytes == 34
+
+
 @torch.no_grad()
 def test_a_bf16_layer_runs_as_it_is(ctx):
     layer, x = torch.nn.Linear(77, 19).bfloat16(), torch.from_numpy(normal(5, 77)).bfloat16()
@@ -86,7 +117,8 @@ def test_a_mixture_of_one_expert_takes_a_bias_with_or_without_that_axis(ctx):
 def test_bad_arguments_are_refused_by_name(ctx):
     w, mixture, x = ctx.weights(bytes(68), "q8_0", 2, 32), ctx.weights(bytes(68), "q8_0", 1, 32, experts=2), normal(32)
     for error, message, call in (
-        (ValueError, "no weight format 'q3_k'", lambda: ctx.weights(b"", "q3_k", 0, 256)),
+        (ValueError, "no weight format 'q7_k'", lambda: ctx.weights(b"", "q7_k", 0, 256)),
+        (ValueError, "contiguous for copy=False", lambda: ctx.weights(normal(4, 8)[:, :4], "f32", 4, 4, copy=False)),
         (ValueError, "multiple of 256, the size of a q4_k block", lambda: ctx.weights(b"", "q4_k", 0, 576)),
         (ValueError, "takes 102 bytes as q8_0; got 68", lambda: ctx.weights(bytes(68), "q8_0", 3, 32)),
         (TypeError, "uint8; got float16", lambda: ctx.weights(np.zeros(4, np.float16), "bf16", 1, 4)),

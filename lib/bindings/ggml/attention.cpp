@@ -86,12 +86,11 @@ bool serves_attention(const Host& host, const Tensor& op) {
     }
     return false;
   };
-  static std::array<std::atomic<bool>, 5> said;
+  static std::array<std::atomic<bool>, 4> said;
   if (!is_understood(host, node)) return leave(said[0], "it has an input or a setting that tftune does not know");
   if (!has_attention_kernel(host, node)) return leave(said[1], "tftune has no kernel");
   if (!has_attention_layout(host, node)) return leave(said[2], "tftune does not read this layout");
   if (is_faster_in_ggml(node)) return leave(said[3], "ggml is faster for few queries");
-  if (is_first_time(said[4])) say("serving attention");
   return true;
 }
 
@@ -144,6 +143,8 @@ int64_t attention_scratch_bytes(const Host& host, const Context& context, const 
 
 /// ggml has a barrier after each node, so the inputs are ready and the scratch is free.
 void run_attention(const Host& host, const Context& context, const Tensor& op, const LentThread& thread) {
+  static std::atomic<bool> said;
+  if (thread.index == 0 && is_first_time(said)) say("serving attention");
   const AttentionNode node(op);
   const auto for_threads = [&](int threads) -> auto& { return attention_plan(host, context, node, threads); };
   const AttentionArrays arrays{.q = values_in<std::byte>(host, &node.q),
