@@ -243,7 +243,7 @@ TEST_SUITE("model") {
     folder.write("tiny-00002-of-00002.gguf", gguf_of({gguf_tensor("blk.0.ffn_gate_inp.weight", {256, 4}, 1),
                                                       gguf_tensor("blk.0.ffn_down_exps.weight", {128, 256, 4}, 41),
                                                       gguf_tensor("blk.0.attn_q.weight", {256, 256}, 12),
-                                                      gguf_tensor("blk.0.attn_k.weight", {256, 64}, 11)}));
+                                                      gguf_tensor("blk.0.attn_k.weight", {256, 64}, 15)}));
     CHECK(counts_of(folder.path(), 1) ==
           LayerCounts{
               {"q1_0 999 256", 1}, {"q1_0 640 256", 1}, {"q1_0 256 128", 1}, {"f16 4 256", 1}, {"q4_k 256 256", 1}});
@@ -253,7 +253,7 @@ TEST_SUITE("model") {
     CHECK(counts_of(folder.path(), 1, {.ops = {"gemm"}}) == LayerCounts{{"gemm 4 256", 1}, {"gemm 256 256", 1}});
     CHECK(counts_of(folder.path(), 512, {.attributes = {{"weights", "q8_0"}}}) ==
           LayerCounts{{"q8_0 640 256", 1}, {"q8_0 256 128", 1}, {"q8_0 4 256", 1}, {"q8_0 256 256", 1}});
-    CHECK_HAS(read_model(folder.path()).notes.at(0), "left out: quantised layers in Q3_K");
+    CHECK_HAS(read_model(folder.path()).notes.at(0), "left out: quantised layers in Q8_K");
     CHECK_REJECTS(counts_of(folder.path(), 1, {.purpose = "training"}), "quantised");
   }
 

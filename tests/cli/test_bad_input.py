@@ -22,7 +22,7 @@ class BadInput(CommandTest):
             ("--op matmul --attr weights=q1_0 --shape m=1,n=4,k=100", "multiple of 128"),
             ("--op gemm_q1", "--op matmul --attr weights=q1_0"),
             ("--op matmul --attr weights=Q6_K --shape m=1,n=4,k=576", "multiple of 256, the size of a q6_k block"),
-            ("--op matmul --attr weights=q3_k --shape m=1,n=4,k=256", "q3_k"),
+            ("--op matmul --attr weights=q7_k --shape m=1,n=4,k=256", "q7_k"),
             ("--op gemm --attr b=sideways", "must be one of plain, transposed, packed"),
             ("--op gemm --attr colour=red", "no attribute 'colour'"),
             ("--op gemm --dtype f16", "dtype must be one of f32"),

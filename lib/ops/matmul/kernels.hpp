@@ -68,6 +68,8 @@ struct Strip {
 };
 
 constexpr int64_t most_dots_rows = 32;
+/// Memory delivers a quarter more to four streams than to one. Each is a quarter of the strip.
+constexpr int64_t dots_streams = 4;
 /// Of a strip, at most. Memory delivers less in shorter streams.
 constexpr int64_t dots_columns = 64;
 

@@ -280,6 +280,7 @@ class PackedProduct::Worker {
     const MatmulKernels& kernels = product_.kernels_;
     const int64_t mr = product_.microkernel_.mr;
     AmxTask packed;  // Clearing all of it would cost a short strip 1%.
+    const bool amx = is_amx(product_.microkernel_.tier);
     packed.panel_at = {};
     Strip strip{};
     if (layout_.packed) {
@@ -290,7 +291,6 @@ class PackedProduct::Worker {
       if (!product_.dots_) fill_panels(strip, packed);
     }
     const MatmulKernel filled_tile = layout_.packed ? nullptr : kernels.in_place.tile;
-    const bool amx = is_amx(product_.microkernel_.tier);
     // AMX counts groups of at least 32.
     packed.groups = amx && encoding_.group < 32 ? block.depth.size() / 32 : depth_.groups;
     packed.columns = columns.size();
@@ -445,13 +445,16 @@ Blocking PackedProduct::make_blocking() const {
   problem.shape["batch"] = {dimension(problem, "batch") * k_parts_};
   const Format& format = shape_.layout.format;
   const int64_t granule = std::max(k_granule(format, !shape_.layout.packed), form_.block_length);
+  // To fill a panel takes about as long as to read 10 bits a weight, whatever the format.
+  const bool decodes = !shape_.layout.packed && kernels_.in_place.tile != nullptr;
+  const double row_cost = microkernel_.row_cost / std::max(format.encoding.bits, decodes ? 10 : 1);
   return {problem,
           choice_.config,
           {.mr = tile_rows_,
-           .nr = dots_ ? line_rows : microkernel_.nr,
+           .nr = dots_ ? dots_streams : microkernel_.nr,
            .k = granule,
            .a_bytes = granule / form_.block_length * form_.block_bytes,
-           .row_cost = microkernel_.row_cost / format.encoding.bits}};
+           .row_cost = row_cost}};
 }
 
 int64_t PackedProduct::scratch_bytes() const {

@@ -38,7 +38,7 @@ struct ChunkVectors {
     TFTUNE_EACH_VECTOR
     for (int index = 0; index < Order::vectors; ++index) {
       VectorOf<uint64_t, 16> parts[vector_parts];
-      split_parts(as<VectorOf<uint64_t>>(vectors[index]), parts, std::make_index_sequence<vector_parts>());
+      split_parts(as<U8s>(vectors[index]), parts);
       TFTUNE_EACH_VECTOR
       for (int part = 0; part < vector_parts; ++part) {
         Element* const place = to + part * Order::in_part + index * used;

@@ -64,10 +64,21 @@ HWY_INLINE U8s load_parts(const void* base, const Offset (&at)[vector_parts]) {
 #endif
 }
 
-template <size_t... part>
-HWY_INLINE void split_parts(VectorOf<uint64_t> vector, VectorOf<uint64_t, 16>* parts,
-                            std::index_sequence<part...> /*all*/) {
-  ((parts[part] = __builtin_shufflevector(vector, vector, 2 * part, 2 * part + 1)), ...);
+/// With these intrinsics, a part that is only stored takes no shuffle.
+HWY_INLINE void split_parts(U8s vector, VectorOf<uint64_t, 16> (&parts)[vector_parts]) {
+  using Part = VectorOf<uint64_t, 16>;
+#if HWY_TARGET == HWY_AVX3
+  const auto all = as<__m512i>(vector);
+  parts[0] = as<Part>(_mm512_castsi512_si128(all));
+  parts[1] = as<Part>(_mm512_extracti32x4_epi32(all, 1));
+  parts[2] = as<Part>(_mm512_extracti32x4_epi32(all, 2));
+  parts[3] = as<Part>(_mm512_extracti32x4_epi32(all, 3));
+#elif HWY_TARGET == HWY_AVX2
+  parts[0] = as<Part>(_mm256_castsi256_si128(as<__m256i>(vector)));
+  parts[1] = as<Part>(_mm256_extracti128_si256(as<__m256i>(vector), 1));
+#else
+  parts[0] = as<Part>(vector);
+#endif
 }
 
 /// Each index names a byte of its own part, or gives a zero if its top bit is set.
@@ -86,8 +97,8 @@ HWY_INLINE U8s pick_bytes(U8s bytes, U8s indices) {
 /// Each of `bits` has one bit.
 HWY_INLINE U8s where_set(U8s bytes, U8s bits, U8s then, U8s otherwise) {
 #if HWY_TARGET == HWY_AVX3
-  return as<U8s>(_mm512_mask_mov_epi8(as<__m512i>(otherwise), _mm512_test_epi8_mask(as<__m512i>(bytes), as<__m512i>(bits)),
-                                      as<__m512i>(then)));
+  return as<U8s>(_mm512_mask_mov_epi8(as<__m512i>(otherwise),
+                                      _mm512_test_epi8_mask(as<__m512i>(bytes), as<__m512i>(bits)), as<__m512i>(then)));
 #else
   return (bytes & bits) == bits ? then : otherwise;
 #endif

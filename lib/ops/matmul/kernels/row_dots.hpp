@@ -14,8 +14,7 @@ namespace {
 /// A `Row` is made from the `bytes` of its `weights`, and adds their products with a `Block` of X to a vector.
 template <class Row, bool one_row>
 [[gnu::flatten, gnu::noinline]] void walk_rows(const DotsTask& task) {
-  // Memory delivers a quarter more to four streams than to one. Each is a quarter of the strip.
-  constexpr int64_t streams = 4;
+  constexpr int64_t streams = dots_streams;
   const Floats d;
   const Strip w = task.w;
   const int64_t x_rows = one_row ? 1 : task.x_rows, each = divide_up(w.rows, streams),
