@@ -4,9 +4,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <list>
 #include <map>
+
+#include "tftune/threads.hpp"
 
 namespace tftune::ggml {
 namespace {
@@ -32,6 +35,7 @@ struct BufferMemory {
   size_t half_bytes;
   std::list<Weight> weights{};
   bool lock_failed = false;
+  std::atomic<size_t> writes = 0;
 };
 
 BufferMemory& memory_of(Words buffer) { return *static_cast<BufferMemory*>(buffer_type->host.context_of(buffer)); }
@@ -72,7 +76,7 @@ void lock_packed(BufferMemory& memory, const Tensor& tensor) {
   say(fmt::format("cannot lock all the packed weights in memory: {}; raise ulimit -l", std::strerror(errno)));
 }
 
-void set_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t offset, size_t bytes) {
+void write_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t offset, size_t bytes) {
   Weight& weight = *weight_of(*tensor);
   const auto description = describe_weights(buffer_type->host, *tensor);
   if (description && tensor->viewed == nullptr && bytes == buffer_type->host.bytes(tensor)) {
@@ -86,6 +90,14 @@ void set_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t offs
   }
   weight.make_writable();
   std::memcpy(tensor->data + offset, data, bytes);
+}
+
+/// The threads that packed end with the last tensor, or the host would have more than it asked for. Packing on a passing
+/// thread would end them too, but Linux then puts its team on one CPU, where they spin through each other's time.
+void set_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t offset, size_t bytes) {
+  write_tensor(buffer, tensor, data, offset, bytes);
+  BufferMemory& memory = memory_of(buffer);
+  if (++memory.writes >= memory.weights.size()) end_idle_threads();
 }
 
 void get_tensor(Words /*buffer*/, const Tensor* tensor, std::byte* data, size_t offset, size_t bytes) {

@@ -9,7 +9,7 @@
 namespace tftune::ggml {
 
 /// llama.cpp maps a model's whole file, and would keep it in the process beside the packed copy. If `bytes` lie in such
-/// a read-only view of a file, this unlocks them, and takes the view's unlocked pages around them out of the process.
+/// a read-only view of a file, this unlocks them, and takes them out of the process.
 /// They stay in the page cache, and come back when they are read.
 void release_mapped_file(std::span<const std::byte> bytes);
 

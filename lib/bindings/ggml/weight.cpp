@@ -1,7 +1,6 @@
 #include "bindings/ggml/weight.hpp"
 
 #include "bindings/ggml/pages.hpp"
-#include "tftune/threads.hpp"
 
 namespace tftune::ggml {
 
@@ -18,11 +17,7 @@ std::optional<WeightsDescription> describe_weights(const Host& host, const Tenso
 
 void Weight::pack(const Context& context, const std::byte* data, const WeightsDescription& description) {
   const std::span bytes(data, plain_.size());
-  release_mapped_file(bytes);
   packed_.emplace(context, bytes, description, storage_);
-  // Else the host would have more threads than it asked for. Packing on a passing thread would end them too, but Linux
-  // then puts its team on one CPU, where they spin through each other's time.
-  end_idle_threads();
   plain_valid_ = false;
   release_mapped_file(bytes);
 }

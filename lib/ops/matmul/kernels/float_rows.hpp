@@ -12,7 +12,7 @@ namespace tftune {
 namespace {
 
 struct FloatBlock {
-  FloatVector vectors[8];
+  float values[8][lanes];
 };
 
 void copy_for_dots(const float* x, int64_t blocks, std::byte* to, int64_t stride) {
@@ -31,18 +31,18 @@ class FloatRow {
   explicit HWY_INLINE FloatRow(const std::byte* from) {
     TFTUNE_UNROLL
     for (int v = 0; v < 8; ++v, from += bytes / 8)
-      w_.vectors[v] = encoding.bits == 32 ? load_floats(from) : is_bf16(encoding) ? load_bf16(from) : load_halves(from);
+      w_[v] = encoding.bits == 32 ? load_floats(from) : is_bf16(encoding) ? load_bf16(from) : load_halves(from);
   }
 
   HWY_INLINE FloatVector add(const Block& x, FloatVector total) const {
-    FloatVector sum = hn::Mul(w_.vectors[0], x.vectors[0]);
+    FloatVector sum = hn::Mul(w_[0], hn::Load(Floats(), x.values[0]));
     TFTUNE_UNROLL
-    for (int v = 1; v < 8; ++v) sum = hn::MulAdd(w_.vectors[v], x.vectors[v], sum);
+    for (int v = 1; v < 8; ++v) sum = hn::MulAdd(w_[v], hn::Load(Floats(), x.values[v]), sum);
     return hn::Add(total, sum);
   }
 
  private:
-  FloatBlock w_;
+  FloatVector w_[8];
 };
 
 /// The first or the second halves of the words.
