@@ -178,6 +178,7 @@ def test_a_recording_is_tuned_and_its_profile_is_used(scenario, run, build, tmp_
     (result,) = json.loads(run(*tune).stdout)["results"]
     assert (result["op"], result["shape"]["m"], result["shape"]["n"], result["count"]) == ("matmul", 3, 83, 1)
     assert scenario("one_product", TFTUNE_PROFILE=profile)[0].endswith("exact entries for 1 and neighbours' for 0")
+    assert "default configs; 1 were tuned for the other storage" in scenario("no_products", TFTUNE_PROFILE=profile)[0]
 
 
 def recorded_calls(recording, key=lambda problem: problem["shape"]["keys"]):

@@ -1,6 +1,7 @@
 """Products with weights in GGUF's formats, against the gguf package and PyTorch."""
 
 import gc
+import mmap
 
 import gguf
 import numpy as np
@@ -79,10 +80,10 @@ def test_only_weights_in_place_follow_their_array(ctx):
     array *= 2
     assert_near(ctx.matmul(x, copied), before, 1e-6)
     assert_near(ctx.matmul(x, viewed), 2 * before, 1e-6)
-    data = bytearray(34)
+    data = mmap.mmap(-1, 34)
     held = ctx.weights(data, "q8_0", 1, 32, copy=False)
     with pytest.raises(BufferError):
-        data.clear()
+        data.close()
     assert held.nbytes == 34
 
 
@@ -118,6 +119,7 @@ def test_bad_arguments_are_refused_by_name(ctx):
     w, mixture, x = ctx.weights(bytes(68), "q8_0", 2, 32), ctx.weights(bytes(68), "q8_0", 1, 32, experts=2), normal(32)
     for error, message, call in (
         (ValueError, "no weight format 'q7_k'", lambda: ctx.weights(b"", "q7_k", 0, 256)),
+        (TypeError, "for copy=False; got Tensor", lambda: ctx.weights(torch.ones(4, 4), "f32", 4, 4, copy=False)),
         (ValueError, "contiguous for copy=False", lambda: ctx.weights(normal(4, 8)[:, :4], "f32", 4, 4, copy=False)),
         (ValueError, "multiple of 256, the size of a q4_k block", lambda: ctx.weights(b"", "q4_k", 0, 576)),
         (ValueError, "takes 102 bytes as q8_0; got 68", lambda: ctx.weights(bytes(68), "q8_0", 3, 32)),

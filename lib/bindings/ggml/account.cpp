@@ -45,13 +45,17 @@ void Account::report(int threads) {
   const News news = std::exchange(news_, {});
   std::string line = fmt::format("took no weights from ggml {}", host_.version());
   if (!news.tensors.empty()) {
-    int64_t tensors = 0, in_place = 0;
+    int64_t tensors = 0, in_place = 0, mistuned = 0;
     std::map<Source, int64_t> by_source;
     std::set<std::string> formats;
     for (const auto& [kind, count] : news.tensors) {
       tensors += count;
       in_place += std::get<bool>(kind) ? count : 0;
-      by_source[best_source(kind, threads)] += count;
+      const Source source = best_source(kind, threads);
+      by_source[source] += count;
+      Kind other = kind;
+      std::get<bool>(other) = !std::get<bool>(kind);
+      if (source == Source::built_in && best_source(other, threads) != Source::built_in) mistuned += count;
       formats.insert(std::get<std::string>(kind));
     }
     // Rounded down, so that 100% means all.
@@ -65,6 +69,8 @@ void Account::report(int threads) {
                 ? "default configs"
                 : fmt::format("the profile's exact entries for {} and neighbours' for {}", by_source[Source::exact],
                               by_source[Source::nearest]);
+    if (mistuned > 0)
+      line += fmt::format("; {} were tuned for the other storage (see tune's --attr storage)", mistuned);
   }
   for (const auto& [reason, types] : news.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
   say(line);

@@ -76,7 +76,7 @@ constexpr int64_t dots_columns = 64;
 /// The dot products of each row of a strip with a few rows of X.
 struct DotsTask {
   Strip w;
-  const std::byte* x;  ///< As for a tile.
+  const std::byte* x;  ///< As for a tile, but a partial block that follows whole ones has its zeros first.
   int64_t x_rows;
   float* sums;  ///< It adds to these, whose rows are `dots_columns` apart.
 };

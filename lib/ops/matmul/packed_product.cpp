@@ -188,6 +188,10 @@ class PackedProduct::Worker {
         for (int64_t index = 0; index < present; ++index) copy[index] = bf16_to_float(shorts[start + at + index]);
       }
       std::fill(copy + present, copy + length, 0.0F);
+      // Dot products read the last whole block's worth of a row, and so want the zeros first.
+      const int64_t end = round_up(present, form_.block_length);
+      if (product_.dots_ && present < end && at + end - depth.begin > form_.block_length)
+        std::rotate(copy + end - form_.block_length, copy + present, copy + end);
       form_.prepare(copy, length / form_.block_length, to + tile_rows * x_bytes(at - depth.begin), stride);
     }
   }

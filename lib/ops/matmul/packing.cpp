@@ -17,8 +17,8 @@ PanelLayout::PanelLayout(const WeightsDescription& description, Isa kernel_isa)
   if (n < 0) reject("matmul: n must be at least 0; got {}", n);
   if (experts < 1 || experts > INT32_MAX) reject("matmul: experts must be from 1 to {}; got {}", INT32_MAX, experts);
   require_whole_blocks("matmul", format, "k", k);
-  checked_elements(std::array{k, std::max<int64_t>(n, 1), experts}, "matmul: the weights");
-  checked_elements(std::array{n, experts}, "matmul: the weights' rows");
+  checked_elements(std::array{k, std::max<int64_t>(n, 1), experts}, "matmul: W");
+  checked_elements(std::array{n, experts}, "matmul: the number of W's rows");
   const Encoding& encoding = format.encoding;
   const int64_t groups = divide_up(k, encoding.group);
   rows = format.family->panel_rows(isa);

@@ -1,6 +1,7 @@
 """Converts between fp32 weights and the bytes of GGUF's formats."""
 
 import math
+from mmap import mmap
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arrays import ANY_FLOAT, FLOAT, Array, View, integer, type_name, view
 
-Blocks: TypeAlias = bytes | bytearray | memoryview | Array
+Blocks: TypeAlias = bytes | bytearray | memoryview | mmap | Array
 
 
 def _require_rows(what: str, shape: tuple[int, ...], wanted: tuple[int, int, int]) -> None:
@@ -31,8 +32,11 @@ def _require_rows(what: str, shape: tuple[int, ...], wanted: tuple[int, int, int
 def block_bytes(what: str, blocks: Blocks, format: str, n: int, k: int, experts: int = 1, may_copy: bool = True) -> NDArray[np.uint8]:
     """Floats may also come as an array of their own type. The caller checks the size."""
     given: View | memoryview
-    if isinstance(blocks, bytes | bytearray | memoryview):
+    if isinstance(blocks, bytes | bytearray | memoryview | mmap):
         given, data = memoryview(blocks), np.frombuffer(blocks, np.uint8)
+    elif not (may_copy or isinstance(blocks, np.ndarray)):
+        # Holding a tensor does not hold its memory, which share_memory_() or resize_() would free.
+        raise TypeError(f"{what} must be bytes, a mapping or a NumPy array for copy=False; got {type(blocks).__name__}")
     else:
         own_type = (format, type_name(blocks)) in (("bf16", "bfloat16"), ("f16", "float16"), ("f32", "float32"))
         given = view(what, blocks, ANY_FLOAT if own_type else (np.dtype("uint8"),))
