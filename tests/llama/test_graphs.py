@@ -73,7 +73,7 @@ def test_it_copies_only_what_ggml_would_and_what_is_slow_in_place(placements):
     ours, locked = placements(), placements(LLAMA_ARG_MLOCK=1)
     assert set(ours.values()) == {"CPU_TFTUNE"}
     assert {"q4_0", "q4_k"} <= set(locked) <= set(repacked)
-    assert {"q1_0", "q2_0"} <= set(ours) - set(locked) <= {"q1_0", "q2_0", "q5_0", "iq4_xs", "tq2_0"}
+    assert {"q1_0", "q2_0"} <= set(ours) - set(locked) <= {"q1_0", "q2_0", "q5_0", "q5_k", "iq4_xs", "tq2_0"}
     assert placements(formats="q8_0") == {name: place for name, place in repacked.items() if name != "q8_0"}
 
 

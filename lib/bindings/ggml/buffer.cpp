@@ -35,6 +35,7 @@ struct BufferMemory {
   size_t half_bytes;
   std::list<Weight> weights{};
   bool lock_failed = false;
+  size_t cleared_bytes = 0;  ///< Of the second half.
   std::atomic<size_t> writes = 0;
 };
 
@@ -76,11 +77,26 @@ void lock_packed(BufferMemory& memory, const Tensor& tensor) {
   say(fmt::format("cannot lock all the packed weights in memory: {}; raise ulimit -l", std::strerror(errno)));
 }
 
+/// Linux clears a huge page on the thread that touches it first, while the others wait. A tensor has only a few, so
+/// each thread gets one of those that the next tensors will need.
+void clear_pages_ahead(BufferMemory& memory, const Tensor& tensor) {
+  const size_t offset = tensor.data - memory.base, needed = offset + allocation_bytes(nullptr, &tensor);
+  if (needed <= memory.cleared_bytes) return;
+  const int threads = buffer_type->context.threads();
+  const size_t begin = std::max(memory.cleared_bytes, offset / huge_page_bytes * huge_page_bytes);
+  const size_t end = std::min(memory.half_bytes, std::max(whole_huge_pages(needed), begin + threads * huge_page_bytes));
+#pragma omp parallel for num_threads(threads) if (end - begin > huge_page_bytes)
+  for (size_t at = begin; at < end; at += huge_page_bytes)
+    madvise(memory.base + memory.half_bytes + at, huge_page_bytes, MADV_POPULATE_WRITE);
+  memory.cleared_bytes = end;
+}
+
 void write_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t offset, size_t bytes) {
   Weight& weight = *weight_of(*tensor);
   const auto description = describe_weights(buffer_type->host, *tensor);
   if (description && tensor->viewed == nullptr && bytes == buffer_type->host.bytes(tensor)) {
     try {
+      clear_pages_ahead(memory_of(buffer), *tensor);
       weight.pack(buffer_type->context, data, *description);
       if (buffer_type->locks()) lock_packed(memory_of(buffer), *tensor);
       return buffer_type->on_packed();
@@ -92,8 +108,9 @@ void write_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t of
   std::memcpy(tensor->data + offset, data, bytes);
 }
 
-/// The threads that packed end with the last tensor, or the host would have more than it asked for. Packing on a passing
-/// thread would end them too, but Linux then puts its team on one CPU, where they spin through each other's time.
+/// The threads that packed end with the last tensor, or the host would have more than it asked for. Packing on a
+/// passing thread would end them too, but Linux then puts its team on one CPU, where they spin through each other's
+/// time.
 void set_tensor(Words buffer, Tensor* tensor, const std::byte* data, size_t offset, size_t bytes) {
   write_tensor(buffer, tensor, data, offset, bytes);
   BufferMemory& memory = memory_of(buffer);

@@ -33,8 +33,8 @@ thread_local bool racing = false;
 /// of the free memory is for the host's caches, whose size is not known yet.
 constexpr double most_memory_share = 0.5;
 
-/// Whether llama.cpp's flags or variables have one of these options. ggml is not told how a model is loaded.
-bool is_told(std::initializer_list<const char*> options) {
+/// Whether llama.cpp's flags or variables tell it to lock the model in memory. ggml is not told.
+bool is_told_to_lock() {
   std::string text;
   for (const char* file : {"/proc/self/cmdline", "/proc/self/environ"}) {
     std::ifstream words(file);
@@ -42,16 +42,16 @@ bool is_told(std::initializer_list<const char*> options) {
   }
   std::ranges::replace(text, '_', '-');
   std::ranges::replace(text, '=', ' ');
-  return std::ranges::any_of(options, [&](const char* option) { return text.find(option) != std::string::npos; });
+  return text.find("-mlock ") != std::string::npos || text.find("+mlock ") != std::string::npos ||
+         text.find(" mlock ") != std::string::npos;
 }
 
-/// Whether a private copy of the tensor would come on top of memory that the host must hold anyway.
-bool would_be_held_twice(const Tensor& w) {
-  static const bool locks = is_told({"-mlock ", "-lm mlock ", "-load-mode mlock ", "+mlock "});
-  static const bool reads = is_told({"-no-mmap ", "-mmap 0 ", "-mmap false ", "-mmap off ", "-mmp 0 ", "-dio ",
-                                     "-direct-io ", "-lm none ", "-lm dio ", "-load-mode none ", "-load-mode dio "});
-  // The host keeps the table of tokens for itself too, which is free only in a mapped file.
-  return locks || (reads && std::string_view(w.name) == "token_embd.weight");
+/// For a format that is slow in place. A locked model is meant to fit as it is. The output layer may also be the table
+/// of tokens, and in a file of few bits it is the largest tensor.
+bool may_take_more_memory(const Tensor& w) {
+  static const bool locks = is_told_to_lock();
+  const std::string_view name = w.name;
+  return !locks && name != "token_embd.weight" && name != "output.weight";
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ bool Intake::packs(const Tensor& trial, Words own_type) {
   if (!claims(trial, own_type)) return false;
   const Tensor& w = *trial.sources[0];
   const WeightFormat& format = *host_.format_of(w.type);
-  const bool pays = ggml_repacks(trial, own_type) || (slow_in_place(context_, format.name) && !would_be_held_twice(w));
+  const bool pays = ggml_repacks(trial, own_type) || (slow_in_place(context_, format.name) && may_take_more_memory(w));
   return format.packs && pays && w.extents[1] >= fewest_packed_rows && has_room_for(w);
 }
 

@@ -24,7 +24,7 @@ struct WeightFormat {
 
 std::vector<WeightFormat> weight_formats();
 
-/// Whether a model generates over a tenth more slowly on this machine with such weights in place than packed.
+/// Whether a model runs over a tenth more slowly on this machine with such weights in place than packed.
 bool slow_in_place(const Context& context, std::string_view format);
 
 /// The size of that many weights as GGUF stores them. Throws unless they fill whole blocks.

@@ -148,7 +148,7 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   const int64_t x_budget = core_cache_bytes(cpu, 2) / 2 / (pairs ? 16 : floats ? 32 : 10) * 8;
   const bool unpacks =
       in_place ? m > (encoding.floats() || encoding.wide() ? 24 : 12) : m >= 4 * tile.mr && encoding.bits != 8;
-  const int64_t kc = unpacks ? (floats && !pairs ? 512 : 2048) / (in_place ? 2 : 1) : 16384;
+  const int64_t kc = !unpacks ? 16384 : floats && !pairs ? 512 : in_place ? 1024 : 2048;
   const int64_t threads = threads_for(cpu, problem.threads, weights * std::max(read_ns, multiply_ns));
   // With parts of k, each thread rounds only its part of X, and a narrow W has enough pieces. On Xeons with AMX
   // that gains up to two fifths, and costs nothing. It goes by the machine, so that the bits do not depend on the
@@ -156,28 +156,33 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
   const int64_t n = dimension(problem, "n");
   const bool splits_k = m == 1 && !in_place && k >= 4096 && n <= 2048 && dimension(problem, "batch") == 1 &&
                         has_extension(cpu, "amx_tile") && cpu.physical_cores >= 8;
-  return {{"microkernel", tile.name},
-          {"k_parts", !splits_k  ? 1
-                      : n <= 512 ? 4
-                                 : 2},
-          {"method", unpacks ? "unpack" : "direct"},
-          {"mc", std::clamp<int64_t>(round_down(x_budget / std::min(k, kc), tile.mr), tile.mr, 256)},
-          {"nc", m > 64 ? 256 : 64},
-          {"kc", kc},
-          {"prefetch", in_place       ? 1024
-                       : tile.nr > 32 ? wide_prefetch
-                                      : 4096},
-          {"threads", threads},
-          {"split", pairs && m >= 192 * threads ? "m" : "mn"}};
+  return {
+      {"microkernel", tile.name},
+      {"k_parts", !splits_k  ? 1
+                  : n <= 512 ? 4
+                             : 2},
+      {"method", unpacks ? "unpack" : "direct"},
+      // Filling a panel is worth sharing among more rows than fit.
+      {"mc",
+       in_place && unpacks ? 256 : std::clamp<int64_t>(round_down(x_budget / std::min(k, kc), tile.mr), tile.mr, 256)},
+      {"nc", m > 64 ? 256 : 64},
+      {"kc", kc},
+      {"prefetch", in_place       ? 1024
+                   : tile.nr > 32 ? wide_prefetch
+                                  : 4096},
+      {"threads", threads},
+      {"split", pairs && m >= 192 * threads ? "m" : "mn"}};
 }
 
-/// As docs/results.md has it. With AVX2, a few cores get more from memory than they can decode; many share it.
+/// As docs/results.md has it. With AVX2, a few cores get more from memory than they can decode; many share it. AMX
+/// is so fast that filling panels shows in a prompt.
 bool slow_in_place(const CpuInfo& cpu, int threads, const Format& format) {
   const auto is_among = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::count(names, format.name) > 0;
   };
-  return is_among({"q1_0", "q2_0"}) ||
-         (kernel_isa(cpu) == Isa::avx2 && threads <= 4 && is_among({"q5_0", "iq4_xs", "mxfp4", "tq2_0"}));
+  const bool few_narrow_cores = kernel_isa(cpu) == Isa::avx2 && threads <= 4;
+  return is_among({"q1_0", "q2_0"}) || (few_narrow_cores && is_among({"q5_k", "iq4_xs", "mxfp4"})) ||
+         ((few_narrow_cores || has_extension(cpu, "amx_tile")) && is_among({"q5_0", "tq2_0"}));
 }
 
 std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool in_place,

@@ -223,25 +223,17 @@ class Chunk {
     }
 #else
     // Four at a time go to an integer register. By way of memory, a chunk would take a quarter longer on Zen 3.
-    constexpr int in_vector = register_width / 8;
-    uint64_t fours[Order::vectors * in_vector];
-    TFTUNE_EACH_VECTOR
-    for (int at = 0; at < Order::vectors * in_vector; ++at) {
-      fours[at] = as<VectorOf<uint64_t>>(indices[at / in_vector])[at % in_vector];
-    }
+    uint64_t fours[vector_parts]{};
     TFTUNE_EACH_VECTOR
     for (int index = 0; index < code_vectors; ++index) {
-      codes.vectors[index] = points_at(codebook.points, [&](int at) -> uint64_t {
-        const int slot = index * each + at % each;
-        const int vector = slot / 8, element = at / each * 8 + slot % 8;
-        if constexpr (size > 256) {
-          // They are asked for in order. Shifting the register itself spares a copy.
-          uint64_t& four = fours[vector * in_vector + element / 4];
-          if (element % 4 > 0) four >>= 16;
-          TFTUNE_PIN_INTEGER(four);
-          return element % 4 == 3 ? four : four & 0xFFFF;
-        }
-        return block[(fields(Order::weight(vector, element)).byte | ...)];
+      codes.vectors[index] = points_at(codebook.points, [&](int at) HWY_ATTR -> uint64_t {
+        const int slot = index * each + at % each, vector = slot / 8, element = at / each * 8 + slot % 8;
+        if constexpr (size <= 256) return block[(fields(Order::weight(vector, element)).byte | ...)];
+        // They are asked for in order. Shifting the register itself spares a copy.
+        uint64_t& four = fours[at / each];
+        four = element % 4 == 0 ? as<VectorOf<uint64_t>>(indices[vector])[element / 4] : four >> 16;
+        TFTUNE_PIN_INTEGER(four);
+        return element % 4 == 3 ? four : four & 0xFFFF;
       });
     }
 #endif

@@ -57,7 +57,7 @@ template <class Row, bool one_row>
     for (int64_t place = 0; place < streams * x_rows; ++place) totals[place] = hn::Zero(d);
     const auto* x = reinterpret_cast<const typename Row::Block*>(task.x);
     for (int64_t index = 0; index < chunks; ++index, x += x_rows) {
-      const std::byte* from = rows + std::min(index * Row::bytes, last_at);
+      const std::byte* from = rows + (Row::may_end_early ? std::min(index * Row::bytes, last_at) : index * Row::bytes);
       // At its end, a stream goes on with the same quarter of the next strip.
       const bool turns = first * w.row_bytes + index * Row::bytes + w.ahead >= stream_bytes;
       const int64_t ahead = w.ahead + (turns && w.ahead > 0 ? w.rows * w.row_bytes - stream_bytes : 0);
