@@ -126,7 +126,7 @@ def bytes_of_replicas(command: list[str]) -> int:
         processes = []
         for _ in range(REPLICAS):
             process = stack.enter_context(
-                subprocess.Popen([*first_token(command), "1,100"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+                subprocess.Popen([*first_token(command), "1" + ",100" * 100], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
             )
             stack.callback(process.kill)
             next_result(process, 0, 1, in_turn=False)

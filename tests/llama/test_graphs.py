@@ -52,7 +52,7 @@ def test_the_race_finds_ggmls_results_in_every_format(scenario):
 
 
 def test_weights_in_place_may_be_views_and_may_change(scenario):
-    assert [line.split()[1] for line in scenario("views_and_changes")] == ["1", "1"]
+    assert [line.split()[1] for line in scenario("views_and_changes")] == ["1"]
 
 
 @pytest.fixture

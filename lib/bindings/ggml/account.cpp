@@ -13,8 +13,8 @@ void Account::note(const Tensor& op, const std::function<Verdict()>& verdict) {
   const Tensor& w = *op.sources[0];
   const Tensor& owner = w.viewed != nullptr ? *w.viewed : w;
   const std::scoped_lock lock(mutex_);
-  if (!counted_.emplace(&owner, w.data, w.type).second) return;
-  const auto bytes = static_cast<int64_t>(host_.bytes(&w));
+  if (!counted_.emplace(&owner, owner.data, owner.type).second) return;
+  const auto bytes = static_cast<int64_t>(host_.bytes(&owner));
   news_.all_bytes += bytes;
   const Verdict given = verdict();
   if (const auto* const served = std::get_if<WeightsDescription>(&given)) {

@@ -17,8 +17,8 @@ class Account {
  public:
   Account(const Host& host, const Context& context) : host_(host), context_(context) {}
 
-  /// Counts a product's weights, unless it has done so before. `verdict` is asked only then: it gives how they are
-  /// served, or why they are not.
+  /// Counts a product's weights, or the tensor that they are a view of, unless it has done so before. `verdict` is
+  /// asked only then: it gives how they are served, or why they are not.
   using Verdict = std::variant<WeightsDescription, std::string>;
   void note(const Tensor& op, const std::function<Verdict()>& verdict);
 

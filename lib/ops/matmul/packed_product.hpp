@@ -77,7 +77,7 @@ class PackedProduct {
   /// Offsets in the scratch. Those from `unpacked` on count from the start of a thread's own part.
   struct {
     int64_t order, counts, segments, arrivals, parts, threads;
-    int64_t unpacked, loose, sums, spare_sums, thread_bytes;
+    int64_t unpacked, loose, sums, spare_sums, thread_bytes;  // `loose` has the panels that a call makes itself.
   } at_{};
 };
 
