@@ -19,8 +19,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-FORMATS = """F16 BF16 Q8_0 Q6_K Q5_K Q5_1 Q5_0 Q4_K Q4_1 Q4_0 IQ4_XS IQ4_NL MXFP4 NVFP4 Q3_K IQ3_S IQ3_XXS Q2_K IQ2_S IQ2_XS
-    IQ2_XXS IQ1_M IQ1_S"""
+FORMATS = """F16 BF16 Q8_0 Q6_K Q5_K Q5_1 Q5_0 Q4_K Q4_1 Q4_0 IQ4_XS IQ4_NL MXFP4 NVFP4
+    Q3_K IQ3_S IQ3_XXS Q2_K IQ2_S IQ2_XS IQ2_XXS IQ1_M IQ1_S"""
 MIXES = ("Q4_K_M", "Q5_K_M", "Q3_K_M", "IQ3_M", "IQ2_M")
 REQUESTS = 4
 LIKELIEST_TOKENS = 200

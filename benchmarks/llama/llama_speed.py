@@ -109,13 +109,14 @@ def compare_speed(options: argparse.Namespace, model: str, empty_profile: str) -
         compare_at_depth(options, model, empty_profile, depth)
 
 
-def first_token(command: list[str]) -> list[str]:
-    return [*command, "-p", "0", "-r", "1", "--no-warmup", "-o", "jsonl", "-n"]
+def generating(command: list[str], tokens: str) -> subprocess.Popen[str]:
+    tests = ["-p", "0", "-n", tokens, "-r", "1", "--no-warmup", "-o", "jsonl"]
+    return subprocess.Popen([*command, *tests], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
 
 
 def seconds_to_first_token(command: list[str]) -> float:
     start = time.perf_counter()
-    with subprocess.Popen([*first_token(command), "1"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+    with generating(command, "1") as process:
         next_result(process, 0, 1, in_turn=False)
         return time.perf_counter() - start
 
@@ -125,9 +126,7 @@ def bytes_of_replicas(command: list[str]) -> int:
     with contextlib.ExitStack() as stack:
         processes = []
         for _ in range(REPLICAS):
-            process = stack.enter_context(
-                subprocess.Popen([*first_token(command), "1" + ",100" * 100], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-            )
+            process = stack.enter_context(generating(command, "1" + ",100" * 100))
             stack.callback(process.kill)
             next_result(process, 0, 1, in_turn=False)
             time.sleep(0.3)  # It sets up its next context.

@@ -122,7 +122,7 @@ def usual_blocks(kind: Type) -> np.ndarray:
 
 
 def drawn(shape: Shape, kind: Type) -> np.ndarray:
-    """In any format. Unlike those of values(), the weights may have a mean, which sends all tokens to the same experts."""
+    """In any format. The weights may have a mean, which sends all tokens to the same experts."""
     pool, count = usual_blocks(kind), np.prod(shape) // gguf.GGML_QUANT_SIZES[kind][0]
     return np.resize(pool, (count, pool.shape[1])).reshape(*shape[:-1], -1)
 
@@ -205,7 +205,9 @@ def main() -> None:
         "A prompt skips the last layer's feed-forward products, so a very few make products look cheaper",
     )
     parser.add_argument(
-        "--types", type=Path, help="the output of `llama-quantize --dry-run` for this model, whose types it then gets. The gguf package must know them"
+        "--types",
+        type=Path,
+        help="the output of `llama-quantize --dry-run` for this model, whose types it then gets. The gguf package must know them",
     )
     arguments = parser.parse_args()
     model, layers = MODELS[arguments.model], arguments.layers

@@ -29,7 +29,9 @@ def _require_rows(what: str, shape: tuple[int, ...], wanted: tuple[int, int, int
         )
 
 
-def block_bytes(what: str, blocks: Blocks, format: str, n: int, k: int, experts: int = 1, may_copy: bool = True) -> NDArray[np.uint8]:
+def block_bytes(
+    what: str, blocks: Blocks, format: str, n: int, k: int, experts: int = 1, may_copy: bool = True
+) -> NDArray[np.uint8]:
     """Floats may also come as an array of their own type. The caller checks the size."""
     given: View | memoryview
     if isinstance(blocks, bytes | bytearray | memoryview | mmap):
