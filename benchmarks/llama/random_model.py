@@ -207,7 +207,7 @@ def main() -> None:
     parser.add_argument(
         "--types",
         type=Path,
-        help="the output of `llama-quantize --dry-run` for this model, whose types it then gets. The gguf package must know them",
+        help="take the types from this output of `llama-quantize --dry-run`, if the gguf package can decode them",
     )
     arguments = parser.parse_args()
     model, layers = MODELS[arguments.model], arguments.layers

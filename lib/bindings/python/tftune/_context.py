@@ -226,9 +226,9 @@ class Context:
     def weights(self, data: Blocks, format: str, n: int, k: int, *, experts: int = 1, copy: bool = True) -> Weights:
         """A copy of weights [n, k], or [experts, n, k], for matmul. `data` is the tensor's bytes as GGUF stores them.
 
-        For the formats "f32", "bf16" and "f16" it may also be an array of that type. With copy=False, matmul reads `data`
-        itself, which may be a mapped file, but no PyTorch tensor.
-        The result keeps it alive, and sees any change to it.
+        For the formats "f32", "bf16" and "f16" it may also be an array of that type. With copy=False, matmul reads
+        `data` itself, which may be a mapped file, but no PyTorch tensor. The result keeps it alive, and sees any change
+        to it.
         """
         name = format_name("weights", format)
         sizes = integer("weights: n", n), integer("weights: k", k), integer("weights: experts", experts)
