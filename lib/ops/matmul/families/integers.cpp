@@ -87,10 +87,10 @@ void dequantize_integers(const Format& format, const std::byte* blocks, std::spa
     const int64_t count = std::min<int64_t>(std::ssize(weights) - first, chunk_weights);
     const ChunkFields fields = chunk_fields(format, blocks + stored_bytes(format, first), count);
     for (int start = 0; start < count; start += 16) {
-      const int block = start / encoding.activation_block();
-      const float step = fields.scales[block] * (encoding.sub_scales ? fields.sub_scales[start / 16] : 1.0F);
+      const int block = start / encoding.activation_block(), run = start / 16;
+      const float step = fields.scales[block] * (encoding.sub_scales ? fields.sub_scales[run] : 1.0F);
       const float minimum =
-          encoding.minima ? fields.minimum_scales[block] * (encoding.sub_scales ? fields.minima[start / 16] : 1.0F) : 0;
+          encoding.minima ? fields.minimum_scales[block] * (encoding.sub_scales ? fields.minima[run] : 1.0F) : 0;
       for (int at = start; at < start + 16; ++at) {
         const uint8_t code = fields.codes[at];
         const int value = encoding.has_levels() ? encoding.levels[code] : static_cast<int8_t>(code) - encoding.zero;

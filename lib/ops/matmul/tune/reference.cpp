@@ -17,8 +17,8 @@ std::vector<float> weight_bounds(const Format& format, const std::byte* blocks, 
     if (format.family != &integer_family) continue;
     const int place = static_cast<int>(at % chunk_weights);
     if (place == 0) fields = chunk_fields(format, blocks + stored_bytes(format, at), std::ssize(weights) - at);
-    const int block = place / encoding.activation_block();
-    const float step = fields.scales[block] * (encoding.sub_scales ? fields.sub_scales[place / 16] : 1.0F);
+    const int block = place / encoding.activation_block(), run = place / 16;
+    const float step = fields.scales[block] * (encoding.sub_scales ? fields.sub_scales[run] : 1.0F);
     weights[at] += encoding.minima ? 2 * std::abs(fields.minimum_scales[block]) * (encoding.sub_scales ? 63 : 1)
                                    : std::abs(step) * (encoding.wide() ? 128 : encoding.zero);
   }
