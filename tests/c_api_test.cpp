@@ -137,6 +137,21 @@ TEST_SUITE("c_api") {
     refused(tftune_matmul_run(quantised, weights, &arrays, nullptr), "this call takes weights from");
   }
 
+  TEST_CASE("matmul reads weights in place") {
+    CContext context;
+    FloatList values{1, 2}, y(1);
+    const tftune_matmul matmul{{"f32", 1, 2, 0, true}, 1, false, false, 0, 0, 0, false};
+    CWeights weights;
+    CPlan plan;
+    succeeds(tftune_weights_create_matmul(context, c_bytes_in(values), &matmul.weights, {}, weights));
+    succeeds(tftune_matmul_create(context, &matmul, nullptr, plan));
+    values[1] = 5;
+    const FloatList x{10, 1};
+    const tftune_matmul_arrays arrays{c_bytes_in(x), c_bytes_out(y), {}, nullptr, 0};
+    succeeds(tftune_matmul_run(plan, weights, &arrays, nullptr));
+    CHECK(y[0] == 15);
+  }
+
   TEST_CASE("matmul routes rows to quantised experts, on its own threads or on a lent one") {
     CContext context;
     FloatList values(64, 127), y(2);
