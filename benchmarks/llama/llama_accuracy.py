@@ -43,9 +43,10 @@ def quantised(options: argparse.Namespace, name: str) -> Path:
     target = Path(options.keep, f"{options.model.stem}-{name}{'-layers' * options.layers_alone}.gguf")
     if not target.exists():
         # A file type of the same name may be a mix, or another format, or not exist.
-        flags = [] if name in MIXES else ["--tensor-type", f"blk={name.lower()}"]
+        flags: list[str] = []
         if name not in MIXES:
             table = "f16" if options.layers_alone else name.lower()
+            flags += ["--tensor-type", f"blk={name.lower()}"]
             flags += ["--token-embedding-type", table, "--output-tensor-type", table]
         flags += ["--imatrix", options.imatrix] if options.imatrix else []
         part = options.keep / "part.gguf"

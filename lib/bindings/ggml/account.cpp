@@ -6,12 +6,13 @@
 #include <utility>
 
 #include "bindings/ggml/variables.hpp"
+#include "bindings/ggml/weight.hpp"
 
 namespace tftune::ggml {
 
 void Account::note(const Tensor& op, const std::function<Verdict()>& verdict) {
   const Tensor& w = *op.sources[0];
-  const Tensor& owner = w.viewed != nullptr ? *w.viewed : w;
+  const Tensor& owner = owner_of(w);
   const std::scoped_lock lock(mutex_);
   if (!counted_.emplace(&owner, owner.data, owner.type).second) return;
   const auto bytes = static_cast<int64_t>(host_.bytes(&owner));

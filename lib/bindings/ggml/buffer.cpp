@@ -179,7 +179,7 @@ Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType
 }
 
 Weight* weight_of(const Tensor& tensor) {
-  const Tensor& owner = tensor.viewed != nullptr ? *tensor.viewed : tensor;
+  const Tensor& owner = owner_of(tensor);
   const bool ours = owner.buffer != nullptr && buffer_type->host.type_of(owner.buffer) == buffer_type->words.data();
   return ours ? static_cast<Weight*>(owner.extra) : nullptr;
 }

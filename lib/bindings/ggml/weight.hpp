@@ -11,8 +11,11 @@
 
 namespace tftune::ggml {
 
-/// The buffer of the tensor, or of the one that it views; null if there is none yet.
-inline Words buffer_of(const Tensor& tensor) { return (tensor.viewed != nullptr ? *tensor.viewed : tensor).buffer; }
+/// The tensor itself, or the one that it views.
+inline const Tensor& owner_of(const Tensor& tensor) { return tensor.viewed != nullptr ? *tensor.viewed : tensor; }
+
+/// Null if there is none yet.
+inline Words buffer_of(const Tensor& tensor) { return owner_of(tensor).buffer; }
 
 /// Whether it has a shape and strides that matmul's weights can have.
 bool is_matrix_or_stack(const Host& host, const Tensor& tensor);

@@ -177,12 +177,9 @@ Config line_defaults(const CpuInfo& cpu, const Problem& problem, const Format& f
 /// As docs/results.md has it. With AVX2, a few cores get more from memory than they can decode; many share it. AMX
 /// is so fast that filling panels shows in a prompt.
 bool slow_in_place(const CpuInfo& cpu, int threads, const Format& format) {
-  const auto is_among = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::count(names, format.name) > 0;
-  };
   const bool few_narrow_cores = kernel_isa(cpu) == Isa::avx2 && threads <= 4;
-  return is_among({"q1_0", "q2_0"}) || (few_narrow_cores && is_among({"q5_k", "iq4_xs", "mxfp4"})) ||
-         ((few_narrow_cores || has_extension(cpu, "amx_tile")) && is_among({"q5_0", "tq2_0"}));
+  return is_among(format, {"q1_0", "q2_0"}) || (few_narrow_cores && is_among(format, {"q5_k", "iq4_xs", "mxfp4"})) ||
+         ((few_narrow_cores || has_extension(cpu, "amx_tile")) && is_among(format, {"q5_0", "tq2_0"}));
 }
 
 std::vector<MatmulMicrokernel> matmul_microkernels(const CpuInfo& cpu, const Format& format, bool in_place,

@@ -11,6 +11,10 @@ inline const Format& format_of(const Problem& problem) { return require_format(p
 
 inline bool lies_in_place(const Problem& problem) { return problem.attributes.contains("storage"); }
 
+inline bool is_among(const Format& format, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, format.name) > 0;
+}
+
 bool slow_in_place(const CpuInfo& cpu, int threads, const Format& format);
 
 /// Blocks along k are multiples of this.

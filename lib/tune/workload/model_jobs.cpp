@@ -59,15 +59,13 @@ Job layer_job(const Model& model, const Linear& linear, const std::string& op, i
 }  // namespace
 
 bool plugin_packs(const CpuInfo& cpu, const Problem& problem, const Format& format) {
-  const auto is_among = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::count(names, format.name) > 0;
-  };
   constexpr int64_t least_vocabulary = 30000;  // The plug-in goes by the output layer's name.
   const bool arm = has_extension(cpu, "asimddp");
   // ggml's kernels for AMX do not take experts.
   const bool amx = has_extension(cpu, "amx_tile") && !problem.shape.contains("batch");
-  const bool repacked = ((arm || has_extension(cpu, "avx2")) && is_among({"q4_0", "q4_k", "iq4_nl", "mxfp4"})) ||
-                        ((arm || amx) && is_among({"q8_0", "q6_k", "q5_k"})) || (amx && is_among({"iq4_xs", "f16"}));
+  const bool repacked =
+      ((arm || has_extension(cpu, "avx2")) && is_among(format, {"q4_0", "q4_k", "iq4_nl", "mxfp4"})) ||
+      ((arm || amx) && is_among(format, {"q8_0", "q6_k", "q5_k"})) || (amx && is_among(format, {"iq4_xs", "f16"}));
   return dimension(problem, "n") >= 64 &&
          (repacked || (dimension(problem, "n") < least_vocabulary && slow_in_place(cpu, problem.threads, format)));
 }
