@@ -31,6 +31,7 @@ struct Tensor {
   char padding[8];
 };
 
+constexpr int most_threads = 512;  ///< GGML_MAX_N_THREADS
 constexpr int f32_type = 0, f16_type = 1, i32_type = 26;
 constexpr int unset_usage = 0, weights_usage = 1;  ///< Of a buffer.
 constexpr int32_t compute_flag = 16;               ///< After ggml 0.9, a graph runs only the nodes that have it.

@@ -45,6 +45,8 @@ void Account::report(int threads) {
   if (!has_news_.exchange(false)) return;
   const News news = std::exchange(news_, {});
   std::string line = fmt::format("took no weights from ggml {}", host_.version());
+  const char* const where = host_.has_gpu ? " on the CPU" : "";
+  if (host_.has_gpu && news.all_bytes == 0) line += ": the model's matrices are on the GPU";
   if (!news.tensors.empty()) {
     int64_t tensors = 0, in_place = 0, mistuned = 0;
     std::map<Source, int64_t> by_source;
@@ -62,19 +64,24 @@ void Account::report(int threads) {
     // Rounded down, so that 100% means all.
     const int64_t per_mille = 1000 * news.served_bytes / news.all_bytes;
     line = fmt::format(
-        "took {} tensor{} ({:.0f} MiB of {}) from ggml {}: {:g}% of the matrices' bytes, {} in place and {} packed, "
+        "took {} tensor{} ({:.0f} MiB of {}) from ggml {}: {:g}% of the matrices' bytes{}, {} in place and {} packed, "
         "with ",
         tensors, tensors == 1 ? "" : "s", news.served_bytes / 0x1p20, fmt::join(formats, ", "), host_.version(),
-        per_mille / 10.0, in_place, tensors - in_place);
+        per_mille / 10.0, where, in_place, tensors - in_place);
     line += by_source[Source::built_in] == tensors
                 ? "default configs"
                 : fmt::format("the profile's exact entries for {} and neighbours' for {}", by_source[Source::exact],
                               by_source[Source::nearest]);
+    has_taken_any_ = true;
+    has_tuned_any_ |= by_source[Source::built_in] < tensors;
     if (mistuned > 0)
       line += fmt::format("; {} were tuned for the other storage (see tune's --attr storage)", mistuned);
   }
   for (const auto& [reason, types] : news.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
   say(line);
+  if (news.all_bytes > 0 && !has_taken_any_) refuse_("the plug-in took no weights");
+  if (has_taken_any_ && has_own_profile_ && !has_tuned_any_)
+    refuse_("the profile has no entry for these weights and threads");
 }
 
 }  // namespace tftune::ggml

@@ -1,6 +1,8 @@
 // Counts the weights that a program multiplies by, for the line that says which of them the plug-in serves.
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <functional>
 #include <map>
@@ -15,7 +17,7 @@ namespace tftune::ggml {
 /// Safe to use from many threads.
 class Account {
  public:
-  Account(const Host& host, const Context& context) : host_(host), context_(context) {}
+  Account(const Host& host, const Context& context, Refuse refuse) : host_(host), context_(context), refuse_(refuse) {}
 
   /// Counts a product's weights, or the tensor that they are a view of, unless it has done so before. `verdict` is
   /// asked only then: it gives how they are served, or why they are not.
@@ -23,7 +25,8 @@ class Account {
   void note(const Tensor& op, const std::function<Verdict()>& verdict);
 
   /// Says what was taken and left since the last time, if anything. ggml gives no sign when a model has loaded, so
-  /// this is called as each op starts, with its threads.
+  /// this is called as each op starts, with its threads. It refuses if the CPU has matrices and none was taken, or if
+  /// the user's profile serves none.
   void report(int threads);
 
  private:
@@ -34,6 +37,10 @@ class Account {
 
   const Host& host_;
   const Context& context_;
+  const Refuse refuse_;
+  /// The installed profiles are not the user's, and need not apply.
+  const bool has_own_profile_ = access(usual_profile_path().c_str(), F_OK) == 0;
+  bool has_taken_any_ = false, has_tuned_any_ = false;
   std::mutex mutex_;
   std::set<std::tuple<const Tensor*, const std::byte*, int>> counted_;
   std::atomic<bool> has_news_ = true;

@@ -33,6 +33,7 @@ BufferType* buffer_type = nullptr;
 struct BufferMemory {
   std::byte* base;
   size_t half_bytes;
+  void (*ggmls_free)(Words buffer) = nullptr;  ///< In Ollama, this deletes the buffer itself.
   std::list<Weight> weights{};
   bool lock_failed = false;
   size_t cleared_bytes = 0;  ///< Of the second half.
@@ -136,6 +137,7 @@ void clear_buffer(Words buffer, uint8_t value) {
 void free_buffer(Words buffer) {
   const std::unique_ptr<BufferMemory> memory(&memory_of(buffer));
   munmap(memory->base, 2 * memory->half_bytes);
+  if (memory->ggmls_free != nullptr) memory->ggmls_free(buffer);
 }
 
 Words new_buffer(Words type, size_t bytes) {
@@ -149,6 +151,7 @@ Words new_buffer(Words type, size_t bytes) {
   // Only ggml can make a buffer that ggml can delete, so one of its own is taken over.
   const Host& host = buffer_type->host;
   Words buffer = host.buffer_over(mapping, bytes);
+  memory->ggmls_free = reinterpret_cast<void (*)(Words)>(buffer[0]);
   fill_table(buffer, host.abi->buffer,
              {{"free_buffer", slot(free_buffer)},
               {"get_base", slot(+[](Words own) { return memory_of(own).base; })},
@@ -174,7 +177,7 @@ Words make_buffer_type(const Host& host, const Context& context, ExtraBufferType
               {"alloc_buffer", slot(new_buffer)},
               {"get_alignment", slot(+[](Words /*type*/) { return size_t{64}; })},
               {"get_alloc_size", slot(allocation_bytes)}});
-  words.insert(words.end(), {host.cpu_device, &extra});
+  words.insert(words.end(), {host.cpu_device, &extra, nullptr});  // Ollama has a flag after the context.
   return words.data();
 }
 

@@ -38,7 +38,7 @@ void filter_devices(const Host& host, std::function<bool(const Tensor& op)> cpu_
   probe[supports_op_slot] = [](void* /*device*/, const Tensor* /*op*/) { return true; };
   if (!host.device_supports(probe.data(), nullptr)) throw std::runtime_error(host.unknown_abi());
   filter_device<0>(host.cpu_device, std::move(cpu_refuses));
-  if (void* const blas = host.device_named("BLAS")) filter_device<1>(blas, std::move(blas_refuses));
+  if (host.blas_device != nullptr) filter_device<1>(host.blas_device, std::move(blas_refuses));
 }
 
 /// Asks as llama.cpp does, with an empty buffer.

@@ -25,9 +25,31 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool has_spoken_or_attached;
 static pid_t unexplained_process;  ///< This one, if it is to explain its time and the plug-in proper will not.
 
+static bool is_on(const char* variable) {
+  const char* value = getenv(variable);
+  return value != NULL && strcmp(value, "") != 0 && strcmp(value, "0") != 0;
+}
+
+/// Other threads may be in the middle of a graph, so no exit handler may run.
+static void refuse(const char* reason) {
+  if (!is_on("TFTUNE_STRICT")) return;
+  fprintf(stderr, "tftune: stopping %s, as strict mode asks: %s\n", program_invocation_short_name, reason);
+  fflush(NULL);
+  _exit(4);
+}
+
+static bool is_ollama(void) { return strncmp(program_invocation_short_name, "ollama", strlen("ollama")) == 0; }
+
 static void step_aside(const char* reason) {
+  refuse(reason);
   fprintf(stderr, "tftune: stepping aside, since %s\n", reason);
   has_spoken_or_attached = true;
+}
+
+/// For a reason that lies in the program's ggml.
+static void step_aside_from_ggml(const char* reason) {
+  if (is_ollama()) fputs("tftune: Ollama can be served from 0.30 on, and on x86-64 from 0.12 on\n", stderr);
+  step_aside(reason);
 }
 
 struct NthLibrary {
@@ -75,10 +97,14 @@ static void load_plugin(void* cpu_backend) {
   char file[PATH_MAX];
   snprintf(file, sizeof file, "%s/%s", dirname(realpath(library_at(&mutex).dli_fname, own)), TFTUNE_PLUGIN_FILE);
   void* plugin = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-  bool (*attach)(void*, void* (*)(const char*), bool) = plugin != NULL ? dlsym(plugin, "tftune_ggml_attach") : NULL;
+  const char* (*attach)(void*, void* (*)(const char*), bool, void (*)(const char*)) =
+      plugin != NULL ? dlsym(plugin, "tftune_ggml_attach") : NULL;
+  const char* objection = attach != NULL ? attach(cpu_backend, find_anywhere, unexplained_process != 0, refuse) : NULL;
   if (attach == NULL) {
     step_aside(dlerror());
-  } else if (attach(cpu_backend, find_anywhere, unexplained_process != 0)) {
+  } else if (objection != NULL) {
+    step_aside_from_ggml(objection);
+  } else {
     unexplained_process = 0;
   }
   if (has_cpus) sched_setaffinity(0, sizeof cpus, cpus);
@@ -124,35 +150,66 @@ EXPORTED void* ggml_backend_init(void) {
     int api_version;
     void* functions[16];
   } backend = {.functions = {backend_name, no_devices}};
-  int* (*backend_named)(const char*) = find_anywhere("ggml_backend_reg_by_name");
-  int* cpu_backend = backend_named != NULL ? backend_named("CPU") : NULL;
-  if (cpu_backend == NULL) return NULL;
+  int* (*registration)(void) = find_anywhere("ggml_backend_cpu_reg");
+  if (registration == NULL) {
+    if (!has_spoken_or_attached) step_aside_from_ggml("this program has not loaded ggml's CPU back end as a library");
+    return NULL;
+  }
+  int* cpu_backend = registration();
   attach_once(cpu_backend);
   backend.api_version = *cpu_backend;
   return &backend;
 }
 
-/// Looks at the first object alone, which is the program. No other code has the name of this variable of ggml's.
-static int holds_ggml(struct dl_phdr_info* program, size_t size, void* found) {
+struct Search {
+  const char* text;
+  bool found;
+};
+
+/// Looks at the first object alone, which is the program.
+static int search_program(struct dl_phdr_info* program, size_t size, void* data) {
   (void)size;
-  static const char mark[] = "GGML_NO_BACKTRACE";
+  struct Search* search = data;
   for (const ElfW(Phdr)* part = program->dlpi_phdr; part < program->dlpi_phdr + program->dlpi_phnum; ++part) {
     if (part->p_type != PT_LOAD || (part->p_flags & (PF_R | PF_W)) != PF_R) continue;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers
-    *(bool*)found |= memmem((void*)(program->dlpi_addr + part->p_vaddr), part->p_filesz, mark, sizeof mark) != NULL;
+    const void* start = (void*)(program->dlpi_addr + part->p_vaddr);
+    search->found |= memmem(start, part->p_filesz, search->text, strlen(search->text) + 1) != NULL;
   }
   return 1;
 }
 
+static bool program_holds(const char* text) {
+  struct Search search = {.text = text};
+  dl_iterate_phdr(search_program, &search);
+  return search.found;
+}
+
+/// Before 0.30, Ollama has all of ggml linked in but the back ends, so it calls no function that this library could
+/// replace. It does load the library that a variable names, after its own.
+static void enter_ollama(void) {
+  const char* own = library_at(&mutex).dli_fname;
+  const char* named = getenv("GGML_BACKEND_PATH");
+  if (!program_holds("GGML_BACKEND_PATH")) {
+    step_aside_from_ggml("this Ollama loads no back end but its own");
+  } else if (named == NULL) {
+    setenv("GGML_BACKEND_PATH", own, 1);
+  } else if (strstr(named, "libtftune-ggml") == NULL) {
+    step_aside("GGML_BACKEND_PATH names another library, and Ollama loads only one");
+  }
+}
+
+/// No code but ggml's own has the name of its variable GGML_NO_BACKTRACE.
 __attribute__((constructor)) static void notice_static_ggml(void) {
-  bool found = false;
-  dl_iterate_phdr(holds_ggml, &found);
-  if (found) step_aside("this program has ggml linked statically; build it with -DBUILD_SHARED_LIBS=ON");
+  if (is_ollama()) {
+    if (program_holds("GGML_ASSERT(%s) failed")) enter_ollama();
+  } else if (program_holds("GGML_NO_BACKTRACE")) {
+    step_aside("this program has ggml linked statically; build it with -DBUILD_SHARED_LIBS=ON");
+  }
 }
 
 __attribute__((constructor)) static void notice_explain(void) {
-  const char* value = getenv("TFTUNE_EXPLAIN");
-  if (value != NULL && strcmp(value, "") != 0 && strcmp(value, "0") != 0) unexplained_process = getpid();
+  if (is_on("TFTUNE_EXPLAIN")) unexplained_process = getpid();
 }
 
 /// The variable reaches every process of a script. Of those without ggml, only the command of `tftune run` speaks.
@@ -164,9 +221,11 @@ __attribute__((destructor)) static void notice_unexplained(void) {
     fprintf(stderr, "tftune: nothing to explain: the plug-in served no model in %s\n", program_invocation_short_name);
 }
 
-/// A process without a model says nothing: it may be llama-server's router, whose children load the models.
-__attribute__((destructor)) static void notice_unused(void) {
+/// A process without a model says nothing: it may be llama-server's router, whose children load the models. A program
+/// may have ggml from its start, or load it later.
+__attribute__((constructor, destructor)) static void notice_old_ggml(void) {
   if (has_spoken_or_attached) return;
   if (dlsym(RTLD_DEFAULT, "ggml_init") != NULL && dlsym(RTLD_DEFAULT, "ggml_version") == NULL)
-    fputs("tftune: took no weights: the program's ggml is too old\n", stderr);
+    step_aside("the program's ggml is too old");
+  dlerror();
 }

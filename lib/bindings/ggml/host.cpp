@@ -13,7 +13,8 @@
 namespace tftune::ggml {
 namespace {
 
-/// The functions that ggml's plain CPU buffers and their type have. Their other slots are null.
+/// The functions that ggml's plain CPU buffers and their type have. Their other slots are null, but for Ollama's
+/// free_buffer.
 constexpr std::array filled_slots{"get_name",   "alloc_buffer", "get_alignment", "is_host", "get_base",
                                   "set_tensor", "get_tensor",   "memset_tensor", "clear",   "cpy_tensor"};
 
@@ -30,7 +31,8 @@ bool has_table(Words object, const Slots& table, Words (*word_after)(Words)) {
   for (void*& word : probe) word = &word;
   if (word_after(probe.data()) != &probe[table.size()]) return false;
   return std::ranges::all_of(table, [&](const std::string_view& name) {
-    return (object[&name - table.data()] != nullptr) == (std::ranges::count(filled_slots, name) > 0);
+    return name == "free_buffer" ||
+           (object[&name - table.data()] != nullptr) == (std::ranges::count(filled_slots, name) > 0);
   });
 }
 
@@ -53,6 +55,20 @@ Host::Host(Words cpu_backend, FindAnywhere find_anywhere)
     : cpu_library_(library_of(cpu_backend)), find_anywhere_(find_anywhere), abi(matching_abi(cpu_backend)) {
   if (abi == nullptr || !has_known_classes() || !has_known_tensors()) throw std::runtime_error(unknown_abi());
   cpu_device = device_of(cpu_backend, 0);
+  if (address_of("ggml_backend_dev_by_type") != nullptr) find_other_devices();
+}
+
+void Host::find_other_devices() {
+  constexpr int discrete = 1, integrated = 2;
+  void* (*const of_type)(int) = find("ggml_backend_dev_by_type");
+  void* (*const named)(const char*) = find("ggml_backend_dev_by_name");
+  has_gpu = of_type(discrete) != nullptr || of_type(integrated) != nullptr;
+  blas_device = named("BLAS");
+}
+
+std::string Host::version() const {
+  const char* (*const number)() = find("ggml_version");
+  return number() != nullptr ? number() : fmt::format("in {}", program_invocation_short_name);
 }
 
 std::string Host::unknown_abi() const {
@@ -115,13 +131,8 @@ bool Host::is_view(const Tensor& node) const {
   return std::ranges::count(names, op_name(node.op)) > 0;
 }
 
-std::string Host::gpu() const {
-  constexpr int discrete = 1, integrated = 2;
-  for (size_t index = 0; index < device_count(); ++index) {
-    const int type = device_type(device_at(index));
-    if (type == discrete || type == integrated) return device_name(device_at(index));
-  }
-  return "";
+bool Host::is_on_gpu(Words buffer) const {
+  return !is_in_host_memory(buffer) && std::ranges::count(extra_buffer_types(), type_of(buffer)) == 0;
 }
 
 }  // namespace tftune::ggml

@@ -13,6 +13,9 @@ namespace tftune::ggml {
 /// Finds a function in any library of the process; null if there is none.
 using FindAnywhere = void* (*)(const char* name);
 
+/// The hook's. Under TFTUNE_STRICT it gives the reason and ends the process; otherwise it does nothing.
+using Refuse = void (*)(const char* reason);
+
 /// One line on standard error. ggml's own log would not do, since llama.cpp's tools hide most of it.
 void say(const std::string& message);
 
@@ -39,6 +42,7 @@ class Host {
   const WeightFormat* format_of(int type) const;
   static constexpr int most_types = 64;
 
+  std::string version() const;      ///< Ollama's ggml has no number, and goes by the program's name.
   std::string unknown_abi() const;  ///< The reason to step aside.
 
   bool is_op(const Tensor& node, const char* name) const { return std::strcmp(op_name(node.op), name) == 0; }
@@ -46,14 +50,13 @@ class Host {
   /// Whether the node computes nothing.
   bool is_view(const Tensor& node) const;
 
-  /// The name of a GPU that ggml may use; empty if there is none.
-  std::string gpu() const;
+  /// Whether the buffer is neither in host memory nor of one of the CPU's extra types.
+  bool is_on_gpu(Words buffer) const;
 
   /// In a buffer, these follow the table.
   void*& type_of(Words buffer) const { return buffer[abi->buffer.size()]; }
   void*& context_of(Words buffer) const { return buffer[abi->buffer.size() + 1]; }
 
-  const char* (*version)() = find("ggml_version");
   const char* (*op_name)(int op) = find("ggml_op_name");
   const char* (*op_kind)(const Tensor*) = find("ggml_op_desc");
   const char* (*type_name)(int type) = find("ggml_type_name");
@@ -72,12 +75,8 @@ class Host {
   int (*buffer_usage)(Words buffer) = find("ggml_backend_buffer_get_usage");
   void (*set_buffer_usage)(Words buffer, int usage) = find("ggml_backend_buffer_set_usage");
   bool (*is_in_host_memory)(Words buffer) = find("ggml_backend_buffer_is_host");
-  void* (*device_named)(const char* name) = find("ggml_backend_dev_by_name");
+  void* (*base_of)(Words buffer) = find("ggml_backend_buffer_get_base");
   void* (*device_of)(Words backend, size_t index) = find("ggml_backend_reg_dev_get");
-  size_t (*device_count)() = find("ggml_backend_dev_count");
-  void* (*device_at)(size_t index) = find("ggml_backend_dev_get");
-  int (*device_type)(void* device) = find("ggml_backend_dev_type");
-  const char* (*device_name)(void* device) = find("ggml_backend_dev_name");
 
   // For graphs of the plug-in's own.
   void* (*new_arena)(ArenaOptions) = find("ggml_init");
@@ -101,7 +100,12 @@ class Host {
   const Abi* abi = nullptr;
   void* cpu_device = nullptr;
 
+  // Ollama keeps its list of devices to itself, so it seems to have neither.
+  void* blas_device = nullptr;
+  bool has_gpu = false;
+
  private:
+  void find_other_devices();
   const Abi* matching_abi(Words cpu_backend) const;
   bool has_known_classes() const;
   bool has_known_tensors() const;

@@ -46,12 +46,13 @@ bool is_told_to_lock() {
          text.find(" mlock ") != std::string::npos;
 }
 
-/// For a format that is slow in place. A locked model is meant to fit as it is. The output layer may also be the table
-/// of tokens, and in a file of few bits it is the largest tensor.
-bool may_take_more_memory(const Tensor& w) {
+/// For a format that is slow in place. A locked model is meant to fit as it is, and a GPU can take large batches only
+/// of weights in place. The output layer may also be the table of tokens, and in a file of few bits it is the largest
+/// tensor.
+bool may_copy_unasked(const Host& host, const Tensor& w) {
   static const bool locks = is_told_to_lock();
   const std::string_view name = w.name;
-  return !locks && name != "token_embd.weight" && name != "output.weight";
+  return !locks && !host.has_gpu && name != "token_embd.weight" && name != "output.weight";
 }
 
 }  // namespace
@@ -70,18 +71,16 @@ Intake::Intake(const Host& host, const Context& context) : host_(host), context_
 
 bool Intake::is_racing() { return racing; }
 
-bool Intake::claims(const Tensor& trial, Words own_type) {
-  return op_has_weights(host_, trial) &&
-         objection_to(trial, ggml_repacks(trial, own_type) ? own_type : nullptr) == nullptr;
-}
-
-/// A copy costs no memory where ggml would make one of its own.
-bool Intake::packs(const Tensor& trial, Words own_type) {
-  if (!claims(trial, own_type)) return false;
+Intake::Claim Intake::claim(const Tensor& trial, Words own_type) {
+  if (!op_has_weights(host_, trial)) return Claim::none;
+  const bool repacked = ggml_repacks(trial, own_type);
+  if (objection_to(trial, repacked ? own_type : nullptr) != nullptr) return Claim::none;
   const Tensor& w = *trial.sources[0];
   const WeightFormat& format = *host_.format_of(w.type);
-  const bool pays = ggml_repacks(trial, own_type) || (slow_in_place(context_, format.name) && may_take_more_memory(w));
-  return format.packs && pays && w.extents[1] >= fewest_packed_rows && has_room_for(w);
+  // A copy costs no memory where ggml would make one of its own.
+  const bool pays = repacked || (slow_in_place(context_, format.name) && may_copy_unasked(host_, w));
+  return format.packs && pays && w.extents[1] >= fewest_packed_rows && has_room_for(w) ? Claim::packed
+                                                                                       : Claim::in_place;
 }
 
 const char* Intake::objection_in_place(const Tensor& op) {

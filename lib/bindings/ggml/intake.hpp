@@ -17,10 +17,10 @@ class Intake {
  public:
   Intake(const Host& host, const Context& context);
 
-  /// For a product with which a loader tries out buffer types: whether the plug-in will serve its weights, and whether
-  /// they belong in the plug-in's buffer.
-  bool claims(const Tensor& trial, Words own_type);
-  bool packs(const Tensor& trial, Words own_type);
+  /// For a product with which a loader tries out buffer types: how the plug-in will serve its weights. Packed ones
+  /// belong in its own buffer.
+  enum class Claim { none, in_place, packed };
+  Claim claim(const Tensor& trial, Words own_type);
 
   /// Why the weights of a product are not served where they lie; null if they are. The answer never changes.
   const char* objection_in_place(const Tensor& op);

@@ -17,9 +17,11 @@
 namespace tftune::ggml {
 namespace {
 
+constexpr uintptr_t first_page_bytes = 4096;
+
 class Plugin final : public ExtraBufferType, public OpHandler {
  public:
-  Plugin(const Host& host, bool explains) : host_(host), explains_(explains) {
+  Plugin(const Host& host, bool explains, Refuse refuse) : host_(host), explains_(explains), refuse_(refuse) {
     filter_devices(
         host_, [this](const Tensor& op) { return keeps_from_repacking(op); },
         [this](const Tensor& op) { return multiplies_weights(op) && row_of(op) != nullptr; });
@@ -32,7 +34,8 @@ class Plugin final : public ExtraBufferType, public OpHandler {
   /// Once a weight is ours, every op can have it.
   bool supports(void* /*device*/, const Tensor& op) override {
     const auto is_offered = [&](const Tensor* source) { return type_on_trial(source) == type_; };
-    return is_offered(op.sources[0]) ? intake_.packs(op, type_) : std::ranges::none_of(op.sources, is_offered);
+    return is_offered(op.sources[0]) ? intake_.claim(op, type_) == Intake::Claim::packed
+                                     : std::ranges::none_of(op.sources, is_offered);
   }
 
   OpHandler* handler(const Tensor& /*op*/) override { return this; }
@@ -86,15 +89,17 @@ class Plugin final : public ExtraBufferType, public OpHandler {
     count_weights(op);
     void* const type = type_on_trial(op.sources[0]);
     return type != nullptr && type != type_ && std::ranges::count(host_.extra_buffer_types(), type) > 0 &&
-           intake_.claims(op, type_);
+           intake_.claim(op, type_) != Intake::Claim::none;
   }
 
-  /// And not a cache or activations. While llama.cpp only works out a model's size, its weights have no data.
+  /// And not a cache or activations. While a host only works out a model's size, its weights have no data: in llama.cpp
+  /// they have no address, and in Ollama their buffer starts in the first page.
   bool multiplies_weights(const Tensor& op) const {
     const Tensor* const w = op.sources[0];
     if (w == nullptr || w->data == nullptr || buffer_of(*w) == nullptr) return false;
-    return (weight_of(*w) != nullptr || host_.buffer_usage(buffer_of(*w)) == weights_usage) &&
-           op_has_weights(host_, op);
+    Words buffer = buffer_of(*w);
+    return (weight_of(*w) != nullptr || host_.buffer_usage(buffer) == weights_usage) && op_has_weights(host_, op) &&
+           !host_.is_on_gpu(buffer) && reinterpret_cast<uintptr_t>(host_.base_of(buffer)) >= first_page_bytes;
   }
 
   void count_weights(const Tensor& op) {
@@ -114,9 +119,13 @@ class Plugin final : public ExtraBufferType, public OpHandler {
 
   const Host host_;
   const bool explains_;
-  const Context context_{{.on_warning = say}};
+  const Refuse refuse_;
+  const Context context_{{.on_warning = [this](const std::string& warning) {
+    say(warning);
+    refuse_("the profile does not apply");
+  }}};
   Intake intake_{host_, context_};
-  Account account_{host_, context_};
+  Account account_{host_, context_, refuse_};
   Words type_ = make_buffer_type(
       host_, context_, *this, [this] { return intake_.host_locks(); }, [this] { intake_.note_packed(); });
   std::atomic<bool> unpacked_any_ = false;
@@ -125,19 +134,16 @@ class Plugin final : public ExtraBufferType, public OpHandler {
 }  // namespace
 }  // namespace tftune::ggml
 
-/// The hook calls this once, with the CPU back end's registration. Returns false if the plug-in steps aside.
-extern "C" [[gnu::visibility("default")]] bool tftune_ggml_attach(void* cpu_backend,
-                                                                  tftune::ggml::FindAnywhere find_anywhere,
-                                                                  bool explains) {
+/// The hook calls this once, with the CPU back end's registration. Returns why the plug-in steps aside, or else null.
+extern "C" [[gnu::visibility("default")]] const char* tftune_ggml_attach(void* cpu_backend,
+                                                                         tftune::ggml::FindAnywhere find_anywhere,
+                                                                         bool explains, tftune::ggml::Refuse refuse) {
   using namespace tftune::ggml;
   try {
     const Host host(static_cast<Words>(cpu_backend), find_anywhere);
-    if (const std::string gpu = host.gpu(); !gpu.empty())
-      throw std::runtime_error("ggml may offload to the GPU " + gpu);
-    new Plugin(host, explains);  // ggml's list owns it, and may use it until the process ends.
-    return true;
+    new Plugin(host, explains, refuse);  // ggml's list owns it, and may use it until the process ends.
+    return nullptr;
   } catch (const std::exception& error) {
-    say(fmt::format("stepping aside, since {}", error.what()));
-    return false;
+    return strdup(error.what());
   }
 }

@@ -4,6 +4,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <map>
 
 #include "bindings/ggml/host.hpp"
@@ -47,11 +49,40 @@ std::span<const Value> values_in(const Host& host, const Tensor* tensor) {
   return {reinterpret_cast<const Value*>(tensor->data), host.bytes(tensor) / sizeof(Value)};
 }
 
+/// Lends a thread an object for as long as it lives. Without OpenMP or a pool, as in Ollama, ggml starts new threads
+/// for every graph, and each then finds what an earlier one has left.
+template <class Object>
+class HandedDown {
+ public:
+  HandedDown() {
+    for (std::atomic<Object*>& place : spare) {
+      object_ = place.exchange(nullptr);
+      if (object_ != nullptr) return;
+    }
+    object_ = new Object;
+  }
+  ~HandedDown() {
+    for (std::atomic<Object*>& place : spare) {
+      if (Object* none = nullptr; place.compare_exchange_strong(none, object_)) return;
+    }
+    delete object_;
+  }
+  HandedDown(const HandedDown&) = delete;
+  HandedDown& operator=(const HandedDown&) = delete;
+
+  Object& operator*() const { return *object_; }
+
+ private:
+  static inline std::array<std::atomic<Object*>, most_threads> spare{};
+  Object* object_ = nullptr;
+};
+
 /// All threads want the same plan at the same moment, so each has a cache of its own in front of the context's, and one
 /// for each caller. The plan is valid until this thread's next call.
 template <class Key, class MakePlan>
 const auto& plan_of_thread(const Key& key, const MakePlan& make_plan, int64_t most = PlanCacheLimits().entries) {
-  thread_local std::map<Key, decltype(make_plan())> plans;
+  thread_local const HandedDown<std::map<Key, decltype(make_plan())>> own;
+  auto& plans = *own;
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
   if (std::ssize(plans) >= most) plans.clear();
   return plans.emplace(key, make_plan()).first->second;
@@ -61,7 +92,6 @@ const auto& plan_of_thread(const Key& key, const MakePlan& make_plan, int64_t mo
 /// plan may need more. `sizes` are the arguments of its scratch_bytes().
 template <class PlanFor, class... Sizes>
 const auto& plan_that_fits(const LentThread& thread, const PlanFor& plan_for, Sizes... sizes) {
-  constexpr int most_threads = 512;  // GGML_MAX_N_THREADS
   for (int threads = thread.count;; ++threads) {
     const auto& plan = plan_for(threads);
     if (plan.scratch_bytes(sizes...) <= std::ssize(thread.scratch) || threads >= most_threads) return plan;

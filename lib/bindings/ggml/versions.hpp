@@ -21,6 +21,11 @@ inline const std::vector<Abi> known_abis{
      {"get_name", "alloc_buffer", "get_alignment", "get_max_size", "get_alloc_size", "is_host"},
      {"free_buffer", "get_base", "init_tensor", "memset_tensor", "set_tensor", "get_tensor", "cpy_tensor", "clear",
       "reset"}},
+    // Ollama's, from before it ran llama-server. Its buffer types can pretend to allocate.
+    {2,
+     {"get_name", "alloc_buffer", "get_alignment", "get_max_size", "get_alloc_size", "is_host", "noalloc_buffer"},
+     {"free_buffer", "get_base", "init_tensor", "memset_tensor", "set_tensor", "get_tensor", "cpy_tensor", "clear",
+      "reset"}},
     // From 2026-04-09, when buffers got copies of two dimensions under the same API version.
     {2,
      {"get_name", "alloc_buffer", "get_alignment", "get_max_size", "get_alloc_size", "is_host"},
