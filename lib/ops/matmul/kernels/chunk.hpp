@@ -25,11 +25,18 @@ struct ChunkVectors {
   using Order = ChunkOrder<Element, span, vector_parts>;
 
   /// The number that belongs to each part of vector `index` of the codes, in all the elements of that part.
-  HWY_INLINE VectorOf<Element> spread(int index) const {
-    const int slot = index * 16 / span;
-    const uint32_t first = slot % Order::slots * sizeof(Element);
-    const uint32_t picks = first * 0x01010101 + (sizeof(Element) == 2 ? 0x01000100 : 0x03020100);
-    return as<VectorOf<Element>>(pick_bytes(as<U8s>(vectors[slot / Order::slots]), as<U8s>(U32s{} + picks)));
+  HWY_INLINE VectorOf<Element> spread(int index) const { return spread(index, index); }
+
+  /// Likewise, but the second half of each part is for vector `other`, whose numbers lie in the same vector.
+  HWY_INLINE VectorOf<Element> spread(int index, int other) const {
+    const auto picks_for = [](int vector) {
+      const uint64_t first = vector * 16 / span % Order::slots * sizeof(Element);
+      return first * 0x0101010101010101 + (sizeof(Element) == 2 ? 0x0100010001000100 : 0x0302010003020100);
+    };
+    VectorOf<uint64_t> picks{};
+    TFTUNE_UNROLL
+    for (int half = 0; half < 2 * vector_parts; ++half) picks[half] = picks_for(half % 2 == 0 ? index : other);
+    return as<VectorOf<Element>>(pick_bytes(as<U8s>(vectors[index * 16 / span / Order::slots]), as<U8s>(picks)));
   }
 
   /// In the order of the weights.

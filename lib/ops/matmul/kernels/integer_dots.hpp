@@ -26,6 +26,7 @@ template <>
 struct DotBlock<chunk_weights> {
   ChunkCodes values;
   ChunkShorts sums;
+  ChunkVectors<float, 32> scaled_sums;
   float scale;
 };
 
@@ -41,6 +42,11 @@ void prepare_dots(const float* x, int64_t chunks, std::byte* to, int64_t stride)
       prepared.values.load(reinterpret_cast<const uint8_t*>(rounded[0].steps));
       prepared.sums.load(reinterpret_cast<const int16_t*>(rounded[0].starts));
       prepared.scale = rounded[0].scale;
+      TFTUNE_UNROLL
+      for (int index = 0; index < ChunkShorts::Order::vectors; ++index) {
+        const IntVector pairs = half_pairs(as<IntVector>(prepared.sums.vectors[index]), as<IntVector>(I16s{} + 1));
+        prepared.scaled_sums.vectors[index] = as<F32s>(hn::ConvertTo(Floats(), pairs)) * prepared.scale;
+      }
     } else {
       uint8_t values[chunk_weights];
       float scales[blocks], scaled_sums[blocks];
@@ -54,6 +60,13 @@ void prepare_dots(const float* x, int64_t chunks, std::byte* to, int64_t stride)
       prepared.scaled_sums.load(scaled_sums);
     }
   }
+}
+
+/// Whether the sums of x86's dot instruction fit in 16 bits. Two vectors of them then become one, and a single step
+/// applies their sub-scales.
+constexpr bool narrows_sums(const Encoding& encoding) {
+  return on_x86 && encoding.group == chunk_weights && encoding.sub_scales && !encoding.wide() &&
+         encoding.run / 4 * (encoding.largest + encoding.zero) * 127 <= INT16_MAX;
 }
 
 /// For row_dots.
@@ -78,9 +91,18 @@ class IntegerRow {
         offsets.vectors[index] = (encoding.sub_scales ? chunk_.sub_scales.vectors[index] : I16s{} + 1) * int16_t{-zero};
       IntVector sums = zero == 0 ? hn::Zero(Ints()) : weighted_sums(offsets, x.sums);
       TFTUNE_UNROLL
-      for (int first = 0; first < code_vectors; first += together) sums = hn::Add(sums, products(x, first));
+      for (int first = 0; first < code_vectors; first += narrows ? 2 * together : together)
+        sums = hn::Add(sums, products(x, first));
       FloatVector scaled = hn::Mul(hn::ConvertTo(Floats(), sums), as<FloatVector>(scales.vectors[0]));
-      if constexpr (encoding.minima) {
+      if constexpr (encoding.minima && encoding.run == 32) {
+        // Both halves of a lane have one minimum. All but the last step is done once for all the rows of X.
+        TFTUNE_UNROLL
+        for (int index = 0; index < ChunkShorts::Order::vectors; ++index) {
+          const F32s minima = __builtin_convertvector(as<I32s>(chunk_.minima.vectors[index]) >> 16, F32s) *
+                              chunk_.minimum_scales().vectors[0];
+          total = hn::NegMulAdd(as<FloatVector>(minima), as<FloatVector>(x.scaled_sums.vectors[index]), total);
+        }
+      } else if constexpr (encoding.minima) {
         scaled = hn::NegMulAdd(hn::ConvertTo(Floats(), weighted_sums(chunk_.minima, x.sums)),
                                as<FloatVector>(chunk_.minimum_scales().vectors[0]), scaled);
       }
@@ -110,6 +132,8 @@ class IntegerRow {
   static constexpr int together =
       encoding.run == 16 || (halves && encoding.largest + zero > 64) || scales_pairs ? 1 : 2;
 
+  static constexpr bool narrows = dot && narrows_sums(encoding);
+
   HWY_INLINE IntVector operand(int index) const {
     const auto codes = as<IntVector>(chunk_.codes.vectors[index]);
     if constexpr (encoding.has_levels()) return look_up_bytes(raised_levels<encoding, zero>.data(), codes);
@@ -117,18 +141,28 @@ class IntegerRow {
     return codes;
   }
 
-  /// The products of `together` vectors, times their sub-scale.
-  HWY_INLINE IntVector products(const Block& x, int first) const {
-    const I16s factors = encoding.sub_scales ? chunk_.sub_scales.spread(first) : I16s{} + 1;
-#ifdef TFTUNE_X86
-    if constexpr (scales_pairs)
-      return half_pairs(signed_byte_pairs(operand(first), as<IntVector>(x.values.vectors[first])),
-                        as<IntVector>(factors));
-#endif
+  HWY_INLINE IntVector unscaled_products(const Block& x, int first) const {
     IntVector sums = hn::Zero(Ints());
     TFTUNE_UNROLL
     for (int index = first; index < first + together; ++index)
       sums = add_step<halves, dot>(sums, operand(index), as<IntVector>(x.values.vectors[index]));
+    return sums;
+  }
+
+  /// The products of `together` vectors, or of twice as many if it `narrows`, times their sub-scales.
+  HWY_INLINE IntVector products(const Block& x, int first) const {
+    const I16s factors =
+        encoding.sub_scales ? chunk_.sub_scales.spread(first, narrows ? first + together : first) : I16s{} + 1;
+#ifdef TFTUNE_X86
+    if constexpr (scales_pairs)
+      return half_pairs(signed_byte_pairs(operand(first), as<IntVector>(x.values.vectors[first])),
+                        as<IntVector>(factors));
+    if constexpr (narrows) {
+      const IntVector one = unscaled_products(x, first), other = unscaled_products(x, first + together);
+      return half_pairs({TFTUNE_X86(packs_epi32)(one.raw, other.raw)}, as<IntVector>(factors));
+    }
+#endif
+    const IntVector sums = unscaled_products(x, first);
     if constexpr (halves) return half_pairs(sums, as<IntVector>(factors));
     return encoding.sub_scales ? hn::Mul(sums, as<IntVector>(as<I32s>(factors) >> 16)) : sums;
   }

@@ -242,9 +242,9 @@ constexpr MatmulKernels integer_tier = [] {
   kernels.unpacked = in_cache;
   kernels.in_place = {in_cache, fill_integers<format, PanelForm{in_cache, zero, halves}>, kernels.unpacked_tile};
 #if HWY_TARGET != HWY_SCALAR
-  // Along a row, x86's dot instruction saves much only for wide values.
+  // Along a row, x86's dot instruction saves much only for wide values, and where its sums can be narrowed.
   kernels.in_place.dots_form = {chunk_weights, sizeof(DotBlock<length>), prepare_dots<length>};
-  kernels.in_place.dots = row_dots<IntegerRow<format, (dot && (!on_x86 || encoding.wide()))>>;
+  kernels.in_place.dots = row_dots<IntegerRow<format, (dot && (!on_x86 || encoding.wide() || narrows_sums(encoding)))>>;
 #endif
   if constexpr (all_formats[format].packs) {
     // The matrix tier's sums are the dot tier's, whose tiles serve it for fewer rows.
