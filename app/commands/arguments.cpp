@@ -123,7 +123,7 @@ void Selectors::add_to(CLI::App& parser) {
   add("--device", device_, "DEVICE", "cpu, gpu (the best hardware GPU) or gpu:N; for a spec also cuda:N");
   add("--threads", threads_, "N,...", "Thread budgets; default: all that this process may use");
   add("--cache", cache_, "hot|cold", "Whether weights and state are still cached at the next call");
-  add("--model", model_, "PATH", "A model's folder, config.json, .safetensors or .gguf file");
+  add("--model", model_, "PATH", "A model's folder, config.json, .safetensors or .gguf file, or its name in Ollama");
   add("--batch", batches_, "N,...", "The model's batch sizes, in rows; default: 1,8,64,512");
   add("--context", context_, "TOKENS", "The depth to which the model's context fills; default: 8192, or its limit");
   add("--for", purpose_, "USE", "inference (no optimizer) or training (unpacked weights, head at every batch)");

@@ -2,9 +2,12 @@
 #include "commands/arguments.hpp"
 #include "commands/commands.hpp"
 #include "commands/output.hpp"
+#include "commands/with.hpp"
 #include "render/benchmarks.hpp"
+#include "render/llama.hpp"
 #include "render/terminal.hpp"
 #include "runtime/context.hpp"
+#include "tune/llama/kernels.hpp"
 
 namespace tftune::app {
 namespace {
@@ -12,6 +15,7 @@ namespace {
 struct BenchArguments {
   Selectors selectors;
   T4File t4;
+  WithLlama with;
   std::string profile;
   std::string config;
   bool sweep = false;
@@ -45,8 +49,28 @@ std::vector<Evaluation> swept(const Benchmark& result) {
   return all;
 }
 
+Exit bench_with(const BenchArguments& arguments, const Selection& selection) {
+  constexpr double seconds = 60;
+  if (!selection.ops.empty() || !selection.batches.empty())
+    reject("--with times the whole model, so it cannot go with --op or --batch; give llama-bench's own -p after --");
+  const Context context = context_with(arguments.profile);
+  const Workload workload = llama::select_kernels(devices_of(context), selection);
+  Environment plugin = WithLlama::plugin();
+  if (!arguments.profile.empty()) plugin["TFTUNE_PROFILE"] = std::filesystem::absolute(arguments.profile);
+  StatusLine status;
+  status.show("llama-bench as it comes", "");
+  const llama::Bench bench(arguments.with.request(selection, workload, start_measuring().interrupted));
+  const llama::Gain gain = llama::compare(bench, plugin, context, seconds, std::bind_front(&StatusLine::show, &status));
+  status.clear();
+  Json json = benchmarks_json(devices_of(context), {});
+  json["tokens_per_second"] = llama_gain_json(gain);
+  arguments.json ? print_json(json) : print(llama_gain_text(gain));
+  return Exit::success;
+}
+
 Exit bench(const BenchArguments& arguments) {
   const Selection selection = arguments.selectors.parse();
+  if (arguments.with.is_given()) return bench_with(arguments, selection);
   const Config typed = arguments.config.empty() ? Config{} : parse_config(arguments.config, !selection.spec.empty());
   const Context context = context_with(arguments.profile);
   const Devices& devices = devices_of(context);
@@ -92,15 +116,18 @@ Exit bench(const BenchArguments& arguments) {
 
 }  // namespace
 
-void add_bench(CLI::App& app, Commands& commands) {
+void add_bench(CLI::App& app, Commands& commands, const std::vector<std::string>& words) {
   const auto arguments = std::make_shared<BenchArguments>();
   CLI::App* parser =
       app.add_subcommand("bench", "Time what the library would run, beside the default and the hardware's limit");
   arguments->selectors.add_to(*parser);
   add_value(*parser, "--profile", arguments->profile, "FILE", "Default: the one that the library would find");
-  add_value(*parser, "--config", arguments->config, "K=V,...", "Knobs that replace the looked-up ones");
+  CLI::Option* config =
+      add_value(*parser, "--config", arguments->config, "K=V,...", "Knobs that replace the looked-up ones");
   CLI::Option* sweep = parser->add_flag("--sweep", arguments->sweep, "Also rank the configs around the chosen one");
   arguments->t4.add_to(*parser)->needs(sweep);
+  arguments->with.add_to(*parser, "For a GGUF: compare llama.cpp alone, tftune's defaults and the profile", words)
+      ->excludes(config, sweep);
   add_under_load(*parser, arguments->under_load);
   parser->add_flag("--all", arguments->all,
                    "Give advice on every problem, not only on the one farthest from its limit");

@@ -27,15 +27,15 @@ using Commands = std::vector<Command>;
 
 void add_detect(CLI::App& app, Commands& commands);
 void add_ops(CLI::App& app, Commands& commands);
-void add_bench(CLI::App& app, Commands& commands);
-void add_tune(CLI::App& app, Commands& commands);
 void add_gate(CLI::App& app, Commands& commands);
 void add_profile(CLI::App& app, Commands& commands);
 void add_layout(CLI::App& app, Commands& commands);
 void add_report(CLI::App& app, Commands& commands);
 
-/// `command` is what follows the "--".
-void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& command);
+// `words` are what follows the "--".
+void add_bench(CLI::App& app, Commands& commands, const std::vector<std::string>& words);
+void add_tune(CLI::App& app, Commands& commands, const std::vector<std::string>& words);
+void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& words);
 
 /// Prints the completions of the last word, one per line. `words` are the arguments after "tftune".
 void complete(const CLI::App& app, std::vector<std::string> words);

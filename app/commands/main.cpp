@@ -37,18 +37,21 @@ Exit run(int argc, char** argv) {
   app.set_version_flag("--version", fmt::format("tftune {}", version()));
   app.require_subcommand(0, 1);
   app.formatter(std::make_shared<HelpFormatter>());
+  // The parser would alter another program's arguments, such as "[a,b]".
+  const std::string_view name = argc > 1 ? argv[1] : "";
+  char** const end = argv + argc;
+  char** const own_end =
+      name == "run" || name == "bench" || name == "tune" ? std::find(argv, end, std::string_view("--")) : end;
+  const std::vector<std::string> words(own_end == end ? end : own_end + 1, end);
   Commands commands;
-  for (const auto add : {add_detect, add_ops, add_bench, add_tune, add_gate, add_profile, add_layout, add_report})
-    add(app, commands);
+  for (const auto add : {add_detect, add_ops}) add(app, commands);
+  for (const auto add : {add_bench, add_tune}) add(app, commands, words);
+  for (const auto add : {add_gate, add_profile, add_layout, add_report}) add(app, commands);
   commands.push_back({app.add_subcommand("worker")->group(""), [] {
                         serve_worker();
                         return Exit::success;
                       }});
-  // The parser would alter another program's arguments, such as "[a,b]".
-  const std::string_view name = argc > 1 ? argv[1] : "";
-  char** const end = argv + argc;
-  char** const own_end = name == "run" ? std::find(argv, end, std::string_view("--")) : end;
-  add_run(app, commands, {own_end == end ? end : own_end + 1, end});
+  add_run(app, commands, words);
   // The command line being completed is unfinished, so it must not reach the parser.
   if (name == "complete") {
     complete(app, {argv + 2, end});

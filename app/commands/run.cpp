@@ -9,7 +9,7 @@
 #include "render/terminal.hpp"
 #include "runtime/recording.hpp"
 #include "tune/llama/preload.hpp"
-#include "tune/llama/settings.hpp"
+#include "tune/llama/stored.hpp"
 
 namespace tftune::app {
 namespace {
@@ -17,6 +17,7 @@ namespace {
 struct RunArguments {
   std::string profile, recording;
   bool explains = false;
+  bool strict = false;
 };
 
 /// Calls are appended, so a file that holds anything else would be spoilt.
@@ -32,31 +33,71 @@ void set_path(const char* variable, const std::string& file) {
   if (!file.empty()) setenv(variable, std::filesystem::absolute(file).c_str(), 1);
 }
 
-/// The command runs whatever goes wrong here.
-void consult_profile(const std::string& named, llama::CommandLine& command) {
+void set_variables(const Environment& environment) {
+  for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
+}
+
+bool is_strict() {
+  const std::string value = variable_in({}, "TFTUNE_STRICT");
+  return !value.empty() && value != "0";
+}
+
+/// The command runs all the same, unless the mode is strict.
+void fall_short(const std::string& message) {
+  if (is_strict()) fail(ErrorKind::unavailable, "stopping, as strict mode asks: {}", message);
+  warn(message);
+}
+
+/// A router or a script gets no settings itself. The plug-in sends each llama-server that it starts back here.
+llama::Stored hand_down(const llama::CommandLine& command, bool is_llamas) {
+  Environment environment{{"TFTUNE_LAUNCHER", std::filesystem::canonical("/proc/self/exe")}};
+  if (is_llamas) environment["TFTUNE_LAUNCHED"] = std::to_string(getpid());
+  return {.additions = {.flags = {}, .environment = environment},
+          .account = fmt::format("the profile's settings for llama.cpp go only to a llama-server that {} starts",
+                                 is_llamas ? "this router" : command.front())};
+}
+
+llama::Stored settings_for(const llama::CommandLine& command) {
+  const llama::CommandLine words = llama::program_of(command);
+  std::string faults;
+  const Context context({.strict = is_strict(), .on_warning = [&](const std::string& warning) { faults = warning; }});
+  // In llama.cpp's programs, the plug-in will say if the profile is bad.
+  if (!faults.empty() && words.empty()) return {.account = faults, .applies = false};
+  if (!llama::has_settings(context)) return {};
+  if (words.empty()) return hand_down(command, false);
+  const llama::Program program(words, words.back().ends_with("bench"));
+  const llama::Options options({command.begin() + std::ssize(words), command.end()}, program.is_bench());
+  if (!options.names_model() && (words.back().ends_with("server") || words.back() == "serve"))
+    return hand_down(command, true);
+  return llama::stored_settings(context, program, options, program.is_bench());
+}
+
+void add_settings(llama::CommandLine& command) {
+  unsetenv("TFTUNE_LAUNCHER");  // The program may be asked for its devices.
+  llama::Stored stored;
   try {
-    // In llama.cpp's programs, the plug-in will say if the profile is bad.
-    const bool warns = !named.empty() && llama::program_of(command).empty();
-    const std::string account = llama::add_settings(Context({.on_warning = warns ? warn : nullptr}), command);
-    if (!account.empty()) warn(account);
+    stored = settings_for(command);
   } catch (const std::exception& error) {
-    warn(fmt::format("added no settings: {}", error.what()));
+    stored = {.account = fmt::format("{}{}", is_strict() ? "" : "added no settings: ", error.what()), .applies = false};
   }
+  if (!stored.account.empty()) stored.applies ? warn(stored.account) : fall_short(stored.account);
+  command.insert(command.end(), stored.additions.flags.begin(), stored.additions.flags.end());
+  set_variables(stored.additions.environment);
 }
 
 [[noreturn]] void become(const RunArguments& arguments, llama::CommandLine command) {
   stop_recording();
   if (!arguments.recording.empty()) check_recording(arguments.recording);
+  if (arguments.strict) setenv("TFTUNE_STRICT", "1", 1);
   set_path("TFTUNE_PROFILE", arguments.profile);
-  consult_profile(arguments.profile, command);
+  add_settings(command);
   set_path("TFTUNE_RECORD", arguments.recording);
   if (arguments.explains) {
     setenv("TFTUNE_EXPLAIN", "1", 1);
     setenv("TFTUNE_COMMAND_PID", std::to_string(getpid()).c_str(), 1);
   }
-  for (const auto& [name, value] : llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES))
-    setenv(name.c_str(), value.c_str(), 1);
-  if (const std::string reason = llama::why_not_preloaded(command.front()); !reason.empty()) warn(reason);
+  set_variables(llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES));
+  if (const std::string reason = llama::why_not_preloaded(command.front()); !reason.empty()) fall_short(reason);
 
   std::vector<char*> words(command.size() + 1);
   std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
@@ -66,20 +107,23 @@ void consult_profile(const std::string& named, llama::CommandLine& command) {
 
 }  // namespace
 
-void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& command) {
+void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& words) {
   const auto arguments = std::make_shared<RunArguments>();
-  CLI::App* parser = app.add_subcommand("run", "Run llama.cpp or whisper.cpp with tftune's kernels: run -- COMMAND...");
+  CLI::App* parser =
+      app.add_subcommand("run", "Run llama.cpp, Ollama or whisper.cpp with tftune's kernels: run -- COMMAND...");
   add_value(*parser, "--profile", arguments->profile, "FILE", "Default: the one that the library finds");
   add_value(*parser, "--record", arguments->recording, "FILE",
             "Add the command's calls to a file for `tune --workload`");
   parser->add_flag("--explain", arguments->explains, "At the end, print each op's share of the time, and who ran it");
+  parser->add_flag("--strict", arguments->strict,
+                   "End with code 4 if the plug-in would step aside, or the profile does not apply");
   parser->prefix_command();
   commands.push_back({parser, [=]() -> Exit {
-                        if (const auto words = parser->remaining(); !words.empty())
-                          reject("run does not take '{}'; the command and its options go after --", words.front());
-                        if (command.empty())
+                        if (const auto rest = parser->remaining(); !rest.empty())
+                          reject("run does not take '{}'; the command and its options go after --", rest.front());
+                        if (words.empty())
                           reject("run needs a command, as in: tftune run -- llama-server -m model.gguf");
-                        become(*arguments, command);
+                        become(*arguments, words);
                       }});
 }
 

@@ -2,13 +2,14 @@
 #include "commands/arguments.hpp"
 #include "commands/commands.hpp"
 #include "commands/output.hpp"
+#include "commands/with.hpp"
 #include "problem/text.hpp"
 #include "profile/store.hpp"
 #include "render/llama.hpp"
 #include "render/outcomes.hpp"
 #include "render/terminal.hpp"
 #include "tune/cache/folders.hpp"
-#include "tune/llama/preload.hpp"
+#include "tune/llama/kernels.hpp"
 #include "tune/llama/tuning.hpp"
 #include "tune/workload/job.hpp"
 
@@ -19,7 +20,7 @@ struct TuneArguments {
   Selectors selectors;
   T4File t4;
   std::string budget;
-  std::string llama_bench;
+  WithLlama with;
   std::string output;
   std::string shard;
   std::string jobs;
@@ -78,19 +79,23 @@ Exit exit_of(const TuneResult& result) {
   return std::ranges::any_of(result.outcomes, &Outcome::has_entry) ? Exit::success : Exit::inconclusive;
 }
 
-llama::Tuned tune_with(const std::string& program, const Selection& selection, const Devices& devices,
-                       Workload& workload, TuneOptions options, StatusLine& status) {
-  const Environment plugin = llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES);
+llama::Tuned tune_with(const WithLlama& with, const Selection& selection, const Devices& devices, Workload& workload,
+                       TuneOptions options, StatusLine& status) {
+  const Environment plugin = WithLlama::plugin();
   status.show("llama-bench as it comes", "");
-  const llama::Bench bench(program, workload.gguf, llama::cache_of(selection), options.workers.interrupted);
+  const llama::Bench bench(with.request(selection, workload, options.workers.interrupted));
   options.started = steady_seconds();
-  return llama::tune(bench, plugin, devices, workload, options, [&](size_t done, size_t rounds) {
-    status.show("llama-bench without and with tftune", fmt::format("{} of {} rounds", done, rounds));
-  });
+  const size_t old_notes = workload.notes.size();
+  llama::Tuned tuned =
+      llama::tune(bench, plugin, devices, selection, workload, options, std::bind_front(&StatusLine::show, &status));
+  status.clear();
+  std::ranges::for_each(std::span(workload.notes).subspan(old_notes), warn);
+  if (tuned.result.outcomes.empty()) throw Stopped(true);
+  return tuned;
 }
 
 Exit tune_command(const TuneArguments& arguments) {
-  const bool with_llama = !arguments.llama_bench.empty();
+  const bool with_llama = arguments.with.is_given();
   const std::string budget = !arguments.budget.empty() ? arguments.budget : with_llama ? "5m" : "60s";
   TuneOptions options{.budget_seconds = parse_seconds(budget), .fresh = arguments.fresh};
   const Devices devices;
@@ -104,7 +109,9 @@ Exit tune_command(const TuneArguments& arguments) {
   Workload workload =
       with_llama ? llama::select_kernels(devices, selection) : select_workload(devices, selection, !sharded);
   if (with_llama && arguments.dry_run)
-    workload.notes.emplace_back("the rest of the budget is for llama.cpp's settings");
+    workload.notes.emplace_back(
+        "the rest of the budget is for llama.cpp's settings; beside a GPU, only what llama-bench runs on the CPU is "
+        "tuned");
   const Machine& machine = devices.machine(std::ranges::any_of(workload.jobs, on_gpu, &Job::problem));
   if (sharded) keep_shard(machine, shard, workload);
   add_spec_notes(options, workload);
@@ -132,9 +139,8 @@ Exit tune_command(const TuneArguments& arguments) {
                             short_name(progress.job.problem), place_of(progress.job.problem)),
                 fmt::format("{:.0f} s left{}", std::max(progress.seconds_left, 0.0), tried));
   };
-  const auto [result, gain] = with_llama
-                                  ? tune_with(arguments.llama_bench, selection, devices, workload, options, status)
-                                  : llama::Tuned{tune(machine, workload, options)};
+  const auto [result, gain] = with_llama ? tune_with(arguments.with, selection, devices, workload, options, status)
+                                         : llama::Tuned{tune(machine, workload, options)};
   status.clear();
   arguments.t4.write(result.outcomes.front().history.all());
   for (const Outcome& outcome : result.outcomes) {
@@ -151,22 +157,21 @@ Exit tune_command(const TuneArguments& arguments) {
     print_json(json);
   } else {
     print(outcomes_text(devices, workload, result, options.profile, arguments.all) +
-          (gain ? llama_gain_text(*gain) : ""));
+          (gain ? "\n" + llama_gain_text(*gain) : ""));
   }
   return exit_of(result);
 }
 
 }  // namespace
 
-void add_tune(CLI::App& app, Commands& commands) {
+void add_tune(CLI::App& app, Commands& commands, const std::vector<std::string>& words) {
   const auto arguments = std::make_shared<TuneArguments>();
   CLI::App* parser = app.add_subcommand("tune", "Search for faster configs, and add them to a profile");
   arguments->selectors.add_to(*parser);
   parser->add_option("--budget", arguments->budget, "How long to take in all; default: 60s, or 5m for --with")
       ->type_name("TIME")
       ->check(not_empty());
-  add_value(*parser, "--with", arguments->llama_bench, "LLAMA_BENCH",
-            "For a GGUF: tune llama.cpp's own settings too, and measure the gain");
+  arguments->with.add_to(*parser, "For a GGUF: tune llama.cpp's own settings too, and measure the gain", words);
   add_value(*parser, "-o,--output", arguments->output, "FILE",
             "Default: the one that the library reads, $TFTUNE_PROFILE or ~/.config/tftune/profile.json");
   add_value(*parser, "--shard", arguments->shard, "I/N",

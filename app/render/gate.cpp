@@ -85,6 +85,13 @@ std::array<std::string, 4> measured_cells(const Finding& finding) {
           format_change(finding.ratio->low) + " to " + format_change(finding.ratio->high)};
 }
 
+std::string net_effect_line(const Finding& net) {
+  if (!net.ratio) return fmt::format("Net effect on {}: unknown, since {}.", net.name, net.note);
+  const auto cells = measured_cells(net);
+  return fmt::format("Net effect on {}: {} in time ({}), from {} to {}.", net.name, cells[2], cells[3], cells[0],
+                     cells[1]);
+}
+
 std::string shown_verdict(const Finding& finding) {
   return !finding.improved() ? to_string(finding.verdict) : finding.metric == Metric::memory ? "smaller" : "faster";
 }
@@ -162,7 +169,15 @@ std::string gate_summary(const GateReport& report) {
 Json gate_json(const GateReport& report) {
   Json results = Json::array();
   for (const Finding& finding : report.result.findings) results.push_back(finding_json(finding));
+  Json effects = Json::array();
+  for (const Finding& net : report.net_effects) {
+    const Json all = finding_json(net);
+    Json& effect = effects.emplace_back();
+    for (const char* key : {"name", "note", "ratio", "ratio_low", "ratio_high", "baseline_ns", "median_ns"})
+      effect[key] = all[key];
+  }
   return {{"format", stored_format},
+          {"net_effects", effects},
           {"verdict", to_string(report.result.verdict)},
           {"comparable", report.result.comparable},
           {"mode", report.mode},

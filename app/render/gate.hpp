@@ -24,6 +24,9 @@ std::string shown_growth(const GrownFunction& function);
 /// Failures first, then what else holds up a pass. Within a verdict, the largest change comes first.
 std::vector<const Finding*> by_concern(const GateResult& result);
 
+/// One of the report's net effects, in a sentence.
+std::string net_effect_line(const Finding& net);
+
 /// Says so if any verdict rests on a disturbed machine; else empty.
 std::string gate_warning(const GateReport& report);
 

@@ -52,6 +52,8 @@ std::string gate_markdown(const GateReport& report) {
   std::string text = fmt::format("### Performance gate: {}\n\n{}\n\nBaseline {}, candidate {}, on {}.\n",
                                  to_string(report.result.verdict), gate_summary(report), markdown_code(report.baseline),
                                  markdown_code(report.candidate), markdown_code(report.machine.cpu.model));
+  for (const Finding& net : report.net_effects)
+    text += fmt::format("\n{}\n", net.ratio ? net_effect_line(net) : markdown_code(net_effect_line(net)));
   const std::vector<const Finding*> findings = by_concern(report.result);
   if (findings.empty()) return text;
   text += "\n| Benchmark | Baseline | Candidate | Change | 95% interval | Verdict | Note |\n";

@@ -55,7 +55,10 @@ std::string gate_text(const GateReport& report, size_t width) {
 
   auto table = table_with(room);
   std::getline(table, line);
-  std::string text = rows.empty() ? "" : line + "\n";
+  std::string text;
+  for (const Finding& net : report.net_effects) text += wrapped(net_effect_line(net), width);
+  if (!text.empty()) text += "\n";
+  if (!rows.empty()) text += line + "\n";
   for (const Finding* row : rows) {
     if (row->name.size() > room) text += wrapped(row->name, width);
     std::getline(table, line);

@@ -1,4 +1,4 @@
-// The last output of `tune --with`: tokens a second without and with tftune.
+// The output of `bench --with`, and the last of `tune --with`: tokens a second without and with tftune.
 #pragma once
 
 #include "base/json.hpp"

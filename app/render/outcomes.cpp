@@ -125,10 +125,9 @@ std::string next_step(const Workload& workload, const TuneResult& result, const 
            "no file";
   if (count_of(result, Status::unreached) > 0) return "tune again with a larger --budget";
   const bool is_found = profile == usual_profile_path();
-  if (!workload.gguf.empty()) {
-    return fmt::format("run `tftune run {}-- llama-server -m {}`",
-                       is_found ? "" : fmt::format("--profile {} ", shell_word(profile.native())),
-                       shell_word(workload.gguf.native()));
+  if (!workload.server.empty()) {
+    return fmt::format("run `tftune run {}-- {}`",
+                       is_found ? "" : fmt::format("--profile {} ", shell_word(profile.native())), workload.server);
   }
   return is_found ? "run your program; the library finds this profile by itself"
                   : fmt::format("run your program with TFTUNE_PROFILE={}", shell_word(profile.native()));

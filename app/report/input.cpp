@@ -11,6 +11,7 @@
 #include "profile/lookup.hpp"
 #include "profile/migration.hpp"
 #include "render/machine.hpp"
+#include "tune/llama/gain.hpp"
 #include "tune/workload/job.hpp"
 
 namespace tftune::app::report {
@@ -201,11 +202,34 @@ class InputReader {
       Measurement measurement = origin == Origin::tune ? tune_measurement(item) : bench_measurement(item);
       run_at(place_of(machine, measurement.problem), origin).measurements.push_back(std::move(measurement));
     });
+    if (has(json, "tokens_per_second")) add_speeds(object_at(json, "tokens_per_second"), place_of(machine, {}));
     // A group's gain is over all its problems, so it belongs to a device only if there is no other.
     for_each_item(json, "gains", [&](const Json& gain) {
       if (runs_.size() != 1) return;
       run_at(*runs_.begin(), origin).group_speedups.emplace_back(text_at(gain, "group"), quantity_at(gain, "speedup"));
     });
+  }
+
+  /// A file may have only a prompt and a generation, with neither a depth nor the defaults.
+  void add_speeds(const Json& json, size_t place) {
+    if (const std::string warning = optional_text_at(json, "warning"); !warning.empty())
+      input_.warnings.push_back(fmt::format("{}: {}", file_, warning));
+    auto& tests =
+        input_.devices[place]
+            .models[has(json, "model") ? text_at(json, "model") + " " + optional_text_at(json, "setup") : file_];
+    const auto add = [&](const std::string& name, const Json& test) {
+      const auto depth = static_cast<int64_t>(std::min(quantity_at(has(test, "depth") ? test : json, "depth"), 1e9));
+      for (const char* side : llama::side_names) {
+        if (!has(test, side)) continue;
+        const Json& rate = object_at(test, side);
+        tests[{name, integer_at(test, "tokens")}][side][depth] = {quantity_at(rate, "estimate"),
+                                                                  quantity_at(rate, "low"), quantity_at(rate, "high")};
+      }
+    };
+    for_each_item(json, "tests", [&](const Json& test) { add(text_at(test, "test"), test); });
+    for (const char* name : {"prompt", "generation"}) {
+      if (has(json, name)) add(name, object_at(json, name));
+    }
   }
 
   void add_gate(const Json& json) {

@@ -48,12 +48,17 @@ struct Run {
   std::vector<std::pair<std::string, double>> group_speedups{};
 };
 
+/// Tokens a second, by the side's name in the JSON and by the depth.
+using SpeedsBySide = std::map<std::string, std::map<int64_t, Ratio>>;
+
 struct DeviceResults {
   Hardware hardware;
   std::optional<CpuInfo> cpu{};  ///< A profile has only `hardware`.
   std::optional<GpuInfo> gpu{};
   std::vector<MeasuredLimit> limits{};
   std::vector<Run> runs{};
+  /// By the model with its set-up, and by the test with its tokens. Of two files with one depth, the later counts.
+  std::map<std::string, std::map<std::pair<std::string, int64_t>, SpeedsBySide>> models{};
 };
 
 struct GateRow {

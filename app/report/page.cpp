@@ -112,6 +112,8 @@ Html device_body(const DeviceResults& device, const Points& points, size_t numbe
     links += html("<a href=\"#{}-{}\">{}</a>", id, number, heading);
     parts += html("<h3 id=\"{}-{}\">{}</h3><p class=\"lead\">{}</p>\n{}", id, number, heading, lead, content);
   };
+  add("depth", "Speed against depth", "From interleaved runs of llama-bench. A vertical line is a 95% interval.",
+      depth_part(device));
   add("roofline", "Roofline",
       "Points under a slope are bandwidth-bound; those under a flat roof are compute-bound. Ops that only move data "
       "are not shown." +

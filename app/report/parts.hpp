@@ -11,6 +11,7 @@ using Points = std::vector<const Measurement*>;
 
 Html gate_part(const GateRun& gate, size_t most_rows);
 Html machine_part(const DeviceResults& device);
+Html depth_part(const DeviceResults& device);
 Html roofline_part(const DeviceResults& device, const Points& points);
 Html throughput_part(const DeviceResults& device, const Points& points);
 Html gains_part(const Run& run, size_t most_rows);

@@ -40,6 +40,10 @@ struct Subject {
   std::string note{};
   Metric metric = Metric::time;
   bool elsewhere = false;  ///< It is unmeasured since it concerns only other machines, which does not hold up a pass.
+  /// For a problem of a model or a recording: the pass of the program that it is part of, and how many times what is
+  /// timed runs in that.
+  std::string group{};
+  double calls = 0;
 };
 
 /// Thrown to stop measuring one subject and give it this verdict.

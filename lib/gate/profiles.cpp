@@ -8,6 +8,7 @@
 #include "profile/difference.hpp"
 #include "profile/format.hpp"
 #include "profile/lookup.hpp"
+#include "tune/llama/settings.hpp"
 #include "tune/run/benchmark.hpp"
 
 namespace tftune {
@@ -75,6 +76,8 @@ class ProfilePairing final : public WorkerPairing {
       return;
     }
     if (!narrows_to(request_.selection, problem, hardware.kind)) return;
+    if (selected_ && problem.op == std::string(user_op_prefix) + llama::kernel_name)
+      notes_.insert("left out: changes to llama.cpp's settings, which `tftune bench --model --with` measures");
     bool elsewhere = true;
     if (const std::string obstacle = place(problem, hardware, elsewhere); !obstacle.empty()) {
       if (hardware.kind == "gpu") problem.device = "gpu";
@@ -133,14 +136,23 @@ class ProfilePairing final : public WorkerPairing {
     const Machine& machine = devices_.machine_for(job.problem);
     const Lookup before = look_up(baseline_, machine, job.tunable->op(), job.problem);
     const Lookup after = look_up(candidate_, machine, job.tunable->op(), job.problem);
-    if (!after.fault.empty() && after.fault != before.fault) return add({subject.name, Verdict::wrong, after.fault});
-    if (before.choice.config == after.choice.config) {
-      return add({subject.name, Verdict::pass, "both profiles give the same config"});
+    if (workload_.weighted) subject.group = job.group;
+    const auto settle = [&](Verdict verdict, const std::string& note) {
+      std::tie(subject.verdict, subject.note) = std::pair(verdict, note);
+    };
+    if (!after.fault.empty() && after.fault != before.fault) {
+      settle(Verdict::wrong, after.fault);
+    } else if (before.choice.config == after.choice.config) {
+      settle(Verdict::pass, "both profiles give the same config");
     }
+    if (subject.verdict && subject.group.empty()) return add(subject);
     try {
-      add(subject, job, benchmarked_problem(machine, workload_, job), before.choice.config, after.choice.config);
+      const Problem timed = benchmarked_problem(machine, workload_, job);
+      subject.calls = job.count * whole_over_slice({.problem = job.problem, .evidence = {.slice = timed.shape}});
+      add(subject, job, timed, before.choice.config, after.choice.config);
     } catch (const Error& error) {
-      add({subject.name, Verdict::unmeasured, error.what()});
+      if (subject.verdict != Verdict::wrong) settle(Verdict::unmeasured, error.what());
+      add(subject);
     }
   }
 

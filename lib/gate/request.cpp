@@ -2,12 +2,16 @@
 
 #include "base/fail.hpp"
 #include "gate/git/bisect.hpp"
+#include "gate/net_effect.hpp"
 #include "gate/pairings.hpp"
 #include "gate/sides/sides.hpp"
 #include "runtime/context.hpp"
 
 namespace tftune {
 namespace {
+
+/// Of a budget, for timing the problems that did not change.
+constexpr double net_effects_share = 0.25;
 
 class Gates {
  public:
@@ -137,7 +141,13 @@ class Gates {
     for (const std::string& note : pairing.notes()) request_.on_warning(note);
     check_patterns(pairing.subjects());
     if (std::isfinite(budget_)) started_ = pairing.deadline - budget_;  // Later by what a harness spent on building.
+    const double deadline = pairing.deadline;
+    const bool has_groups =
+        std::ranges::any_of(pairing.subjects(), [](const Subject& one) { return !one.group.empty(); });
+    if (has_groups && std::isfinite(budget_)) pairing.deadline -= net_effects_share * budget_;
     report_.result = run(pairing, "");
+    pairing.deadline = deadline;
+    report_.net_effects = net_effects(pairing, report_.result.findings);
     report_.seconds = steady_seconds() - started_;
     report_.harness = pairing.harness();
   }

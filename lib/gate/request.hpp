@@ -32,7 +32,8 @@ struct GateReport {
   double seconds = 0;
   Machine machine{};
   GateResult result{};
-  std::string harness{};  ///< Empty unless the sides are commands.
+  std::string harness{};               ///< Empty unless the sides are commands.
+  std::vector<Finding> net_effects{};  ///< Of two profiles, on a model or a recording.
 };
 
 /// Throws Error if the sides cannot be made, and Stopped if the user interrupts.

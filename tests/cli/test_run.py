@@ -1,40 +1,15 @@
-"""`tftune run` and `tune --with`, around a stand-in for llama.cpp. tests/llama has the real one."""
+"""`tftune run`, around a stand-in for llama.cpp. tests/llama has the real one."""
 
 import json
 import shutil
 import signal
-import struct
 
-from harness import BUILD, ROOT, CommandTest
+from harness import BUILD, CommandTest
+from llama_harness import DOWN, Q4_0, SHAPE, UP, LlamaTest, write_gguf, write_split_gguf
 
 PLUGIN = BUILD.resolve() / "libtftune-ggml.so"
 SETTINGS = {"threads": 3, "threads_batch": 5, "ubatch_size": 256, "poll": 100}
 FLAGS = {"-t": "3", "-tb": "5", "-ub": "256", "--poll": "100"}
-Q4_0, Q8_0 = 2, 8
-UP, DOWN = ("blk.0.ffn_up.weight", Q8_0), ("blk.0.ffn_down.weight", Q8_0)
-# What a profile calls the model of those two tensors. Stored profiles rely on it.
-SHAPE = {"tensors": 2, "tensor_hash": 141261371}
-
-
-def write_gguf(path, tensors=(UP, DOWN), files=0, causal=True, numbers=()):
-    """Matrices of 64 x 256 zeros, from their names and types. Files with as many tensors have one size."""
-
-    def text(words):
-        return struct.pack("<Q", len(words)) + words.encode()
-
-    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), 2 + len(numbers))
-    header += text("split.count") + struct.pack("<IH", 2, files)
-    header += text("llama.attention.causal") + struct.pack("<I?", 7, causal)
-    header += b"".join(text(key) + struct.pack("<II", 4, number) for key, number in numbers)
-    header += b"".join(text(name) + struct.pack("<IQQIQ", 2, 256, 64, kind, 0) for name, kind in tensors)
-    path.write_bytes(header.ljust(512, b"\0") + bytes(len(tensors) * 64 * 8 * 34))
-    return path
-
-
-def write_split_gguf(folder, name, tensors):
-    """Returns the first file, which has no tensor."""
-    write_gguf(folder / f"{name}-00002-of-00002.gguf", tensors, files=2)
-    return write_gguf(folder / f"{name}-00001-of-00002.gguf", (), files=2)
 
 
 class Run(CommandTest):
@@ -91,27 +66,23 @@ class Run(CommandTest):
         self.assertEqual(output, "ran\n")
         self.assertIn("absent.json", errors)
 
+    def test_strict_mode_stops_for_a_bad_profile(self):
+        self.run_program("run", "--strict", "--", "true")
+        command = ("--profile", "absent.json", "--", "echo", "ran")
+        self.assertEqual(self.run_program("run", "--strict", *command, code=4)[0], "")
+        self.environment["TFTUNE_STRICT"] = "1"
+        self.assertRegex(self.run_program("run", *command, code=4)[1], "^tftune: stopping.*absent.json[^;]*$")
+
     def test_it_says_why_a_static_build_is_not_served(self):
         source = '#include <stdlib.h>\nint main(void) { return getenv("GGML_NO_BACKTRACE") != NULL; }'
         for flags, reason in (([], "has ggml linked statically"), (["-static"], "host is linked statically")):
             self.shell("cc", "-xc", "-", "-o", "host", *flags, input=source)
             self.assertIn(reason, self.run_program("run", "--", "./host")[1])
+            self.assertIn(reason, self.run_program("run", "--strict", "--", "./host", code=4)[1])
 
-
-class LlamaTest(CommandTest):
-    def setUp(self):
-        super().setUp()
-        self.model = self.folder / "it's {threads}.gguf"
-        write_gguf(self.model)
-        for name in ("llama-server", "llama-bench", "other"):
-            (self.folder / name).symlink_to(ROOT / "tests/cli/fake_llama.py")
-
-    def added(self, program, *arguments):
-        """The flags that the program gets besides its own, and what tftune says."""
-        output, errors = self.run_program("run", "--profile", self.profile, "--", f"./{program}", *arguments)
-        words = json.loads(output)
-        self.assertEqual(words[: len(arguments)], list(map(str, arguments)))
-        return dict(zip(words[len(arguments) :: 2], words[len(arguments) + 1 :: 2], strict=True)), errors
+    def test_it_says_which_ollama_can_be_served(self):
+        self.shell("cc", "-xc", "-", "-o", "ollama", input='char* volatile a = "GGML_ASSERT(%s) failed"; int main() {}')
+        self.assertRegex(self.run_program("run", "--", "./ollama")[1], "can be served from 0.30.*\n.*stepping aside")
 
 
 class Settings(LlamaTest):
@@ -148,7 +119,7 @@ class Settings(LlamaTest):
 
     def test_an_entry_by_size_serves_a_whole_file_and_never_sets_flash_attention(self):
         self.store({"model_bytes": self.model.stat().st_size}, flash_attn=0)
-        flags, errors = self.added("llama-server", "-m", self.model)
+        flags, errors = self.added("llama-server", "-m", self.model, "-ctk", "q8_0")
         self.assertEqual(flags, FLAGS)
         self.assertIn("left out flash_attn", errors)
         self.run_program("profile", "check", self.profile)
@@ -159,9 +130,9 @@ class Settings(LlamaTest):
 
     def test_it_says_so_when_it_cannot_know_the_model(self):
         for reason, *command in (
-            ("finds the model of -hf itself", "llama-server", "-hf", "a/b"),
+            ("has yet to download a/b", "llama-server", "-hf", "a/b"),
             ("finds the model of --model-url itself", "llama-server", "-m", self.model, "--model-url", "u"),
-            ("names no model's file", "llama-server", "--models-dir", "."),
+            ("names no model's file", "llama-bench"),
             ("does not name one file", "llama-bench", "-m", "other.gguf", "-m", self.model),
             ("does not name one file", "llama-bench", "-m", f"{self.model},{self.model}"),
             ("not a GGUF", "llama-server", "-m", self.profile),
@@ -177,15 +148,15 @@ class Settings(LlamaTest):
         (self.folder / "config/llama.cpp").mkdir(parents=True)
         (self.folder / "config/llama.cpp/config.ini").write_bytes(b"[*]\r\n; poll = 1\r\nthreads-batch = 1\r\n")
         self.assertEqual(self.withheld(), {"-ub", "-tb"})
-        self.assertIn("left out ubatch_size: you set LLAMA_ARG_UBATCH", self.added("llama-server", "-m", self.model)[1])
+        self.assertIn("left out ubatch_size: you set -ub", self.added("llama-server", "-m", self.model)[1])
 
     def test_micro_batches_shrink_only_for_plain_text_generation(self):
-        plain = ("-c", 4096, "-n", -1, "--no-mmap", "--top-k", 9, "-ctv", "q8_0", "--host", "a.sock", "--log-file", "a")
+        plain = ("-c", 4096, "-n", -1, "--no-mmap", "--top-k", 9, "-ctv", "f16", "--host", "a.sock", "--log-file", "a")
         self.assertEqual(self.withheld(*plain), set())
         for option in ("--embeddings", "--mmproj", "--mmproj-url", "-mmu", "--model-draft", "--attention", "--new"):
             flags, errors = self.added("llama-server", "-m", self.model, option, "x")
             self.assertEqual(set(FLAGS) - set(flags), {"-ub"})
-            self.assertIn(f"left out ubatch_size: {option} may need larger ones", errors)
+            self.assertIn(f"left out ubatch_size: {option} may need other ones", errors)
         write_gguf(self.model, causal=False)
         self.assertEqual(self.withheld(), {"-ub"})
 
@@ -208,75 +179,57 @@ class Settings(LlamaTest):
         self.assertEqual(flags, {})
         self.assertIn("added no settings", errors)
 
-    def test_another_program_or_a_gpu_gets_none(self):
-        self.assert_none_added("other is not one of the programs", "other", "-m", self.model)
-        self.environment["FAKE_GPU"] = "  CUDA0: A GPU (8000 MiB, 7000 MiB free)"
-        self.assert_none_added("may offload to a GPU", "llama-server", "-m", self.model)
+    def test_another_set_up_gets_none(self):
+        here = "measured on the CPU with the default flags, and this run is on"
+        self.assert_none_added(f"{here} the CPU with --cache-type-k q8_0", "llama-server", "-m", self.model, "-ctk", "q8_0")
+        self.assert_none_added(f"{here} the CPU with --no-repack", "llama-bench", "-m", self.model, "--repack", 0)
+        self.environment["FAKE_GPU"] = "7000"
+        self.assert_none_added(f"{here} CUDA0 .A GPU .tm.. with", "llama-server", "-m", self.model)
+        self.assertEqual(self.withheld("--device", "none", "-ngl", 5), set())
 
+    def test_a_model_in_the_hubs_cache_is_found_as_llama_cpp_finds_it(self):
+        self.environment["HF_HOME"] = str(self.folder)
+        repository = self.folder / "hub/models--a--b"
+        files = repository / "snapshots/0123"
+        for folder in (files / "UD", repository / "refs"):
+            folder.mkdir(parents=True)
+        (repository / "refs/main").write_text("0123")
+        for name in ("b-BF16", "b-Q8_0", "b-Q4_K_M-imatrix"):
+            write_gguf(files / f"{name}.gguf", (UP,))
+        write_split_gguf(files / "UD", "b-Q4_K_M", (UP, DOWN))
+        write_gguf(files / "b.f16.gguf")
+        for words in (("a/b",), ("a/b:q4_k_m",), ("a/b:F16",), ("a/b:Q8_0", "-hff", "b.f16.gguf")):
+            self.assertEqual(self.added("llama-server", "-hf", *words)[0], FLAGS, words)
+        self.assert_none_added("for another model", "llama-server", "-hf", "a/b:Q8_0")
+        self.assert_none_added("has yet to download a/b:Q2_K", "llama-server", "-hf", "a/b:Q2_K")
+        self.assertEqual(self.planned("--model", "a/b:F16"), self.planned("--model", self.model))
+        write_gguf(files / "mmproj-F16.gguf", (UP,))
+        self.assertEqual(set(FLAGS) - set(self.added("llama-server", "-hf", "a/b:F16")[0]), {"-ub"})
 
-class TuneWith(LlamaTest):
-    def tune(self, *more):
-        return ["tune", "--model", self.model, "--batch", 1, "--with", "./llama-bench", "-o", self.profile, *more]
+    def test_a_router_or_another_program_hands_them_to_the_servers_that_it_starts(self):
+        self.assertEqual(self.added("other", "-m", self.model)[0], {})
+        # The plug-in goes by the program's file, which for a script is its interpreter.
+        source = r'''#include <stdio.h>
+            #include <stdlib.h>
+            int main(int count, char** words) {
+              if (count == 1) return system("real/llama-server -m *.gguf -t 1");
+              for (int at = 3; at < count; ++at) printf("%s ", words[at]);
+            }'''
+        (self.folder / "real").mkdir()
+        self.shell("cc", "-xc", "-", "-o", "real/llama-server", input=source)
+        self.environment["ASAN_OPTIONS"] = "verify_asan_link_order=0"
+        for command in (("real/llama-server",), ("sh", "-c", "exec real/llama-server -m *.gguf -t 1")):
+            output, errors = self.run_program("run", "--strict", "--profile", self.profile, "--", *command)
+            self.assertEqual(output, "-t 1 -ub 256 --poll 100 ")
+            self.assertIn("go only to a llama-server that", errors)
+        self.environment["OMP_PROC_BIND"] = "true"
+        output, errors = self.run_program("run", "--profile", self.profile, "--", "real/llama-server")
+        self.assertEqual(output, "-t 1 ")
+        self.assertIn("OpenMP binds threads", errors)
 
-    def test_it_tunes_kernels_and_settings_and_measures_both(self):
-        report = self.json_of(*self.tune("--budget", "16s"))
-        self.assertEqual([result["op"] for result in report["results"]], ["matmul", "user:llama.cpp"])
-        self.assertEqual((report["results"][1]["shape"], set(report["results"][1]["config"])), (SHAPE, set(SETTINGS)))
-        config, rates = report["results"][1]["config"], report["tokens_per_second"]
-        self.assertEqual(rates["plugin"], "took 7 tensors")
-        self.assertEqual(config["threads_batch"], 64)
-        expected = {
-            "prompt": 2.5 if config["ubatch_size"] == 256 else 2,
-            "generation": 1 if config["threads"] == 64 else 4,
-        }
-        for test, speedup in expected.items():
-            for bound in ("low", "estimate", "high"):
-                self.assertAlmostEqual(rates[test]["without"][bound], rates[test]["tokens"])
-                self.assertAlmostEqual(rates[test]["with"][bound], rates[test]["tokens"] * speedup)
-                self.assertAlmostEqual(rates[test]["speedup"][bound], speedup)
-        self.assertEqual(self.added("llama-server", "-m", self.model)[0]["-t"], str(config["threads"]))
-
-    def test_a_setting_that_fails_or_hangs_costs_only_itself(self):
-        self.environment["FAKE_FAILS"] = "256"
-        first = self.json_of(*self.tune("--budget", "16s"))["results"][1]
-        self.assertEqual({failure["config"]["ubatch_size"] for failure in first["failures"]}, {256})
-        self.assertIn("out of memory", first["failures"][0]["reason"])
-        self.environment["FAKE_HANGS"] = "128"
-        report = self.json_of(*self.tune("--budget", "8s", "--fresh"))
-        self.assertEqual(report["results"][1]["config"]["ubatch_size"], 512)
-        self.assertAlmostEqual(report["tokens_per_second"]["prompt"]["speedup"]["estimate"], 2)
-
-    def test_the_text_ends_with_tokens_a_second(self):
-        lines = self.run_program(*self.tune("--budget", "16s"))[0].splitlines()
-        self.assertRegex(lines[-2], r"^prompt, 512 tokens +512.0 \(512.0-512.0\) +1\d\d\d.0 .* 2.\d0x")
-        self.assertTrue(lines[-1].startswith("generation, 32 tokens"))
-
-    def test_the_gain_is_measured_at_the_context_and_with_the_caches_type(self):
-        numbers = [("llama.embedding_length", 64), ("llama.attention.head_count", 2)]
-        write_gguf(self.model, [("blk.0.attn_output.weight", Q8_0)], numbers=numbers)
-        report = self.json_of(*self.tune("--budget", "4s", "--context", 250, "--attr", "cache=q8_0"))
-        self.assertEqual([result["op"] for result in report["results"]], ["matmul", "attention", "user:llama.cpp"])
-        rates = report["tokens_per_second"]
-        self.assertEqual(rates["depth"], 250)
-        self.assertAlmostEqual(rates["generation"]["without"]["estimate"], 32 / 1.25)
-        self.assertAlmostEqual(rates["prompt"]["without"]["estimate"], 512 / 2)
-
-    def test_the_next_step_for_a_gguf_is_a_command_that_a_shell_reads(self):
-        output, _ = self.run_program("tune", "--model", self.model, "--batch", 1, "--budget", "6s", "-o", self.profile)
-        command = output.splitlines()[-1].split("`")[1].replace("tftune", str(BUILD / "tftune"), 1)
-        self.assertEqual(
-            json.loads(self.shell("sh", "-c", command.replace("llama-", "./llama-"))), ["-m", str(self.model)]
-        )
-
-    def test_bad_input_is_refused_before_anything_is_tuned(self):
-        self.assert_refused(["tune", "--with", "./llama-bench"], "--with needs a GGUF model")
-        self.assert_refused(self.tune("--threads", 1), "--with cannot go with")
-        for program, reason in (
-            ("./absent", "cannot start"),
-            ("false", "exit code 1"),
-            ("echo", "what llama-bench printed"),
-        ):
-            self.assert_refused(["tune", "--model", self.model, "--with", program, "-o", self.profile], reason)
-        self.environment["FAKE_GPU"] = "  CUDA0: A GPU (8000 MiB, 7000 MiB free)"
-        self.assert_refused(self.tune(), "would offload to CUDA0")
-        self.assertFalse(self.profile.exists())
+    def test_strict_mode_stops_where_they_are_not_used(self):
+        strict = ("run", "--strict", "--profile", self.profile, "--", "./llama-server", "-m")
+        self.run_program(*strict, self.model, "-t", 1)
+        output, errors = self.run_program(*strict, write_gguf(self.folder / "other.gguf", (UP,)), code=4)
+        self.assertEqual(output, "")
+        self.assertRegex(errors, "^tftune: stopping, as strict mode asks: .* another model")

@@ -11,13 +11,15 @@ def save(writer):
     writer.close()
 
 
-def write_mixture(dense, path, experts=4):
+def write_mixture(dense, path, experts=4, layers=None):
     """Each expert is the feed-forward layer with its hidden units in another order, and its output scaled. The model
-    thus stays a language model, and a wrong route changes what it says."""
+    thus stays a language model, and a wrong route changes what it says. It may keep only its first `layers`."""
     random = np.random.default_rng(0)
     reader, writer = gguf.GGUFReader(dense), gguf.GGUFWriter(path, "llama")
+    layers = layers or reader.fields["llama.block_count"].contents()
+    writer.add_block_count(layers)
     for field in reader.fields.values():
-        if not field.name.startswith("GGUF.") and field.name != "general.architecture":
+        if not field.name.startswith("GGUF.") and field.name not in ("general.architecture", "llama.block_count"):
             writer.add_key_value(field.name, field.contents(), *field.types[:2])
     writer.add_expert_count(experts)
     writer.add_expert_used_count(2)
@@ -26,6 +28,8 @@ def write_mixture(dense, path, experts=4):
     scales = np.linspace(0.7, 1.3, experts).tolist()
     for tensor in reader.tensors:
         data, name = tensor.data, tensor.name
+        if name.startswith("blk.") and int(name.split(".")[1]) >= layers:
+            continue
         if "ffn_down" in name:
             data = np.stack([data[:, order] * scale for order, scale in zip(orders, scales, strict=True)])
             router = random.standard_normal((experts, data.shape[1]), np.float32) / 8

@@ -6,7 +6,7 @@ import signal
 import pytest
 from explain_scenarios import NAP
 from test_graphs import host, scenario  # noqa: F401
-from test_programs import model, serving, tools  # noqa: F401
+from test_programs import serving  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -19,21 +19,6 @@ SHORT_BENCH = ("-p", 8, "-n", 2, "-r", 1, "--no-warmup")
 
 
 @pytest.fixture
-def tools(hosts):
-    return hosts / "llama/bin"
-
-
-@pytest.fixture
-def model(hosts):
-    return hosts / "model.gguf"
-
-
-@pytest.fixture
-def tftune_run(build):
-    return (build / "tftune", "run", "--")
-
-
-@pytest.fixture
 def perplexities(run, tools, tftune_run):
     """Without and with the plug-in, and its line."""
 
@@ -88,9 +73,17 @@ def test_models_load_and_unload_in_one_process(run, tools, hosts, model, tftune_
     assert re.findall(r"MiB of (\w+)", "".join(said)) == ["q4_k", "f16", "q4_k"]
 
 
-def test_a_run_on_a_gpu_is_left_alone(run, tools, model, tftune_run):
-    done = run(*tftune_run, tools / "llama-bench", "-m", model, "-ngl", 0, *SHORT_BENCH, GGML_VK_VISIBLE_DEVICES=0)
-    assert done.said == ["stepping aside, since ggml may offload to the GPU Vulkan0"]
+def test_strict_mode_ends_a_run_that_is_not_served_as_asked(run, tools, model, build, tmp_path):
+    command = (build / "tftune", "run", "--strict", "--", tools / "llama-bench", "-m", model, *SHORT_BENCH)
+    run(*command)
+    assert run(*command, code=4, TFTUNE_GGML_FORMATS="q2_k").said[-1].endswith("the plug-in took no weights")
+    assert "ulimit -v" in run("prlimit", f"--as={1 << 50}", *command, code=4).said[-1]
+    profile = tmp_path / "profile.json"
+    tune = (build / "tftune", "tune", "--budget", "2s", "--under-load", "-o", profile)
+    run(*tune, "--op", "adam", "--shape", "n=64")
+    assert "no entry for these weights" in run(*command, code=4, TFTUNE_PROFILE=profile).said[-1]
+    as_a_unit = {"LD_PRELOAD": build / "libtftune-ggml.so", "TFTUNE_STRICT": 1}
+    assert "absent" in run(*command[4:], code=4, TFTUNE_PROFILE="absent", **as_a_unit).said[-1]
 
 
 def test_with_repacking_off_all_is_served_in_place_on_a_q8_0_cache(perplexities, model):

@@ -80,8 +80,14 @@ void Account::report(int threads) {
   for (const auto& [reason, types] : news.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
   say(line);
   if (news.all_bytes > 0 && !has_taken_any_) refuse_("the plug-in took no weights");
-  if (has_taken_any_ && has_own_profile_ && !has_tuned_any_)
-    refuse_("the profile has no entry for these weights and threads");
+  // The installed profiles are not the user's, and need not apply.
+  const std::filesystem::path profile = usual_profile_path();
+  std::error_code missing;
+  if (!std::filesystem::exists(profile, missing)) {
+    if (!words_in("TFTUNE_PROFILE").empty()) refuse_(fmt::format("there is no profile {}", profile.string()).c_str());
+  } else if (has_taken_any_ && !has_tuned_any_) {
+    refuse_(fmt::format("{} has no entry for these weights, CPUs and threads", profile.string()).c_str());
+  }
 }
 
 }  // namespace tftune::ggml

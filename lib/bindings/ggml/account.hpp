@@ -1,8 +1,6 @@
 // Counts the weights that a program multiplies by, for the line that says which of them the plug-in serves.
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
 #include <functional>
 #include <map>
@@ -26,7 +24,7 @@ class Account {
 
   /// Says what was taken and left since the last time, if anything. ggml gives no sign when a model has loaded, so
   /// this is called as each op starts, with its threads. It refuses if the CPU has matrices and none was taken, or if
-  /// the user's profile serves none.
+  /// the user's profile serves none or is missing.
   void report(int threads);
 
  private:
@@ -38,8 +36,6 @@ class Account {
   const Host& host_;
   const Context& context_;
   const Refuse refuse_;
-  /// The installed profiles are not the user's, and need not apply.
-  const bool has_own_profile_ = access(usual_profile_path().c_str(), F_OK) == 0;
   bool has_taken_any_ = false, has_tuned_any_ = false;
   std::mutex mutex_;
   std::set<std::tuple<const Tensor*, const std::byte*, int>> counted_;

@@ -11,6 +11,7 @@
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,7 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool has_spoken_or_attached;
+static bool is_ollamas_runner;
 static pid_t unexplained_process;  ///< This one, if it is to explain its time and the plug-in proper will not.
 
 static bool is_on(const char* variable) {
@@ -35,6 +37,8 @@ static void refuse(const char* reason) {
   if (!is_on("TFTUNE_STRICT")) return;
   fprintf(stderr, "tftune: stopping %s, as strict mode asks: %s\n", program_invocation_short_name, reason);
   fflush(NULL);
+  // Ollama's server would wait for ever for a runner that ends as it starts.
+  if (is_ollamas_runner && !has_spoken_or_attached) kill(getppid(), SIGTERM);
   _exit(4);
 }
 
@@ -190,7 +194,10 @@ static bool program_holds(const char* text) {
 static void enter_ollama(void) {
   const char* own = library_at(&mutex).dli_fname;
   const char* named = getenv("GGML_BACKEND_PATH");
-  if (!program_holds("GGML_BACKEND_PATH")) {
+  const char* objection = why_addresses_are_scarce();
+  if (objection != NULL) {
+    step_aside(objection);
+  } else if (!program_holds("GGML_BACKEND_PATH")) {
     step_aside_from_ggml("this Ollama loads no back end but its own");
   } else if (named == NULL) {
     setenv("GGML_BACKEND_PATH", own, 1);
@@ -200,8 +207,9 @@ static void enter_ollama(void) {
 }
 
 /// No code but ggml's own has the name of its variable GGML_NO_BACKTRACE.
-__attribute__((constructor)) static void notice_static_ggml(void) {
+__attribute__((constructor)) static void notice_static_ggml(int count, char** words) {
   if (is_ollama()) {
+    is_ollamas_runner = count > 1 && strcmp(words[1], "runner") == 0;
     if (program_holds("GGML_ASSERT(%s) failed")) enter_ollama();
   } else if (program_holds("GGML_NO_BACKTRACE")) {
     step_aside("this program has ggml linked statically; build it with -DBUILD_SHARED_LIBS=ON");

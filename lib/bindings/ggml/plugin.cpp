@@ -21,7 +21,8 @@ constexpr uintptr_t first_page_bytes = 4096;
 
 class Plugin final : public ExtraBufferType, public OpHandler {
  public:
-  Plugin(const Host& host, bool explains, Refuse refuse) : host_(host), explains_(explains), refuse_(refuse) {
+  Plugin(const Host& host, bool explains, Refuse refuse)
+      : host_(host), explains_(explains), account_(host_, context_, refuse) {
     filter_devices(
         host_, [this](const Tensor& op) { return keeps_from_repacking(op); },
         [this](const Tensor& op) { return multiplies_weights(op) && row_of(op) != nullptr; });
@@ -119,13 +120,9 @@ class Plugin final : public ExtraBufferType, public OpHandler {
 
   const Host host_;
   const bool explains_;
-  const Refuse refuse_;
-  const Context context_{{.on_warning = [this](const std::string& warning) {
-    say(warning);
-    refuse_("the profile does not apply");
-  }}};
+  const Context context_{{.on_warning = say}};
   Intake intake_{host_, context_};
-  Account account_{host_, context_, refuse_};
+  Account account_;
   Words type_ = make_buffer_type(
       host_, context_, *this, [this] { return intake_.host_locks(); }, [this] { intake_.note_packed(); });
   std::atomic<bool> unpacked_any_ = false;

@@ -1,15 +1,13 @@
-// Runs llama-bench on one model, and reads the times that it prints.
+// Runs llama-bench on one model with the user's flags, and reads what it prints.
 #pragma once
 
 #include <cmath>
 
-#include "tftune/problem.hpp"
-#include "tune/llama/options.hpp"
-#include "tune/measure/command.hpp"
+#include "tune/llama/memory.hpp"
+#include "tune/llama/settings.hpp"
+#include "tune/llama/setup.hpp"
 
 namespace tftune::llama {
-
-constexpr int prompt_tokens = 512, generated_tokens = 32;
 
 /// One way to run llama.cpp. The variables say whether the plug-in is there, and with which profile.
 struct Side {
@@ -17,47 +15,81 @@ struct Side {
   Environment environment{};
 };
 
+struct Test {
+  int64_t depth;  ///< The tokens that are in the context already.
+  bool generates;
+  int64_t tokens;
+
+  auto operator<=>(const Test&) const = default;  // NOLINT(modernize-use-nullptr): misreads the implied "< 0"
+};
+
+/// Each prompt and the generation, at each depth.
+struct Tests {
+  std::vector<int64_t> prompts;
+  int64_t generated = 0;
+  std::vector<int64_t> depths{0};
+  int64_t least_repetitions = 1;
+};
+
 struct Times {
-  double prompt_ns = 0;
-  double generation_ns = 0;
-  int64_t threads = 0;  ///< Of the generation.
+  std::map<Test, double> ns;
+  int64_t threads = 0;  ///< Of the last test.
+  int64_t peak_bytes = 0;
   std::string remarks;  ///< What the plug-in said, if it was there.
 };
 
-/// What is in llama.cpp's cache before each test.
-struct Cache {
-  int64_t depth = 0;
-  std::string key_type = "f16", value_type = "f16";
-
-  /// llama-bench's, for what differs from its defaults.
-  CommandLine flags() const;
+/// The options of `--with`.
+struct BenchRequest {
+  std::string program;
+  std::filesystem::path model;
+  CommandLine flags;
+  int64_t context = 0;
+  const std::atomic<bool>* interrupted = nullptr;  ///< Once it is set, every run throws Stopped.
 };
 
 class Bench {
  public:
-  /// Runs the program once, and throws unless it runs the model on the CPU. Every run throws Stopped on an interrupt.
-  Bench(std::string program, std::filesystem::path model, Cache cache, const std::atomic<bool>* interrupted);
+  /// Runs the program once, and throws unless that works.
+  explicit Bench(BenchRequest request);
 
-  const std::string& program() const { return program_; }
-  const std::filesystem::path& model() const { return model_; }
-  const Cache& cache() const { return cache_; }
+  const BenchRequest& request() const { return request_; }
+  const Program& program() const { return program_; }
+  const Options& options() const { return options_; }
+  const Checkpoint& model() const { return model_; }
+  const Setup& setup() const { return setup_; }
 
-  /// The settings of llama.cpp as it comes.
+  /// The settings of llama.cpp as it comes, without those that the user's flags fix.
   const Config& defaults() const { return defaults_; }
 
+  /// That llama.cpp runs on, given the user's flags.
+  int64_t threads() const { return threads_; }
+
+  /// What shows the effect of these settings, at the user's context. The user's first prompt comes first.
+  Tests tests_for(const Config& settings) const;
+
+  /// About how long a run of the tests takes without tftune.
+  double seconds_for(const Tests& tests) const;
+
   /// Throws Error if the program fails or hangs, and Stopped at the deadline, which is on the steady clock.
-  Times time(const Side& side, double deadline = INFINITY) const;
+  Times time(const Side& side, const Tests& tests, double deadline = INFINITY) const;
+
+  /// Sets up a context of that many tokens, and runs nothing. Throws Error if that fails.
+  Buffers buffers(Config settings, int64_t tokens) const;
 
  private:
-  void run(Side side, int prompt, int generated, double deadline, Times& times) const;
+  CommandLine command_for(const Config& settings, const Tests& tests, Environment& environment) const;
+  void run(Side side, const Tests& tests, double deadline, Times& times) const;
 
-  std::string program_;
-  std::filesystem::path model_;
-  Cache cache_;
-  const std::atomic<bool>* interrupted_;
+  BenchRequest request_;
+  Program program_{{request_.program}, true};
+  Options options_;
+  Checkpoint model_ = read_gguf(request_.model);
+  Setup setup_{program_, options_, model_};
+  Tests users_tests_;
   Config defaults_;
-  CommandLine repetitions_{"-r", "1", "--no-warmup"};
-  double timeout_seconds_ = 3600;  ///< A large model on a slow disk takes long to load at first.
+  int64_t threads_ = 0, repetitions_ = 1;
+  bool warms_up_ = false;
+  double first_seconds_ = 0, prompt_token_seconds_ = 0;
 };
 
 }  // namespace tftune::llama

@@ -1,4 +1,4 @@
-// Measures what llama.cpp gains from one side to another. It tunes nothing.
+// Measures what llama.cpp gains from tftune, and from a profile. It tunes nothing.
 #pragma once
 
 #include <array>
@@ -9,22 +9,36 @@
 
 namespace tftune::llama {
 
+/// llama.cpp alone, with the plug-in's default configs, and as `tftune run` starts it with the profile.
+constexpr std::array side_names{"without", "defaults", "with"};
+
+template <class Value>
+using BySide = std::array<Value, side_names.size()>;
+
+/// Each has a 95% interval.
 struct Speed {
-  Ratio without_ns, with_ns;  ///< For one token, with 95% intervals.
-  Ratio ratio;                ///< With over without.
+  Test test;
+  BySide<Ratio> token_ns;
+  Ratio with_over_without, with_over_defaults;
 };
 
 struct Gain {
-  Speed prompt{}, generation{};
-  int64_t depth = 0;
+  std::vector<Speed> speeds{};  ///< By depth, and then in the order of the tests.
+  BySide<int64_t> peak_bytes{};
+  BySide<int64_t> gpu_bytes{};  ///< Of llama.cpp's buffers; 0 if there is no GPU, or if it does not say.
   size_t rounds = 0;
   Conditions conditions{};
-  std::string remarks{};  ///< The plug-in's.
+  bool has_profile = false;  ///< If not, the last two sides are one.
+  std::string model{}, setup{};
+  std::string remarks{};   ///< The plug-in's.
+  std::string settings{};  ///< As `tftune run` would say.
 };
 
-using RoundListener = std::function<void(size_t done, size_t rounds)>;
+/// Shows what is running.
+using StepListener = std::function<void(const std::string& step, const std::string& detail)>;
 
-/// Interleaves the sides, first without and then with, for about that long.
-Gain compare(const Bench& bench, const std::array<Side, 2>& sides, double seconds, const RoundListener& on_round);
+/// Interleaves the sides for about that long. `plugin` loads the plug-in, and has it read the context's profile.
+Gain compare(const Bench& bench, const Environment& plugin, const Context& context, double seconds,
+             const StepListener& on_step);
 
 }  // namespace tftune::llama

@@ -9,39 +9,52 @@
 namespace tftune::llama {
 
 using CommandLine = std::vector<std::string>;
+using Names = std::vector<std::string>;
 
-/// The words that start one of the programs that take llama.cpp's settings; none for any other command.
-CommandLine program_of(const CommandLine& command);
+/// From this many rows, ggml sends a product to the GPU. It counts as an option, under its own name.
+constexpr const char* offload_variable = "GGML_OP_OFFLOAD_MIN_BATCH";
 
-/// The first GPU that such a program would offload to; empty if it lists none.
-std::string gpu_of(CommandLine program);
-
-/// The options in llama.cpp's files, its variables and the command. A name has one spelling, "flash-attn", for
-/// "--flash_attn" and "LLAMA_ARG_FLASH_ATTN" alike.
+/// The options in a command, and in the files and variables that its program reads. A name has one spelling,
+/// "flash-attn", for "--flash_attn" and "LLAMA_ARG_FLASH_ATTN" alike.
 class Options {
  public:
-  explicit Options(const CommandLine& command);
+  /// llama-bench has no files or variables of its own.
+  Options(const CommandLine& flags, bool of_llama_bench);
 
-  /// The first of these options that is set, as the user spelt it; empty if none is.
-  std::string first_of(const std::vector<std::string>& names) const;
+  struct Option {
+    std::string name, spelling;
+    std::string value;  ///< Empty for a switch that has none.
+    size_t order;
 
-  /// Whether one of these options is set to 0.
-  bool is_zero(const std::vector<std::string>& names) const;
+    bool is_off() const;
+  };
+
+  /// The one of these options that takes effect; null if none is set.
+  const Option* find(const Names& names) const;
+
+  std::string value_of(const Names& names, const std::string& otherwise = "") const;
+
+  /// Of a switch. One of the `opposites`, such as "no-mmap", says the reverse.
+  bool is_on(const Names& names, const Names& opposites, bool otherwise) const;
+
+  /// The largest of the option's numbers, of which llama-bench takes several.
+  int64_t number_of(const Names& names, int64_t otherwise) const;
 
   /// An option that is not known to work with micro-batches of any size; empty if there is none. An image, a text to
   /// embed and the input of some draft models must each fit in one, and every version of llama.cpp has new options.
   std::string needs_whole_batches() const;
 
-  /// The one model file that the program would load. Throws if llama.cpp finds its model itself, or loads several.
+  /// A llama-server that names none is a router.
+  bool names_model() const;
+
+  /// The one model file that the program would load. Throws if it has yet to be downloaded, or if there are several.
   std::filesystem::path model() const;
 
  private:
   void set(std::string_view spelling, std::string_view value);
 
-  struct Option {
-    std::string spelling, value;
-  };
   std::map<std::string, Option> options_;
+  size_t settings_ = 0;
   int models_in_command_ = 0;
 };
 

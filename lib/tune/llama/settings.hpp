@@ -4,26 +4,36 @@
 #include <set>
 
 #include "tftune/user_kernel.hpp"
-#include "tune/llama/options.hpp"
+#include "tune/llama/program.hpp"
+#include "tune/measure/command.hpp"
 #include "tune/workload/checkpoint.hpp"
 
 namespace tftune::llama {
 
-/// What llama-server runs with, given the number of threads that it chooses. With 0, that choice is left to it.
-Config default_settings(int64_t threads);
+/// Profiles hold the settings as the knobs of this kernel.
+constexpr const char* kernel_name = "llama.cpp";
 
-/// Profiles hold the settings as the knobs of this kernel. `threads` are the numbers of threads to try.
-UserKernel settings_kernel(const Config& defaults, const std::set<int64_t>& threads);
+// llama.cpp's defaults.
+constexpr int64_t usual_ubatch = 512, usual_offload_batch = 32;
+
+/// What llama-server runs with, given the number of threads that it chooses. With 0, that choice is left to it.
+Config default_settings(int64_t threads, bool has_gpu);
+
+/// For each knob that the options take the place of, the flag and its value in one spelling.
+std::map<std::string, CommandLine> fixed_settings(const Options& options);
+
+/// The flags of some of those, each once.
+CommandLine flags_of(const std::map<std::string, CommandLine>& fixed);
 
 /// A model is known by the names, types and shapes of its tensors, which stay when it is renamed, split or fine-tuned.
 Shape shape_of(const Checkpoint& model);
 
-/// The flags for the knobs that the config has.
-CommandLine flags_of(const Config& config);
+struct Additions {
+  CommandLine flags;
+  Environment environment;
+};
 
-/// Appends the flags for the settings that the profile has for the command's model, except for those that the user has
-/// set or that could break the run. Returns what it added, and why it left out the rest; that is empty if the profile
-/// has no settings.
-std::string add_settings(const Context& context, CommandLine& command);
+/// What gives the program the knobs that the config has.
+Additions additions_for(const Config& config, const Program& program, const Options& options);
 
 }  // namespace tftune::llama

@@ -7,7 +7,8 @@
 
 namespace tftune::llama {
 
-/// The cost is the time of the prompt plus that of the generation, with these variables.
-Job settings_job(const Bench& bench, const Environment& environment, const Devices& devices);
+/// The cost is the geometric mean of the prompts' time and the generation's, with these variables. The `surveyed`
+/// settings for a GPU are taken or left as a whole.
+Job settings_job(const Bench& bench, const Environment& environment, const Devices& devices, const Config& surveyed);
 
 }  // namespace tftune::llama

@@ -11,19 +11,13 @@ namespace tftune::llama {
 /// The kernels get this share of the budget, and so does the final comparison.
 constexpr double kernels_share = 0.25;
 
-/// The kernels that the plug-in runs for the selection's model. Throws for selectors that llama.cpp cannot follow.
-Workload select_kernels(const Devices& devices, Selection selection);
-
-/// Empty unless the selection names a context.
-Cache cache_of(const Selection& selection);
-
 struct Tuned {
   TuneResult result;           ///< The outcomes of the kernels, and then that of the settings.
   std::optional<Gain> gain{};  ///< Nothing after an interrupt, or if the settings failed.
 };
 
-/// `plugin` is as from plugin_environment(). The settings' job is added to the workload.
-Tuned tune(const Bench& bench, const Environment& plugin, const Devices& devices, Workload& workload,
-           TuneOptions options, const RoundListener& on_round);
+/// `plugin` loads the plug-in. The workload becomes what was tuned.
+Tuned tune(const Bench& bench, const Environment& plugin, const Devices& devices, const Selection& selection,
+           Workload& workload, TuneOptions options, const StepListener& on_step);
 
 }  // namespace tftune::llama

@@ -73,6 +73,7 @@ std::optional<Entry> TunedProfile::search_and_confirm(const Tunable& tunable, co
   const auto& [sampler, space, control, random, state] = search;
   start_first_builds(search);
   state.stored = working_stored_config(search, stored);
+  if (!state.stored) state.stored = tunable.incumbent();
   const Config declared_default = space.defaults;
   const double sample_seconds = tunable.try_default(search);
   if (state.best.empty() || !space.legal(state.best) || state.history.failed(state.best)) {

@@ -53,6 +53,10 @@ class Tunable {
   /// would not reach. Each is the default with these knobs replaced.
   virtual std::vector<Config> seeds(const Machine& /*machine*/, const Problem& /*problem*/) const { return {}; }
 
+  /// What an earlier step has found. It stands in for the profile's config if that has none, so the search's nominee
+  /// must beat it too.
+  virtual std::optional<Config> incumbent() const { return std::nullopt; }
+
   virtual Work work(const Problem& /*problem*/) const { return {}; }
 
   /// For an op whose configs differ in Work::peak_over_fma.

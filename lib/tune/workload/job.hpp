@@ -21,6 +21,7 @@ struct Workload {
   /// The counts are a real program's, so a gain over all jobs means something.
   bool weighted = false;
   std::filesystem::path gguf{};  ///< The model, if it is one for llama.cpp.
+  std::string server{};          ///< A shell command that serves it.
 };
 
 /// The request on which a worker opens a trial of `timed`, which is the job's problem or a slice of it.

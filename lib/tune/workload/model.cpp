@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "tune/workload/model_attention.hpp"
+#include "tune/workload/model_stores.hpp"
 
 namespace tftune {
 namespace {
@@ -78,11 +79,26 @@ std::optional<ModelConfig> consult_config(const std::filesystem::path& file, Mod
   }
 }
 
+Model read_stored_model(const std::string& name) {
+  std::error_code missing;
+  if (const auto blob = ollama_model(name)) {
+    if (!std::filesystem::exists(*blob, missing)) reject("Ollama has {}, but not its file {}", name, blob->string());
+    Model model = read_model(*blob);
+    model.is_ollamas = true;
+    return model;
+  }
+  if (const auto cached = hub_model(name)) return read_model(cached->file);
+  const std::filesystem::path path = name;
+  const bool is_path = path.is_absolute() || name.starts_with('.') || named(path, ".json") ||
+                       named(path, ".safetensors") || named(path, ".gguf");
+  reject("no model at {}: there is no such file or folder{}", name,
+         is_path ? "" : ", and no such name in llama.cpp's cache or in " + ollama_stores_in_words());
+}
+
 }  // namespace
 
 Model read_model(const std::filesystem::path& path) {
-  std::error_code missing;
-  if (!std::filesystem::exists(path, missing)) reject("no model at {}: there is no such file or folder", path.string());
+  if (std::error_code missing; !std::filesystem::exists(path, missing)) return read_stored_model(path);
   const std::filesystem::path file = std::filesystem::is_directory(path) ? model_file_in(path) : path;
   const auto reader = is_of_kind(file, ".gguf")     ? read_gguf
                       : named(file, ".safetensors") ? read_safetensors

@@ -47,11 +47,13 @@ struct Model {
   std::vector<int64_t> tensors;    ///< Every trainable tensor's size.
   bool quantised = false;          ///< Such a model is not trained, so it has no optimizer step.
   std::filesystem::path gguf;      ///< The file, if it is a GGUF. ggml's activations are fp32, whatever the weights.
+  bool is_ollamas = false;         ///< It was named as Ollama's store has it.
   std::vector<std::string> notes;  ///< What was left out, assumed, or tuned in another type.
 };
 
 /// Takes a config.json, a .safetensors file, a sharded model's index, a GGUF of any name, or a folder that holds one of
-/// these. Of weights it reads the headers only, and consults a config.json beside them.
+/// these, or else a name in Ollama's store or llama.cpp's cache. Of weights it reads the headers only, and consults a
+/// config.json beside them.
 Model read_model(const std::filesystem::path& path);
 
 /// Derives the layers from a Hugging Face config.json. Refuses an architecture that it does not know.

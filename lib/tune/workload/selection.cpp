@@ -231,21 +231,30 @@ class Selector {
     leave_out_unfit_attention(model);
     for (const std::string& text : model.notes) note(text);
     workload_.gguf = model.gguf;
+    if (!model.gguf.empty())
+      workload_.server = model.is_ollamas ? "ollama serve" : "llama-server -m " + shell_word(model.gguf.native());
     if (selection_.purpose == "training" &&
         std::ranges::any_of(model.linears, [](const Linear& one) { return !one.format.empty(); }))
       note("16-bit weights are tuned as fp32, since matmul needs weights that are packed once");
     for (const int threads : budgets_) {
       for (Job job : model_jobs(model, selection_)) {
         job.problem.threads = threads;
-        if (!model.gguf.empty() && job.tunable == &require_tunable("matmul") &&
-            !plugin_packs(devices_.machine_for(job.problem).cpu, job.problem, format_of(job.problem)))
-          job.problem.attributes["storage"] = "in_place";
         if (budgets_.size() > 1) job.group += ", " + counted(threads, "thread");
-        if (const auto why = add_from_file(job, selection_.device.empty() ? "cpu" : selection_.device))
-          note(fmt::format("left out: the model's {} problems, since {}", job.tunable->op().spec().name, *why));
+        if (!model.gguf.empty() && job.tunable == &require_tunable("matmul")) {
+          const bool packs = plugin_packs(devices_.machine_for(job.problem).cpu, job.problem, format_of(job.problem));
+          // Which of Ollama's engines runs a model depends on the version, and one of them packs nothing.
+          if (packs && model.is_ollamas) add_of_model(job);
+          if (!packs || model.is_ollamas) job.problem.attributes["storage"] = "in_place";
+        }
+        add_of_model(job);
       }
     }
     if (selection_.context > 0) add_context_notes(model);
+  }
+
+  void add_of_model(const Job& job) {
+    if (const auto why = add_from_file(job, selection_.device.empty() ? "cpu" : selection_.device))
+      note(fmt::format("left out: the model's {} problems, since {}", job.tunable->op().spec().name, *why));
   }
 
   void add_context_notes(const Model& model) {
