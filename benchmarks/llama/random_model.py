@@ -3,6 +3,7 @@
 import argparse
 import functools
 import re
+import string
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -172,10 +173,16 @@ def write(model: Model, path: str, types: dict[str, Type]) -> None:
     for key, value in keys.items():
         (writer.add_array if isinstance(value, list) else writer.add_uint32)(f"{model.architecture}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_rope_freq_base(1e4)
     writer.add_file_type(gguf.LlamaFileType["MOSTLY_MXFP4_MOE" if model.architecture == "gpt-oss" else "MOSTLY_Q4_K_M"])
-    # llama-server needs a text for each token. The first 256 of these names are the tokenizer's own for bytes.
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list([f"<0x{token:02X}>" for token in range(model.vocabulary)])
+    # Servers need a text for each token. Each letter is one, and a tokenizer of this kind must have a merge.
+    words = [*string.ascii_letters, "00", "0"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("qwen2")
+    writer.add_token_list(words + [f"<{token}>" for token in range(len(words), model.vocabulary)])
+    writer.add_token_types([gguf.TokenType.NORMAL] * model.vocabulary)
+    writer.add_token_merges(["0 0"])
+    writer.add_eos_token_id(model.vocabulary - 1)
 
     def add(prefix: str, shapes: dict[str, Shape], layer: int = 0) -> None:
         for name, shape in shapes.items():

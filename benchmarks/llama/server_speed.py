@@ -7,52 +7,18 @@ tokens between them, and their speeds are added. The model needs a vocabulary, s
 import argparse
 import contextlib
 import functools
-import http.client
-import json
 import random
 import shlex
-import socket
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
 from rounds import interleave
+from servers import LOOPBACK, ask, free_port, serving
 from speed_table import GENERATED, PROMPT, Speeds, print_heading, print_row
 
-LOOPBACK, SLOTS = "127.0.0.1", 4
-
-
-def ask(port: int, path: str, body: object = None) -> Any:
-    with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port)) as connection:
-        connection.request(*(("GET", path) if body is None else ("POST", path, json.dumps(body))))
-        response = connection.getresponse()
-        if response.status != http.client.OK:
-            raise ConnectionError(f"{path}: {response.read().decode()}")
-        return json.load(response)
-
-
-@contextlib.contextmanager
-def serving(command: list[str]) -> Iterator[int]:
-    """Gives the server's port, once it has loaded the model."""
-    with socket.create_server((LOOPBACK, 0)) as unused:
-        port = unused.getsockname()[1]
-    with subprocess.Popen([*command, "--host", LOOPBACK, "--port", str(port)]) as process:
-        try:
-            while process.poll() is None:
-                with contextlib.suppress(ConnectionError):
-                    ask(port, "/health")
-                    break
-                time.sleep(0.1)
-            else:
-                sys.exit(f"{shlex.join(command)} failed")
-            yield port
-        finally:
-            process.kill()
+SLOTS = 4
 
 
 def tokens(count: int) -> list[int]:
@@ -92,7 +58,10 @@ def main() -> None:
         server += ["-c", str(SLOTS * (options.depth + 2 * PROMPT)), "--cache-ram", "0", "--slot-save-path", folder]
         server += ["--log-verbosity", "1", *options.flags]
         commands = {"llama.cpp": server, "tftune": [options.tftune, "run", "--profile", options.profile, "--", *server]}
-        ports = {side: stack.enter_context(serving(command)) for side, command in commands.items()}
+        ports = {}
+        for side, command in commands.items():
+            port = ports[side] = free_port()
+            stack.enter_context(serving([*command, "--host", LOOPBACK, "--port", str(port)], port, "/health"))
         context = tokens(options.depth)
         ask(ports["tftune"], "/completion", {"prompt": context, "n_predict": 1, "id_slot": 0})
         ask(ports["tftune"], "/slots/0?action=save", {"filename": "context"})

@@ -52,7 +52,7 @@ static void step_aside(const char* reason) {
 
 /// For a reason that lies in the program's ggml.
 static void step_aside_from_ggml(const char* reason) {
-  if (is_ollama()) fputs("tftune: Ollama can be served from 0.30 on, and on x86-64 from 0.12 on\n", stderr);
+  if (is_ollama()) fputs("tftune: Ollama can be served from 0.30 on, and on x86-64 from 0.12.6 on\n", stderr);
   step_aside(reason);
 }
 
