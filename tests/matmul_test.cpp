@@ -236,6 +236,17 @@ MatmulCase routed_case(const Format& format, bool x_per_route, bool in_place = f
   return one;
 }
 
+/// Each of 64 experts is expected to get 3 rows.
+MatmulCase uneven_case(const Format& format) {
+  MatmulCase one(format, 160, 19, 256, 64, true);
+  one.description.m = 40;
+  one.description.experts_used = 4;
+  for (int expert = -1; const int rows : {2, 11, 12, 15, 16, 31, 32, 40, 1})
+    one.routes.insert(one.routes.end(), rows, expert++);
+  std::ranges::shuffle(one.routes, std::mt19937(3));
+  return one;
+}
+
 }  // namespace
 
 TEST_SUITE("matmul") {
@@ -301,11 +312,23 @@ TEST_SUITE("matmul") {
     CHECK(crowded.wrong_elements(crowded.run(context_per_isa().back())) == 0);
   }
 
+  TEST_CASE("experts in place are right on both sides of the rows from which they take tiles") {
+    for (const Context& context : context_per_isa()) {
+      for (const Format* format : {&formats::q4_k, &formats::q8_0, &formats::f16}) {
+        INFO(format->name, " ", to_string(kernel_isa(context)));
+        const MatmulCase one = uneven_case(*format);
+        const Unaligned y = one.run(context, {{"threads", 1}});
+        CHECK(one.wrong_elements(y) == 0);
+        CHECK(one.run(context, {{"threads", 3}}).same_bits(y));
+      }
+    }
+  }
+
   TEST_CASE("any number of lent threads give the plan's own bits") {
     const Context& context = context_per_isa().back();
-    for (const MatmulCase& one :
-         {MatmulCase(formats::q4_0, 3, 70, 128), routed_case(formats::q8_0, false),
-          MatmulCase(formats::q3_k, 2, 70, 512, 1, true), routed_case(formats::q5_1, true, true)}) {
+    for (const MatmulCase& one : {MatmulCase(formats::q4_0, 3, 70, 128), routed_case(formats::q8_0, false),
+                                  MatmulCase(formats::q3_k, 2, 70, 512, 1, true),
+                                  routed_case(formats::q5_1, true, true), uneven_case(formats::q4_k)}) {
       const Config config{{"threads", 3}, {"nc", 16}, {"k_parts", 2}};
       const MatmulPlan plan(context, one.description, {.config = config});
       const Weights w = one.pack(context);

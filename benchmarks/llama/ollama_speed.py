@@ -49,7 +49,7 @@ def main() -> None:
                 stack.enter_context(serving(command, port, "/api/version", log))
                 sides[side] = functools.partial(one_round, port)
             Path(folder, "Modelfile").write_text(f"FROM {model.resolve()}\n")
-            subprocess.run([*env, options.ollama, "create", "model"], cwd=folder, check=True, capture_output=True)
+            subprocess.run([*env, options.ollama, "create", "model", "-f", f"{folder}/Modelfile"], check=True, stderr=log, stdout=log)
             interleave(sides, 1)  # Loads the model.
             samples = interleave(sides, options.rounds)
             log.seek(0)

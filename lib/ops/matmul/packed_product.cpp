@@ -300,9 +300,10 @@ class PackedProduct::Worker {
   } depth_{};
 };
 
-PackedProduct::PackedProduct(ProductShape shape, Choice choice)
+PackedProduct::PackedProduct(ProductShape shape, Choice choice, Range expert_rows)
     : shape_(std::move(shape)),
       choice_(std::move(choice)),
+      expert_rows_(expert_rows),
       microkernel_(named_microkernel(shape_.layout.format, choice_.config)),
       kernels_(shape_.layout.format.family->kernels(shape_.layout.format, shape_.layout.isa, microkernel_.tier)),
       dots_(!shape_.layout.packed && kernels_.in_place.dots != nullptr && has_method(choice_.config, "direct")),

@@ -35,8 +35,9 @@ struct ProductShape : MatmulDescription {
 /// Immutable.
 class PackedProduct {
  public:
-  /// The choice is legal for the shape's problem. A knob that it lacks is off.
-  PackedProduct(ProductShape shape, Choice choice);
+  /// The choice is legal for the shape's problem. A knob that it lacks is off. Of a mixture, it runs only the experts
+  /// whose number of rows is among `expert_rows`.
+  PackedProduct(ProductShape shape, Choice choice, Range expert_rows = {0, INT64_MAX});
 
   /// Checks the arguments.
   void run(const PackedWeights& w, const MatmulArrays& arrays, const LentThread& thread = own_threads) const;
@@ -57,7 +58,8 @@ class PackedProduct {
 
   ProductShape shape_;
   Choice choice_;
-  CallCounter calls_{choice_.problem};
+  Range expert_rows_;
+  CallCounter calls_ = expert_rows_.begin == 0 ? CallCounter(choice_.problem) : CallCounter();
   MatmulMicrokernel microkernel_;
   const MatmulKernels& kernels_;
   bool dots_;                          ///< The weights lie in place, and no panels are made of them.

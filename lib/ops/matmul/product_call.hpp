@@ -78,7 +78,8 @@ class PackedProduct::Call {
     int64_t count = 0;
     for (int64_t expert = 0, first = 0; expert < experts; ++expert) {
       const int64_t rows = std::exchange(places[expert], first);
-      const int64_t parts = divide_up(rows, product_.segment_rows_);
+      const bool is_ours = rows >= product_.expert_rows_.begin && rows < product_.expert_rows_.end;
+      const int64_t parts = is_ours ? divide_up(rows, product_.segment_rows_) : 0;
       for (int64_t index = 0; index < parts; ++index) {
         const Range part = even_part(rows, parts, index);
         array<Segment>(product_.at_.segments)[count++] = {expert, first + part.begin, part.size()};

@@ -25,6 +25,7 @@ class SlotBudget final : public Budget {
     const double least = least_blocks * std::max(times_.refresh_seconds + 2 * times_.rounds * sample_seconds,
                                                  times_.quota_period_seconds);
     confirm_seconds_ = std::max(confirm_seconds_, least);
+    times_.sample_seconds = sample_seconds;
     search.control.deadline = [this, least, &search](const Config& best) {
       const bool only_default = best == search.space.defaults && !search.state.stored;
       // On a disturbed machine, leave time to measure blocks again.

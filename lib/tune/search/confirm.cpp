@@ -34,9 +34,10 @@ MeasuredBlocks sample_finalists(Sampler& sampler, const std::vector<Config>& sid
   const double sample_seconds = span_periods ? 2 * times.quota_period_seconds : usual_sample_seconds;
   // Fixed before any sample is seen: stopping at the first lucky look would make the interval too narrow.
   const double available = times.deadline - sampler.now();
-  const size_t blocks =
-      wanted.value_or(std::clamp(static_cast<int>(available / std::max(3 * times.refresh_seconds, 0.1)), least_blocks,
-                                 span_periods ? least_blocks : most_blocks));
+  const double round_at_least = static_cast<double>(sides.size()) * times.sample_seconds;
+  const size_t blocks = wanted.value_or(
+      std::clamp(static_cast<int>(available / std::max({3 * times.refresh_seconds, round_at_least, 0.1})), least_blocks,
+                 span_periods ? least_blocks : most_blocks));
   return measure_blocks(sampler, {blocks, least_blocks, times.retry_until}, [&](size_t left, Rounds& rounds) {
     const double end = sampler.now() + std::max((times.deadline - sampler.now()) / left, times.quota_period_seconds);
     sampler.refresh();

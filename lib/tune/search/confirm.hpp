@@ -41,6 +41,7 @@ struct ConfirmTimes {
   double tail = usual_tail;
   /// A gain that is sure only at the usual level gets more blocks, if they fit before this time.
   double extend_until = 0;
+  double sample_seconds = 0;  ///< What one sample takes, if that is known.
 };
 
 /// The nominee must beat both others beyond the tie band, with an interval that excludes a tie. Else the stored config
