@@ -75,10 +75,17 @@ struct MatmulCase {
         const int64_t row = place / n;
         const int64_t w_row = (routes.empty() ? 0 : routes[row]) * n + place % n;
         const int64_t x_row = routes.empty() || description.x_per_route ? row : row / description.experts_used;
-        expected.push_back(w_row < 0 ? ExpectedSum{0, 0}
-                                     : reference_sum(format, std::span<const float>(x).subspan(x_row * k, k),
-                                                     blocks.data() + stored_bytes(format, w_row * k), in_bf16));
+        const auto reference = [&](bool as_bf16) {
+          return reference_sum(format, std::span<const float>(x).subspan(x_row * k, k),
+                               blocks.data() + stored_bytes(format, w_row * k), as_bf16);
+        };
+        expected.push_back(w_row < 0 ? ExpectedSum{0, 0} : reference(in_bf16));
         if (w_row < 0) continue;
+        // A crowded expert may run on AMX, whatever the plan's config.
+        if (in_place && !routes.empty() && std::ranges::count(routes, routes[row]) >= 16) {
+          const ExpectedSum other = reference(!in_bf16);
+          expected.back().tolerance += std::abs(other.sum - expected.back().sum) + other.tolerance;
+        }
         expected.back().sum += bias[w_row];
         expected.back().tolerance += std::abs(bias[w_row]) * 0x1p-20;
       }
@@ -238,10 +245,10 @@ MatmulCase routed_case(const Format& format, bool x_per_route, bool in_place = f
 
 /// Each of 64 experts is expected to get 3 rows.
 MatmulCase uneven_case(const Format& format) {
-  MatmulCase one(format, 160, 19, 256, 64, true);
-  one.description.m = 40;
-  one.description.experts_used = 4;
-  for (int expert = -1; const int rows : {2, 11, 12, 15, 16, 31, 32, 40, 1})
+  MatmulCase one(format, 192, 19, 256, 64, true);
+  one.description.m = 64;
+  one.description.experts_used = 3;
+  for (int expert = -1; const int rows : {2, 11, 15, 16, 17, 31, 32, 33, 35})
     one.routes.insert(one.routes.end(), rows, expert++);
   std::ranges::shuffle(one.routes, std::mt19937(3));
   return one;

@@ -15,8 +15,9 @@ std::optional<Choice> crowded_experts(const Context& context, const ProductShape
     return std::nullopt;
   Choice choice{.problem = usual.problem};
   choice.problem.shape["batch"] = {shape.experts_used};
-  for (const int64_t rows : {12, 16, 24, 32}) {
-    if (rows > shape.m || rows <= dimension(usual.problem, "m")) continue;
+  for (const int64_t rows : {16, 32}) {
+    // With fewer tokens, too few experts have so many rows to repay a second pass.
+    if (2 * rows > shape.m || rows <= dimension(usual.problem, "m")) continue;
     choice.problem.shape["m"] = {rows};
     choice.config = matmul_op().default_config(devices_of(context).machine(false), choice.problem);
     // Threads that shared an expert's rows would each decode all its weights.
