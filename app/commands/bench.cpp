@@ -18,6 +18,7 @@ struct BenchArguments {
   WithLlama with;
   std::string profile;
   std::string config;
+  std::string budget = "60s";
   bool sweep = false;
   bool under_load = false;
   bool all = false;
@@ -50,7 +51,7 @@ std::vector<Evaluation> swept(const Benchmark& result) {
 }
 
 Exit bench_with(const BenchArguments& arguments, const Selection& selection) {
-  constexpr double seconds = 60;
+  const double seconds = parse_seconds(arguments.budget);
   if (!selection.ops.empty() || !selection.batches.empty())
     reject("--with times the whole model, so it cannot go with --op or --batch; give llama-bench's own -p after --");
   const Context context = context_with(arguments.profile);
@@ -126,8 +127,11 @@ void add_bench(CLI::App& app, Commands& commands, const std::vector<std::string>
       add_value(*parser, "--config", arguments->config, "K=V,...", "Knobs that replace the looked-up ones");
   CLI::Option* sweep = parser->add_flag("--sweep", arguments->sweep, "Also rank the configs around the chosen one");
   arguments->t4.add_to(*parser)->needs(sweep);
-  arguments->with.add_to(*parser, "For a GGUF: compare llama.cpp alone, tftune's defaults and the profile", words)
-      ->excludes(config, sweep);
+  CLI::Option* with =
+      arguments->with.add_to(*parser, "For a GGUF: compare llama.cpp alone, tftune's defaults and the profile", words);
+  with->excludes(config, sweep);
+  add_value(*parser, "--budget", arguments->budget, "TIME", "For --with: about how long to take; default: 60s")
+      ->needs(with);
   add_under_load(*parser, arguments->under_load);
   parser->add_flag("--all", arguments->all,
                    "Give advice on every problem, not only on the one farthest from its limit");

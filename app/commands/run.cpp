@@ -53,7 +53,7 @@ llama::Stored hand_down(const llama::CommandLine& command, bool is_llamas) {
   Environment environment{{"TFTUNE_LAUNCHER", std::filesystem::canonical("/proc/self/exe")}};
   if (is_llamas) environment["TFTUNE_LAUNCHED"] = std::to_string(getpid());
   return {.additions = {.flags = {}, .environment = environment},
-          .account = fmt::format("the profile's settings for llama.cpp go only to a llama-server that {} starts",
+          .account = fmt::format("any llama-server that {} starts will get its model's settings from the profile",
                                  is_llamas ? "this router" : command.front())};
 }
 

@@ -19,11 +19,11 @@ from servers import LOOPBACK, ask, free_port, serving
 from speed_table import GENERATED, PROMPT, Speeds, print_heading, print_row
 
 
-def one_round(port: int) -> Speeds:
+def one_round(port: int, threads: int) -> Speeds:
     """In a model from random_model.py, each letter is a token."""
     request = {"model": "model", "prompt": "".join(random.choices(string.ascii_letters, k=PROMPT)), "raw": True}
     # Random weights repeat a token, and Ollama then ends the answer. A high temperature prevents that.
-    sampling = {"num_predict": GENERATED, "temperature": 1000}
+    sampling = {"num_predict": GENERATED, "temperature": 1000, "num_thread": threads}
     reply = ask(port, "/api/generate", request | {"stream": False, "options": sampling})
     if reply.get("eval_count", 0) < GENERATED // 2:
         sys.exit(f"the answer ended early: {reply}")
@@ -36,6 +36,7 @@ def main() -> None:
     parser.add_argument("--ollama", default="ollama")
     parser.add_argument("--tftune", default="build/tftune")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--threads", type=int, default=0, help="by default, Ollama's own choice")
     options = parser.parse_args()
     print_heading(["Weights"])
     for model in options.models:
@@ -47,9 +48,14 @@ def main() -> None:
                 env = ["env", f"HOME={folder}", f"OLLAMA_MODELS={folder}/models", f"OLLAMA_HOST={LOOPBACK}:{port}"]
                 command = [*env, "OLLAMA_NO_CLOUD=1", *start, options.ollama, "serve"]
                 stack.enter_context(serving(command, port, "/api/version", log))
-                sides[side] = functools.partial(one_round, port)
+                sides[side] = functools.partial(one_round, port, options.threads)
             Path(folder, "Modelfile").write_text(f"FROM {model.resolve()}\n")
-            subprocess.run([*env, options.ollama, "create", "model", "-f", f"{folder}/Modelfile"], check=True, stderr=log, stdout=log)
+            subprocess.run(
+                [*env, options.ollama, "create", "model", "-f", f"{folder}/Modelfile"],
+                check=True,
+                stderr=log,
+                stdout=log,
+            )
             interleave(sides, 1)  # Loads the model.
             samples = interleave(sides, options.rounds)
             log.seek(0)

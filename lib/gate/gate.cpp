@@ -177,8 +177,11 @@ GateResult run_gate(Pairing& pairing, const GateOptions& options) {
     result.verdict = Verdict::regression;
     return result;
   }
-  const bool compared_any = any([](const Finding& one) { return one.ratio.has_value(); }) ||
-                            !any([](const Finding& one) { return one.verdict != Verdict::pass; });
+  // A pass without a ratio is of two sides that are the same.
+  const auto passes = static_cast<size_t>(std::ranges::count(result.findings, Verdict::pass, &Finding::verdict));
+  const size_t excused = passes > 0 ? std::ranges::count(result.findings, Verdict::excused, &Finding::verdict) : 0;
+  const bool compared_any =
+      any([](const Finding& one) { return one.ratio.has_value(); }) || passes + excused == result.findings.size();
   result.comparable = compared_any && !any(&Finding::uncompared);
   if (!result.comparable || any([](const Finding& one) { return one.verdict == Verdict::inconclusive; })) {
     result.verdict = Verdict::inconclusive;

@@ -67,6 +67,13 @@ class ProfilePairing final : public WorkerPairing {
   }
 
  private:
+  /// They act on the model as its kernels' configs do, but no worker can time them.
+  bool changes_models_settings(const Hardware& hardware, const Problem& problem) const {
+    return problem.op == std::string(user_op_prefix) + llama::kernel_name && !workload_.gguf.empty() &&
+           match(hardware, hardware_of(devices_.cpu())) != Match::none &&
+           (problem.shape.contains("model_bytes") || problem.shape == llama::shape_of(read_gguf(workload_.gguf)));
+  }
+
   void add_change(const Hardware& hardware, const Json& entry) {
     Problem problem;
     try {
@@ -76,8 +83,11 @@ class ProfilePairing final : public WorkerPairing {
       return;
     }
     if (!narrows_to(request_.selection, problem, hardware.kind)) return;
-    if (selected_ && problem.op == std::string(user_op_prefix) + llama::kernel_name)
-      notes_.insert("left out: changes to llama.cpp's settings, which `tftune bench --model --with` measures");
+    if (changes_models_settings(hardware, problem)) {
+      return add({subject_name(problem), Verdict::unmeasured,
+                  "llama.cpp's settings changed; compare them with `tftune bench --with`, or gate a --cmd that runs "
+                  "llama-bench under `tftune run`"});
+    }
     bool elsewhere = true;
     if (const std::string obstacle = place(problem, hardware, elsewhere); !obstacle.empty()) {
       if (hardware.kind == "gpu") problem.device = "gpu";

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 FREE_MIB, EXPERTS_MIB = int(os.environ.get("FAKE_GPU", 0)), int(os.environ.get("FAKE_EXPERTS_MIB", 100))
 SERVED = "libtftune-ggml" in os.environ.get("LD_PRELOAD", "")
@@ -38,7 +39,7 @@ def print_buffers(options):
 def record_experts(file):
     problem = {"op": "matmul", "device": "cpu", "dtype": "f32", "shape": {"m": 1, "n": 64, "k": 256}, "threads": 1}
     problem |= {"attributes": {"weights": "q8_0", "storage": "in_place"}, "cache": "cold"}
-    with open(file, "a") as recording:
+    with Path(file).open("a") as recording:
         print(json.dumps({"count": 1, "problem": problem}), file=recording)
 
 

@@ -80,6 +80,18 @@ class Run(CommandTest):
             self.assertIn(reason, self.run_program("run", "--", "./host")[1])
             self.assertIn(reason, self.run_program("run", "--strict", "--", "./host", code=4)[1])
 
+    def test_strict_mode_ends_an_ollama_whose_runner_cannot_be_served(self):
+        source = """#include <unistd.h>
+            #include <sys/resource.h>
+            char* volatile marks[] = {"GGML_ASSERT(%s) failed", "GGML_BACKEND_PATH"};
+            int main() {
+              if (fork() != 0) return sleep(100);
+              setrlimit(RLIMIT_AS, &(struct rlimit){1L << 40, 1L << 40});
+              execl("./ollama", "ollama", "runner", NULL);
+            }"""
+        self.shell("cc", "-xc", "-", "-o", "ollama", input=source)
+        self.assertIn("ulimit -v", self.run_program("run", "--strict", "--", "./ollama", code=4)[1])
+
     def test_it_says_which_ollama_can_be_served(self):
         self.shell("cc", "-xc", "-", "-o", "ollama", input='char* volatile a = "GGML_ASSERT(%s) failed"; int main() {}')
         self.assertRegex(self.run_program("run", "--", "./ollama")[1], "can be served from 0.30.*\n.*stepping aside")
@@ -181,7 +193,9 @@ class Settings(LlamaTest):
 
     def test_another_set_up_gets_none(self):
         here = "measured on the CPU with the default flags, and this run is on"
-        self.assert_none_added(f"{here} the CPU with --cache-type-k q8_0", "llama-server", "-m", self.model, "-ctk", "q8_0")
+        self.assert_none_added(
+            f"{here} the CPU with --cache-type-k q8_0", "llama-server", "-m", self.model, "-ctk", "q8_0"
+        )
         self.assert_none_added(f"{here} the CPU with --no-repack", "llama-bench", "-m", self.model, "--repack", 0)
         self.environment["FAKE_GPU"] = "7000"
         self.assert_none_added(f"{here} CUDA0 .A GPU .tm.. with", "llama-server", "-m", self.model)
@@ -209,27 +223,28 @@ class Settings(LlamaTest):
     def test_a_router_or_another_program_hands_them_to_the_servers_that_it_starts(self):
         self.assertEqual(self.added("other", "-m", self.model)[0], {})
         # The plug-in goes by the program's file, which for a script is its interpreter.
-        source = r'''#include <stdio.h>
+        source = r"""#include <stdio.h>
             #include <stdlib.h>
             int main(int count, char** words) {
               if (count == 1) return system("real/llama-server -m *.gguf -t 1");
               for (int at = 3; at < count; ++at) printf("%s ", words[at]);
-            }'''
+            }"""
         (self.folder / "real").mkdir()
         self.shell("cc", "-xc", "-", "-o", "real/llama-server", input=source)
         self.environment["ASAN_OPTIONS"] = "verify_asan_link_order=0"
         for command in (("real/llama-server",), ("sh", "-c", "exec real/llama-server -m *.gguf -t 1")):
             output, errors = self.run_program("run", "--strict", "--profile", self.profile, "--", *command)
             self.assertEqual(output, "-t 1 -ub 256 --poll 100 ")
-            self.assertIn("go only to a llama-server that", errors)
+            self.assertIn("any llama-server that", errors)
         self.environment["OMP_PROC_BIND"] = "true"
         output, errors = self.run_program("run", "--profile", self.profile, "--", "real/llama-server")
         self.assertEqual(output, "-t 1 ")
-        self.assertIn("OpenMP binds threads", errors)
+        self.assertIn("added no settings, since OMP_PROC_BIND", errors)
 
-    def test_strict_mode_stops_where_they_are_not_used(self):
+    def test_strict_mode_stops_where_a_gain_is_lost(self):
         strict = ("run", "--strict", "--profile", self.profile, "--", "./llama-server", "-m")
         self.run_program(*strict, self.model, "-t", 1)
-        output, errors = self.run_program(*strict, write_gguf(self.folder / "other.gguf", (UP,)), code=4)
+        self.run_program(*strict, write_gguf(self.folder / "other.gguf", (UP,)))
+        output, errors = self.run_program(*strict, self.model, "--no-repack", code=4)
         self.assertEqual(output, "")
-        self.assertRegex(errors, "^tftune: stopping, as strict mode asks: .* another model")
+        self.assertRegex(errors, "^tftune: stopping, as strict mode asks: .* with --no-repack")

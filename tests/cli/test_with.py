@@ -28,6 +28,9 @@ class TuneWith(LlamaTest):
                 self.assertAlmostEqual(rates[test]["speedup"][bound], speedup)
         self.assertAlmostEqual(rates["prompt"]["defaults"]["estimate"], 1024)
         self.assertEqual(self.added("llama-server", "-m", self.model)[0]["-t"], str(config["threads"]))
+        budget = report["results"][1]["threads"]
+        kernels = {result["threads"] for result in report["results"] if result["op"] == "matmul"}
+        self.assertEqual(kernels, {budget, min(config["threads"], budget)})
 
     def test_a_setting_that_fails_or_hangs_costs_only_itself(self):
         self.environment["FAKE_FAILS"] = "256"
@@ -41,7 +44,9 @@ class TuneWith(LlamaTest):
 
     def test_the_text_ends_with_tokens_a_second(self):
         lines = self.run_program(*self.tune("--budget", "16s"))[0].splitlines()
-        self.assertRegex(lines[-2], r"^prompt, 512 tokens +0 +512.0 +1024.0 +1\d\d\d.0 +2.\d0x \(2.\d0-2.\d0\) +1.\d\dx")
+        self.assertRegex(
+            lines[-2], r"^prompt, 512 tokens +0 +512.0 +1024.0 +1\d\d\d.0 +2.\d0x \(2.\d0-2.\d0\) +1.\d\dx"
+        )
         self.assertTrue(lines[-1].startswith("generation, 32 tokens"))
 
     def test_the_gain_is_measured_at_the_context_and_with_the_caches_type(self):
@@ -67,12 +72,13 @@ class TuneWith(LlamaTest):
         for program, reason in (
             ("./absent", "cannot start"),
             ("false", "exit code 1"),
+            ("./llama-server", "--with takes llama-bench"),
             ("echo", "what llama-bench printed"),
         ):
             self.assert_refused(["tune", "--model", self.model, "--with", program, "-o", self.profile], reason)
         for flags, reason in (
             (("-m", "x"), "name the model with --model"),
-            (("-d", 9), "with --context"),
+            (("-c", 9), "with --context"),
             (("-p", "16-64"), "-p takes whole numbers"),
             (("-n", "1,2"), "-n takes one number"),
             (("-p", 0, "-n", 0), "nothing to measure"),
@@ -169,14 +175,18 @@ class BenchWith(LlamaTest):
         self.write_profile([(problem, {"ubatch_size": 256})])
         before = self.profile.read_text()
         self.environment["TFTUNE_STRICT"] = "1"
-        command = self.bench("--profile", self.profile, "--context", 4000, "--json", "--", "-p", "64,8", "-n", 4)
+        command = self.bench(
+            "--profile", self.profile, "--context", 4000, "--budget", "1s", "--json", "--", "-p", "64,8", "-n", 4
+        )
         output = self.run_program(*command)[0]
         self.assertEqual(self.profile.read_text(), before)
         rates = json.loads(output)["tokens_per_second"]
         speeds = [rates["prompt"][side]["estimate"] for side in ("without", "defaults", "with")]
         self.assertEqual((rates["prompt"]["tokens"], [round(speed) for speed in speeds]), (64, [512, 1024, 1280]))
         self.assertAlmostEqual(rates["prompt"]["speedup_over_defaults"]["low"], 1.25)
-        generation = {test["depth"]: test["with"]["estimate"] for test in rates["tests"] if test["test"] == "generation"}
+        generation = {
+            test["depth"]: test["with"]["estimate"] for test in rates["tests"] if test["test"] == "generation"
+        }
         self.assertEqual({depth: round(rate, 3) for depth, rate in generation.items()}, {0: 32, 1000: 16, 4000: 6.4})
         self.assertGreater(min(rates["peak_bytes"].values()), 1 << 20)
 
@@ -188,7 +198,7 @@ class BenchWith(LlamaTest):
         self.assertEqual(page.count(" at a depth of "), 3 * 3 * 3)
 
     def test_it_says_when_the_profile_has_no_part(self):
-        output = self.run_program(*self.bench())[0]
+        output = self.run_program(*self.bench("--budget", "1s"))[0]
         self.assertRegex(output, "There is no profile(.|\n)*Peak memory: ")
         self.assert_refused(self.bench("--profile", "absent.json"), "absent.json")
         self.assert_refused(self.bench("--batch", 1), "give llama-bench's own -p")
@@ -211,6 +221,17 @@ class NetEffect(LlamaTest):
         self.assertAlmostEqual(*(one["median_ns"] - one["baseline_ns"] for one in (net, measured)), places=3)
         self.assertIn("Net effect on batch 64: ", (self.folder / "gate.md").read_text())
         self.assertRegex(self.run_program(*command, "--under-load")[0], r"^Net effect on batch 64: .*% in time \(")
+
+    def test_a_change_to_the_models_settings_does_not_pass_unmeasured(self):
+        problem = self.planned("--model", self.model)[0]
+        problem |= {"op": "user:llama.cpp", "dtype": "any", "attributes": {}, "cache": "hot", "shape": SHAPE}
+        self.write_profile([(problem, {"threads": 2})])
+        old = self.profile.rename(self.folder / "old.json")
+        self.write_profile([(problem, {"threads": 1})])
+        command = ("gate", "--baseline-profile", old, "--profile", self.profile, "--model")
+        self.assertIn("llama.cpp's settings changed", self.run_program(*command, self.model, code=3)[1])
+        self.run_program(*command, self.model, "--allow-missing", "user:llama.cpp")
+        self.run_program(*command, write_gguf(self.folder / "other.gguf", [("blk.0.ffn_up.weight", Q8_0)]))
 
 
 class OllamasStore(LlamaTest):

@@ -45,7 +45,7 @@ def no_settings_of_the_user(monkeypatch, tmp_path):
 
 @pytest.fixture
 def run():
-    """Runs a command that must end with `code`. Other keywords are variables. The result has tftune's lines as `said`."""
+    """The command must end with `code`. Other keywords are variables. The result's `said` has tftune's lines."""
 
     def run(*command, code=0, **variables):
         environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}

@@ -72,7 +72,7 @@ def test_a_units_variables_give_it_the_profile_for_a_model_of_its_store(serving,
     with serving("env", *unit) as server:
         with pytest.raises(urllib.error.HTTPError):
             server.ask()
-        tune = ("tune", "--model", "small", "--op", "matmul", "--batch", 1, "--budget", "6s", "--under-load")
+        tune = ("tune", "--model", "small", "--op", "matmul", "--batch", 1, "--budget", "10s", "--under-load")
         run(build / "tftune", *tune, "-o", profile)
         assert "Paris" in server.ask()
     assert f"stopping ollama, as strict mode asks: there is no profile {profile}" in server.said

@@ -81,7 +81,7 @@ def test_strict_mode_ends_a_run_that_is_not_served_as_asked(run, tools, model, b
     profile = tmp_path / "profile.json"
     tune = (build / "tftune", "tune", "--budget", "2s", "--under-load", "-o", profile)
     run(*tune, "--op", "adam", "--shape", "n=64")
-    assert "no entry for these weights" in run(*command, code=4, TFTUNE_PROFILE=profile).said[-1]
+    assert "no entry for 211 of the 211 tensors" in run(*command, code=4, TFTUNE_PROFILE=profile).said[-1]
     as_a_unit = {"LD_PRELOAD": build / "libtftune-ggml.so", "TFTUNE_STRICT": 1}
     assert "absent" in run(*command[4:], code=4, TFTUNE_PROFILE="absent", **as_a_unit).said[-1]
 

@@ -72,21 +72,25 @@ void Account::report(int threads) {
                 ? "default configs"
                 : fmt::format("the profile's exact entries for {} and neighbours' for {}", by_source[Source::exact],
                               by_source[Source::nearest]);
-    has_taken_any_ = true;
-    has_tuned_any_ |= by_source[Source::built_in] < tensors;
+    if (by_source[Source::built_in] % tensors > 0)
+      line += fmt::format(", and defaults for {}", by_source[Source::built_in]);
+    taken_ += tensors;
+    untuned_ += by_source[Source::built_in];
     if (mistuned > 0)
       line += fmt::format("; {} were tuned for the other storage (see tune's --attr storage)", mistuned);
   }
   for (const auto& [reason, types] : news.left) line += fmt::format("; left {}: {}", fmt::join(types, ", "), reason);
   say(line);
-  if (news.all_bytes > 0 && !has_taken_any_) refuse_("the plug-in took no weights");
+  if (news.all_bytes > 0 && taken_ == 0) refuse_("the plug-in took no weights");
   // The installed profiles are not the user's, and need not apply.
   const std::filesystem::path profile = usual_profile_path();
   std::error_code missing;
   if (!std::filesystem::exists(profile, missing)) {
     if (!words_in("TFTUNE_PROFILE").empty()) refuse_(fmt::format("there is no profile {}", profile.string()).c_str());
-  } else if (has_taken_any_ && !has_tuned_any_) {
-    refuse_(fmt::format("{} has no entry for these weights, CPUs and threads", profile.string()).c_str());
+  } else if (2 * untuned_ > taken_) {
+    refuse_(fmt::format("{} has no entry for {} of the {} tensors, on these CPUs with {} threads", profile.string(),
+                        untuned_, taken_, threads)
+                .c_str());
   }
 }
 

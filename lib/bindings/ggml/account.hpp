@@ -24,7 +24,7 @@ class Account {
 
   /// Says what was taken and left since the last time, if anything. ggml gives no sign when a model has loaded, so
   /// this is called as each op starts, with its threads. It refuses if the CPU has matrices and none was taken, or if
-  /// the user's profile serves none or is missing.
+  /// the user's profile is missing or serves under half.
   void report(int threads);
 
  private:
@@ -36,7 +36,7 @@ class Account {
   const Host& host_;
   const Context& context_;
   const Refuse refuse_;
-  bool has_taken_any_ = false, has_tuned_any_ = false;
+  int64_t taken_ = 0, untuned_ = 0;  ///< Tensors, of all the models so far.
   std::mutex mutex_;
   std::set<std::tuple<const Tensor*, const std::byte*, int>> counted_;
   std::atomic<bool> has_news_ = true;

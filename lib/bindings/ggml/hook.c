@@ -11,7 +11,6 @@
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +18,7 @@
 #include <unistd.h>
 
 #include "address_space.h"
+#include "strict.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -27,25 +27,10 @@ static bool has_spoken_or_attached;
 static bool is_ollamas_runner;
 static pid_t unexplained_process;  ///< This one, if it is to explain its time and the plug-in proper will not.
 
-static bool is_on(const char* variable) {
-  const char* value = getenv(variable);
-  return value != NULL && strcmp(value, "") != 0 && strcmp(value, "0") != 0;
-}
-
-/// Other threads may be in the middle of a graph, so no exit handler may run.
-static void refuse(const char* reason) {
-  if (!is_on("TFTUNE_STRICT")) return;
-  fprintf(stderr, "tftune: stopping %s, as strict mode asks: %s\n", program_invocation_short_name, reason);
-  fflush(NULL);
-  // Ollama's server would wait for ever for a runner that ends as it starts.
-  if (is_ollamas_runner && !has_spoken_or_attached) kill(getppid(), SIGTERM);
-  _exit(4);
-}
-
 static bool is_ollama(void) { return strncmp(program_invocation_short_name, "ollama", strlen("ollama")) == 0; }
 
 static void step_aside(const char* reason) {
-  refuse(reason);
+  (is_ollamas_runner ? refuse_for_parent : refuse)(reason);
   fprintf(stderr, "tftune: stepping aside, since %s\n", reason);
   has_spoken_or_attached = true;
 }
@@ -210,6 +195,7 @@ static void enter_ollama(void) {
 __attribute__((constructor)) static void notice_static_ggml(int count, char** words) {
   if (is_ollama()) {
     is_ollamas_runner = count > 1 && strcmp(words[1], "runner") == 0;
+    if (!is_ollamas_runner) expect_refusals();
     if (program_holds("GGML_ASSERT(%s) failed")) enter_ollama();
   } else if (program_holds("GGML_NO_BACKTRACE")) {
     step_aside("this program has ggml linked statically; build it with -DBUILD_SHARED_LIBS=ON");

@@ -43,6 +43,7 @@ class Plugin final : public ExtraBufferType, public OpHandler {
 
   bool prepare(int threads, const Tensor& op, size_t& scratch_bytes) override {
     count_weights(op);
+    if (!Intake::is_racing()) hosts_threads_ = threads;
     // ggml skips an empty op, such as the last layer's in a micro-batch that has no outputs. It needs no weights.
     if (std::ranges::count(op.extents, 0) > 0) return false;
     const OpRow* const row = row_of(op);
@@ -61,7 +62,7 @@ class Plugin final : public ExtraBufferType, public OpHandler {
   bool compute(const ComputeThread& thread, Tensor& op) override {
     const OpRow* const row = row_of(op);
     const bool is_hosts = !Intake::is_racing();
-    if (thread.index == 0 && is_hosts) account_.report(thread.count);
+    if (thread.index == 0 && is_hosts) account_.report(hosts_threads_);
     if (explains_ && is_hosts) start_timing(host_, thread, op, row != nullptr);
     if (row == nullptr) return false;
     const auto barrier = [&] { host_.barrier(thread.pool); };
@@ -126,6 +127,8 @@ class Plugin final : public ExtraBufferType, public OpHandler {
   Words type_ = make_buffer_type(
       host_, context_, *this, [this] { return intake_.host_locks(); }, [this] { intake_.note_packed(); });
   std::atomic<bool> unpacked_any_ = false;
+  /// A graph may run on fewer. Beside a GPU, the first only looks up tokens, on one thread.
+  std::atomic<int> hosts_threads_ = 0;
 };
 
 }  // namespace

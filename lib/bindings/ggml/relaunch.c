@@ -8,9 +8,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "strict.h"
+
 /// OpenMP has then bound this thread to one CPU already, and a new program would have no other.
 static bool is_bound_by_openmp(void) {
   return getenv("OMP_PROC_BIND") != NULL || getenv("OMP_PLACES") != NULL || getenv("GOMP_CPU_AFFINITY") != NULL;
+}
+
+static void add_no_settings(const char* reason) {
+  refuse(reason);
+  fprintf(stderr, "tftune: added no settings, since %s\n", reason);
 }
 
 /// `tftune run` sets TFTUNE_LAUNCHER to itself if it has settings to hand down. TFTUNE_LAUNCHED is the process that it
@@ -24,7 +31,7 @@ __attribute__((constructor(101))) static void relaunch(int count, char** words) 
   const char* name = strrchr(program, '/') + 1;
   if (strcmp(name, "llama-server") != 0 && strcmp(name, "llama") != 0) return;
   if (is_bound_by_openmp()) {
-    fputs("tftune: added no settings, since OpenMP binds threads; put `tftune run` right before the server\n", stderr);
+    add_no_settings("OMP_PROC_BIND, OMP_PLACES or GOMP_CPU_AFFINITY is set; unset it, or start the server directly");
     return;
   }
   char process[24];
@@ -34,5 +41,5 @@ __attribute__((constructor(101))) static void relaunch(int count, char** words) 
   memcpy(command, (char*[]){launcher, "run", "--", program}, 4 * sizeof(char*));
   memcpy(command + 4, words + 1, count * sizeof(char*));
   execv(launcher, command);
-  perror("tftune: added no settings, since `tftune run` does not start");
+  add_no_settings("the program that TFTUNE_LAUNCHER names does not start");
 }

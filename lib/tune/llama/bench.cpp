@@ -33,10 +33,12 @@ const Names prompt_names{"p", "n-prompt"}, generated_names{"n", "n-gen"}, repeti
 
 /// Checks the user's flags, and adds what tftune passes for the model and the context.
 Options options_of(const BenchRequest& request) {
+  if (const CommandLine known = program_of({request.program}); !known.empty() && !known.back().ends_with("bench"))
+    reject("--with takes llama-bench, which lies beside {}", request.program);
   const Options typed(request.flags, true);
   for (const auto& [names, advice] : std::map<Names, const char*>{
            {{"model", "hf", "hfr", "hf-repo", "hff", "hf-file"}, "name the model with --model"},
-           {{"d", "n-depth"}, "give the depth with --context"},
+           {{"d", "n-depth", "c", "ctx-size"}, "give the context with --context"},
            {{"pg", "o", "output", "h", "help", "list-devices", "version"},
             "tftune chooses the tests and reads the output"}}) {
     if (const auto* const option = typed.find(names)) reject("{} cannot follow --; {}", option->spelling, advice);
@@ -175,6 +177,11 @@ void Bench::run(Side side, const Tests& tests, double deadline, Times& times) co
                                                      .keep_output = true,
                                                      .environment = side.environment});
   if (result.timed_out && steady_seconds() >= deadline) throw Stopped(false);
+  if (result.failure.find("invalid parameter") != std::string::npos)
+    reject(
+        "llama-bench failed: {}. It spells some of llama-server's flags differently, such as -ncmoe 999 for --cpu-moe, "
+        "and lacks others; see its --help",
+        result.failure);
   if (!result.failure.empty()) reject("llama-bench failed: {}", result.failure);
   in_context("what llama-bench printed for -o json", [&] { read_times(result.output, tests, times); });
   times.peak_bytes = std::max(times.peak_bytes, result.peak_bytes);

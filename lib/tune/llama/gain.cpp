@@ -65,7 +65,8 @@ Gain compare(const Bench& bench, const Environment& plugin, const Context& conte
   LoadMeter meter;
   const double start = steady_seconds();
   while (rounds.size() < gain.rounds) {
-    on_step("llama-bench without and with tftune", fmt::format("{} of {} rounds", rounds.size(), gain.rounds));
+    on_step(fmt::format("llama-bench without and with tftune, round {}", rounds.size() + 1),
+            rounds.empty() ? "" : fmt::format("{} in all", gain.rounds));
     BySide<Times>& times = rounds.emplace_back();
     for (size_t turn = 0; turn < sides_count; ++turn) {
       const size_t side = (rounds.size() % 2 == 1 ? turn : sides_count - 1 - turn);

@@ -145,7 +145,7 @@ std::filesystem::path Options::model() const {
   std::filesystem::path file = options_.at("model").value;
   std::error_code absent;
   if (models_in_command_ > 1 || !std::filesystem::is_regular_file(file, absent))
-    reject("{} does not name one file", options_.at("model").spelling);
+    reject("{} {} does not name one file that exists", options_.at("model").spelling, file.string());
   return file;
 }
 

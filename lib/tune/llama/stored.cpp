@@ -15,19 +15,44 @@ namespace {
 
 using Reasons = std::map<std::string, std::string>;
 
-std::vector<Problem> stored_problems(const Context& context) {
+std::vector<Entry> stored_entries(const Context& context) {
   const std::string op = std::string(user_op_prefix) + kernel_name;
-  std::vector<Problem> problems;
+  std::vector<Entry> entries;
   for (const auto loaded = profile_of(context).current(); const Section& section : loaded->profile.sections) {
-    for (const Entry& entry : section.entries) {
-      if (entry.problem.op == op) problems.push_back(entry.problem);
-    }
+    std::ranges::copy_if(section.entries, std::back_inserter(entries),
+                         [&](const Entry& one) { return one.problem.op == op; });
   }
-  return problems;
+  return entries;
+}
+
+Stored unused(const std::string& reason, bool is_harmless = false) {
+  return {.account = "the profile's settings for llama.cpp are not used: " + reason, .applies = is_harmless};
+}
+
+/// On the CPU, nothing is lost unless tuning has found a gain for this model.
+Stored mismatch(const Context& context, const Options& options, const Checkpoint& model, const Setup& setup) {
+  const auto in_words = [](const std::map<std::string, std::string>& attributes, int threads, int others) {
+    return setup_in_words(attributes) + (threads == others ? "" : fmt::format(" and {}", counted(threads, "CPU")));
+  };
+  const Shape shape = shape_of(model);
+  std::set<std::string> others;
+  bool is_harmless = setup.gpus.empty();
+  int threads = context.threads();
+  for (const Entry& entry : stored_entries(context)) {
+    if (entry.problem.shape != shape) continue;
+    others.insert(in_words(entry.problem.attributes, entry.problem.threads, context.threads()));
+    if (entry.problem.threads != context.threads()) threads = entry.problem.threads;
+    is_harmless &= !entry.evidence.ratio.is_gain();
+  }
+  if (others.empty()) return unused("they are for another model", is_harmless);
+  return unused(fmt::format("they were measured {}, and this run is {}", fmt::join(others, " or "),
+                            in_words(setup.attributes(flags_of(fixed_settings(options))), context.threads(), threads)),
+                is_harmless);
 }
 
 /// An entry that was tuned with some of the user's own settings fixed comes before one that was tuned with fewer.
-Config find_entry(const Context& context, const Options& options, const Checkpoint& model, const Setup& setup) {
+std::optional<Config> find_entry(const Context& context, const Options& options, const Checkpoint& model,
+                                 const Setup& setup) {
   const Shape shape = shape_of(model);
   const auto fixed = fixed_settings(options);
   for (int subset = (1 << fixed.size()) - 1; subset >= 0; --subset) {
@@ -44,14 +69,7 @@ Config find_entry(const Context& context, const Options& options, const Checkpoi
     const Choice stored = look_up(context, {.name = kernel_name}, {{"model_bytes", {bytes}}});
     if (stored.source == Source::exact) return stored.config;
   }
-  std::set<std::string> others;
-  for (const Problem& problem : stored_problems(context)) {
-    if (problem.shape == shape && problem.threads == context.threads())
-      others.insert(setup_in_words(problem.attributes));
-  }
-  if (others.empty()) reject("they are for another model or other CPUs");
-  reject("they were measured {}, and this run is {}", fmt::join(others, " and "),
-         setup_in_words(setup.attributes(flags_of(fixed))));
+  return std::nullopt;
 }
 
 /// Each thread takes addresses for a stack and a heap.
@@ -104,12 +122,13 @@ void merge_thread_counts(Config& config, const Options& options, Reasons& reason
     reasons.try_emplace("threads", "prompts need another number");
 }
 
-/// Throws, with the reason, if none of the settings applies.
 Stored choose_settings(const Context& context, const Program& program, const Options& options,
                        bool has_one_thread_count) {
   const Checkpoint model = read_gguf(options.model());
   const Setup setup(program, options, model);
-  Stored stored{.config = find_entry(context, options, model, setup)};
+  const std::optional<Config> found = find_entry(context, options, model, setup);
+  if (!found) return mismatch(context, options, model, setup);
+  Stored stored{.config = *found};
   if (has_address_limit()) reject("they may need more memory than ulimit allows");
 
   Config& config = stored.config;
@@ -136,15 +155,14 @@ Stored choose_settings(const Context& context, const Program& program, const Opt
 
 }  // namespace
 
-bool has_settings(const Context& context) { return !stored_problems(context).empty(); }
+bool has_settings(const Context& context) { return !stored_entries(context).empty(); }
 
 Stored stored_settings(const Context& context, const Program& program, const Options& options,
                        bool has_one_thread_count) {
   try {
     return has_settings(context) ? choose_settings(context, program, options, has_one_thread_count) : Stored{};
   } catch (const Error& error) {
-    return {.account = fmt::format("the profile's settings for llama.cpp are not used: {}", error.what()),
-            .applies = false};
+    return unused(error.what());
   }
 }
 

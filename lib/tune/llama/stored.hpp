@@ -10,8 +10,8 @@ struct Stored {
   Additions additions{};
   /// What was added, what that costs, and why the rest was left out. It is empty if the profile has no settings.
   std::string account{};
-  /// False if they are for another run, or if the machine has no room for one now. That the user's own flags take the
-  /// place of some is no fault.
+  /// False if a gain is lost since they are for another run, or since the machine has no room for one now. That the
+  /// user's own flags take the place of some is no fault.
   bool applies = true;
 };
 

@@ -36,7 +36,7 @@ class Survey {
     Curve gpu;
     if (offloads && is_free("load_mode")) gpu = pinned_curve(on_gpu, longest);
     const bool pins = !gpu.empty();
-    if (!pins && (finds_crossover || longest > usual_ubatch))
+    if (!pins && (finds_crossover || (is_free("ubatch_size") && longest > usual_ubatch)))
       gpu = curve(on_gpu, finds_crossover ? shortest_prompt : usual_ubatch, longest);
     const int64_t crossover = finds_crossover ? crossover_of(gpu) : usual_offload_batch;
     const int64_t ubatch = is_free("ubatch_size") ? best_ubatch(gpu, crossover) : longest;
@@ -101,11 +101,20 @@ class Survey {
     return times;
   }
 
+  /// The weights can be pinned even if the GPU has no room for the model's whole context.
+  double mib_to_pin(int64_t ubatch) {
+    try {
+      return buffers(ubatch).to_pin();
+    } catch (const Error&) {
+      context_ = ubatch;
+      return buffers(ubatch).to_pin();
+    }
+  }
+
   /// Empty unless pinning the weights is possible, and pays.
   Curve pinned_curve(Config settings, int64_t longest) {
     try {
-      if (is_free("ubatch_size") && buffers_.empty()) context_ = std::min(context_, usual_ubatch);
-      if (const double mib = buffers(longest).to_pin(); !can_pin(mib))
+      if (const double mib = mib_to_pin(longest); !can_pin(mib))
         reject("that would take {} of memory, which leaves too little", format_bytes(mib * mebi));
       const int64_t compared = std::min(longest, usual_ubatch);
       const double mapped_ns = curve(settings, compared, compared).at(compared);
@@ -173,7 +182,12 @@ class Survey {
 
 Config survey_gpu(const Bench& bench, const Environment& environment, bool has_cpu_weights,
                   std::vector<std::string>& notes) {
-  return Survey(bench, environment, notes).run(has_cpu_weights);
+  try {
+    return Survey(bench, environment, notes).run(has_cpu_weights);
+  } catch (const Error& error) {
+    notes.push_back(fmt::format("the settings for the GPU stay as they are, since {}", error.what()));
+    return {};
+  }
 }
 
 }  // namespace tftune::llama

@@ -20,10 +20,11 @@ std::string server_command(const Bench& bench) {
     words.insert(words.end(), {"--device", replaced(devices->value, "/", ",")});
   auto fixed = fixed_settings(bench.options());
   fixed.erase("offload_batch");  // It is in the user's environment.
-  if (fixed.contains("load_mode") && !bench.program().has_flag("--load-mode"))
-    fixed["load_mode"] = {fixed["load_mode"].back() == "none"
-                              ? "--no-mmap"
-                              : "--" + replaced(fixed["load_mode"].back(), "dio", "direct-io")};
+  // An older server has a switch for each mode that an older llama-bench has.
+  if (fixed.contains("load_mode") && !bench.program().has_flag("--load-mode")) {
+    const std::string mode = fixed["load_mode"].back();
+    fixed["load_mode"] = {mode == "none" ? "--no-mmap" : mode == "dio" ? "--direct-io" : "--mmap"};
+  }
   for (const CommandLine& more : {bench.setup().flags, flags_of(fixed)})
     words.insert(words.end(), more.begin(), more.end());
   std::ranges::transform(words, words.begin(), shell_word);
