@@ -75,7 +75,7 @@ struct MatmulCase {
         const int64_t row = place / n;
         const int64_t w_row = (routes.empty() ? 0 : routes[row]) * n + place % n;
         const int64_t x_row = routes.empty() || description.x_per_route ? row : row / description.experts_used;
-        const auto reference = [&](bool as_bf16) {
+        const auto reference = [&, k = k](bool as_bf16) {
           return reference_sum(format, std::span<const float>(x).subspan(x_row * k, k),
                                blocks.data() + stored_bytes(format, w_row * k), as_bf16);
         };

@@ -69,6 +69,8 @@ def bench():
     print(json.dumps(tests))
 
 
+if "LLAMA_SERVER_ROUTER_PORT" in os.environ and {"--list-devices", "--help"} & set(sys.argv):
+    sys.stdout = sys.stderr
 if "--list-devices" in sys.argv:
     print("Available devices:\n  BLAS: MKL (0 MiB, 0 MiB free)")
     print(f"  CUDA0: A GPU (tm) (16000 MiB, {FREE_MIB} MiB free)" if FREE_MIB else "")

@@ -129,6 +129,7 @@ class BesideAGpu(LlamaTest):
 
         all_of_them = {"-ub": "4096", "-b": "4096", "-lm": "none", "offload": "104"}
         same = ("--cpu-moe", "-c", 8192)
+        self.environment["LLAMA_SERVER_ROUTER_PORT"] = "1"
         for flags in (same, ("-ncmoe", 4, "-ngl", "all", "-c", 100, "--fit", "off", "-fa", "auto", "--port", 1)):
             self.assertEqual(self.gpu_flags(*flags)[0], all_of_them)
         for flags in ((), ("-ncmoe", 3), (*same, "-ngl", 4), (*same, "-nkvo"), (*same, "-dev", "none")):

@@ -24,7 +24,8 @@ const std::string& Program::answer(const std::string& flag) const {
   if (!answers_.contains(flag)) {
     CommandLine command = words_;
     command.push_back(flag);
-    answers_[flag] = run_command(command, {.timeout_seconds = 60, .keep_output = true}).output;
+    const CommandResult result = run_command(command, {.timeout_seconds = 60, .keep_output = true});
+    answers_[flag] = result.output + result.errors;  // A router's child keeps its output for the router.
   }
   return answers_[flag];
 }
