@@ -28,7 +28,7 @@ def serving(run, model, tmp_path, monkeypatch):
 
     def ask():
         request = {"model": "small", "prompt": "The capital of France is", "raw": True, "stream": False}
-        body = json.dumps(request | {"options": {"temperature": 0, "num_predict": 8}}).encode()
+        body = json.dumps(request | {"options": {"temperature": 0, "num_predict": 8, "num_thread": 1}}).encode()
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://127.0.0.1:{address[1]}/api/generate", body, timeout=100) as response:
             return json.load(response)["response"]
@@ -73,7 +73,7 @@ def test_a_units_variables_give_it_the_profile_for_a_model_of_its_store(serving,
         with pytest.raises(urllib.error.HTTPError):
             server.ask()
         tune = ("tune", "--model", "small", "--op", "matmul", "--batch", 1, "--budget", "10s", "--under-load")
-        run(build / "tftune", *tune, "-o", profile)
+        run(build / "tftune", *tune, "--threads", 1, "-o", profile)
         assert "Paris" in server.ask()
     assert f"stopping ollama, as strict mode asks: there is no profile {profile}" in server.said
     assert any("with the profile's exact entries for" in line for line in server.said)
