@@ -47,6 +47,7 @@ def bench():
     words = [word for word in sys.argv[1:] if word not in ("--no-warmup", "-v")]
     options = dict(zip(words[::2], words[1::2], strict=True))
     assert len(words) == 2 * len(options) and os.access(options["-m"], os.R_OK) and "-fa" in options
+    options.setdefault("-d", "0")
     if options["-r"] == "0":
         return print_buffers(options)
     if SERVED:

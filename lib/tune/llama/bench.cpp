@@ -73,8 +73,14 @@ int64_t sum_of(const std::vector<int64_t>& counts) { return std::accumulate(coun
 void read_times(const std::string& output, const Tests& tests, Times& times) {
   const size_t before = times.ns.size();
   for (const Json& result : parse_json(output)) {
-    const int64_t generated = integer_at(result, "n_gen");
-    const Test test{integer_at(result, "n_depth"), generated > 0, generated + integer_at(result, "n_prompt")};
+    const bool generates = integer_at(result, "n_gen") > 0;
+    if (generates ? tests.generated == 0 : tests.prompts.empty()) continue;
+    // The result need not say what all the tests have in common.
+    const auto among = [&](const std::vector<int64_t>& asked, const char* key) {
+      return asked.size() == 1 ? asked.front() : integer_at(result, key);
+    };
+    const Test test{among(tests.depths, "n_depth"), generates,
+                    generates ? tests.generated : among(tests.prompts, "n_prompt")};
     if (number_at(result, "avg_ns") <= 0) reject("a time is missing");
     if (!times.ns.emplace(test, number_at(result, "avg_ns")).second)
       reject("a test ran twice, so the flags after -- name several set-ups; give each flag one value");
@@ -158,8 +164,8 @@ Times Bench::time(const Side& side, const Tests& tests, double deadline) const {
 
 CommandLine Bench::command_for(const Config& settings, const Tests& tests, Environment& environment) const {
   CommandLine command{request_.program, "-m", request_.model, "-o", "json"};
-  command.insert(command.end(),
-                 {"-p", as_list(tests.prompts), "-n", std::to_string(tests.generated), "-d", as_list(tests.depths)});
+  command.insert(command.end(), {"-p", as_list(tests.prompts), "-n", std::to_string(tests.generated)});
+  if (sum_of(tests.depths) > 0) command.insert(command.end(), {"-d", as_list(tests.depths)});  // Old versions lack it.
   Additions additions = additions_for(settings, program_, options_);
   environment.merge(additions.environment);
   for (const CommandLine& more : {request_.flags, additions.flags})
