@@ -69,7 +69,7 @@ class ProfilePairing final : public WorkerPairing {
  private:
   /// They act on the model as its kernels' configs do, but no worker can time them.
   bool changes_models_settings(const Hardware& hardware, const Problem& problem) const {
-    return problem.op == std::string(user_op_prefix) + llama::kernel_name && !workload_.gguf.empty() &&
+    return llama::is_for_settings(problem) && !workload_.gguf.empty() &&
            match(hardware, hardware_of(devices_.cpu())) != Match::none &&
            (problem.shape.contains("model_bytes") || problem.shape == llama::shape_of(read_gguf(workload_.gguf)));
   }

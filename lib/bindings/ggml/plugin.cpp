@@ -94,18 +94,19 @@ class Plugin final : public ExtraBufferType, public OpHandler {
            intake_.claim(op, type_) != Intake::Claim::none;
   }
 
-  /// And not a cache or activations. While a host only works out a model's size, its weights have no data: in llama.cpp
-  /// they have no address, and in Ollama their buffer starts in the first page.
+  /// And not a cache or activations. While llama.cpp only works out a model's size, its weights have no data.
   bool multiplies_weights(const Tensor& op) const {
     const Tensor* const w = op.sources[0];
     if (w == nullptr || w->data == nullptr || buffer_of(*w) == nullptr) return false;
-    Words buffer = buffer_of(*w);
-    return (weight_of(*w) != nullptr || host_.buffer_usage(buffer) == weights_usage) && op_has_weights(host_, op) &&
-           !host_.is_on_gpu(buffer) && reinterpret_cast<uintptr_t>(host_.base_of(buffer)) >= first_page_bytes;
+    return (weight_of(*w) != nullptr || host_.buffer_usage(buffer_of(*w)) == weights_usage) &&
+           op_has_weights(host_, op);
   }
 
   void count_weights(const Tensor& op) {
     if (Intake::is_racing() || !multiplies_weights(op) || std::ranges::count(op.extents, 0) > 0) return;
+    // While Ollama only works out a model's size, its buffers start in the first page.
+    Words buffer = buffer_of(*op.sources[0]);
+    if (host_.is_on_gpu(buffer) || reinterpret_cast<uintptr_t>(host_.base_of(buffer)) < first_page_bytes) return;
     account_.note(op, [&]() -> Account::Verdict {
       const Tensor& w = *op.sources[0];
       if (row_of(op) != nullptr) return *describe_weights(host_, w, packed_weights_of(w) == nullptr);

@@ -200,13 +200,15 @@ void Bench::run(Side side, const Tests& tests, double deadline, Times& times) co
   if (!said.empty()) times.remarks = fmt::format("{}", fmt::join(said, "; "));
 }
 
-Buffers Bench::buffers(Config settings, int64_t tokens) const {
-  // The others change no buffer.
-  std::erase_if(settings, [](const auto& knob) { return knob.first != "ubatch_size"; });
-  const int64_t prompt =
-      settings.empty() ? options_.number_of({"ub", "ubatch-size"}, usual_ubatch) : int_knob(settings, "ubatch_size");
+int64_t Bench::ubatch_of(const Config& settings) const {
+  return settings.contains("ubatch_size") ? int_knob(settings, "ubatch_size")
+                                          : options_.number_of({"ub", "ubatch-size"}, usual_ubatch);
+}
+
+Buffers Bench::buffers(int64_t ubatch, int64_t tokens) const {
+  const Config settings = defaults_.contains("ubatch_size") ? Config{{"ubatch_size", ubatch}} : Config{};
   Environment environment;
-  CommandLine command = command_for(settings, {{prompt}, 0, {std::max<int64_t>(tokens - prompt, 0)}}, environment);
+  CommandLine command = command_for(settings, {{ubatch}, 0, {std::max<int64_t>(tokens - ubatch, 0)}}, environment);
   command.insert(command.end(), {"-r", "0", "--no-warmup", "-v"});
   // With --fit, the log is longer than what run_command() keeps of it.
   command.insert(command.begin(), {"sh", "-c", "exec \"$@\" 2>&1", "sh"});

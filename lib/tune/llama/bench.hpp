@@ -58,6 +58,11 @@ class Bench {
   const Checkpoint& model() const { return model_; }
   const Setup& setup() const { return setup_; }
 
+  /// Of the profile's entry for this set-up.
+  std::map<std::string, std::string> attributes() const {
+    return setup_.attributes(flags_of(fixed_settings(options_)));
+  }
+
   /// The settings of llama.cpp as it comes, without those that the user's flags fix.
   const Config& defaults() const { return defaults_; }
 
@@ -73,8 +78,11 @@ class Bench {
   /// Throws Error if the program fails or hangs, and Stopped at the deadline, which is on the steady clock.
   Times time(const Side& side, const Tests& tests, double deadline = INFINITY) const;
 
+  /// That of the settings, or else of the user's flags.
+  int64_t ubatch_of(const Config& settings) const;
+
   /// Sets up a context of that many tokens, and runs nothing. Throws Error if that fails.
-  Buffers buffers(Config settings, int64_t tokens) const;
+  Buffers buffers(int64_t ubatch, int64_t tokens) const;
 
  private:
   CommandLine command_for(const Config& settings, const Tests& tests, Environment& environment) const;

@@ -22,7 +22,7 @@ int64_t gpu_bytes(const Bench& bench, const Config& settings, const Tests& tests
   if (bench.setup().gpus.empty()) return 0;
   const int64_t longest = tests.prompts.empty() ? tests.generated : std::ranges::max(tests.prompts);
   try {
-    return std::llround(bench.buffers(settings, bench.request().context + longest).on_gpus() * mebi);
+    return std::llround(bench.buffers(bench.ubatch_of(settings), bench.request().context + longest).on_gpus() * mebi);
   } catch (const Error&) {
     return 0;  // The speeds are worth having without it.
   }
@@ -59,7 +59,7 @@ Gain compare(const Bench& bench, const Environment& plugin, const Context& conte
   Gain gain{.rounds = least_blocks,
             .has_profile = !profile_of(context).current()->origin.empty(),
             .model = bench.request().model.filename(),
-            .setup = setup_in_words(bench.setup().attributes(flags_of(fixed_settings(bench.options())))),
+            .setup = setup_in_words(bench.attributes()),
             .settings = stored.account};
   std::vector<BySide<Times>> rounds;
   LoadMeter meter;

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "problem/op.hpp"
 #include "problem/text.hpp"
+#include "problem/user_op.hpp"
 #include "tune/cache/folders.hpp"
 
 namespace tftune::llama {
@@ -31,6 +32,8 @@ std::string load_mode_of(const Options& options) {
 }
 
 }  // namespace
+
+bool is_for_settings(const Problem& problem) { return problem.op == std::string(user_op_prefix) + kernel_name; }
 
 Config default_settings(int64_t threads, bool has_gpu) {
   Config config{{"threads", threads}, {"threads_batch", threads}, {"ubatch_size", usual_ubatch}, {"poll", 50}};

@@ -13,6 +13,8 @@ namespace tftune::llama {
 /// Profiles hold the settings as the knobs of this kernel.
 constexpr const char* kernel_name = "llama.cpp";
 
+bool is_for_settings(const Problem& problem);
+
 // llama.cpp's defaults.
 constexpr int64_t usual_ubatch = 512, usual_offload_batch = 32;
 

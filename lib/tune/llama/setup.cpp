@@ -38,9 +38,11 @@ std::vector<ValueOption> value_options() {
           {{"numa"}, "", false}};
 }
 
+const Switch op_offload{{"op-offload"}, {"nopo", "no-op-offload"}};
+
 std::vector<Switch> switches() {
   return {{{"kvo", "kv-offload"}, {"nkvo", "no-kv-offload"}},
-          {{"op-offload"}, {"nopo", "no-op-offload"}},
+          op_offload,
           {{}, {"no-host"}},
           {{"repack"}, {"nr", "no-repack"}, false}};
 }
@@ -67,8 +69,7 @@ CommandLine layer_flags(const Options& options, const Checkpoint& model) {
 
 }  // namespace
 
-Setup::Setup(const Program& program, const Options& options, const Checkpoint& model)
-    : gpus(program.gpus(options)), is_remote(options.find({"rpc"}) != nullptr) {
+Setup::Setup(const Program& program, const Options& options, const Checkpoint& model) : gpus(program.gpus(options)) {
   if (!gpus.empty()) flags = layer_flags(options, model);
   for (const auto& [names, usual, needs_gpu] : value_options()) {
     // llama-bench keeps the comma for its lists of tests.
@@ -102,6 +103,8 @@ bool places_weights(const Options& options) {
   return std::ranges::any_of(std::array{layer_names, expert_names, dense_names, override_names, share_names},
                              [&](const Names& names) { return options.find(names) != nullptr; });
 }
+
+bool offloads_products(const Options& options) { return options.is_on(op_offload.names, op_offload.opposites, true); }
 
 int64_t trained_context(const Checkpoint& model) { return stated_number(model, "context_length"); }
 

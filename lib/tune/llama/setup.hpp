@@ -16,7 +16,6 @@ struct Setup {
   std::vector<Gpu> gpus;
   /// In one spelling, llama-server's, and without those that only repeat a default.
   CommandLine flags;
-  bool is_remote;  ///< It uses other machines' devices.
 };
 
 /// Such attributes, as in "on CUDA0 (NAME) with --cpu-moe".
@@ -24,6 +23,9 @@ std::string setup_in_words(const std::map<std::string, std::string>& attributes)
 
 /// Whether the options say which weights go where. If not, llama-server fits the model to the GPUs' memory.
 bool places_weights(const Options& options);
+
+/// Whether large products of the CPU's weights may go to a GPU.
+bool offloads_products(const Options& options);
 
 /// The tokens that the model was trained for; 0 if it does not say.
 int64_t trained_context(const Checkpoint& model);

@@ -5,7 +5,6 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "problem/text.hpp"
-#include "problem/user_op.hpp"
 #include "runtime/context.hpp"
 #include "tune/llama/memory.hpp"
 #include "tune/llama/setup.hpp"
@@ -16,11 +15,9 @@ namespace {
 using Reasons = std::map<std::string, std::string>;
 
 std::vector<Entry> stored_entries(const Context& context) {
-  const std::string op = std::string(user_op_prefix) + kernel_name;
   std::vector<Entry> entries;
   for (const auto loaded = profile_of(context).current(); const Section& section : loaded->profile.sections) {
-    std::ranges::copy_if(section.entries, std::back_inserter(entries),
-                         [&](const Entry& one) { return one.problem.op == op; });
+    std::ranges::copy_if(section.entries, std::back_inserter(entries), is_for_settings, &Entry::problem);
   }
   return entries;
 }
@@ -64,7 +61,7 @@ std::optional<Config> find_entry(const Context& context, const Options& options,
   }
   // An entry may also know its model by the size of the file, which says nothing of a model in several. It was tuned on
   // the CPU, and records no flags.
-  if (model.files == 1 && setup.gpus.empty() && !setup.is_remote) {
+  if (model.files == 1 && setup.gpus.empty() && options.find({"rpc"}) == nullptr) {
     const auto bytes = static_cast<int64_t>(std::filesystem::file_size(options.model()));
     const Choice stored = look_up(context, {.name = kernel_name}, {{"model_bytes", {bytes}}});
     if (stored.source == Source::exact) return stored.config;

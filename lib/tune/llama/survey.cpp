@@ -25,10 +25,10 @@ class Survey {
       : bench_(bench), environment_(environment), notes_(notes) {}
 
   Config run(bool has_cpu_weights) {
-    const bool offloads = has_cpu_weights && bench_.options().is_on({"op-offload"}, {"nopo", "no-op-offload"}, true);
+    const bool offloads = has_cpu_weights && offloads_products(bench_.options());
     const bool finds_crossover = offloads && is_free("offload_batch");
     Config config = bench_.defaults();
-    const int64_t longest = is_free("ubatch_size") ? largest_fitting_ubatch() : fixed_ubatch();
+    const int64_t longest = is_free("ubatch_size") ? largest_fitting_ubatch() : bench_.ubatch_of({});
     Config on_gpu = config;
     if (is_free("ubatch_size")) on_gpu["ubatch_size"] = longest;
     if (finds_crossover) on_gpu["offload_batch"] = shortest_prompt;
@@ -53,12 +53,9 @@ class Survey {
 
  private:
   bool is_free(const char* knob) const { return bench_.defaults().contains(knob); }
-  int64_t fixed_ubatch() const { return bench_.options().number_of({"ub", "ubatch-size"}, usual_ubatch); }
 
   const Buffers& buffers(int64_t ubatch) {
-    if (!buffers_.contains(ubatch))
-      buffers_.emplace(ubatch,
-                       bench_.buffers(is_free("ubatch_size") ? Config{{"ubatch_size", ubatch}} : Config{}, context_));
+    if (!buffers_.contains(ubatch)) buffers_.emplace(ubatch, bench_.buffers(ubatch, context_));
     return buffers_.at(ubatch);
   }
 

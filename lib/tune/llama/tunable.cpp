@@ -104,9 +104,7 @@ UserKernel settings_kernel(const Bench& bench, const Devices& devices, const Con
                                                               {"threads_batch", {threads.begin(), threads.end()}},
                                                               {"poll", {0, 100}}};
   if (bench.setup().gpus.empty()) values["ubatch_size"] = {128, 256};
-  UserKernel kernel{.name = kernel_name,
-                    .defaults = bench.defaults(),
-                    .attributes = bench.setup().attributes(flags_of(fixed_settings(bench.options())))};
+  UserKernel kernel{.name = kernel_name, .defaults = bench.defaults(), .attributes = bench.attributes()};
   // The knobs that record a need of memory are 0 by default.
   for (const auto& [knob, value] : surveyed) {
     kernel.defaults.try_emplace(knob, 0);
