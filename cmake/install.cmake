@@ -7,6 +7,8 @@ if(TFTUNE_BUILD_TOOLS)
   set(programs tftune tftune-ggml tftune-ggml-kernels)
   install(TARGETS tftune COMPONENT program)
   install(TARGETS tftune-ggml tftune-ggml-kernels DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT program)
+  install(FILES lib/bindings/python/startup/sitecustomize.py DESTINATION ${CMAKE_INSTALL_LIBDIR}/tftune-startup
+          COMPONENT program)
   install(FILES app/completions/tftune.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME tftune
           COMPONENT program)
   install(FILES app/completions/tftune.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d COMPONENT program)

@@ -79,7 +79,7 @@ TEST_SUITE("fleet") {
       merits[decisive](winner);
       for (size_t lesser = decisive + 1; lesser < merits.size(); ++lesser) merits[lesser](loser);
       ProfileDocument document = document_of({profile_json({loser}), profile_json({winner})});
-      CHECK(document.conflicts() == 1);
+      CHECK(document.conflicts().size() == 1);
       CHECK(document.release() == profile_json({winner}));
     }
   }

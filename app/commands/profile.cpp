@@ -199,8 +199,9 @@ Exit write_gathered(const ProfileArguments& arguments, bool compact,
     ProfileDocument earlier;
     if (!present.is_null()) earlier.add(std::move(present));
     ProfileDocument document = gather(std::move(earlier));
-    if (document.conflicts() > 0) {
-      warn(fmt::format("entries dropped in favour of another for the same problem: {}", document.conflicts()));
+    if (const auto& ops = document.conflicts(); !ops.empty()) {
+      warn(fmt::format("entries dropped in favour of another for the same problem: {}, of {}", ops.size(),
+                       fmt::join(std::set(ops.begin(), ops.end()), ", ")));
     }
     for (const std::string& name : document.clashing_fields()) {
       warn(fmt::format("the files disagree on a field '{}'; one value was kept", name));

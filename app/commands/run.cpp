@@ -48,6 +48,12 @@ void fall_short(const std::string& message) {
   warn(message);
 }
 
+/// Every Python then starts with the sitecustomize.py in that folder, which takes over Triton's tuner.
+void reach_python(const std::string& folder) {
+  const std::string others = variable_in({}, "PYTHONPATH");
+  set_variables({{"TFTUNE_PYTHON_STARTUP", folder}, {"PYTHONPATH", others.empty() ? folder : folder + ":" + others}});
+}
+
 /// A router or a script gets no settings itself. The plug-in sends each llama-server that it starts back here.
 llama::Stored hand_down(const llama::CommandLine& command, bool is_llamas) {
   Environment environment{{"TFTUNE_LAUNCHER", std::filesystem::canonical("/proc/self/exe")}};
@@ -62,7 +68,11 @@ llama::Stored settings_for(const llama::CommandLine& command) {
   std::string faults;
   const Context context({.strict = is_strict(), .on_warning = [&](const std::string& warning) { faults = warning; }});
   // In llama.cpp's programs, the plug-in will say if the profile is bad.
-  if (!faults.empty() && words.empty()) return {.account = faults, .applies = false};
+  if (!faults.empty() && words.empty()) {
+    const std::filesystem::path file = usual_profile_path();
+    if (std::error_code absent; std::filesystem::exists(file, absent)) return {.account = faults, .applies = false};
+    return {.account = fmt::format("there is no profile at {} yet", file.string()), .applies = false};
+  }
   if (!llama::has_settings(context)) return {};
   if (words.empty()) return hand_down(command, false);
   const llama::Program program(words, words.back().ends_with("bench"));
@@ -97,6 +107,7 @@ void add_settings(llama::CommandLine& command) {
     setenv("TFTUNE_COMMAND_PID", std::to_string(getpid()).c_str(), 1);
   }
   set_variables(llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES));
+  reach_python(llama::find_plugin(TFTUNE_INSTALLED_LIBRARIES).replace_filename("tftune-startup"));
   if (const std::string reason = llama::why_not_preloaded(command.front()); !reason.empty()) fall_short(reason);
 
   std::vector<char*> words(command.size() + 1);
@@ -109,12 +120,13 @@ void add_settings(llama::CommandLine& command) {
 
 void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& words) {
   const auto arguments = std::make_shared<RunArguments>();
-  CLI::App* parser =
-      app.add_subcommand("run", "Run llama.cpp, Ollama or whisper.cpp with tftune's kernels: run -- COMMAND...");
+  CLI::App* parser = app.add_subcommand(
+      "run", "Speed up llama.cpp or Ollama, or tune a Python program's Triton kernels: run -- COMMAND...");
   add_value(*parser, "--profile", arguments->profile, "FILE", "Default: the one that the library finds");
   add_value(*parser, "--record", arguments->recording, "FILE",
             "Add the command's calls to a file for `tune --workload`");
-  parser->add_flag("--explain", arguments->explains, "At the end, print each op's share of the time, and who ran it");
+  parser->add_flag("--explain", arguments->explains,
+                   "Print each op's share of the time and who ran it, or how each Triton kernel got its config");
   parser->add_flag("--strict", arguments->strict,
                    "End with code 4 if the plug-in would step aside, or the profile does not apply");
   parser->prefix_command();

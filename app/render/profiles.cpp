@@ -1,5 +1,6 @@
 #include "render/profiles.hpp"
 
+#include "base/text.hpp"
 #include "problem/json.hpp"
 #include "problem/user_op.hpp"
 #include "profile/format.hpp"
@@ -42,7 +43,10 @@ std::string section_thresholds(const SectionAudit& audit) {
 }  // namespace
 
 std::string unknown_op_text(const Problem& problem) {
-  return is_user_op(problem.op) ? "a user's own kernel" : "an op that this release does not have";
+  if (!is_user_op(problem.op)) return "an op that this release does not have";
+  const auto names = split(problem.op.substr(user_op_prefix.size()), '.');
+  const bool of_library = names.size() == 2 && problem.attributes.contains("source");
+  return of_library ? fmt::format("{}'s Triton kernel {}", names[0], names[1]) : "a user's own kernel";
 }
 
 std::vector<std::string> audit_faults(const SectionAudit& section) {

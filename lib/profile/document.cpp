@@ -189,7 +189,7 @@ void ProfileDocument::add_entry(Device& device, Json entry) {
   const auto stored_at = [](const Json& one) {
     return has_hashed_revision(one) ? number_or_lowest(one, stored_at_key) : 0;
   };
-  if (revision_of(entry) != revision_of(kept) || rank_of(entry) != rank_of(kept)) ++conflicts_;
+  if (revision_of(entry) != revision_of(kept) || rank_of(entry) != rank_of(kept)) conflicts_.insert(dump(key[0]));
   std::map<double, Contender>& contenders = device.contenders[key];
   contenders.try_emplace(revision_of(kept), Contender{kept, stored_at(kept)});
   Contender& same = contenders.try_emplace(revision_of(entry), Contender{entry, stored_at(entry)}).first->second;

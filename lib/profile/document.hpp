@@ -60,8 +60,8 @@ class ProfileDocument {
   /// The top-level fields other than "devices".
   const Json& fields() const { return fields_; }
 
-  /// How many times two different measurements of one problem had to be merged.
-  size_t conflicts() const { return conflicts_; }
+  /// The problem's op, for each time that two different measurements of one problem had to be merged.
+  const std::multiset<std::string>& conflicts() const { return conflicts_; }
 
   /// The names of other fields for which the files had different values.
   const std::set<std::string>& clashing_fields() const { return clashing_fields_; }
@@ -76,7 +76,7 @@ class ProfileDocument {
 
   Json fields_{{"format", stored_format}};
   std::map<std::string, Device> devices_;
-  size_t conflicts_ = 0;
+  std::multiset<std::string> conflicts_;
   std::set<std::string> clashing_fields_;
 };
 

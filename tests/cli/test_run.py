@@ -27,11 +27,12 @@ class Run(CommandTest):
         ignoring = ("sh", "-c", 'trap "" XFSZ HUP; exec "$@"', "sh")
         self.assertEqual(self.shell(*ignoring, BUILD / "tftune", "run", "--", *show), self.shell(*ignoring, *show))
 
-    def test_it_sets_three_variables_and_no_others(self):
+    def test_it_sets_five_variables_and_no_others(self):
         self.write_profile([])
         before = set(self.shell("env").splitlines())
         output, errors = self.run_program("run", "--profile", "profile.json", "--record", "calls", "--", "env")
         added = {f"LD_PRELOAD={PLUGIN}", f"TFTUNE_PROFILE={self.profile}", f"TFTUNE_RECORD={self.folder}/calls"}
+        added |= {f"{name}={PLUGIN.with_name('tftune-startup')}" for name in ("PYTHONPATH", "TFTUNE_PYTHON_STARTUP")}
         self.assertEqual((set(output.splitlines()) ^ before, errors), (added, ""))
 
     def test_what_the_user_preloads_stays_first(self):

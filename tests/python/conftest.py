@@ -1,3 +1,4 @@
+import importlib
 import os
 import signal
 import subprocess
@@ -56,6 +57,18 @@ def fake_cuda():
     if not folder.exists():
         pytest.skip("the package is not in a build folder with the tests' fake CUDA driver")
     return {"LD_LIBRARY_PATH": ":".join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))}
+
+
+@pytest.fixture
+def take_over(monkeypatch):
+    """tftune.triton.take_over, until the end of the test."""
+    autotuner = importlib.import_module("triton").runtime.Autotuner
+    monkeypatch.setattr("tftune.triton._libraries._tritons", {})
+    monkeypatch.setattr("tftune.triton._tracing._librarys_launch", None)
+    for name in ("_bench", "check_disk_cache"):
+        monkeypatch.setattr(autotuner, name, getattr(autotuner, name))
+    tftune.triton._account.account.clear()
+    return tftune.triton.take_over
 
 
 @pytest.fixture

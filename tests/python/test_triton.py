@@ -398,7 +398,8 @@ def test_bad_arguments_are_refused(options, message):
 def test_real_compilers_in_other_processes_and_a_gpus_clock(python, fake_cuda, profile, tmp_path):
     environment = fake_cuda | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path / "triton")}
     printed = json.loads(python(Path(__file__).with_name("triton_on_fake_gpu.py"), **environment))
-    assert (printed["best"], printed["ns"], printed["untuned"], printed["compiled_here"]) == (256, 1000, 64, 0)
+    assert (printed["best"], printed["ns"], printed["library"], printed["compiled_here"]) == (256, 1000, 256, 0)
+    assert printed["untuned"] == [64, 64] and printed["counts"]["untuned"] == 2
     assert "CompileTimeAssertionFailure" in printed["failures"]["32"]
     assert "PTXASError" in printed["failures"]["2048"] and "'not'" in printed["failures"]["2048"]
     assert "did not finish" in printed["failures"]["1024"]
@@ -407,9 +408,9 @@ def test_real_compilers_in_other_processes_and_a_gpus_clock(python, fake_cuda, p
     assert (device["hardware"]["name"], device["entries"][0]["problem"]["cache"]) == ("NVIDIA H100 80GB HBM3", "cold")
 
 
-def test_what_pytorchs_compiler_gets(python, tmp_path):
+def test_what_pytorchs_compiler_gets(python, fake_cuda, tmp_path):
     script = Path(__file__).with_name("triton_traced.py")
-    printed = json.loads(python(script, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path)))
+    printed = json.loads(python(script, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path), **fake_cuda))
     assert printed == {
         "in place": [[64, 128, 256], ["x"]],
         "apart": [[64, 128, 256], []],
@@ -421,6 +422,10 @@ def test_what_pytorchs_compiler_gets(python, tmp_path):
         "space": [[256], ["x"]],
         "address table": [[64], []],
         "triton's own": [[64, 128, 256], []],
+        "stored": [[256], []],
+        "a library's": [[256], []],
+        "a library's, at another size": [[128, 256], []],
+        "counts": {"looked up": 2, "left to Inductor": 1},
     }
 
 

@@ -302,6 +302,16 @@ def test_tuned_and_then_looked_up(case):
     assert states == expected and later.result is None and str(later.best_config) == str(tuner.best_config)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_taken_over_and_then_looked_up(case, take_over):
+    expected, account = tritons(case), take_over()
+    states, tuner = run(case, triton.autotune)
+    assert states == expected and set(account.counts) == {"tuned"}
+    states, later = run(case, triton.autotune)
+    assert states == expected and account.counts["looked up"] == account.counts["tuned"]
+    assert str(later.best_config) == str(tuner.best_config)
+
+
 @pytest.mark.parametrize("case", [in_place, aliased, views_of_a_pool, address_table, reinterpreted])
 def test_without_restore_value(case):
     states, tuner = ours(case, without=["restore_value"])
@@ -331,7 +341,8 @@ def test_on_another_makers_gpu(case, monkeypatch, tmp_path):
         return decorate
 
     other = SimpleNamespace(get_current_device=lambda: 0, get_current_target=lambda: SimpleNamespace(backend="hip"))
-    monkeypatch.setattr("tftune.triton._autotuner.driver", SimpleNamespace(active=other))
+    for module in ("_autotuner", "_choice"):
+        monkeypatch.setattr(f"tftune.triton.{module}.driver", SimpleNamespace(active=other))
     with pytest.warns(tftune.ProfileWarning, match="only NVIDIA"):
         states, tuner = run(case, autotune, without=["restore_value"], constraint=lambda meta: meta["BLOCK"] < 128)
     assert states == tritons(case) and {one.config["BLOCK"] for one in tuner.result.history} == {32, 64}

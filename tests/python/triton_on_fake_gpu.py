@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import os
+import select
 import signal
 import threading
 from pathlib import Path
@@ -16,7 +17,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 import tftune
-from tftune.triton._compilers import Compilers
+from tftune.triton._builds import Builds
+from tftune.triton._compilers import compilers
 
 cuda = ctypes.CDLL("libcuda.so.1")
 parent = os.getpid()
@@ -39,21 +41,27 @@ def current_device():
     return 0
 
 
-def break_the_compiler(meta):
-    if meta["BLOCK"] == 512 and os.getpid() != parent:
+def break_the_compiler(source, real=triton.compile, **options):
+    """Only the forked processes call it by this name."""
+    if 512 in source.constants.values():
         os.kill(os.getpid(), signal.SIGKILL)
-    if meta["BLOCK"] == 1024 and os.getpid() != parent:
+    if 1024 in source.constants.values():
         signal.pause()
+    return real(source, **options)
 
 
-def patience(compilers):
+def patience(builds):
     """It runs out only for the compile that hangs, however slow the others are."""
     return 0 if waiting_for.block == 1024 else math.inf
 
 
-def build(compilers, config, needed=False, real=Compilers.build):
-    waiting_for.block = config["BLOCK"]
-    real(compilers, config, needed)
+def build(builds, row, *more, real=Builds.build):
+    waiting_for.block = row["BLOCK"]
+    real(builds, row, *more)
+
+
+def children():
+    return {pid for file in Path("/proc/self/task").glob("*/children") for pid in file.read_text().split()}
 
 
 driver.set_active(
@@ -69,7 +77,7 @@ driver.set_active(
         ),
     )
 )
-Compilers._patience, Compilers.build = patience, build
+Builds._patience, Builds.build, triton.compile = patience, build, break_the_compiler
 triton.knobs.compilation.listener = lambda cache_hit, **_: compiled_here.append(not cache_hit)
 
 
@@ -82,17 +90,33 @@ def increment(x, n, BLOCK: tl.constexpr):
     tl.store(x + index, tl.load(x + index, index < n) + 1, index < n)
 
 
-configs = [triton.Config({"BLOCK": 2**bits}, pre_hook=break_the_compiler) for bits in range(5, 12)]
+@triton.jit
+def decrement(x, n, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK > 32)
+    index = tl.arange(0, BLOCK)
+    tl.store(x + index, tl.load(x + index, index < n) - 1, index < n)
+
+
+reader, writer = os.pipe()
+configs = [triton.Config({"BLOCK": 2**bits}) for bits in range(5, 12)]
 kernel = tftune.triton.autotune(configs, ["n"], jobs=2, max_evaluations=20)(increment)
 kernel[(1,)](x, 8)
 assert x.tolist() == [1] * 8
 report = {
     "best": kernel.best_config.kwargs["BLOCK"],
     "ns": round(kernel.result.cost),
-    "compiled_here": sum(compiled_here),
 }
 report["failures"] = {one.config["BLOCK"]: one.failure for one in kernel.result.history if one.failure}
-report["children"] = len(Path(f"/proc/self/task/{parent}/children").read_text().split())
+
+# The compilers serve the next kernels too, a library's among them, and hold none of the program's files.
+os.close(writer)
+assert select.select([reader], [], [], 30)[0]
+tftune.triton.autotune(configs[1:4], ["n"], jobs=2)(decrement)[(1,)](x.clone(), 8)
+before, account = children(), tftune.triton.take_over()
+library = triton.autotune(configs[:4], ["n"], cache_results=True)(decrement)
+library[(1,)](y := x.clone(), 16)
+assert before and before <= children() and y.tolist() == [2] * 8
+report |= {"library": library.best_config.kwargs["BLOCK"], "compiled_here": sum(compiled_here)}
 
 if not triton.__version__.startswith("3.6."):
 
@@ -106,4 +130,7 @@ if not triton.__version__.startswith("3.6."):
 
 os.environ["TFTUNE_AUTOTUNE"] = "off"
 kernel[(1,)](x, 800)
-print(json.dumps(report | {"untuned": kernel.best_config.kwargs["BLOCK"]}))
+library[(1,)](y, 1600)
+report |= {"untuned": [one.best_config.kwargs["BLOCK"] for one in (kernel, library)], "counts": account.counts}
+compilers.close()
+print(json.dumps(report | {"children": len(children())}))

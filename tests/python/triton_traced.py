@@ -1,13 +1,22 @@
 """Prints the blocks that Inductor would time for each launch, and the tensors that it would restore."""
 
+import functools
 import json
+import os
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import torch.utils._triton
 import triton
 import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
 
 import tftune
+from tftune.triton._choice import Chooser
+from tftune.triton._libraries import _traced_launch
+from tftune.triton._search import Search
 
 # The decorator comes first, as in a program that imports its kernels and compiles later.
 autotune = tftune.triton.autotune
@@ -71,5 +80,27 @@ report = {
     "space": seen_by_inductor(autotune(space={"BLOCK": [64, 256]}, constraint=covers)(update))(x),
     "address table": seen_by_inductor(autotune(configs, ["n"])(update_by_table))(x.long()),
     "triton's own": seen_by_inductor(triton.autotune(configs, ["n"])(update))(x),
+}
+
+
+def with_entry(kernel, launch_of, *tensors):
+    """The profile gets an entry in which the last config is the fastest."""
+    launch = launch_of(kernel, (*tensors, len(tensors[0])), {})
+    timings = {config: [1 / config.kwargs["BLOCK"]] for config in configs}
+    where = Chooser(launch, interpreted=False)._where | {"output": os.environ["TFTUNE_PROFILE"]}
+    with mock.patch("tftune.triton._search.tune", functools.partial(tftune.tune, check=lambda config: True)):
+        Search(launch, where, "cuda").store(timings)
+    return kernel
+
+
+driver.set_active(SimpleNamespace(get_current_device=lambda: 0, get_current_target=lambda: GPUTarget("cuda", 90, 32)))
+account = tftune.triton.take_over()
+account.clear()
+ours, library = autotune(configs, ["n"])(double), triton.autotune(configs, ["n"], pruning)(update)
+report |= {
+    "stored": seen_by_inductor(with_entry(ours, type(ours).launch_of, x, x))(x, x.clone()),
+    "a library's": seen_by_inductor(with_entry(library, _traced_launch, x))(x),
+    "a library's, at another size": seen_by_inductor(library)(larger),
+    "counts": account.counts,
 }
 print(json.dumps(report))

@@ -13,13 +13,21 @@ namespace {
 
 constexpr const char* plugin_name = "libtftune-ggml.so";
 
-std::filesystem::path find_plugin(const std::filesystem::path& installed) {
+/// At the end, since what the user preloads, such as a sanitizer's runtime, may have to come first.
+void search_last(Environment& environment, const std::string& name, const std::string& item) {
+  const std::string list = variable_in(environment, name);
+  if (std::ranges::count(split(list, ':'), item) == 0) environment[name] = list.empty() ? item : list + ":" + item;
+}
+
+}  // namespace
+
+std::filesystem::path find_plugin(const std::filesystem::path& libraries) {
   const std::filesystem::path folder = std::filesystem::canonical("/proc/self/exe").parent_path();
   // A build folder, an installation, and a wheel whose executable auditwheel has moved beside the package.
-  std::vector<std::filesystem::path> folders{folder, folder / installed, folder / "../tftune/lib"};
+  std::vector<std::filesystem::path> folders{folder, folder / libraries, folder / "../tftune/lib"};
   std::error_code absent;
-  for (const char* libraries : {"../lib", "../lib64"}) {
-    for (const auto& python : std::filesystem::directory_iterator(folder / libraries, absent)) {
+  for (const char* pythons : {"../lib", "../lib64"}) {
+    for (const auto& python : std::filesystem::directory_iterator(folder / pythons, absent)) {
       for (const char* packages : {"site-packages", "dist-packages"})
         folders.push_back(python.path() / packages / "tftune/lib");
     }
@@ -30,14 +38,6 @@ std::filesystem::path find_plugin(const std::filesystem::path& installed) {
   fail(ErrorKind::unavailable, "{} is missing: it belongs in {} or {}", plugin_name, folder.string(),
        folders[1].lexically_normal().string());
 }
-
-/// At the end, since what the user preloads, such as a sanitizer's runtime, may have to come first.
-void search_last(Environment& environment, const std::string& name, const std::string& item) {
-  const std::string list = variable_in(environment, name);
-  if (std::ranges::count(split(list, ':'), item) == 0) environment[name] = list.empty() ? item : list + ":" + item;
-}
-
-}  // namespace
 
 Environment plugin_environment(const std::filesystem::path& libraries) {
   const std::filesystem::path plugin = find_plugin(libraries);

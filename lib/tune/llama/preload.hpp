@@ -5,8 +5,11 @@
 
 namespace tftune::llama {
 
-/// The variables that load the plug-in, besides what this process preloads. `libraries` leads from the folder of this
-/// executable to that of the installed libraries. Throws if the plug-in is not installed.
+/// `libraries` leads from the folder of this executable to that of the installed libraries. Throws if the plug-in is
+/// not installed.
+std::filesystem::path find_plugin(const std::filesystem::path& libraries);
+
+/// The variables that load the plug-in, besides what this process preloads. Throws as find_plugin does.
 Environment plugin_environment(const std::filesystem::path& libraries);
 
 /// Says so if the program is one that the loader never sees; else it is empty. A bare name is looked up in PATH.

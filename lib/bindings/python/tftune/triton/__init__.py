@@ -1,5 +1,10 @@
-"""A replacement for `triton.autotune` that searches, compiles in parallel, and keeps its results in the profile."""
+"""Tuning for Triton kernels that searches, compiles in parallel, and keeps its results in the profile.
 
+`autotune` replaces `triton.autotune` on a kernel of your own. `take_over` serves the kernels of libraries.
+"""
+
+from ._account import Account
 from ._autotuner import autotune
+from ._libraries import take_over
 
-__all__ = ["autotune"]
+__all__ = ["Account", "autotune", "take_over"]

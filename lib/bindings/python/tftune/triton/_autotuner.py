@@ -1,54 +1,37 @@
 """The decorator, and the launch: it takes a config from memory, or else has one chosen."""
 
 import copy
+import dataclasses
 import functools
 import inspect
-import math
 import sys
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
-import torch
 import triton
-from torch._C._dynamo import eval_frame
-from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import Autotuner, autotuner, driver
-from triton.runtime.errors import OutOfResources, PTXASError
 
 from .._arrays import integer
 from .._knobs import Config, Space
 from .._tuning import TuneResult, seconds_in
-from ._choice import Chooser
+from ._choice import Chooser, may_wait, one_at_a_time
 from ._configs import ConfigSpace, Knobs, listed_knobs, revision_of
-from ._entries import usable_threads
-from ._imports import when_imported
+from ._kernel import DOES_NOT_FIT, Kernel, Launch, Limits
 from ._problem import dtype_of, kernel_name, named_arguments
-from ._search import Limits
-from ._source import Accesses, accesses, jitted_in, source_hash
-from ._tracing import adapt_tracing
+from ._tracing import hide_from_dynamo
 
 # Without a limit from the user. A search has usually found its best by then.
 _USUAL_BUDGET_SECONDS = 60
 _USUAL_EVALUATIONS = 150
 
-# More compilers would only make the search guess further ahead of its results.
-_MOST_USUAL_JOBS = 16
-
 # So many launches with one key may bring data on which configs can be checked. Then the default stays.
 _MOST_ATTEMPTS = 4
 
-# The errors for which Triton's own tuner passes over a config.
-_DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
-
 # From its own module, since a program may put this decorator in the place of triton.autotune.
 _TRITONS_SIGNATURE = inspect.signature(autotuner.autotune)
-
-# Two searches at once would disturb each other's times.
-_lock = threading.RLock()
 
 
 class Tuner(Autotuner):
@@ -62,13 +45,12 @@ class Tuner(Autotuner):
         triton_options: dict[str, Any],
         space: ConfigSpace | None,
         constraint: Callable[[Config], object] | None,
-        limits: Callable[[], Limits],
+        limits: Limits,
         profile: str | PathLike[str] | None,
     ) -> None:
         super().__init__(fn, fn.arg_names, **triton_options)
-        self._space, self._constraint, self._limits, self.profile = space, constraint, limits, profile
+        self._space, self._constraint, self._limits, self._profile = space, constraint, limits, profile
         self.constrained = space is not None or constraint is not None
-        self.declared_outputs = {*self.reset_to_zero, *self.restore_value}
         positional = inspect.getfullargspec(self.base_fn).args
         self._key_places = [(positional.index(name) if name in positional else sys.maxsize, name) for name in self.keys]
         self._interpreted = triton.knobs.runtime.interpret
@@ -103,77 +85,60 @@ class Tuner(Autotuner):
     def _first_run(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if conflicts := kwargs.keys() & self.configs[0].kwargs.keys():
             raise ValueError(f"autotune: the launch sets {', '.join(conflicts)}, which the configs set too")
-        # Nothing may wait for the GPU while a graph is captured, and a warm-up has no data.
-        captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-        may_wait = not captured and not kwargs.get("warmup")
-        with _lock:
-            configs, final = self._choose(key, args, kwargs, may_wait)
+        waits = may_wait(kwargs)
+        with one_at_a_time:
+            configs, final = self._choose(key, args, kwargs, waits)
         # An untried default may not fit this GPU.
         for config in configs:
             try:
                 kernel = self._launch(config, args, kwargs)
-            except _DOES_NOT_FIT:
+            except DOES_NOT_FIT:
                 if config is configs[-1]:
                     raise
                 continue
-            if may_wait and final:
+            if waits and final:
                 self.cache[key] = config
             return kernel
 
     def _choose(
-        self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any], may_wait: bool
+        self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any], waits: bool
     ) -> tuple[list[triton.Config], bool]:
         """The config to launch and those to fall back on, and whether that holds for later launches."""
         if key in self.cache:  # Another thread has chosen meanwhile.
             return [self.cache[key]], True
-        knobs = self._knobs(args, kwargs)
+        launch = self.launch_of(args, kwargs)
+        knobs = launch.knobs
         defaults = [knobs.config_of(row) for row in knobs.defaults]
         if len(defaults) == 1 and self._space is None:
             return defaults, True
-        backend = None if self._interpreted else driver.active.get_current_target().backend
-        chooser = Chooser(self, args, kwargs, knobs, self._limits(), backend)
-        chosen = knobs.config_of(chooser.choose("cpu" if self._interpreted else f"cuda:{key[0]}", may_wait))
+        chooser = Chooser(launch, self._interpreted)
+        chosen = knobs.config_of(chooser.choose(waits))
         # Triton's key has neither the device nor the places of the arguments that have no data type.
         tritons_key = (
             *key[1 : len(self.keys) + 1],
             *(str(one) for one in key[len(self.keys) + 1 :] if one is not None),
         )
-        if may_wait and tritons_key not in self._keys_reset:
+        if waits and tritons_key not in self._keys_reset:
             self._keys_reset.add(tritons_key)
-            self.reset(dict(zip(self.arg_names, args, strict=False)) | kwargs | chosen.all_kwargs())
+            self.kernel.reset(dict(zip(self.arg_names, args, strict=False)) | kwargs | chosen.all_kwargs())
         if chooser.result is not None:
-            self._report(tritons_key, chosen, knobs, chooser.result, chooser.seconds)
-        self._attempts[key] += may_wait
+            self._report(tritons_key, chosen, chooser)
+        self._attempts[key] += waits
         final = chooser.final or self._attempts[key] >= _MOST_ATTEMPTS
         return [chosen, *(config for config in defaults if config is not chosen)], final
 
-    def _report(
-        self, key: tuple[Any, ...], best: triton.Config, knobs: Knobs, result: TuneResult, seconds: float
-    ) -> None:
+    def _report(self, key: tuple[Any, ...], best: triton.Config, chooser: Chooser) -> None:
         """In all the ways in which Triton's tuner tells of a search."""
-        self.result, self.bench_time = result, seconds
-        self.configs_timings = {
-            knobs.config_of(one.config): [math.inf if one.cost is None else one.cost / 1e6] * 3
-            for one in result.history
-            if knobs.allows(one.config)
-        }
+        self.result, self.configs_timings = chooser.result, chooser.timings()
+        self.bench_time = seconds = chooser.seconds
         if triton.knobs.autotuning.print:
             print(
                 f"Triton autotuning for function {self.base_fn.__name__},\nwith key as {key},\n"
                 f"finished after {seconds:.2f}s,\nbest config selected: {best};"
             )
         if (listener := getattr(triton.knobs.autotuning, "listener", None)) is not None:
-            jitted, timings = jitted_in(self.fn), self.configs_timings
+            jitted, timings = self.kernel.jitted, self.configs_timings
             listener(fn=jitted, key=key, best_config=best, configs_timings=timings, duration=seconds, cache_hit=False)
-
-    def reset(self, named: dict[str, Any]) -> None:
-        """What Triton's tuner does to the caller's tensors before the first launch with a key."""
-        if self.user_defined_pre_hook:
-            self.pre_hook(named, reset_only=True)
-            return
-        for name in self.reset_to_zero:
-            if named.get(name) is not None:
-                named[name].zero_()
 
     def warn(self, message: str, category: type[Warning] = UserWarning) -> None:
         if message not in self._warned:
@@ -181,15 +146,13 @@ class Tuner(Autotuner):
             warnings.warn(f"autotune: {kernel_name(self.base_fn)}: {message}", category, stacklevel=2)
 
     @functools.cached_property
-    def source(self) -> str:
-        return source_hash(jitted_in(self.fn))
+    def kernel(self) -> Kernel:
+        revision = revision_of(self.configs, self._space)
+        return Kernel(self, kernel_name(self.base_fn), revision, self._profile, self._limits, self.warn)
 
-    @functools.cached_property
-    def accesses(self) -> Accesses:
-        return accesses(jitted_in(self.fn))
-
-    def revision(self) -> int:
-        return revision_of(self.configs, self._space)
+    def launch_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launch:
+        self.kernel.revision = revision_of(self.configs, self._space)  # A program may change the list.
+        return Launch(self.kernel, args, kwargs, self._knobs(args, kwargs))
 
     def _knobs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Knobs:
         """The configs that the constraint and Triton's pruning leave."""
@@ -216,16 +179,14 @@ class Tuner(Autotuner):
         if (name := repr((configs and list(map(str, configs)), restore_value))) not in self._narrowed:
             tuner = self._narrowed[name] = copy.copy(self)
             tuner.cache, tuner.restore_value = {}, restore_value
+            tuner.kernel = dataclasses.replace(self.kernel, tuner=tuner)
             if configs is not None:
                 tuner.configs, tuner.constrained = configs, False
                 tuner._space = tuner._constraint = tuner.early_config_prune = tuner.perf_model = None
         return self._narrowed[name]
 
 
-# After a graph break, Dynamo would compile the search itself.
-_SKIP = eval_frame._FrameAction.SKIP
-eval_frame.set_code_exec_strategy(Tuner.run.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
-when_imported("torch._higher_order_ops.triton_kernel_wrap", functools.partial(adapt_tracing, Tuner))
+hide_from_dynamo(Tuner.run)
 
 
 def autotune(
@@ -268,11 +229,7 @@ def autotune(
     seconds = None if budget is None else seconds_in(budget)
     given_jobs = None if jobs is None else integer("autotune: jobs", jobs, 1, 1024)
     evaluations = None if max_evaluations is None else integer("autotune: max_evaluations", max_evaluations, 1)
-
-    def limits() -> Limits:
-        usual_jobs = min(max(usable_threads() - 1, 2), _MOST_USUAL_JOBS)
-        return Limits(seconds, evaluations, given_jobs or usual_jobs, tolerance)
-
+    limits = Limits(seconds, evaluations, given_jobs, tolerance)
     leading = list(configs or ()), list(key or ()), prune_configs_by, reset_to_zero, restore_value
     options = dict(_TRITONS_SIGNATURE.bind(*leading, *triton_arguments, **triton_options).arguments)
     return lambda fn: Tuner(fn, options, None if prune_configs_by else whole, constraint, limits, profile)

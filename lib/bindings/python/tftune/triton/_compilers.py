@@ -1,54 +1,35 @@
-"""Compiles configs in forked processes, into Triton's cache on disk, where the first launch then finds them.
+"""Forked processes that compile into Triton's cache on disk, where a config's first launch then finds it.
 
 Threads would share the interpreter's lock, could not be cut off, and would take the program down with a crash of the
-compiler. A forked process has the kernel and its arguments as they are, even from a notebook, and must not use CUDA.
+compiler. A forked process has the program's kernels as they are, even from a notebook, and must not use CUDA.
 """
 
+import atexit
 import contextlib
-import math
+import gc
+import io
 import multiprocessing
 import os
+import pickle
 import queue
 import signal
 import threading
-import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn, Self
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
+import triton
+from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.errors import TritonError
 from triton.runtime import driver
 from triton.runtime.cache import triton_key
+from triton.runtime.jit import JITCallable
 
-from .._knobs import Config
-
-# A compile is cut off once it has taken this many times as long as the slowest that ended, and at least the seconds
-# below. Before any has ended, there is nothing to compare it with.
-_PATIENCE = 10
-_LEAST_PATIENCE_SECONDS = 60
-_FIRST_PATIENCE_SECONDS = 300
-
-
-class BuildError(RuntimeError):
-    """A config does not compile."""
-
-
-class _DriverWithoutDevice:
-    """Gives the answers that compiling needs, as the real driver gave them before the fork."""
-
-    def __init__(self) -> None:
-        self._device = driver.active.get_current_device()
-        self._target = driver.active.get_current_target()
-
-    def get_current_device(self) -> Any:
-        return self._device
-
-    def get_current_target(self) -> Any:
-        return self._target
-
-    def get_current_stream(self, _device: Any = None) -> int:
-        return 0
+# Idle processes end after this, since they keep a copy of all the memory that the program changes or frees.
+_IDLE_SECONDS = 30
 
 
 def _cause(error: TritonError) -> str:
@@ -58,53 +39,115 @@ def _cause(error: TritonError) -> str:
     return f"{type(error).__name__}: {from_ptxas[0] if from_ptxas else str(error).strip().splitlines()[-1]}"
 
 
+def _leave_the_program(pipe: Connection) -> None:
+    """Its sockets and pipes must close when it closes them, and its signal handlers must run only once."""
+    gc.freeze()
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in {int(one.name) for one in Path("/proc/self/fd").iterdir()} - {2, pipe.fileno()}:
+        os.dup2(nothing, descriptor)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _compile(key: str, source: Any, target: Any, options: dict[str, Any]) -> None:
+    driver.set_active(SimpleNamespace(get_current_device=lambda: 0, get_current_target=lambda: target))
+    if source.fn.cache_key == key:  # Otherwise something that it calls has changed since the fork.
+        with contextlib.redirect_stdout(None):  # Where ptxas fails, Triton prints thousands of lines of PTX.
+            triton.compile(source, target=target, options=options)
+
+
 class Compilers:
-    def __init__(self, compile_config: Callable[[Config], object], jobs: int, deadline: float | None) -> None:
-        """`deadline` is on the monotonic clock."""
-        self._compile = compile_config
-        self.deadline = deadline
-        self._driver = _DriverWithoutDevice()
+    """They last from one search to the next. Only lent() and the end of the idle time change which ones there are."""
+
+    def __init__(self) -> None:
         self._processes: dict[Connection, int] = {}
         self._idle: queue.SimpleQueue[Connection | None] = queue.SimpleQueue()  # None for a process that has ended.
-        self._failures: dict[str, str | None] = {}
-        self._slowest_seconds: float | None = None
-        self._lock = threading.Lock()
-        triton_key()  # It hashes all of Triton once in a process, which takes a second.
-        # Now, since a thread that is inside the compiler during a fork would leave its locks taken in the child.
+        self._functions: dict[int, JITCallable] = {}  # Those that all the processes have, by their address.
+        self._settings: object = None
+        self._timer: threading.Timer | None = None
+        self._in_use, self._forking = threading.Lock(), threading.Lock()
+
+    @contextlib.contextmanager
+    def lent(self, functions: Iterable[JITCallable], jobs: int, wanted: int) -> Iterator[None]:
+        """For one search that uses these functions, with at least `wanted` processes and at most `jobs`."""
+        with self._in_use:
+            if self._timer is not None:
+                self._timer.cancel()
+            known = {id(function): function for function in functions}
+            settings = get_cache_invalidating_env_vars(), triton.knobs.cache.dir
+            if settings != self._settings or known.keys() - self._functions.keys() or self._idle.qsize() > jobs:
+                self._end_all()
+                self._settings = settings
+                self._functions = known | {
+                    id(one): one for one in gc.get_objects() if issubclass(type(one), JITCallable)
+                }
+                triton_key()  # It hashes all of Triton once in a process.
+            try:
+                # Now, since a thread that is inside the compiler during a fork would leave its locks taken.
+                while self._idle.qsize() < min(wanted, jobs):
+                    self._idle.put(self._fork())
+                yield
+            finally:
+                self._timer = threading.Timer(_IDLE_SECONDS, self.close)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def close(self) -> None:
+        with self._in_use:
+            self._end_all()
+
+    def forget(self) -> None:
+        """In a forked child, to which they do not belong."""
+        for pipe in self._processes:
+            pipe.close()
+        Compilers.__init__(self)
+
+    def request(self, source: Any, target: Any, options: dict[str, Any]) -> bytes:
+        """For triton.compile's arguments. It raises if they cannot be sent."""
+        pickler = pickle.Pickler(sent := io.BytesIO())
+        addresses = lambda one: id(self._functions[id(one)]) if isinstance(one, JITCallable) else None  # noqa: E731
+        pickler.persistent_id = addresses  # type: ignore[method-assign,assignment]
+        pickler.dump((source.fn.cache_key, source, target, options))
+        return sent.getvalue()
+
+    @contextlib.contextmanager
+    def one(self) -> Iterator[Connection]:
+        """Waits for an idle process, on any thread. It answers a request with the failure, or with None.
+
+        An exception ends the process.
+        """
+        pipe = self._idle.get()
         try:
-            for _ in range(jobs):
-                self._idle.put(self._fork())
+            pipe = pipe or self._fork()
+            yield pipe
         except BaseException:
-            self._end(*self._processes)
+            self._end([pipe] if pipe else [])
+            pipe = None
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._end(*self._processes)
+        finally:
+            self._idle.put(pipe)
 
     def _fork(self) -> Connection:
-        with self._lock, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        functions = self._functions
+        with self._forking, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             ours, theirs = multiprocessing.Pipe()
             if (pid := os.fork()) == 0:
-                self._serve(theirs, [ours, *self._processes])
+                self._serve(theirs, functions)
             theirs.close()
             os.setpgid(pid, pid)  # Ctrl-C then reaches only the parent, which can kill ptxas with the group.
             self._processes[ours] = pid
         return ours
 
-    def _serve(self, pipe: Connection, parents_ends: list[Connection]) -> NoReturn:
+    @staticmethod
+    def _serve(pipe: Connection, functions: dict[int, JITCallable]) -> NoReturn:
         try:
-            for end in parents_ends:
-                end.close()  # Or this process would not see its parent die.
-            driver.set_active(self._driver)
+            _leave_the_program(pipe)
             while True:
-                config, failure = pipe.recv(), None
+                unpickler, failure = pickle.Unpickler(io.BytesIO(pipe.recv_bytes())), None
+                unpickler.persistent_load = functions.__getitem__  # type: ignore[method-assign,assignment]
                 try:
-                    # Where ptxas fails, Triton prints thousands of lines of PTX.
-                    with contextlib.redirect_stdout(None):
-                        self._compile(config)
+                    _compile(*unpickler.load())
                 except TritonError as error:
                     failure = _cause(error)
                 except Exception:
@@ -113,54 +156,23 @@ class Compilers:
         finally:
             os._exit(0)
 
-    def _end(self, *pipes: Connection) -> None:
+    def _end(self, pipes: list[Connection]) -> None:
         """A copy of a process with PyTorch takes over 10 ms to die, so all are killed before any is waited for."""
-        with self._lock:
+        with self._forking:
             pids = [self._processes.pop(pipe) for pipe in pipes]
         for pipe, pid in zip(pipes, pids, strict=True):
-            pipe.close()
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
+            pipe.close()
         for pid in pids:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
 
-    def _patience(self) -> float:
-        if self._slowest_seconds is None:
-            return _FIRST_PATIENCE_SECONDS
-        return max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self._slowest_seconds)
+    def _end_all(self) -> None:
+        self._end(list(self._processes))
+        self._idle, self._functions = queue.SimpleQueue(), {}
 
-    def _compile_in(self, pipe: Connection, config: Config, deadline: float) -> bool:
-        """Notes the outcome, unless the deadline comes first. Returns whether the process can take another config."""
-        started = time.monotonic()
-        try:
-            pipe.send(config)
-            while not pipe.poll(min(max(deadline - time.monotonic(), 0), 1)):
-                if time.monotonic() >= deadline:
-                    return False
-                if time.monotonic() - started > (patience := self._patience()):
-                    self._failures[repr(config)] = f"the compiler did not finish in {patience:.0f} s"
-                    return False
-            self._failures[repr(config)] = failure = pipe.recv()
-        except (EOFError, OSError):
-            self._failures[repr(config)] = "the compiler crashed"
-            return False
-        if failure is None:
-            self._slowest_seconds = max(self._slowest_seconds or 0, time.monotonic() - started)
-        return True
 
-    def build(self, config: Config, needed: bool = False) -> None:
-        """Safe on any thread. Raises if the config does not compile. Unless `needed`, it stops at the deadline."""
-        config = dict(sorted(config.items()))
-        deadline = math.inf if needed or self.deadline is None else self.deadline
-        if repr(config) not in self._failures and time.monotonic() < deadline:
-            pipe, usable = self._idle.get(), False
-            try:
-                pipe = pipe or self._fork()
-                usable = self._compile_in(pipe, config, deadline)
-            finally:
-                if pipe is not None and not usable:
-                    self._end(pipe)
-                self._idle.put(pipe if usable else None)
-        if failure := self._failures.get(repr(config)):
-            raise BuildError(failure)
+compilers = Compilers()
+os.register_at_fork(after_in_child=compilers.forget)
+atexit.register(compilers.close)

@@ -24,11 +24,7 @@ def _context_for(profile: Path) -> Context:
         status = profile.stat()
     except OSError:
         return _context(None, None)
-    return _context(profile, (status.st_ino, status.st_mtime_ns))
-
-
-def usable_threads() -> int:
-    return _context(None, None).threads
+    return _context(profile, (status.st_ino, status.st_mtime_ns, status.st_size))
 
 
 class Entry:
@@ -47,6 +43,10 @@ class Entry:
         self.choice: Choice = min(choices, key=lambda choice: ("exact", "nearest", "default").index(choice.source))
 
     @property
+    def reason(self) -> str:
+        return self.choice.reason if self.profile.exists() else f"there is no profile at {self.profile}"
+
+    @property
     def current(self) -> bool:
         """It was tuned for this key, these configs and this driver."""
         return self.choice.source == "exact" and self.choice.stale is None
@@ -58,4 +58,4 @@ class Entry:
     def writable(self) -> bool:
         with contextlib.suppress(OSError):
             self.profile.parent.mkdir(parents=True, exist_ok=True)
-        return os.access(self.profile.parent, os.W_OK)
+        return all(os.access(one, os.W_OK) for one in (self.profile.parent, *filter(Path.exists, [self.profile])))

@@ -15,8 +15,8 @@ _SHORT_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 _LARGEST_SIZE = 2**48
 
 
-def kernel_name(function: Any) -> str:
-    return re.sub(r"[^a-z0-9_]", "_", function.__name__.lower())
+def kernel_name(function: Any, library: str = "") -> str:
+    return ".".join(re.sub(r"[^a-z0-9_]", "_", name.lower()) for name in (library, function.__name__) if name)
 
 
 def named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 import torch
 
+from ._memory import wait_for_gpu
 from ._spans import REAL, Span, Start, bits, wide
-from ._workspace import Workspace, wait_for_gpu
+from ._workspace import Workspace
 
 Tolerance: TypeAlias = float | Mapping[str, float] | None
 
@@ -66,6 +67,8 @@ class Reference:
         self._expected: dict[Span, tuple[torch.Tensor, _Written]] = {}
         self._starts: dict[Span, Start] = {}
         self._run(default, self._learn_noise)
+        if any(pool.is_touched_all_over() for pool in workspace.pools):
+            raise MemoryError("the kernel goes all over a large tensor")
         # An output may hold the right answer already. It will not once each span is scaled by a factor of its own.
         self._vary(lambda span: 0.5 + 0.4 / (self._spans.index(span) + 1.3))
         self._run(default, self._find_outputs)

@@ -1,21 +1,33 @@
-"""What torch.compile and torch.export get in place of a Tuner.
+"""What torch.compile and torch.export get in place of an Autotuner: the profile's config, or else the legal ones.
 
 They never call it. They take its list of configs, and Inductor times those on the caller's tensors, restoring only the
-ones in `restore_value`. Both the legal configs and the tensors to restore depend on the launch's arguments, which
+ones in `restore_value`. The entry, the legal configs and the tensors to restore depend on the launch's arguments, which
 PyTorch shows in one place, TritonHOPifier.call_triton_kernel. That function calls itself with a new Autotuner for each
 decorator that it resolves, and PyTorch 2.11 leaves `restore_value` out of those.
 """
 
 import contextvars
 import copy
+import dataclasses
 import functools
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+import triton
+from torch._C._dynamo import eval_frame
 from triton.runtime import Autotuner
 
-from ._problem import named_arguments
+from ._account import account
+from ._choice import Chooser, why_unchecked
+from ._imports import when_imported
+from ._kernel import Launch
+from ._problem import kernel_name, named_arguments
+
+_LaunchOf = Callable[[Any, tuple[Any, ...], dict[str, Any]], Launch]
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,19 @@ class _Effects:
 
 
 _effects: contextvars.ContextVar[_Effects | None] = contextvars.ContextVar("effects", default=None)
+_librarys_launch: _LaunchOf | None = None
+
+
+def trace_libraries(launch_of: _LaunchOf) -> None:
+    """Triton's own Autotuners get the profile's configs too."""
+    global _librarys_launch
+    _librarys_launch = launch_of
+
+
+def hide_from_dynamo(function: Any) -> None:
+    """After a graph break, Dynamo would compile the search itself."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
 def _example(traced: Any) -> Any:
@@ -39,7 +64,7 @@ def _example(traced: Any) -> Any:
 
 def _effects_of(tuner: Any, named: dict[str, Any]) -> _Effects:
     """Outputs that the kernel does not read are left alone, since Inductor times the restoring too."""
-    found = tuner.accesses
+    found = tuner.kernel.accesses
     tensors = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
     aliased = {
         name for name in tensors if sum(torch._C._is_alias_of(tensors[name], one) for one in tensors.values()) > 1
@@ -70,10 +95,34 @@ def _with_effects(kernel: Any, effects: _Effects) -> Autotuner:
     )
 
 
-def _stand_in(hopifier: Any, tuner: Any, args: Any, kwargs: dict[str, Any], traced: bool) -> tuple[Any, _Effects]:
-    if traced:
-        args, kwargs = map(_example, args), {name: _example(value) for name, value in kwargs.items()}
-    args = tuple(args)
+def _as_traced(value: Any) -> Any:
+    """A symbolic size as it is in the traced launch, without a guard. Inductor would time at that size too."""
+    if isinstance(value, torch.Tensor):
+        return SimpleNamespace(dtype=value.dtype, shape=tuple(map(_as_traced, value.shape)))
+    return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool) else value
+
+
+def _stored_config(launch_of: _LaunchOf, tuner: Any, args: Any, kwargs: Any) -> triton.Config | None:
+    """There is no data to search on, or to check another size's config with."""
+    started = time.monotonic()
+    try:
+        launch = launch_of(tuner, args, kwargs)
+        args, kwargs = tuple(map(_as_traced, args)), {name: _as_traced(value) for name, value in kwargs.items()}
+        chooser = Chooser(dataclasses.replace(launch, args=args, kwargs=kwargs), triton.knobs.runtime.interpret)
+        row = chooser.stored()
+    except Exception as error:
+        seconds = time.monotonic() - started
+        account.note("left to Inductor", seconds, kernel_name(tuner.base_fn), id(tuner), why_unchecked(error))
+        return None
+    if row is not None:
+        chooser.close("looked up", f"{row}, for torch.compile")
+    elif len(launch.knobs.defaults) > 1:
+        chooser.close("left to Inductor", "it has no entry. To get one, run once with TORCH_COMPILE_DISABLE=1")
+    return None if row is None else launch.knobs.config_of(row)
+
+
+def _stand_in(hopifier: Any, tuner: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, _Effects]:
+    """For the decorator's Tuner."""
     effects = _effects_of(tuner, named_arguments(tuner.base_fn, args, kwargs))
     configs = None
     if tuner.constrained or not effects.repeatable:
@@ -81,20 +130,38 @@ def _stand_in(hopifier: Any, tuner: Any, args: Any, kwargs: dict[str, Any], trac
             configs = tuner.legal_configs(args, kwargs)[: None if effects.repeatable else 1]
         except Exception as error:
             hopifier.raise_unsupported(f"the legal configs are not known before the launch: {error}")
+    if tuner.constrained or len(tuner.configs) > 1:
+        stored = _stored_config(type(tuner).launch_of, tuner, args, kwargs)
+        configs = configs if stored is None else [stored]
     return tuner.narrowed(configs, effects.restore_value), effects
 
 
-def adapt_tracing(tuner_type: type, module: Any) -> None:
-    """`module` is torch._higher_order_ops.triton_kernel_wrap."""
+def _librarys_stand_in(launch_of: _LaunchOf, tuner: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, _Effects]:
+    named = named_arguments(tuner.base_fn, args, kwargs)
+    tensors = [name for name, value in named.items() if isinstance(value, torch.Tensor)]
+    declared = ([name for name in names if name in tensors] for names in (tuner.reset_to_zero, tuner.restore_value))
+    if (stored := _stored_config(launch_of, tuner, args, kwargs)) is not None:
+        tuner = Autotuner(tuner.fn, tuner.arg_names, [stored], tuner.keys, None, None)
+    return tuner, _Effects(next(declared), next(declared), repeatable=True)
+
+
+def _adapt(module: Any) -> None:
     original = module.TritonHOPifier.call_triton_kernel
 
     @functools.wraps(original)
     def call_triton_kernel(self: Any, variable: Any, args: Any, kwargs: dict[str, Any], tx: Any) -> Any:
+        def examples() -> tuple[tuple[Any, ...], dict[str, Any]]:
+            if tx is None:
+                return tuple(args), kwargs
+            return tuple(map(_example, args)), {name: _example(value) for name, value in kwargs.items()}
+
         kernel, effects = variable.kernel, _effects.get()
-        if isinstance(kernel, tuner_type):
-            kernel, effects = _stand_in(self, kernel, args, kwargs, traced=tx is not None)
+        if hasattr(kernel, "launch_of"):
+            kernel, effects = _stand_in(self, kernel, *examples())
         elif effects is not None:
             kernel = _with_effects(kernel, effects)
+        elif _librarys_launch is not None and isinstance(kernel, Autotuner) and len(kernel.configs) > 1:
+            kernel, effects = _librarys_stand_in(_librarys_launch, kernel, *examples())
         else:
             return original(self, variable, args, kwargs, tx)
         variable = copy.copy(variable)
@@ -106,3 +173,6 @@ def adapt_tracing(tuner_type: type, module: Any) -> None:
             _effects.reset(token)
 
     module.TritonHOPifier.call_triton_kernel = call_triton_kernel
+
+
+when_imported("torch._higher_order_ops.triton_kernel_wrap", _adapt)

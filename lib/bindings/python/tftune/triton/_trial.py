@@ -4,16 +4,18 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 import triton
+from torch.utils._python_dispatch import _disable_current_modes
 from triton.errors import TritonError
 
 from .._native import DeviceError
-from ._problem import named_arguments
+from ._kernel import Launch
+from ._memory import given_back
 from ._reference import Reference, Tolerance, UncheckableError
-from ._workspace import Workspace
+from ._workspace import Copies, Workspace
 
 _T = TypeVar("_T")
 
@@ -21,27 +23,19 @@ OUT_OF_MEMORY = (torch.OutOfMemoryError, MemoryError)
 
 
 class Trial:
-    def __init__(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tight: bool) -> None:
-        """`tuner` is a Tuner."""
-        self._tuner = tuner
-        named = named_arguments(tuner.base_fn, args, kwargs)
-        self.workspace = Workspace(named, tuner.declared_outputs, tuner.accesses, tight)
-        self._args = tuple(map(self.workspace.stand_in, args))
-        self._kwargs = {name: self.workspace.stand_in(value) for name, value in kwargs.items()}
-        self._named = dict(zip(tuner.arg_names, self._args, strict=False)) | self._kwargs
+    def __init__(self, launch: Launch, copies: Copies) -> None:
+        self._kernel, self._tuner = launch.kernel, launch.kernel.tuner
+        declared = {*self._tuner.reset_to_zero, *self._tuner.restore_value}
+        self.workspace = Workspace(launch.named, declared, self._kernel.accesses, copies)
+        self._args = tuple(map(self.workspace.stand_in, launch.args))
+        self._kwargs = {name: self.workspace.stand_in(value) for name, value in launch.kwargs.items()}
+        self._named = dict(zip(self._tuner.arg_names, self._args, strict=False)) | self._kwargs
         self.reference: Reference | None = None
-
-    def compile(self, config: triton.Config) -> None:
-        settings = config.all_kwargs()
-        if config.pre_hook is not None:
-            with contextlib.suppress(Exception):  # It may set a descriptor's block, or need the GPU.
-                config.pre_hook(self._named | settings)
-        self._tuner.fn.run(*self._args, **self._kwargs | {"warmup": True}, **settings)
 
     def reset_to_zero(self) -> None:
         """The user's own pre_hook takes its place, as in Triton."""
         if not self._tuner.user_defined_pre_hook:
-            self._tuner.reset(self._named)
+            self._kernel.reset(self._named)
 
     def launch(self, config: triton.Config, after_kernel: Callable[[], None] = lambda: None) -> None:
         tuner, settings = self._tuner, config.all_kwargs()
@@ -92,16 +86,22 @@ def _run(trial: Trial, work: Callable[[Trial], _T]) -> _T:
     except DeviceError:
         usable = False
         raise
+    except UncheckableError:
+        if trial.workspace.spared:
+            raise MemoryError("the check needs copies of the large tensors") from None
+        raise
     finally:
         if usable:
             trial.workspace.put_back()
         vars(trial).clear()  # A traceback that refers to it must not keep the copies alive.
 
 
-def with_trial(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], work: Callable[[Trial], _T]) -> _T:
-    """Calls `work`. If the GPU's memory runs out, it calls it again with the copies on the host."""
-    with torch.no_grad():
-        with contextlib.suppress(*OUT_OF_MEMORY):
-            return _run(Trial(tuner, args, kwargs, tight=False), work)
-        gc.collect()
-        return _run(Trial(tuner, args, kwargs, tight=True), work)
+def with_trial(launch: Launch, work: Callable[[Trial], _T]) -> _T:
+    """Calls `work`, and again with other copies if those will not do, or the GPU's memory runs out."""
+    # A mode, such as that of selective checkpointing, would count our operations among the program's.
+    with torch.no_grad(), _disable_current_modes(), given_back():
+        for copies in ("small", "all"):
+            with contextlib.suppress(*OUT_OF_MEMORY):
+                return _run(Trial(launch, copies), work)
+            gc.collect()
+        return _run(Trial(launch, "to host"), work)
