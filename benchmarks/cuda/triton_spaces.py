@@ -22,7 +22,8 @@ import triton
 from triton.errors import TritonError
 from triton_kernels import CASES, Case, Launch, Meta
 
-from tftune.triton._compilers import Compilers
+from tftune.triton._builds import Builds
+from tftune.triton._compilers import compilers
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "common"))
 from rounds import interleave
@@ -72,12 +73,13 @@ def compile_all(case: Case, launch: Launch, configs: list[Meta]) -> tuple[list[M
     """Those that compile, and the seconds that it took."""
     start, jobs = time.monotonic(), len(os.sched_getaffinity(0))
 
-    def compile_config(config: Meta) -> Any:
+    def warm_up(config: Meta) -> Any:
         return case.kernel.run(*launch.arguments, grid=launch.grid, warmup=True, **config)
 
-    with Compilers(compile_config, jobs, None) as compilers, ThreadPoolExecutor(jobs) as threads:
-        builds = [threads.submit(compilers.build, config) for config in configs]
-        built = [config for config, build in zip(configs, builds, strict=True) if build.exception() is None]
+    builds = Builds(case.kernel, warm_up, None)
+    with compilers.lent([case.kernel], jobs, jobs), builds.intercepting(), ThreadPoolExecutor(jobs) as threads:
+        done = [threads.submit(builds.build, config, config) for config in configs]
+        built = [config for config, build in zip(configs, done, strict=True) if build.exception() is None]
     return built, time.monotonic() - start
 
 

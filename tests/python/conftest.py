@@ -64,6 +64,7 @@ def take_over(monkeypatch):
     """tftune.triton.take_over, until the end of the test."""
     autotuner = importlib.import_module("triton").runtime.Autotuner
     monkeypatch.setattr("tftune.triton._libraries._tritons", {})
+    monkeypatch.setattr("tftune.triton._libraries._profile", None)
     monkeypatch.setattr("tftune.triton._tracing._librarys_launch", None)
     for name in ("_bench", "check_disk_cache"):
         monkeypatch.setattr(autotuner, name, getattr(autotuner, name))

@@ -139,8 +139,11 @@ def test_the_ranks_of_torchrun_share_the_work_and_the_configs(run):
 
 
 def test_one_thread_for_openmp_does_not_limit_the_compilers(python):
-    script = "import tftune.triton._search as search; print(search.Context(threads=17, use_profile=False).threads)"
-    assert python("-c", script, OMP_NUM_THREADS="1") == python("-c", script)
+    script = "import tftune.triton._search as search; print(search._usual_jobs())"
+    cpus = tftune.Context(use_profile=False).threads
+    if cpus < 3:
+        pytest.skip("it needs three CPUs, since there are always two compilers")
+    assert int(python("-c", script, OMP_NUM_THREADS="1")) == min(cpus, 16)
 
 
 def test_until_triton_is_imported_it_adds_nothing_and_the_users_sitecustomize_runs(run, tmp_path):

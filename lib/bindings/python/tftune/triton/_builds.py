@@ -33,6 +33,12 @@ class _LateError(Exception):
     """The search has no more time for a build."""
 
 
+def _build_launcher(source: Any) -> None:
+    """Triton 3.6 runs a C compiler for each signature, but only at the first launch. This fills its cache meanwhile."""
+    with contextlib.suppress(Exception):  # It goes on to read metadata that no config has yet.
+        driver.active.launcher_cls(source, None)
+
+
 class Builds:
     def __init__(self, jitted: Any, warm_up: Callable[[triton.Config], object], deadline: float | None) -> None:
         """`deadline` is on the monotonic clock."""
@@ -42,6 +48,7 @@ class Builds:
         self._slowest_seconds: float | None = None
         self._asking = threading.Lock()
         self._asker: int | None = None
+        self._launcher: threading.Thread | None = None
 
     @contextlib.contextmanager
     def intercepting(self) -> Iterator[None]:
@@ -59,6 +66,8 @@ class Builds:
             yield
         finally:
             self._jitted.compile = real
+            if self._launcher is not None:
+                self._launcher.join()
 
     def _request(self, config: triton.Config) -> bytes | None:
         """None if this process has compiled it, or else will at its launch, where it sees any real error."""
@@ -69,6 +78,9 @@ class Builds:
             try:
                 self._warm_up(config)
             except _Intercepted as call:
+                if self._launcher is None:
+                    self._launcher = threading.Thread(target=_build_launcher, args=call.args[:1])
+                    self._launcher.start()
                 return compilers.request(*call.args)
             finally:
                 self._asker = None

@@ -4,7 +4,6 @@ Threads would share the interpreter's lock, could not be cut off, and would take
 compiler. A forked process has the program's kernels as they are, even from a notebook, and must not use CUDA.
 """
 
-import atexit
 import contextlib
 import gc
 import io
@@ -57,8 +56,28 @@ def _compile(key: str, source: Any, target: Any, options: dict[str, Any]) -> Non
             triton.compile(source, target=target, options=options)
 
 
+class _Pickler(pickle.Pickler):
+    """A jitted function goes as its address, which is the same in a forked process."""
+
+    def __init__(self, file: io.BytesIO, functions: dict[int, JITCallable]) -> None:
+        super().__init__(file)
+        self._functions = functions
+
+    def persistent_id(self, value: object) -> int | None:
+        return id(self._functions[id(value)]) if isinstance(value, JITCallable) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, request: bytes, functions: dict[int, JITCallable]) -> None:
+        super().__init__(io.BytesIO(request))
+        self._functions = functions
+
+    def persistent_load(self, address: int) -> JITCallable:
+        return self._functions[address]
+
+
 class Compilers:
-    """They last from one search to the next. Only lent() and the end of the idle time change which ones there are."""
+    """They last from one search to the next, unless it has a kernel or settings that came after the fork."""
 
     def __init__(self) -> None:
         self._processes: dict[Connection, int] = {}
@@ -76,7 +95,7 @@ class Compilers:
                 self._timer.cancel()
             known = {id(function): function for function in functions}
             settings = get_cache_invalidating_env_vars(), triton.knobs.cache.dir
-            if settings != self._settings or known.keys() - self._functions.keys() or self._idle.qsize() > jobs:
+            if settings != self._settings or known.keys() - self._functions.keys() or len(self._processes) > jobs:
                 self._end_all()
                 self._settings = settings
                 self._functions = known | {
@@ -84,9 +103,13 @@ class Compilers:
                 }
                 triton_key()  # It hashes all of Triton once in a process.
             try:
+                self._end([pipe for pipe in self._processes if pipe.poll()])  # These were killed while idle.
                 # Now, since a thread that is inside the compiler during a fork would leave its locks taken.
-                while self._idle.qsize() < min(wanted, jobs):
-                    self._idle.put(self._fork())
+                while len(self._processes) < min(wanted, jobs):
+                    self._fork()
+                self._idle = queue.SimpleQueue()
+                for pipe in self._processes:
+                    self._idle.put(pipe)
                 yield
             finally:
                 self._timer = threading.Timer(_IDLE_SECONDS, self.close)
@@ -105,10 +128,7 @@ class Compilers:
 
     def request(self, source: Any, target: Any, options: dict[str, Any]) -> bytes:
         """For triton.compile's arguments. It raises if they cannot be sent."""
-        pickler = pickle.Pickler(sent := io.BytesIO())
-        addresses = lambda one: id(self._functions[id(one)]) if isinstance(one, JITCallable) else None  # noqa: E731
-        pickler.persistent_id = addresses  # type: ignore[method-assign,assignment]
-        pickler.dump((source.fn.cache_key, source, target, options))
+        _Pickler(sent := io.BytesIO(), self._functions).dump((source.fn.cache_key, source, target, options))
         return sent.getvalue()
 
     @contextlib.contextmanager
@@ -144,10 +164,9 @@ class Compilers:
         try:
             _leave_the_program(pipe)
             while True:
-                unpickler, failure = pickle.Unpickler(io.BytesIO(pipe.recv_bytes())), None
-                unpickler.persistent_load = functions.__getitem__  # type: ignore[method-assign,assignment]
+                request, failure = pipe.recv_bytes(), None
                 try:
-                    _compile(*unpickler.load())
+                    _compile(*_Unpickler(request, functions).load())
                 except TritonError as error:
                     failure = _cause(error)
                 except Exception:
@@ -170,9 +189,8 @@ class Compilers:
 
     def _end_all(self) -> None:
         self._end(list(self._processes))
-        self._idle, self._functions = queue.SimpleQueue(), {}
+        self._functions = {}
 
 
 compilers = Compilers()
 os.register_at_fork(after_in_child=compilers.forget)
-atexit.register(compilers.close)

@@ -13,6 +13,8 @@ import math
 import os
 import time
 from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import triton
@@ -32,6 +34,7 @@ _Timings = dict[triton.Config, Any]
 
 # Triton's methods, or what another package has put in their place.
 _tritons: dict[str, Callable[..., Any]] = {}
+_profile: Path | None = None
 
 
 class _Arguments(dict[str, Any]):
@@ -62,7 +65,7 @@ def _launch_of(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], kept: 
         account.tell(f"{name}: {message}", logging.WARNING)  # A program may turn Python's warnings into errors.
 
     limits = Limits(max_evaluations=2 * len(kept) + 64)
-    kernel = Kernel(tuner, name, revision_of(tuner.configs, None), None, limits, warn, vouched=True)
+    kernel = Kernel(tuner, name, revision_of(tuner.configs, None), _profile, limits, warn, vouched=True)
     return Launch(kernel, args, kwargs, listed_knobs(tuner.configs, kept))
 
 
@@ -209,13 +212,17 @@ def _traced_launch(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return _launch_of(tuner, args, kwargs, list(pruner.prune_configs(kwargs)))
 
 
-def take_over() -> Account:
+def take_over(profile: str | PathLike[str] | None = None) -> Account:
     """From now on, tftune chooses the configs of every `triton.autotune` kernel in this process, as `tftune run` does.
 
-    That includes kernels which are already imported, and subclasses of Triton's Autotuner. TFTUNE_PROFILE and
-    TFTUNE_AUTOTUNE apply. The result counts the kernels as they are met, and `str` of it is one line for a log.
+    That includes kernels which are already imported, and subclasses of Triton's Autotuner. Results go into `profile`,
+    by default the one that the library reads, and with TFTUNE_AUTOTUNE=off they are only looked up. What it returns
+    counts the kernels as they are met, and its `str` is one line for a log.
     """
+    global _profile
     mode()
+    if profile is not None:
+        _profile = Path(profile).absolute()
     for name, ours in (("_bench", _bench), ("check_disk_cache", _check_disk_cache)):
         if name not in _tritons:
             _tritons[name] = getattr(Autotuner, name)

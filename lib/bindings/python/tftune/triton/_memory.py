@@ -46,11 +46,14 @@ def given_back() -> Iterator[None]:
         return
     stack, grown, reserved = c_size_t(), c_size_t(), torch.cuda.memory_reserved()
     _cuda().cuCtxGetLimit(byref(stack), _STACK_LIMIT)
-    yield
-    if _cuda().cuCtxGetLimit(byref(grown), _STACK_LIMIT) == 0 and grown.value > stack.value > 0:
-        _cuda().cuCtxSetLimit(_STACK_LIMIT, stack)
-    if torch.cuda.memory_reserved() > reserved:
-        torch.cuda.empty_cache()
+    try:
+        yield
+    finally:
+        if _cuda().cuCtxGetLimit(byref(grown), _STACK_LIMIT) == 0 and grown.value > stack.value > 0:
+            _cuda().cuCtxSetLimit(_STACK_LIMIT, stack)
+        with contextlib.suppress(RuntimeError):  # PyTorch refuses inside a custom pool, and once the GPU has faulted.
+            if torch.cuda.memory_reserved() > reserved:
+                torch.cuda.empty_cache()
 
 
 class _GpuMapping:

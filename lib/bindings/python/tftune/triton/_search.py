@@ -36,7 +36,7 @@ _MOST_VOTERS = 32
 @functools.cache
 def _usual_jobs() -> int:
     """OMP_NUM_THREADS, which torchrun sets to 1, does not limit a context that asks for more."""
-    return min(max(Context(threads=_MOST_USUAL_JOBS + 1, use_profile=False).threads - 1, 2), _MOST_USUAL_JOBS)
+    return max(Context(threads=_MOST_USUAL_JOBS, use_profile=False).threads, 2)
 
 
 def first_time(times: Any) -> float:
@@ -208,13 +208,10 @@ class Search:
         self._tune(measure=lambda row: 1e6 * first_time(timings[self._knobs.config_of(row)]), fresh=True)
 
     def notes(self, result: TuneResult) -> list[str]:
+        advice = "" if self._vouched else ". If it may, give it a larger tolerance, as in tolerance={{{!r}: math.inf}}"
         notes = [
             f"{count} of the fastest configs were dropped, since `{name}` differed from the default's"
-            + (
-                ""
-                if self._vouched
-                else f". If it may, give it a larger tolerance, as in tolerance={{{name!r}: math.inf}}"
-            )
+            + advice.format(name)
             for name, count in self._wrong.items()
         ]
         if len(result.history) == 1 and not result.exhaustive:
