@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tftune", default="tftune", help="the executable")
     parser.add_argument("--layers", nargs="+", choices=triton_layers.LAYERS, default=list(triton_layers.LAYERS))
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=31)
     arguments = parser.parse_args()
     folder, layers = arguments.folder.resolve(), arguments.layers
     folder.mkdir(exist_ok=True)

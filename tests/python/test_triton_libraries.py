@@ -187,7 +187,7 @@ def test_inductor_gets_the_profiles_config_and_times_nothing(account):
     kernel = triton.autotune(CONFIGS, ["n"])(axpy)
 
     def step(x, y):
-        kernel[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, y, out := torch.empty_like(x), len(x))
+        kernel[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, y, out := torch.empty_like(x), len(x), SKIPS=0)
         return out
 
     x, y, _ = (one.clone() for one in vectors(1 << 20))
