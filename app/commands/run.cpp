@@ -49,7 +49,13 @@ void fall_short(const std::string& message) {
 }
 
 /// Every Python then starts with the sitecustomize.py in that folder, which takes over Triton's tuner.
-void reach_python(const std::string& folder) {
+void reach_python(const std::string& folder, const llama::CommandLine& command) {
+  const bool is_python = std::filesystem::path(command.front()).filename().string().starts_with("python");
+  for (size_t place = 1; is_python && place < command.size() && command[place].starts_with('-'); ++place) {
+    const std::string& flags = command[place];
+    if (flags.find_first_of("EIS") < flags.find_first_of("-cmWX", 1))
+      fall_short(fmt::format("Triton's own tuner runs, since Python with {} loads no sitecustomize of ours", flags));
+  }
   const std::string others = variable_in({}, "PYTHONPATH");
   set_variables({{"TFTUNE_PYTHON_STARTUP", folder}, {"PYTHONPATH", others.empty() ? folder : folder + ":" + others}});
 }
@@ -107,7 +113,7 @@ void add_settings(llama::CommandLine& command) {
     setenv("TFTUNE_COMMAND_PID", std::to_string(getpid()).c_str(), 1);
   }
   set_variables(llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES));
-  reach_python(llama::find_plugin(TFTUNE_INSTALLED_LIBRARIES).replace_filename("tftune-startup"));
+  reach_python(llama::find_plugin(TFTUNE_INSTALLED_LIBRARIES).replace_filename("tftune-startup"), command);
   if (const std::string reason = llama::why_not_preloaded(command.front()); !reason.empty()) fall_short(reason);
 
   std::vector<char*> words(command.size() + 1);
@@ -128,7 +134,7 @@ void add_run(CLI::App& app, Commands& commands, const std::vector<std::string>& 
   parser->add_flag("--explain", arguments->explains,
                    "Print each op's share of the time and who ran it, or how each Triton kernel got its config");
   parser->add_flag("--strict", arguments->strict,
-                   "End with code 4 if the plug-in would step aside, or the profile does not apply");
+                   "End with code 4 if tftune would step aside, or the profile does not apply");
   parser->prefix_command();
   commands.push_back({parser, [=]() -> Exit {
                         if (const auto rest = parser->remaining(); !rest.empty())

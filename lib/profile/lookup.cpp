@@ -154,6 +154,22 @@ bool reaches(const Machine& machine, const Op& op, const Entry& entry, const Pro
   return op.default_config(machine, measured) == defaults;
 }
 
+/// For a problem that has no entry near it. A Triton kernel has a hash of its code in the attribute `source`.
+std::string why_none_is_near(const Profile& profile, const Problem& problem) {
+  const auto any = [&](const auto& holds) {
+    return std::ranges::any_of(profile.sections, [&](const Section& section) {
+      return std::ranges::any_of(section.entries,
+                                 [&](const Entry& entry) { return entry.problem.op == problem.op && holds(entry); });
+    });
+  };
+  if (const auto source = problem.attributes.find("source"); source != problem.attributes.end()) {
+    if (!any(any_entry)) return "the profile has no entry for this kernel";
+    if (!any([&](const Entry& entry) { return std::ranges::count(entry.problem.attributes, *source) > 0; }))
+      return "the kernel's code differs from the code that was tuned";
+  }
+  return fmt::format("no usable entry with these attributes within {}x of this shape", nearest_cutoff);
+}
+
 std::string gain_in_words(const Evidence& evidence) {
   if (!evidence.baseline.empty()) return "where it works";
   if (!evidence.ratio.is_gain()) return "where nothing beat the default";
@@ -248,9 +264,8 @@ Lookup look_up(const Profile& profile, const Machine& machine, const Op& op, con
     choice.config = found.defaults;
     choice.reason = !found.fault.empty()    ? found.fault
                     : near.found != nullptr ? name_of(*near.found) + " is not known to help here"
-                    : near.known_hardware
-                        ? fmt::format("no usable entry with these attributes within {}x of this shape", nearest_cutoff)
-                        : "no profile has entries for this hardware";
+                    : near.known_hardware   ? why_none_is_near(profile, problem)
+                                            : "no profile has entries for this hardware";
     return found;
   }
   const Entry& entry = *serving.found;

@@ -60,9 +60,10 @@ def step():
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        child = multiprocessing.get_context(sys.argv[1]).Process(target=step)
-        child.start()
-        child.join()
+        pool = multiprocessing.get_context(sys.argv[1]).Pool(1)
+        pool.apply(step)
+        pool.close()
+        pool.join()
     else:
         step()
 """
@@ -91,7 +92,9 @@ def tftune_command(tmp_path):
     def run(*words, code=0, **variables):
         usual = {"TRITON_INTERPRET": "1", "TFTUNE_PROFILE": str(tmp_path / "profile.json"), "CUDA_VISIBLE_DEVICES": ""}
         environment = os.environ | usual | variables
-        done = subprocess.run([PROGRAM, *words], env=environment, cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run(
+            [PROGRAM, *words], env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=300
+        )
         assert done.returncode == code, done.stderr
         said = [re.sub(r", in [\d.]+ s", "", line) for line in re.findall("(?m)^tftune: (.*)", done.stderr)]
         return done.stdout, [line for line in said if not line.endswith(".json yet")]
@@ -105,15 +108,19 @@ def run(tftune_command):
 
 
 def closing(tuned, looked_up):
-    return f"Triton kernels: {tuned} tuned, {looked_up} looked up, 0 left to Triton"
+    idle = "" if tuned or looked_up else "; this process launched none that has a choice of configs"
+    return f"Triton kernels: {tuned} tuned, {looked_up} looked up, 0 left to Triton{idle}"
 
 
 def test_an_upgrade_retunes_only_what_changed_and_the_commands_name_it(run, tftune_command, tmp_path):
     assert run("train.py") == ("32,32\n", [closing(2, 0)])
     (tmp_path / "old.json").write_text((tmp_path / "profile.json").read_text())
     (tmp_path / "somelib.py").write_text("# Release 2\n" + LIBRARY.replace("-tl.load", "-1 * tl.load"))
-    _, (double, negate, last) = run("train.py", flags=["--explain"])
-    assert double.startswith("somelib.double n=100: looked up") and negate.startswith("somelib.negate n=100: tuned")
+    assert re.match("somelib.negate.*code differs", run("train.py", TFTUNE_AUTOTUNE="off")[1][0])
+    _, (double, negate, last) = tftune_command(
+        "run", "--explain", "--", "bash", "-c", f"{sys.executable} train.py; true"
+    )
+    assert re.match("somelib.double n=100.*: looked up", double) and re.match("somelib.negate.*: tuned.* takes", negate)
     assert last == closing(1, 1)
     difference, _ = tftune_command("profile", "diff", "old.json", "profile.json")
     assert "user:somelib.negate" in difference and "double" not in difference
@@ -170,6 +177,12 @@ def test_a_python_without_the_package_says_so_once(run):
 def test_strict_mode_stops_at_a_kernel_without_an_entry(run):
     printed, said = run("train.py", flags=["--strict"], code=4, TFTUNE_AUTOTUNE="off", TFTUNE_PROFILE="")
     assert printed == "" and re.match("stopping.*somelib.double", said[-1])
+    assert run("train.py", "fork", flags=["--strict"], code=1, TFTUNE_AUTOTUNE="off", TFTUNE_PROFILE="")[0] == ""
+
+
+def test_it_says_if_pythons_flags_keep_it_out(run):
+    assert "with -uI loads no" in run("-uI", "-c", "pass", flags=["--strict"], code=4, TFTUNE_PROFILE="")[1][0]
+    assert run("-Wignore::ImportWarning", "-c", "pass", "-E") == ("", [])
 
 
 def test_real_kernels_of_flash_linear_attention(run, tmp_path):

@@ -11,6 +11,7 @@
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -202,16 +203,25 @@ __attribute__((constructor)) static void notice_static_ggml(int count, char** wo
   }
 }
 
+static bool is_the_command(void) {
+  const char* command = getenv("TFTUNE_COMMAND_PID");
+  return command != NULL && strtol(command, NULL, 10) == getpid();
+}
+
+static volatile sig_atomic_t python_explains;
+static void on_explained(int signal_number) { python_explains = signal_number; }
+
+/// A Python that explains its Triton kernels tells the command so, with a signal that is otherwise ignored.
 __attribute__((constructor)) static void notice_explain(void) {
-  if (is_on("TFTUNE_EXPLAIN")) unexplained_process = getpid();
+  if (!is_on("TFTUNE_EXPLAIN")) return;
+  unexplained_process = getpid();
+  if (is_the_command()) signal(SIGURG, on_explained);
 }
 
 /// The variable reaches every process of a script. Of those without ggml, only the command of `tftune run` speaks.
 __attribute__((destructor)) static void notice_unexplained(void) {
   if (unexplained_process != getpid()) return;
-  const char* command = getenv("TFTUNE_COMMAND_PID");
-  if (has_spoken_or_attached || dlsym(RTLD_DEFAULT, "ggml_init") != NULL ||
-      (command != NULL && strtol(command, NULL, 10) == getpid()))
+  if (has_spoken_or_attached || dlsym(RTLD_DEFAULT, "ggml_init") != NULL || (is_the_command() && !python_explains))
     fprintf(stderr, "tftune: nothing to explain: the plug-in served no model in %s\n", program_invocation_short_name);
 }
 

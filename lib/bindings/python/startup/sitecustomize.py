@@ -12,16 +12,39 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _say(text: str) -> None:
+_STRICT = os.environ.get("TFTUNE_STRICT", "") not in ("", "0")
+
+
+def _real_stderr() -> int:
+    """A copy, since pytest would swallow the last words of a process that ends at once."""
+    try:
+        return os.dup(2)
+    except OSError:
+        return 2
+
+
+_STOPPING_STREAM = _real_stderr() if _STRICT else 2
+
+
+def _say(text: str, stream: int = 2) -> None:
     rank = "rank " + os.environ["RANK"] + ": " if "RANK" in os.environ else ""
-    os.write(2, ("tftune: " + rank + text + "\n").encode(errors="replace"))  # At once, since ranks share the stream.
+    try:  # noqa: SIM105
+        os.write(stream, ("tftune: " + rank + text + "\n").encode(errors="replace"))  # At once: ranks share the stream.
+    except OSError:
+        pass  # A daemon may have closed it.
+
+
+def _stop(text: str) -> None:
+    _say("stopping, as strict mode asks: " + text, _STOPPING_STREAM)
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(4)
 
 
 def _fall_short(text: str) -> None:
-    if os.environ.get("TFTUNE_STRICT", "") not in ("", "0"):
-        _say("stopping, as strict mode asks: " + text)
-        sys.stdout.flush()
-        os._exit(4)
+    if _STRICT:
+        _stop(text)
     if os.environ.get("TFTUNE_SAID") != text:  # Children need not repeat it.
         os.environ["TFTUNE_SAID"] = text
         _say(text)
@@ -43,7 +66,7 @@ def _take_over_at_first_use(autotuner: "Any") -> None:
         except Exception as error:
             _fall_short("Triton's own tuner runs, since tftune does not load in " + sys.executable + ": " + str(error))
         else:
-            start(_say, _fall_short)
+            start(_say, _stop if _STRICT else None)
 
     autotuner.__init__ = init
 

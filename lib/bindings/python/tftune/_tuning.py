@@ -37,6 +37,7 @@ class TuneResult:
     exhaustive: bool
     history: list[Evaluation] = field(repr=False)
     _report: _native.TuneReport = field(repr=False, compare=False)
+    _in_nanoseconds: bool = field(repr=False, compare=False)
 
     @property
     def disturbance(self) -> str:
@@ -59,7 +60,7 @@ class TuneResult:
     def summary(self) -> str:
         """What was found, and where the budget went, for people."""
         failed = sum(tried.failure is not None for tried in self.history)
-        if self._report.timed:
+        if self._in_nanoseconds:
             found = f"takes {_time_text(self.cost)}, and the default {_time_text(self.default_cost)}"
         else:
             found = f"costs {self.cost:.6g}, and the default {self.default_cost:.6g}"
@@ -242,4 +243,5 @@ def tune(
     if report.warning:
         warnings.warn(f"tune: {name}: {report.warning}", stacklevel=2)
     history = [_evaluation(tried) for tried in report.history]
-    return TuneResult(read_config(report.best), report.cost, report.default_cost, report.exhaustive, history, report)
+    best = read_config(report.best)
+    return TuneResult(best, report.cost, report.default_cost, report.exhaustive, history, report, report.timed)

@@ -19,7 +19,7 @@ class Account:
     def __init__(self) -> None:
         self.counts: Counter[Outcome] = Counter()
         self.seconds = 0.0
-        self._seen: set[tuple[Outcome, str, Hashable]] = set()
+        self._seen: set[Hashable] = set()
         self.tell: Callable[[str, int], None] = _log  # It gets a line about one kernel, and a level of logging.
 
     def clear(self) -> None:
@@ -30,9 +30,15 @@ class Account:
     def note(self, outcome: Outcome, seconds: float, name: str, key: Hashable, detail: str) -> None:
         self.seconds += seconds
         if (outcome, name, key) not in self._seen:  # PyTorch traces a kernel once for each layer that has it.
-            self._seen.add((outcome, name, key))
             self.counts[outcome] += 1
             self.tell(f"{name}: {outcome}, in {seconds:.2f} s: {detail}", logging.INFO)
+            self._seen.add((outcome, name, key))
+
+    def warn(self, text: str) -> None:
+        """Once, and not through Python's warnings, which a program may have turned into errors."""
+        if text not in self._seen:
+            self._seen.add(text)
+            self.tell(text, logging.WARNING)
 
     def __str__(self) -> str:
         always: tuple[Outcome, ...] = ("tuned", "looked up", "left to Triton")

@@ -113,6 +113,7 @@ class Tuner(Autotuner):
             return defaults, True
         chooser = Chooser(launch, self._interpreted)
         chosen = knobs.config_of(chooser.choose(waits))
+        chooser.close()
         # Triton's key has neither the device nor the places of the arguments that have no data type.
         tritons_key = (
             *key[1 : len(self.keys) + 1],

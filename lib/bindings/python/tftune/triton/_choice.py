@@ -74,19 +74,22 @@ class Chooser:
         """Unless it `waits` for the GPU, it launches nothing."""
         entry = self._entry()
         searches = waits and (mode() == "all" or (mode() == "new" and not self._serves(entry)))
-        row = self._search_in_turn(entry) if searches else self._look_up(entry, waits)
-        self.close(self.outcome, self.detail or str(row))
-        return row
+        return self._search_in_turn(entry) if searches else self._look_up(entry, waits)
 
-    def stored(self) -> Config | None:
+    def for_inductor(self) -> Config | None:
         """The profile's config, if it may run without a check."""
-        entry = self._entry()
-        return entry.choice if entry is not None and self._trusts(entry) else None
+        if (entry := self._entry()) is not None and self._trusts(entry):
+            return self._look_up(entry, waits=False)
+        self.outcome, self.detail = "left to Inductor", "it has no entry. For one, run with TORCH_COMPILE_DISABLE=1"
+        return None
 
-    def close(self, outcome: Outcome, detail: str) -> None:
+    def close(self) -> None:
+        """Enters the outcome in the account."""
         self.seconds = time.monotonic() - self._started
-        sizes = (f"{name}={'x'.join(map(str, extents))}" for name, extents in self._where["shape"].items())
-        account.note(outcome, self.seconds, " ".join([self._kernel.name, *sizes]), repr(self._where), detail)
+        sizes = [f"{name}={'x'.join(map(str, extents))}" for name, extents in self._where["shape"].items()]
+        modes = [f"{name}={value}" for name, value in self._where["attributes"].items() if name != "source"]
+        label = " ".join([self._kernel.name, *sizes, *modes])
+        account.note(self.outcome, self.seconds, label, repr(self._where), self.detail)
 
     def timings(self) -> dict[triton.Config, list[float]]:
         """Of the search, as Triton has them: three quantiles, in milliseconds."""
@@ -114,24 +117,25 @@ class Chooser:
 
     def _default(self, reason: str) -> Config:
         self.outcome, self.detail = "untuned", reason
-        self._kernel.warn(f"the default config runs, {reason}", ProfileWarning)
+        self._kernel.warn(f"the default config runs, untuned: {reason}", ProfileWarning)
         return self._knobs.defaults[0]
 
     def _give_up(self, error: Exception) -> Config:
         advice = ""
         if isinstance(error, UncheckableError) and not self._kernel.vouched:
             self.final, advice = not error.for_now, ". A tolerance of math.inf exempts an output from the check"
-        return self._default(f"since no other could be checked: {why_unchecked(error)}{advice}")
+        return self._default(f"no other could be checked: {why_unchecked(error)}{advice}")
 
     def _look_up(self, entry: Entry | None, waits: bool) -> Config:
         if entry is None:
-            self.outcome = "untuned"
+            self.outcome, self.detail = "untuned", "the profile is not used"
             return self._knobs.defaults[0]
         if entry.choice.source == "default":
-            return self._default(f"untuned: {entry.reason}")
+            return self._default(entry.reason)
+        self.detail = f"{entry.choice}, from {entry.reason}"
         if self._trusts(entry) or entry.choice == self._knobs.defaults[0]:
             return entry.choice
-        return self._compared(entry.choice) if waits else self._default("since the profile's cannot be checked now")
+        return self._compared(entry.choice) if waits else self._default("the profile's config cannot be checked now")
 
     def _compared(self, row: Config) -> Config:
         """A config that was right for another size, or other configs, may be wrong here."""
@@ -144,7 +148,7 @@ class Chooser:
             wrong = with_trial(self._launch, wrong_outputs)
         except Exception as error:
             return self._give_up(error)
-        return self._default(f"since the profile's gives another `{wrong[0]}`") if wrong else row
+        return self._default(f"the nearest entry's config gives another `{wrong[0]}` here") if wrong else row
 
     def _search_in_turn(self, entry: Entry | None) -> Config:
         if entry is None or not entry.writable():

@@ -1,22 +1,27 @@
 """The part of `tftune run` that lives in a Python program. It is no part of the library, so it may print and exit."""
 
+import contextlib
 import logging
 import multiprocessing.util
 import os
+import signal
 from collections.abc import Callable
 
 from ._libraries import take_over
 
+_SERVED = {"tuned", "looked up"}
 
-def start(say: Callable[[str], None], fall_short: Callable[[str], None]) -> None:
-    """`fall_short` says its text too, and in strict mode ends the program."""
+
+def start(say: Callable[[str], None], stop: Callable[[str], None] | None) -> None:
+    """`stop` is for strict mode, and ends the process."""
     account, closing = take_over(), set()
     explains = os.environ.get("TFTUNE_EXPLAIN", "") not in ("", "0")
-    os.unsetenv("TFTUNE_COMMAND_PID")  # Or the plug-in for llama.cpp would say that there is nothing to explain.
+    with contextlib.suppress(KeyError, ValueError, OSError):
+        os.kill(int(os.environ["TFTUNE_COMMAND_PID"]), signal.SIGURG)  # hook.c says why.
 
     def close() -> None:
-        unexplained = not explains and account.counts.keys() - {"tuned", "looked up"}
-        say(f"{account}{'; tftune run --explain says why' if unexplained else ''}")
+        hint = "; tftune run --explain says why" if not explains and account.counts.keys() - _SERVED else ""
+        say(f"{account}{hint if account.counts else '; this process launched none that has a choice of configs'}")
 
     def close_at_the_end() -> None:
         """The children of multiprocessing do not run atexit's functions."""
@@ -26,8 +31,10 @@ def start(say: Callable[[str], None], fall_short: Callable[[str], None]) -> None
 
     def tell(text: str, level: int) -> None:
         close_at_the_end()
-        if account.counts.keys() - {"tuned", "looked up"} and os.environ.get("TFTUNE_STRICT", "") not in ("", "0"):
-            fall_short(text)
+        if stop is not None and level == logging.INFO and account.counts.keys() - _SERVED:
+            if multiprocessing.parent_process() is not None:  # A pool would wait for ever for a worker that has exited.
+                raise RuntimeError(f"tftune: stopping, as strict mode asks: {text}")
+            stop(text)
         elif explains or level > logging.INFO:
             say(text)
 

@@ -41,6 +41,8 @@ class Entry:
         taken = plain.source == "exact" and plain.stale == "revision"
         self.where = own if taken or choices[0].source == "exact" else where
         self.choice: Choice = min(choices, key=lambda choice: ("exact", "nearest", "default").index(choice.source))
+        if self.choice.source == "default":
+            self.choice = choices[self.where is where]  # Its reason is the one that applies.
 
     @property
     def reason(self) -> str:

@@ -8,7 +8,6 @@ first of those calls chooses, and all of them answer so that the choice wins.
 import contextlib
 import copy
 import dataclasses
-import logging
 import math
 import os
 import time
@@ -59,13 +58,11 @@ def _name_of(tuner: Any) -> str:
 
 def _launch_of(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], kept: list[triton.Config]) -> Launch:
     """Like Triton, the search tries every config that pruning has `kept`, however long that takes."""
-    name = _name_of(tuner)
-
-    def warn(message: str, _category: type[Warning]) -> None:
-        account.tell(f"{name}: {message}", logging.WARNING)  # A program may turn Python's warnings into errors.
-
-    limits = Limits(max_evaluations=2 * len(kept) + 64)
-    kernel = Kernel(tuner, name, revision_of(tuner.configs, None), _profile, limits, warn, vouched=True)
+    name, limits = _name_of(tuner), Limits(max_evaluations=2 * len(kept) + 64)
+    revision = revision_of(tuner.configs, None)
+    kernel = Kernel(
+        tuner, name, revision, _profile, limits, lambda text, _: account.warn(f"{name}: {text}"), vouched=True
+    )
     return Launch(kernel, args, kwargs, listed_knobs(tuner.configs, kept))
 
 
@@ -135,7 +132,7 @@ class _LibraryChooser(Chooser):
         if mode() != "off" and not (entry and self._trusts(entry) and self._fits(entry.choice)):
             raise _LeftError("a graph is being captured, or the launch is a warm-up")
         row = super()._look_up(entry, waits)
-        return row if self._fits(row) else self._default("since the profile's does not fit the GPU")
+        return row if self._fits(row) else self._default("the profile's config does not fit the GPU")
 
     def _default(self, reason: str) -> Config:
         if timings := self._triton.remembered():
@@ -147,7 +144,11 @@ class _LibraryChooser(Chooser):
         return min(self._knobs.defaults, key=lambda row: first_time(timings[self._knobs.config_of(row)]))
 
     def _search_without_profile(self, entry: Entry | None) -> Config:
-        raise _LeftError(f"{entry.profile} cannot be written" if entry else "the profile is not used")
+        if entry is not None:
+            account.warn(
+                f"Triton's own tuner gets the kernels that have no entry, since {entry.profile} cannot be written"
+            )
+        raise _LeftError("its result could not be stored")
 
     def _search_failed(self, search: Search, error: Exception) -> Config:
         """Triton's choice is stored too, so that other ranks and later runs take it."""
@@ -182,6 +183,7 @@ def _choose(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], arguments
     except Exception as error:
         reason = str(error) if isinstance(error, _LeftError) else why_unchecked(error)
     else:
+        chooser.close()
         arguments.timed |= chooser.result is not None
         return arguments.timings or _answers(best, chooser.timings())
     timings = tritons.timed()

@@ -1,6 +1,7 @@
 """Tunes one launch of a Triton kernel with tftune.tune."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import time
@@ -177,7 +178,7 @@ class Search:
         )
 
     def _tune_with_best_clock(self) -> TuneResult:
-        # A library's do_bench is a variant of Triton's, which takes an eighth of a second for each config.
+        # Libraries give a do_bench that wraps Triton's, which takes an eighth of a second for each config.
         if self._where["device"] != "cpu" and (self._vouched or self._tuner._do_bench is None):
             stream = driver.active.get_current_stream(driver.active.get_current_device())
             # PyTorch's cache may hold the memory that flushing L2 needs. Triton's clock takes it from there.
@@ -201,7 +202,7 @@ class Search:
                 stack.enter_context(compilers.lent(self._of.functions(), self._jobs, wanted=configs))
                 self._builds = Builds(self._of.kernel.jitted, self._of.warm_up, self._deadline)
                 stack.enter_context(self._builds.intercepting())
-            return with_trial(self._of, self._run_on)
+            return dataclasses.replace(with_trial(self._of, self._run_on), _in_nanoseconds=True)
 
     def store(self, timings: Mapping[triton.Config, Any]) -> None:
         """An unchecked entry, from the times that Triton's tuner has measured."""

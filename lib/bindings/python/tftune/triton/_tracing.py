@@ -109,15 +109,13 @@ def _stored_config(launch_of: _LaunchOf, tuner: Any, args: Any, kwargs: Any) -> 
         launch = launch_of(tuner, args, kwargs)
         args, kwargs = tuple(map(_as_traced, args)), {name: _as_traced(value) for name, value in kwargs.items()}
         chooser = Chooser(dataclasses.replace(launch, args=args, kwargs=kwargs), triton.knobs.runtime.interpret)
-        row = chooser.stored()
+        row = chooser.for_inductor()
     except Exception as error:
         seconds = time.monotonic() - started
         account.note("left to Inductor", seconds, kernel_name(tuner.base_fn), id(tuner), why_unchecked(error))
         return None
-    if row is not None:
-        chooser.close("looked up", f"{row}, for torch.compile")
-    elif len(launch.knobs.defaults) > 1:
-        chooser.close("left to Inductor", "it has no entry. To get one, run once with TORCH_COMPILE_DISABLE=1")
+    if row is not None or len(launch.knobs.defaults) > 1:
+        chooser.close()
     return None if row is None else launch.knobs.config_of(row)
 
 
