@@ -9,6 +9,7 @@ Later steps run here, in interleaved rounds, with each side's configs put into t
 
 import argparse
 import functools
+import math
 import os
 import shutil
 import statistics
@@ -42,7 +43,8 @@ def first_step(folder: Path, side: str, prefix: list[str], layers: list[str], **
 def error_of(outputs: list[Any], references: list[Any]) -> float:
     """The measure of flash-linear-attention's tests: the error's root mean square over the reference's."""
     pairs = zip(outputs, references, strict=True)
-    return max(float((one.double() - other.double()).norm() / other.double().norm()) for one, other in pairs)
+    errors = [(one.double() - other.double()).norm() / other.double().norm() for one, other in pairs]
+    return float(torch.stack(errors).nan_to_num(math.inf).max())
 
 
 def gpu_seconds(step: Callable[[], object]) -> float:
@@ -77,11 +79,9 @@ def later_steps(folder: Path, sides: dict[str, dict[str, Any]], layers: list[str
         step()
         return clock(step)
 
-    steps = {layer: triton_layers.step_of(layer) for layer in layers}
-    steps["all"] = lambda: [steps[layer]() for layer in layers]
     print(f"\nLater steps, tftune's time over Triton's\n{'':10} {'GPU':>30} {'launching':>30}")
-    for layer, step in steps.items():
-        cells = []
+    for layer in layers:
+        step, cells = triton_layers.step_of(layer), []
         for clock in (gpu_seconds, launch_seconds):
             times = interleave({side: functools.partial(sample, side, clock, step) for side in sides}, rounds)
             ratio = Ratio.paired(times["tuning"], times["triton"])
