@@ -341,8 +341,7 @@ def test_on_another_makers_gpu(case, monkeypatch, tmp_path):
         return decorate
 
     other = SimpleNamespace(get_current_device=lambda: 0, get_current_target=lambda: SimpleNamespace(backend="hip"))
-    for module in ("_autotuner", "_choice"):
-        monkeypatch.setattr(f"tftune.triton.{module}.driver", SimpleNamespace(active=other))
+    monkeypatch.setattr("tftune.triton._autotuner.driver", SimpleNamespace(active=other))
     with pytest.warns(tftune.ProfileWarning, match="only NVIDIA"):
         states, tuner = run(case, autotune, without=["restore_value"], constraint=lambda meta: meta["BLOCK"] < 128)
     assert states == tritons(case) and {one.config["BLOCK"] for one in tuner.result.history} == {32, 64}

@@ -111,13 +111,14 @@ def test_what_cannot_be_checked_goes_to_triton_whose_choice_is_stored(decorated,
 
 @pytest.mark.filterwarnings("ignore::tftune.ProfileWarning")
 @pytest.mark.parametrize("trouble", ["unwritable", "corrupt", "a fault of ours"])
-def test_no_trouble_with_the_profile_or_the_search_stops_a_launch(decorated, clock, account, profile, trouble):
+def test_no_trouble_with_the_profile_or_the_search_stops_a_launch(decorated, clock, account, profile, caplog, trouble):
     if trouble == "corrupt":
         profile.write_text("my notes")
     target = {"unwritable": "os.access", "corrupt": "os.nice", "a fault of ours": "tftune.triton._choice.describe"}
     with mock.patch(target[trouble], return_value=False):
         assert run_axpy(decorated(), clock) == 64
     assert account.counts == {"left to Triton": 1}
+    assert str(profile) in caplog.text or trouble == "a fault of ours"
     assert profile.read_text() == "my notes" if trouble == "corrupt" else not profile.exists()
 
 

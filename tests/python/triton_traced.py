@@ -87,7 +87,7 @@ def with_entry(kernel, launch_of, *tensors):
     """The profile gets an entry in which the last config is the fastest."""
     launch = launch_of(kernel, (*tensors, len(tensors[0])), {})
     timings = {config: [1 / config.kwargs["BLOCK"]] for config in configs}
-    where = Chooser(launch, interpreted=False)._where | {"output": os.environ["TFTUNE_PROFILE"]}
+    where = Chooser(launch, driver.active)._where | {"output": os.environ["TFTUNE_PROFILE"]}
     with mock.patch("tftune.triton._search.tune", functools.partial(tftune.tune, check=lambda config: True)):
         Search(launch, where, "cuda").store(timings)
     return kernel

@@ -111,7 +111,7 @@ class Tuner(Autotuner):
         defaults = [knobs.config_of(row) for row in knobs.defaults]
         if len(defaults) == 1 and self._space is None:
             return defaults, True
-        chooser = Chooser(launch, self._interpreted)
+        chooser = Chooser(launch, None if self._interpreted else driver.active)
         chosen = knobs.config_of(chooser.choose(waits))
         chooser.close()
         # Triton's key has neither the device nor the places of the arguments that have no data type.

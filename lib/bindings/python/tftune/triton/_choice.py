@@ -35,6 +35,11 @@ def mode() -> str:
     return "off" if given == "0" else given
 
 
+def active_gpu() -> Any:
+    """Triton's driver, or None in the interpreter."""
+    return None if triton.knobs.runtime.interpret else driver.active
+
+
 def may_wait(kwargs: dict[str, Any]) -> bool:
     """Nothing may wait for the GPU while a graph is captured, and a warm-up has no data."""
     return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()) and not kwargs.get("warmup")
@@ -51,9 +56,10 @@ def why_unchecked(error: Exception) -> str:
 class Chooser:
     """For one launch. Whatever keeps a config from being checked leaves the default."""
 
-    def __init__(self, launch: Launch, interpreted: bool) -> None:
+    def __init__(self, launch: Launch, gpu: Any) -> None:
+        """`gpu` is as active_gpu gives it."""
         self._launch, self._kernel, self._knobs = launch, launch.kernel, launch.knobs
-        self._backend = None if interpreted else driver.active.get_current_target().backend
+        self._backend = None if gpu is None else gpu.get_current_target().backend
         self._started = time.monotonic()
         self.result: TuneResult | None = None
         self.outcome: Outcome = "looked up"
@@ -66,7 +72,7 @@ class Chooser:
             "name": self._kernel.name,
             "shape": shape,
             "attributes": attributes | {"source": self._kernel.source},
-            "device": "cpu" if interpreted else f"cuda:{driver.active.get_current_device()}",
+            "device": "cpu" if gpu is None else f"cuda:{gpu.get_current_device()}",
             "revision": self._kernel.revision,
         }
 

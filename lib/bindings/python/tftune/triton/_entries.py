@@ -42,7 +42,7 @@ class Entry:
         self.where = own if taken or choices[0].source == "exact" else where
         self.choice: Choice = min(choices, key=lambda choice: ("exact", "nearest", "default").index(choice.source))
         if self.choice.source == "default":
-            self.choice = choices[self.where is where]  # Its reason is the one that applies.
+            self.choice = choices[0 if self.where is own else 1]  # For the reason that applies.
 
     @property
     def reason(self) -> str:

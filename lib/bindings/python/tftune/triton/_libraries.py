@@ -21,7 +21,7 @@ from triton.runtime import Autotuner
 
 from .._knobs import Config
 from ._account import Account, account
-from ._choice import Chooser, may_wait, mode, one_at_a_time, why_unchecked
+from ._choice import Chooser, active_gpu, may_wait, mode, one_at_a_time, why_unchecked
 from ._configs import listed_knobs, revision_of
 from ._entries import Entry
 from ._kernel import Kernel, Launch, Limits
@@ -111,7 +111,7 @@ class _LibraryChooser(Chooser):
     """What cannot be checked goes to Triton's tuner, where the decorator would run its default."""
 
     def __init__(self, launch: Launch, triton_tuner: _TritonsTuner) -> None:
-        super().__init__(launch, triton.knobs.runtime.interpret)
+        super().__init__(launch, active_gpu())
         self._triton = triton_tuner
 
     def choose(self, waits: bool) -> Config:
@@ -158,7 +158,7 @@ class _LibraryChooser(Chooser):
         try:
             search.store(timings)
         except Exception as failure:
-            self.detail += f". Its choice is not stored: {failure}"
+            account.warn(f"Triton's own tuner chooses, and nothing is stored: {failure}")
         return self._fastest(timings)
 
 

@@ -22,7 +22,7 @@ from torch._C._dynamo import eval_frame
 from triton.runtime import Autotuner
 
 from ._account import account
-from ._choice import Chooser, why_unchecked
+from ._choice import Chooser, active_gpu, why_unchecked
 from ._imports import when_imported
 from ._kernel import Launch
 from ._problem import kernel_name, named_arguments
@@ -108,7 +108,7 @@ def _stored_config(launch_of: _LaunchOf, tuner: Any, args: Any, kwargs: Any) -> 
     try:
         launch = launch_of(tuner, args, kwargs)
         args, kwargs = tuple(map(_as_traced, args)), {name: _as_traced(value) for name, value in kwargs.items()}
-        chooser = Chooser(dataclasses.replace(launch, args=args, kwargs=kwargs), triton.knobs.runtime.interpret)
+        chooser = Chooser(dataclasses.replace(launch, args=args, kwargs=kwargs), active_gpu())
         row = chooser.for_inductor()
     except Exception as error:
         seconds = time.monotonic() - started
