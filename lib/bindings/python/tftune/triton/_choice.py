@@ -172,9 +172,8 @@ class Chooser:
         return self._search(entry.where if entry else self._where | {"device": "cpu"})
 
     def _search(self, where: dict[str, Any]) -> Config:
-        search = Search(
-            self._launch, where | {"source_hash": f"{self._kernel.source} {triton.__version__}"}, self._backend
-        )
+        code = f"{self._kernel.source} {triton.__version__}"
+        search = Search(self._launch, where | {"source_hash": code}, self._backend)
         try:
             self.result = search.run()
         except Exception as error:

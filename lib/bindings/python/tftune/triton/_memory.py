@@ -8,7 +8,6 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint64
-from typing import Any
 
 import torch
 
@@ -65,14 +64,8 @@ class _GpuMapping:
         mapped: list[c_uint64] = []
         weakref.finalize(self, self._unmap, address, size, mapped, c_size_t(page_bytes)).atexit = False
         for place, handle in enumerate(handles):
-            _call(
-                "cuMemMap",
-                page := c_uint64(address.value + place * page_bytes),
-                c_size_t(page_bytes),
-                zero,
-                handle,
-                zero,
-            )
+            page = c_uint64(address.value + place * page_bytes)
+            _call("cuMemMap", page, c_size_t(page_bytes), zero, handle, zero)
             mapped.append(page)
         _call("cuMemSetAccess", address, size, (c_int * 3)(_ON_DEVICE, device, _READ_AND_WRITE), c_size_t(1))
         self.__cuda_array_interface__ = {"shape": (size.value,), "typestr": "|u1", "data": (address.value, False)}
@@ -98,9 +91,8 @@ def _on_gpu(device: torch.device, page_bytes: int, tables: Sequence[Sequence[int
 
 
 def _on_host(page_bytes: int, tables: Sequence[Sequence[int]]) -> list[torch.Tensor]:
-    remap: Any = ctypes.CFUNCTYPE(c_size_t, c_size_t, c_size_t, c_int, c_int, c_int, c_size_t)(
-        ("mmap", ctypes.CDLL(None))
-    )
+    remap = ctypes.CDLL(None).mmap
+    remap.restype, remap.argtypes = c_size_t, (c_size_t, c_size_t, c_int, c_int, c_int, c_size_t)
     with os.fdopen(os.memfd_create("tftune"), "wb") as file:
         file.truncate(max(map(len, tables)) * page_bytes)  # Only the pages that are used take memory.
         tensors = [

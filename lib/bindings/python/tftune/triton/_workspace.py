@@ -102,12 +102,8 @@ class Workspace:
         spanned, movable = sum(high - low for low, high, _ in ranges), alone and not any(one.pinned for one in views)
         spared = spares and spanned >= _LARGE_BYTES
         self.spared |= spared
-        if (
-            spared
-            and movable
-            and len({one.dtype for one in views}) == 1
-            and self._may_write([one.name for one in views])
-        ):
+        one_type = len({view.dtype for view in views}) == 1
+        if spared and movable and one_type and self._may_write([view.name for view in views]):
             self._add_pool(views)
             return
         declared = any(view.name in self._declared for view in views)
@@ -115,7 +111,7 @@ class Workspace:
         private = small and movable and not (self.tight or spared or declared)
         if private:
             self._copies[storage_of(views[0].tensor)] = _view(storage, torch.uint8).clone().untyped_storage()
-        if private and len({view.dtype for view in views}) == 1:
+        if private and one_type:
             # A kernel may go past the end of a view that it gets only as an address.
             cuts = [0, *(low for low, _, _ in ranges[1:]), storage.nbytes()]
             ranges = [(cuts[index], cuts[index + 1], inside) for index, (_, _, inside) in enumerate(ranges)]
@@ -126,10 +122,8 @@ class Workspace:
             if private:
                 work, first = _view(self._copies[storage_of(callers)], dtype, *layout), callers
             else:
-                work, first = (
-                    callers,
-                    self.keep(callers) if self._may_write(names) or not (self.tight or spared) else callers,
-                )
+                saved = self._may_write(names) or not (self.tight or spared)
+                work, first = callers, self.keep(callers) if saved else callers
             tensors = [view.tensor for view in inside]
             places = [(int(one.storage_offset()) - layout[0], tuple(one.shape), one.stride()) for one in tensors]
             pure = alone and sum(_overlap((low, high), other[:2]) for other in ranges) == 1
