@@ -112,8 +112,9 @@ void add_settings(llama::CommandLine& command) {
     setenv("TFTUNE_EXPLAIN", "1", 1);
     setenv("TFTUNE_COMMAND_PID", std::to_string(getpid()).c_str(), 1);
   }
-  set_variables(llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES));
-  reach_python(llama::find_plugin(TFTUNE_INSTALLED_LIBRARIES).replace_filename("tftune-startup"), command);
+  const std::filesystem::path plugin = llama::find_plugin(TFTUNE_INSTALLED_LIBRARIES);
+  set_variables(llama::plugin_environment(plugin));
+  reach_python(plugin.parent_path() / "tftune-startup", command);
   if (const std::string reason = llama::why_not_preloaded(command.front()); !reason.empty()) fall_short(reason);
 
   std::vector<char*> words(command.size() + 1);

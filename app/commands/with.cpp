@@ -37,7 +37,7 @@ llama::BenchRequest WithLlama::request(const Selection& selection, const Workloa
 }
 
 Environment WithLlama::plugin() {
-  Environment environment = llama::plugin_environment(TFTUNE_INSTALLED_LIBRARIES);
+  Environment environment = llama::plugin_environment(llama::find_plugin(TFTUNE_INSTALLED_LIBRARIES));
   environment["TFTUNE_STRICT"] = "0";
   return environment;
 }

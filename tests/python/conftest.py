@@ -60,6 +60,13 @@ def fake_cuda():
 
 
 @pytest.fixture
+def profile(tmp_path, monkeypatch):
+    """The file that TFTUNE_PROFILE names. It does not exist yet."""
+    monkeypatch.setenv("TFTUNE_PROFILE", str(tmp_path / "profile.json"))
+    return tmp_path / "profile.json"
+
+
+@pytest.fixture
 def take_over(monkeypatch):
     """tftune.triton.take_over, until the end of the test."""
     autotuner = importlib.import_module("triton").runtime.Autotuner

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import runpy
-import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -15,6 +14,8 @@ import triton
 import triton.language as tl
 
 import tftune
+
+pytestmark = [pytest.mark.usefixtures("profile"), pytest.mark.filterwarnings("error:autotune")]
 
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 BLOCKS = [16, 32, 64, 128]
@@ -74,14 +75,6 @@ class Clock:
         call()
         self.timed += 1
         return [{64: 1, 128: 2}.get(self.blocks[-1], 3 + 1 / self.blocks[-1])] * len(quantiles)
-
-
-@pytest.fixture(autouse=True)
-def profile(tmp_path, monkeypatch):
-    monkeypatch.setenv("TFTUNE_PROFILE", str(tmp_path / "profile.json"))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "autotune")
-        yield tmp_path / "profile.json"
 
 
 @pytest.fixture

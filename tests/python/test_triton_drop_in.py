@@ -14,6 +14,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tftune
 
+pytestmark = pytest.mark.usefixtures("profile")
+
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 N = 100
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs an NVIDIA GPU")
@@ -249,11 +251,6 @@ CASES = [
     descriptors,
     reinterpreted,
 ]
-
-
-@pytest.fixture(autouse=True)
-def profile(tmp_path, monkeypatch):
-    monkeypatch.setenv("TFTUNE_PROFILE", str(tmp_path / "profile.json"))
 
 
 def run(case, autotune, wrap=lambda step: step, without=(), **more):

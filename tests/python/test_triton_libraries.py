@@ -1,6 +1,5 @@
 """tftune.triton.take_over, on kernels that only know triton.autotune. Some need a GPU."""
 
-import json
 import logging
 import resource
 from unittest import mock
@@ -9,16 +8,11 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from test_triton import CONFIGS, DEVICE, Clock, axpy, nothing, partial_sums, run_axpy, vectors
+from test_triton import CONFIGS, DEVICE, Clock, axpy, entries, nothing, partial_sums, run_axpy, vectors
 
+pytestmark = pytest.mark.usefixtures("profile")
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="it needs an NVIDIA GPU")
 made_up_clock = pytest.mark.skipif(DEVICE != "cpu", reason="a GPU's own clock takes the place of do_bench")
-
-
-@pytest.fixture(autouse=True)
-def profile(tmp_path, monkeypatch):
-    monkeypatch.setenv("TFTUNE_PROFILE", str(tmp_path / "profile.json"))
-    return tmp_path / "profile.json"
 
 
 @pytest.fixture
@@ -34,10 +28,6 @@ def account(take_over):
 @pytest.fixture
 def decorated(clock, account):
     return lambda kernel=axpy, configs=CONFIGS, **more: triton.autotune(configs, ["n"], do_bench=clock, **more)(kernel)
-
-
-def entries(profile):
-    return json.loads(profile.read_text())["devices"][0]["entries"]
 
 
 @made_up_clock

@@ -39,8 +39,7 @@ std::filesystem::path find_plugin(const std::filesystem::path& libraries) {
        folders[1].lexically_normal().string());
 }
 
-Environment plugin_environment(const std::filesystem::path& libraries) {
-  const std::filesystem::path plugin = find_plugin(libraries);
+Environment plugin_environment(const std::filesystem::path& plugin) {
   if (plugin.native().find_first_of(":;") != std::string::npos)
     fail(ErrorKind::unavailable, "the loader cannot take a path with ':' or ';' in it, as {} is", plugin.string());
   // A space ends a name in LD_PRELOAD, but not in LD_LIBRARY_PATH.

@@ -44,6 +44,10 @@ def storage_of(tensor: torch.Tensor) -> tuple[int, int]:
     return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
 
 
+def tensor_on(storage: Any, dtype: torch.dtype, *layout: Any) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)
+
+
 def replaced(value: Any, replace: Callable[[Any, bool], Any], opaque: bool = False) -> Any:
     """The argument, with each tensor or scalar in it replaced."""
     if isinstance(value, tuple):

@@ -148,12 +148,10 @@ class Tuner(Autotuner):
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        revision = revision_of(self.configs, self._space)
-        return Kernel(self, kernel_name(self.base_fn), revision, self._profile, self._limits, self.warn)
+        return Kernel(self, kernel_name(self.base_fn), self._profile, self._limits, self.warn)
 
     def launch_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launch:
-        self.kernel.revision = revision_of(self.configs, self._space)  # A program may change the list.
-        return Launch(self.kernel, args, kwargs, self._knobs(args, kwargs))
+        return Launch(self.kernel, args, kwargs, self._knobs(args, kwargs), revision_of(self.configs, self._space))
 
     def _knobs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Knobs:
         """The configs that the constraint and Triton's pruning leave."""

@@ -73,7 +73,7 @@ class Chooser:
             "shape": shape,
             "attributes": attributes | {"source": self._kernel.source},
             "device": "cpu" if gpu is None else f"cuda:{gpu.get_current_device()}",
-            "revision": self._kernel.revision,
+            "revision": launch.revision,
         }
 
     def choose(self, waits: bool) -> Config:

@@ -36,7 +36,6 @@ class Limits:
 class Kernel:
     tuner: Any  # Triton's Autotuner, or a subclass.
     name: str
-    revision: int
     profile: str | PathLike[str] | None
     limits: Limits
     warn: Callable[[str, type[Warning]], None]
@@ -74,6 +73,7 @@ class Launch:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     knobs: Knobs
+    revision: int  # Of the list of configs, which a program may change between launches.
 
     @property
     def named(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ first of those calls chooses, and all of them answer so that the choice wins.
 import contextlib
 import copy
 import dataclasses
+import functools
 import math
 import os
 import time
@@ -59,11 +60,8 @@ def _name_of(tuner: Any) -> str:
 def _launch_of(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any], kept: list[triton.Config]) -> Launch:
     """Like Triton, the search tries every config that pruning has `kept`, however long that takes."""
     name, limits = _name_of(tuner), Limits(max_evaluations=2 * len(kept) + 64)
-    revision = revision_of(tuner.configs, None)
-    kernel = Kernel(
-        tuner, name, revision, _profile, limits, lambda text, _: account.warn(f"{name}: {text}"), vouched=True
-    )
-    return Launch(kernel, args, kwargs, listed_knobs(tuner.configs, kept))
+    kernel = Kernel(tuner, name, _profile, limits, lambda text, _: account.warn(f"{name}: {text}"), vouched=True)
+    return Launch(kernel, args, kwargs, listed_knobs(tuner.configs, kept), revision_of(tuner.configs, None))
 
 
 @dataclasses.dataclass
@@ -112,7 +110,7 @@ class _LibraryChooser(Chooser):
 
     def __init__(self, launch: Launch, triton_tuner: _TritonsTuner) -> None:
         super().__init__(launch, active_gpu())
-        self._triton = triton_tuner
+        self._triton, self._config_fits = triton_tuner, functools.cache(launch.fits)
 
     def choose(self, waits: bool) -> Config:
         if self._backend not in (None, "cuda"):
@@ -122,7 +120,7 @@ class _LibraryChooser(Chooser):
         return super().choose(waits)
 
     def _fits(self, row: Config) -> bool:
-        return self._launch.fits(self._knobs.config_of(row))
+        return self._config_fits(self._knobs.config_of(row))
 
     def _serves(self, entry: Entry | None) -> bool:
         """An argument that is not in the key may have made the config too large."""

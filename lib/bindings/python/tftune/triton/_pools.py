@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 
 import torch
 
-from ._arguments import View
+from ._arguments import View, tensor_on
 from ._memory import GRANULE_BYTES, shared_pages
 
 # Mapping a page takes up to 0.1 ms, so a larger pool gets larger pages.
@@ -40,7 +40,7 @@ class Pool:
     def __init__(self, views: Sequence[View], integers: Collection[int]) -> None:
         """The views are those of one storage."""
         storage = views[0].tensor.untyped_storage()
-        real = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        real = tensor_on(storage, torch.uint8)
         page_bytes = -(-len(real) // (_MOST_PAGES * GRANULE_BYTES)) * GRANULE_BYTES
         count = -(-len(real) // page_bytes)
         named = _named_pages(views, integers, page_bytes)

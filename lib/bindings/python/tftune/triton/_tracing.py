@@ -137,10 +137,11 @@ def _stand_in(hopifier: Any, tuner: Any, args: Any, kwargs: dict[str, Any]) -> t
 def _librarys_stand_in(launch_of: _LaunchOf, tuner: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, _Effects]:
     named = named_arguments(tuner.base_fn, args, kwargs)
     tensors = [name for name, value in named.items() if isinstance(value, torch.Tensor)]
-    declared = ([name for name in names if name in tensors] for names in (tuner.reset_to_zero, tuner.restore_value))
+    reset = [name for name in tuner.reset_to_zero if name in tensors]
+    restored = [name for name in tuner.restore_value if name in tensors]
     if (stored := _stored_config(launch_of, tuner, args, kwargs)) is not None:
         tuner = Autotuner(tuner.fn, tuner.arg_names, [stored], tuner.keys, None, None)
-    return tuner, _Effects(next(declared), next(declared), repeatable=True)
+    return tuner, _Effects(reset, restored, repeatable=True)
 
 
 def _adapt(module: Any) -> None:

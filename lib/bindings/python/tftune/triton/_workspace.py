@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import torch
 
-from ._arguments import View, addresses_in, integers_in, replaced, storage_of, views_at
+from ._arguments import View, addresses_in, integers_in, replaced, storage_of, tensor_on, views_at
 from ._memory import wait_for_gpu
 from ._pools import Pool
 from ._source import Accesses
@@ -29,10 +29,6 @@ _LARGE_BYTES = 512 << 20
 
 # Which tensors are copied: the small ones; all; or those that the kernel may write, and only to the host.
 Copies = Literal["small", "all", "to host"]
-
-
-def _view(storage: Any, dtype: torch.dtype, *layout: Any) -> torch.Tensor:
-    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)
 
 
 def _overlap(one: tuple[int, int], other: tuple[int, int]) -> bool:
@@ -110,7 +106,7 @@ class Workspace:
         small = storage.nbytes() <= 2 * spanned + _SLACK_BYTES
         private = small and movable and not (self.tight or spared or declared)
         if private:
-            self._copies[storage_of(views[0].tensor)] = _view(storage, torch.uint8).clone().untyped_storage()
+            self._copies[storage_of(views[0].tensor)] = tensor_on(storage, torch.uint8).clone().untyped_storage()
         if private and one_type:
             # A kernel may go past the end of a view that it gets only as an address.
             cuts = [0, *(low for low, _, _ in ranges[1:]), storage.nbytes()]
@@ -118,9 +114,9 @@ class Workspace:
         for low, high, inside in ranges:
             dtype, names = inside[0].dtype, list(dict.fromkeys(view.name for view in inside))
             layout = low // dtype.itemsize, ((high - low) // dtype.itemsize,)
-            callers = _view(storage, dtype, *layout)
+            callers = tensor_on(storage, dtype, *layout)
             if private:
-                work, first = _view(self._copies[storage_of(callers)], dtype, *layout), callers
+                work, first = tensor_on(self._copies[storage_of(callers)], dtype, *layout), callers
             else:
                 saved = self._may_write(names) or not (self.tight or spared)
                 work, first = callers, self.keep(callers) if saved else callers
@@ -152,7 +148,7 @@ class Workspace:
             if not isinstance(value, torch.Tensor) or storage_of(value) not in self._copies:
                 return value
             layout = value.storage_offset(), value.size(), value.stride()
-            return _view(self._copies[storage_of(value)], value.dtype, *layout)
+            return tensor_on(self._copies[storage_of(value)], value.dtype, *layout)
 
         return replaced(argument, replace)
 
